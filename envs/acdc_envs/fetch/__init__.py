@@ -1,0 +1,1 @@
+"""The Fetch arm: its lean model and its tasks."""

@@ -1,0 +1,118 @@
+"""The Fetch model and its start pose. docs/fidelity.md gives the reason for each change."""
+
+import dataclasses
+import functools
+
+import mujoco
+import numpy as np
+
+from acdc_envs import lean
+
+SUBSTEPS = 10
+FINGER_JOINTS = ("robot0:r_gripper_finger_joint", "robot0:l_gripper_finger_joint")
+OBJECT_JOINT = "object0:joint"
+# Added to the gripper's quaternion to give the mocap target. MuJoCo normalises the sum.
+POINTING_DOWN = np.array([1.0, 0.0, 1.0, 0.0])
+# With 4 ms steps the gripper would answer an action 1 mm further than with stock's 2 ms, and coast
+# less into the next. A slower weld (stock: 0.02) and a target that leads the motion cancel both.
+_WELD_SOLREF = (0.0208, 1.0)
+TARGET_LEAD_SECONDS = 0.0016
+
+_HAND = "robot0:gripper_link"
+_FINGERS = ("robot0:r_gripper_finger_link", "robot0:l_gripper_finger_link")
+_WRIST = "robot0:wrist_flex_link"
+_WELDED_JOINTS = (
+    "slide0",
+    "slide1",
+    "slide2",
+    "torso_lift_joint",
+    "head_pan_joint",
+    "head_tilt_joint",
+)
+_PUCK_SIDES = 16
+
+
+@dataclasses.dataclass(frozen=True)
+class Scene:
+    """A stock model file, and how stock sets it up before the first episode."""
+
+    file: str
+    base_x: float
+    gripper_lift: float
+    object_position: tuple[float, float, float] | None = None
+
+
+@functools.cache
+def settled_stock(scene: Scene) -> mujoco.MjData:
+    """The stock model after ten control steps of moving the gripper over the table."""
+    model = _spec_with_weld(scene).compile()
+    data = mujoco.MjData(model)
+    data.joint("robot0:slide0").qpos = scene.base_x
+    data.joint("robot0:slide1").qpos = 0.48
+    if scene.object_position:
+        data.joint(OBJECT_JOINT).qpos[:3] = scene.object_position
+    mujoco.mj_forward(model, data)
+    offset = np.array([-0.498, 0.005, scene.gripper_lift - 0.431])
+    data.mocap_pos, data.mocap_quat = data.site("robot0:grip").xpos + offset, POINTING_DOWN
+    mujoco.mj_step(model, data, nstep=200)
+    return data
+
+
+def build(scene: Scene, faceted_puck: bool) -> mujoco.MjModel:
+    settled = settled_stock(scene)
+    spec = _spec_with_weld(scene)
+    spec.equalities[0].solref = _WELD_SOLREF
+    _weld_joints(spec, settled)
+    _simplify_arm_shapes(spec)
+    spec.body("table0").first_geom().name = "table0"
+    for geom in (*_FINGERS, _HAND, _WRIST):
+        lean.add_contact_pair(spec, geom, "table0")
+    spec.body(_HAND).add_site(name="hand")
+    lean.add_frame_sensors(spec, "hand", "hand", "pos", "quat", "linvel", "angvel")
+    lean.add_frame_sensors(spec, "grip", "robot0:grip", "pos", "linvel")
+    if scene.object_position:
+        for geom in (*_FINGERS, _HAND, "table0", "floor0"):
+            lean.add_contact_pair(spec, geom, "object0")
+        lean.add_frame_sensors(spec, "object", "object0", "pos", "quat", "linvel", "angvel")
+        lean.pin_inertia(spec, settled.model, "object0")
+    if faceted_puck:
+        _facet_puck(spec)
+    return lean.compile_lean(spec, settled.model, SUBSTEPS)
+
+
+def _spec_with_weld(scene: Scene) -> mujoco.MjSpec:
+    spec = lean.stock_spec(f"fetch/{scene.file}")
+    # No anchor, no offset, no turn: the gripper follows the mocap body exactly.
+    spec.equalities[0].data[:10] = [0, 0, 0, 0, 0, 0, 1, 0, 0, 0]
+    return spec
+
+
+def _weld_joints(spec: mujoco.MjSpec, settled: mujoco.MjData) -> None:
+    for name in _WELDED_JOINTS:
+        joint = spec.joint(f"robot0:{name}")
+        if joint.type == mujoco.mjtJoint.mjJNT_SLIDE:
+            joint.parent.pos = joint.parent.pos + joint.axis * settled.joint(joint.name).qpos
+        spec.delete(joint)
+
+
+def _simplify_arm_shapes(spec: mujoco.MjSpec) -> None:
+    hand, wrist = spec.geom(_HAND), spec.geom(_WRIST)
+    lean.reshape_geom(hand, mujoco.mjtGeom.mjGEOM_BOX, [0.061, 0.06, 0.0365])
+    hand.pos = [-0.093, 0, 0.002]
+    lean.reshape_geom(wrist, mujoco.mjtGeom.mjGEOM_CAPSULE, [0.052])
+    wrist.fromto = [0, 0, 0, 0.13, 0, 0]
+    for geom in map(spec.geom, (*_FINGERS, _HAND, _WRIST)):
+        lean.grow_geom(geom, geom.margin)
+
+
+def _facet_puck(spec: mujoco.MjSpec) -> None:
+    """Replace the cylinder by a prism whose corners and sides straddle its surface."""
+    puck = spec.geom("object0")
+    radius, half_height = 2 * puck.size[0] / (1 + np.cos(np.pi / _PUCK_SIDES)), puck.size[1]
+    corners = [
+        (radius * np.cos(angle), radius * np.sin(angle), height)
+        for angle in np.linspace(0, 2 * np.pi, _PUCK_SIDES, endpoint=False)
+        for height in (-half_height, half_height)
+    ]
+    spec.add_mesh(name="puck", uservert=np.ravel(corners))
+    puck.type, puck.meshname = mujoco.mjtGeom.mjGEOM_MESH, "puck"

@@ -1,0 +1,195 @@
+"""FetchReach, FetchPush, FetchSlide and FetchPickAndPlace, version 4."""
+
+import copy
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+import mujoco
+import numpy as np
+
+from acdc_envs import lean, rotations
+from acdc_envs.fetch import model as fetch
+from acdc_envs.physics.base import Sim
+from acdc_envs.robot import MujocoTask
+from acdc_envs.task import Observation, State, TaskSpec
+
+_METRES_PER_ACTION = 0.05
+_OBJECT_CLEARANCE = 0.1
+
+
+class Fetch(MujocoTask):
+    """The arm, moved by a mocap target. Actions are a displacement and the fingers' opening."""
+
+    substeps = fetch.SUBSTEPS
+    camera: ClassVar = {
+        "distance": 1.9,
+        "azimuth": 132,
+        "elevation": -20,
+        "lookat": [1.25, 0.75, 0.55],
+    }
+    scene: ClassVar[fetch.Scene]
+    grasps: ClassVar[bool] = False
+    goal_range: ClassVar[float] = 0.15
+
+    def build_model(self) -> mujoco.MjModel:
+        return fetch.build(self.scene, faceted_puck=self.substitute is not None)
+
+    def visual_data(self) -> mujoco.MjData:
+        settled = fetch.settled_stock(self.scene)
+        data = mujoco.MjData(copy.copy(settled.model))
+        data.qpos, data.mocap_pos = settled.qpos, [0, 0, -5]  # Its marker goes out of sight.
+        return data
+
+    def show_goal(self, data: mujoco.MjData, goal: np.ndarray) -> None:
+        lean.move_marker(data.model, "target0", goal)
+
+    def sample_context(self, key: jax.Array) -> jax.Array:
+        spread = self.goal_range
+        return self._grip_start + jax.random.uniform(key, (3,), minval=-spread, maxval=spread)
+
+    def reset(self, key: jax.Array, context: jax.Array) -> State:
+        settled = fetch.settled_stock(self.scene)
+        joints = [settled.joint(self.model.joint(i).name) for i in range(self.model.njnt)]
+        sim = self.physics.initial(
+            qpos=self._scatter(jnp.concatenate([joint.qpos for joint in joints]), key),
+            qvel=np.concatenate([joint.qvel for joint in joints]),
+        )
+        return self._observe(sim, context)
+
+    def step(self, state: State, action: jax.Array) -> State:
+        sim, action = state.sim, jnp.clip(action, -1, 1)
+        qpos_at, _ = self._finger_addresses
+        lead = fetch.TARGET_LEAD_SECONDS * self.physics.sensor(sim, "hand_linvel")
+        sim = self.physics.step(
+            sim,
+            mocap_pos=self.physics.sensor(sim, "hand_pos") + lead + _METRES_PER_ACTION * action[:3],
+            mocap_quat=self.physics.sensor(sim, "hand_quat") + fetch.POINTING_DOWN,
+            ctrl=sim.qpos[qpos_at[::-1]] + action[3] if self.grasps else sim.ctrl,
+        )
+        if self.grasps:
+            sim = self._age_poses(sim)
+        else:
+            sim = sim._replace(qpos=sim.qpos.at[qpos_at].set(0))
+        return self._observe(sim, state.obs.desired_goal)
+
+    def _scatter(self, qpos: jax.Array, key: jax.Array) -> jax.Array:
+        """Randomise the start positions."""
+        return qpos
+
+    def _observe(self, sim: Sim, goal: jax.Array) -> State:
+        grip = self.physics.sensor(sim, "grip_pos")
+        fingers, finger_motion = self._fingers(sim)
+        parts = [grip, fingers, self._motion(sim, "grip_linvel"), finger_motion]
+        return State(sim, Observation(jnp.concatenate(parts), grip, goal))
+
+    def _motion(self, sim: Sim, sensor: str) -> jax.Array:
+        return self.physics.sensor(sim, sensor) * lean.CONTROL_SECONDS
+
+    def _fingers(self, sim: Sim) -> tuple[jax.Array, jax.Array]:
+        qpos_at, qvel_at = self._finger_addresses
+        return sim.qpos[qpos_at], sim.qvel[qvel_at] * lean.CONTROL_SECONDS
+
+    def _age_poses(self, sim: Sim) -> Sim:
+        """Move the pose sensors back by one stock physics step, to where stock reads them."""
+
+        def travel(sensor: str) -> jax.Array:
+            return -lean.STOCK_STEP_SECONDS * self.physics.sensor(sim, sensor)
+
+        readings = []
+        for name in (self.model.sensor(i).name for i in range(self.model.nsensor)):
+            frame, quantity = name.split("_")
+            reading = self.physics.sensor(sim, name)
+            if quantity == "pos":
+                reading += travel(f"{frame}_linvel")
+            elif quantity == "quat":
+                turn = rotations.from_rotation_vector(travel(f"{frame}_angvel"))
+                reading = rotations.multiply(turn, reading)
+            readings.append(reading)
+        return sim._replace(sensordata=jnp.concatenate(readings))
+
+    @property
+    def _grip_start(self) -> np.ndarray:
+        return fetch.settled_stock(self.scene).site("robot0:grip").xpos.copy()
+
+    @property
+    def _finger_addresses(self) -> tuple[np.ndarray, np.ndarray]:
+        ids = [self.model.joint(name).id for name in fetch.FINGER_JOINTS]
+        return self.model.jnt_qposadr[ids], self.model.jnt_dofadr[ids]
+
+
+class FetchReach(Fetch):
+    stock_id = "FetchReach-v4"
+    spec = TaskSpec(observation_size=10, goal_size=3, action_size=4, horizon=50, goal_type="points")
+    scene = fetch.Scene("reach.xml", base_x=0.4049, gripper_lift=0.2)
+
+
+class FetchWithObject(Fetch):
+    """The goal is a place for the object, which starts on the table around the gripper."""
+
+    spec = TaskSpec(observation_size=25, goal_size=3, action_size=4, horizon=50, goal_type="points")
+    object_range: ClassVar[float] = 0.15
+
+    def sample_context(self, key: jax.Array) -> jax.Array:
+        resting_height = fetch.settled_stock(self.scene).site("object0").xpos[2]
+        return super().sample_context(key).at[2].set(resting_height)
+
+    def _scatter(self, qpos: jax.Array, key: jax.Array) -> jax.Array:
+        def redraw(carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+            key, draw_key = jax.random.split(carry[0])
+            return key, self.object_range * jax.random.uniform(draw_key, (2,), minval=-1, maxval=1)
+
+        _, offset = jax.lax.while_loop(
+            lambda carry: jnp.linalg.norm(carry[1]) < _OBJECT_CLEARANCE, redraw, (key, jnp.zeros(2))
+        )
+        address = self.model.joint(fetch.OBJECT_JOINT).qposadr[0]
+        return qpos.at[address : address + 2].set(self._grip_start[:2] + offset)
+
+    def _observe(self, sim: Sim, goal: jax.Array) -> State:
+        grip, position = (self.physics.sensor(sim, name) for name in ("grip_pos", "object_pos"))
+        grip_motion = self._motion(sim, "grip_linvel")
+        fingers, finger_motion = self._fingers(sim)
+        parts = [
+            grip,
+            position,
+            position - grip,
+            fingers,
+            rotations.to_euler(self.physics.sensor(sim, "object_quat")),
+            self._motion(sim, "object_linvel") - grip_motion,
+            self._motion(sim, "object_angvel"),
+            grip_motion,
+            finger_motion,
+        ]
+        return State(sim, Observation(jnp.concatenate(parts), position, goal))
+
+
+class FetchPush(FetchWithObject):
+    stock_id = "FetchPush-v4"
+    scene = fetch.Scene("push.xml", 0.405, gripper_lift=0.0, object_position=(1.25, 0.53, 0.4))
+
+
+class FetchSlide(FetchWithObject):
+    stock_id = "FetchSlide-v4"
+    scene = fetch.Scene("slide.xml", 0.05, gripper_lift=-0.02, object_position=(1.7, 1.1, 0.41))
+    object_range = 0.1
+    goal_range = 0.3
+
+    @property
+    def substitute(self) -> str | None:
+        return None if self.has_all_colliders else "a 16-sided prism for the cylindrical puck"
+
+    def sample_context(self, key: jax.Array) -> jax.Array:
+        return super().sample_context(key).at[0].add(0.4)
+
+
+class FetchPickAndPlace(FetchWithObject):
+    stock_id = "FetchPickAndPlace-v4"
+    scene = fetch.Scene(
+        "pick_and_place.xml", 0.405, gripper_lift=0.2, object_position=(1.25, 0.53, 0.4)
+    )
+    grasps = True
+
+    def sample_context(self, key: jax.Array) -> jax.Array:
+        table_key, air_key, height_key = jax.random.split(key, 3)
+        lift = jax.random.bernoulli(air_key) * jax.random.uniform(height_key, maxval=0.45)
+        return super().sample_context(table_key).at[2].add(lift)

@@ -1,0 +1,1 @@
+"""The Shadow Dexterous Hand: its lean model and its tasks."""

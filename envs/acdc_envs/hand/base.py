@@ -1,0 +1,33 @@
+"""What the Hand tasks share."""
+
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+import mujoco
+
+from acdc_envs import lean
+from acdc_envs.hand import model as hand
+from acdc_envs.physics.base import Sim
+from acdc_envs.robot import MujocoTask
+from acdc_envs.task import State
+
+
+class Hand(MujocoTask):
+    """Twenty actions, each spanning the range of one position actuator."""
+
+    substeps = hand.SUBSTEPS
+    tolerance = 0.01
+    camera: ClassVar = {"distance": 0.5, "azimuth": 55, "elevation": -25, "lookat": [1, 0.96, 0.14]}
+    file: ClassVar[str]
+
+    def build_model(self) -> mujoco.MjModel:
+        return hand.build(self.file, capsule_egg=self.substitute is not None)
+
+    def visual_data(self) -> mujoco.MjData:
+        return mujoco.MjData(lean.stock_spec(f"hand/{self.file}").compile())
+
+    def actuate(self, state: State, action: jax.Array) -> Sim:
+        lowest, highest = self.model.actuator_ctrlrange.T
+        share = (jnp.clip(action, -1, 1) + 1) / 2
+        return self.physics.step(state.sim, ctrl=lowest + share * (highest - lowest))

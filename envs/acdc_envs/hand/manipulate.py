@@ -1,0 +1,212 @@
+"""HandManipulateBlock, Egg and Pen, version 1."""
+
+import functools
+import itertools
+from typing import ClassVar, Literal
+
+import jax
+import jax.numpy as jnp
+import mujoco
+import numpy as np
+from mujoco.batch import Batch
+
+from acdc_envs import rotations
+from acdc_envs.hand import model as hand
+from acdc_envs.hand.base import Hand
+from acdc_envs.physics.base import Sim
+from acdc_envs.physics.native import usable_cores
+from acdc_envs.settings import setting
+from acdc_envs.task import Observation, State, TaskSpec
+
+_FULL = TaskSpec(observation_size=61, goal_size=7, action_size=20, horizon=100, goal_type="pose")
+_ROTATE = TaskSpec(
+    observation_size=61, goal_size=7, action_size=20, horizon=100, goal_type="rotation"
+)
+_GOAL_OFFSET_RANGE = np.array([[-0.04, -0.06, 0.0], [0.04, 0.02, 0.06]])
+_ANGLE_TOLERANCE = 0.1
+_SETTLING_STEPS = 10
+_LOWEST_ON_PALM = 0.04
+_WORKER_BATCH = 256
+
+
+class Manipulate(Hand):
+    """Turn an object in the hand, and in the Full tasks move it too.
+
+    The context is the goal's offset from where the object settles, and its quaternion.
+    """
+
+    turns: ClassVar[Literal["xyz", "z", "parallel"]] = "xyz"
+    starts_turned: ClassVar[bool] = True
+
+    start_pool: int = setting(4096, "settled start states that episodes draw from", at_least=1)
+
+    def show_goal(self, data: mujoco.MjData, goal: np.ndarray) -> None:
+        # Where only the turn counts, the marker floats beside the hand, as in stock.
+        goal[0] += 0 if self._has_position_goal else 0.15
+        data.joint("target:joint").qpos = goal
+
+    def sample_context(self, key: jax.Array) -> jax.Array:
+        offset_key, turn_key = jax.random.split(key)
+        offset = jax.random.uniform(offset_key, (3,), float, *_GOAL_OFFSET_RANGE)
+        return jnp.concatenate([offset * self._has_position_goal, self._random_turn(turn_key)])
+
+    def reset(self, key: jax.Array, context: jax.Array) -> State:
+        chosen = jax.random.randint(key, (), 0, self.start_pool)
+        qpos, qvel = (jnp.asarray(pool)[chosen] for pool in self._settled_starts)
+        goal = context.at[:3].add(qpos[hand.JOINTS : hand.JOINTS + 3])
+        return self._observe(self.physics.initial(qpos=qpos, qvel=qvel), goal)
+
+    def step(self, state: State, action: jax.Array) -> State:
+        return self._observe(self.actuate(state, action), state.obs.desired_goal)
+
+    def distance(self, achieved: jax.Array, desired: jax.Array) -> jax.Array:
+        return self._dense_cost(*self._errors(achieved, desired))
+
+    def success(self, achieved: jax.Array, desired: jax.Array) -> jax.Array:
+        return self._within_tolerance(*self._errors(achieved, desired))
+
+    def _errors(self, achieved: jax.Array, desired: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """In metres and in radians."""
+        metres = jnp.linalg.norm(achieved[..., :3] - desired[..., :3], axis=-1)
+        return metres * self._has_position_goal, rotations.angle_between(
+            achieved[..., 3:], desired[..., 3:]
+        )
+
+    def _dense_cost(self, metres: jax.Array, radians: jax.Array) -> jax.Array:
+        return 10 * metres + radians
+
+    def _within_tolerance(self, metres: jax.Array, radians: jax.Array) -> jax.Array:
+        return (metres < self.tolerance) & (radians < _ANGLE_TOLERANCE)
+
+    @property
+    def _has_position_goal(self) -> bool:
+        return self.spec.goal_type == "pose"
+
+    def _observe(self, sim: Sim, goal: jax.Array) -> State:
+        joints, pose = jnp.split(sim.qpos, [hand.JOINTS])
+        return State(sim, Observation(jnp.concatenate([joints, sim.qvel, pose]), pose, goal))
+
+    def _random_turn(self, key: jax.Array) -> jax.Array:
+        angle_key, axis_key, face_key = jax.random.split(key, 3)
+        axis = jnp.array([0.0, 0.0, 1.0])
+        if self.turns == "xyz":
+            axis = jax.random.uniform(axis_key, (3,), minval=-1)
+        angle = jax.random.uniform(angle_key, minval=-jnp.pi, maxval=jnp.pi)
+        turn = rotations.from_rotation_vector(angle * axis / jnp.linalg.norm(axis))
+        if self.turns == "parallel":
+            return rotations.multiply(turn, jax.random.choice(face_key, _cube_rotations()))
+        return turn
+
+    def _drop_pose(self, key: jax.Array) -> jax.Array:
+        position_key, turn_key = jax.random.split(key)
+        position, quat = jnp.split(self.model.qpos0[hand.JOINTS :], [3])
+        if self.starts_turned:
+            quat = rotations.multiply(quat, self._random_turn(turn_key))
+        return jnp.concatenate([position + 0.005 * jax.random.normal(position_key, (3,)), quat])
+
+    @functools.cached_property
+    def _settled_starts(self) -> tuple[np.ndarray, np.ndarray]:
+        """Drop objects into the resting hand, on the host, until `start_pool` have stayed there."""
+        batch = Batch(self.model, self.start_pool, usable_cores())
+        batch.ctrl = self.model.actuator_ctrlrange.mean(axis=1)
+        pending = np.ones(self.start_pool, bool)
+        for attempt in itertools.count():
+            with jax.core.eval_context():  # First use may be under `jit`.
+                keys = jax.random.split(jax.random.key(attempt), self.start_pool)
+                poses = np.asarray(jax.jit(jax.vmap(self._drop_pose))(keys))
+            batch.qpos[pending] = self.model.qpos0
+            batch.qpos[pending, hand.JOINTS :] = poses[pending]
+            batch.qvel[pending] = 0
+            batch.step(pending, nstep=_SETTLING_STEPS * self.substeps)
+            pending = ~(batch.qpos[:, hand.JOINTS + 2] > _LOWEST_ON_PALM)
+            if not pending.any():
+                break
+        return batch.qpos.astype(np.float32), batch.qvel.astype(np.float32)
+
+
+def _cube_rotations() -> jax.Array:
+    """The 24 rotations of a cube, each with the sign that stock's Euler angles give it."""
+    quarters = (0, 1, -1, 2)
+    upright = itertools.product(quarters, [0], quarters)
+    on_end = itertools.product([0], [1, -1], quarters)
+    return rotations.from_euler(jnp.array([*upright, *on_end]) * jnp.pi / 2)
+
+
+class BlockFull(Manipulate):
+    stock_id = "HandManipulateBlockFull-v1"
+    file = "manipulate_block.xml"
+    spec = _FULL
+
+
+class BlockRotateXyz(BlockFull):
+    stock_id = "HandManipulateBlockRotateXYZ-v1"
+    spec = _ROTATE
+
+
+class BlockRotateZ(BlockRotateXyz):
+    stock_id = "HandManipulateBlockRotateZ-v1"
+    turns = "z"
+
+
+class BlockRotateParallel(BlockRotateXyz):
+    stock_id = "HandManipulateBlockRotateParallel-v1"
+    turns = "parallel"
+
+
+class EggFull(Manipulate):
+    stock_id = "HandManipulateEggFull-v1"
+    file = "manipulate_egg.xml"
+    spec = _FULL
+
+    @property
+    def substitute(self) -> str | None:
+        return (
+            None
+            if self.has_all_colliders
+            else "a capsule of the same extent for the ellipsoidal egg"
+        )
+
+
+class EggRotate(EggFull):
+    stock_id = "HandManipulateEggRotate-v1"
+    spec = _ROTATE
+
+
+class PenFull(Manipulate):
+    """The pen's turn about its own axis, the Euler angle z, does not count."""
+
+    stock_id = "HandManipulatePenFull-v1"
+    file = "manipulate_pen.xml"
+    spec = _FULL
+    starts_turned = False
+    tolerance = 0.05
+
+    pen_reward: Literal["correct", "legacy"] = setting(
+        "correct", "legacy trains on stock's faulty batched reward, as published runs probably did"
+    )
+
+    def replay_reward(self, achieved: jax.Array, desired: jax.Array) -> jax.Array:
+        """In a batch, stock copies the goal's angles to its third row, instead of z to every row."""
+        if self.pen_reward == "correct":
+            return self.reward(achieved, desired)
+        third_row = jnp.arange(len(achieved)) % _WORKER_BATCH == 2
+        errors = super()._errors(_copy_angles(achieved, desired, third_row[:, None]), desired)
+        if self.reward_type == "dense":
+            return -self._dense_cost(*errors)
+        return self._within_tolerance(*errors) - 1.0
+
+    def _errors(self, achieved: jax.Array, desired: jax.Array) -> tuple[jax.Array, jax.Array]:
+        return super()._errors(_copy_angles(achieved, desired, jnp.arange(3) == 2), desired)
+
+
+def _copy_angles(achieved: jax.Array, desired: jax.Array, copied: jax.Array) -> jax.Array:
+    """The pose `achieved`, with the Euler angles marked `copied` taken from `desired`."""
+    angles = jnp.where(
+        copied, rotations.to_euler(desired[..., 3:]), rotations.to_euler(achieved[..., 3:])
+    )
+    return jnp.concatenate([achieved[..., :3], rotations.from_euler(angles)], axis=-1)
+
+
+class PenRotate(PenFull):
+    stock_id = "HandManipulatePenRotate-v1"
+    spec = _ROTATE

@@ -1,0 +1,75 @@
+"""HandReach, version 3."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import mujoco
+import numpy as np
+
+from acdc_envs import lean
+from acdc_envs.hand import model as hand
+from acdc_envs.hand.base import Hand
+from acdc_envs.physics.base import Sim
+from acdc_envs.task import Observation, State, TaskSpec
+
+# Joint angles at the start: wrist, first, middle, ring and little finger, thumb.
+_START = np.array([
+    -0.1651434, -0.3197329,
+    0.1434051, 0.3202821, 0.7126054, 0.6705281,
+    0.0002464, 0.3152655, 0.7659800, 0.7323157,
+    0.0003852, 0.3674355, 0.7119514, 0.6699446,
+    0.0525442, -0.1361553, 0.3987203, 0.7415570, 0.7040964,
+    0.0036738, 0.5506291, -0.0145152, -0.0015229, -0.7894883,
+])  # fmt: skip
+_THUMB = 4
+
+
+class HandReach(Hand):
+    """Touch the thumb to one finger above the palm, and keep the others where they began."""
+
+    stock_id = "HandReach-v3"
+    spec = TaskSpec(
+        observation_size=63, goal_size=15, action_size=20, horizon=50, goal_type="points"
+    )
+    file = "reach.xml"
+
+    def show_goal(self, data: mujoco.MjData, goal: np.ndarray) -> None:
+        for index, position in enumerate(goal.reshape(-1, 3)):
+            lean.move_marker(data.model, f"target{index}", position)
+            data.model.site(f"finger{index}").rgba[3] = 0
+
+    def sample_context(self, key: jax.Array) -> jax.Array:
+        finger_key, meeting_key, rest_key = jax.random.split(key, 3)
+        tips, palm = self._start_pose
+        meeting = palm + jnp.array([0, -0.09, 0.05]) + 0.005 * jax.random.normal(meeting_key, (3,))
+        towards = meeting - tips
+        touching = meeting - 0.005 * towards / jnp.linalg.norm(towards, axis=1, keepdims=True)
+        index = jnp.arange(len(tips))
+        moves = (index == _THUMB) | (index == jax.random.randint(finger_key, (), 0, _THUMB))
+        moves &= ~jax.random.bernoulli(rest_key, 0.1)
+        return jnp.where(moves[:, None], touching, tips).ravel()
+
+    def reset(self, key: jax.Array, context: jax.Array) -> State:
+        return self._observe(self.physics.initial(qpos=_START), context)
+
+    def step(self, state: State, action: jax.Array) -> State:
+        return self._observe(self.actuate(state, action), state.obs.desired_goal)
+
+    def _observe(self, sim: Sim, goal: jax.Array) -> State:
+        positions, velocities = (
+            jnp.concatenate(
+                [self.physics.sensor(sim, f"{tip}_{quantity}") for tip in hand.FINGERTIPS]
+            )
+            for quantity in ("pos", "linvel")
+        )
+        tips = positions - lean.STOCK_STEP_SECONDS * velocities
+        return State(sim, Observation(jnp.concatenate([sim.qpos, sim.qvel, tips]), tips, goal))
+
+    @functools.cached_property
+    def _start_pose(self) -> tuple[np.ndarray, np.ndarray]:
+        data = mujoco.MjData(self.model)
+        data.qpos = _START
+        mujoco.mj_kinematics(self.model, data)
+        tips = np.array([data.site(f"robot0:S_{tip}").xpos for tip in hand.FINGERTIPS])
+        return tips, data.body("robot0:palm").xpos.copy()

@@ -1,0 +1,105 @@
+"""Deriving a lean model from the MJCF in the installed Gymnasium-Robotics package."""
+
+import importlib.util
+from pathlib import Path
+
+import mujoco
+import numpy as np
+
+CONTROL_SECONDS = 0.04
+# Stock takes 2 ms physics steps and, unless it calls `mj_forward`, reads poses one step stale.
+STOCK_STEP_SECONDS = 0.002
+
+
+def stock_spec(file: str) -> mujoco.MjSpec:
+    # Locating the package is enough: training runs none of its code.
+    package = importlib.util.find_spec("gymnasium_robotics")
+    assert package is not None and package.origin is not None
+    return mujoco.MjSpec.from_file(str(Path(package.origin).parent / "envs" / "assets" / file))
+
+
+def add_contact_pair(spec: mujoco.MjSpec, first: str, second: str) -> None:
+    """Declare a pair with the parameters that MuJoCo would mix from its two geoms."""
+    a, b = spec.geom(first), spec.geom(second)
+    spec.add_pair(
+        geomname1=first,
+        geomname2=second,
+        condim=max(a.condim, b.condim),
+        friction=np.maximum(a.friction, b.friction)[[0, 0, 1, 2, 2]],
+        solref=(a.solref + b.solref) / 2,
+        solimp=(a.solimp + b.solimp) / 2,
+    )
+
+
+def reshape_geom(geom: mujoco.MjsGeom, shape: mujoco.mjtGeom, size: list[float]) -> None:
+    geom.type, geom.meshname, geom.size = shape, "", np.pad(size, (0, 3 - len(size)))
+
+
+def grow_geom(geom: mujoco.MjsGeom, margin: float) -> None:
+    """Stand in for a contact margin, which MJX's box colliders ignore, by a thicker shape."""
+    is_capsule = geom.type == mujoco.mjtGeom.mjGEOM_CAPSULE
+    geom.size = geom.size + margin * np.array([1, 0, 0] if is_capsule else [1, 1, 1])
+
+
+def pin_inertia(spec: mujoco.MjSpec, stock: mujoco.MjModel, name: str) -> None:
+    """Keep a body's stock mass and inertia, whatever becomes of its geoms."""
+    body, original = spec.body(name), stock.body(name)
+    body.mass, body.inertia = original.mass[0], original.inertia
+    body.ipos, body.iquat, body.explicitinertial = original.ipos, original.iquat, True
+
+
+def add_frame_sensors(spec: mujoco.MjSpec, label: str, site: str, *quantities: str) -> None:
+    """Add the sensors `label_quantity`, for any of `pos`, `quat`, `linvel` and `angvel`."""
+    for quantity in quantities:
+        spec.add_sensor(
+            name=f"{label}_{quantity}",
+            type=getattr(mujoco.mjtSensor, f"mjSENS_FRAME{quantity.upper()}"),
+            objtype=mujoco.mjtObj.mjOBJ_SITE,
+            objname=site,
+        )
+
+
+def move_marker(model: mujoco.MjModel, name: str, position: np.ndarray) -> None:
+    """Put one of stock's goal markers, a site on the floor's body, at a world position."""
+    site = model.site(name)
+    site.pos, site.sameframe = position - model.body("floor0").pos, 0
+
+
+def compile_lean(spec: mujoco.MjSpec, stock: mujoco.MjModel, substeps: int) -> mujoco.MjModel:
+    """Keep only what declared pairs and sensors use, and compile with stock's softness."""
+    _drop_scenery(spec)
+    spec.option.timestep = CONTROL_SECONDS / substeps
+    # Under `vmap`, MJX runs every line-search iteration whether it needs to or not.
+    spec.option.iterations, spec.option.ls_iterations, spec.option.tolerance = 10, 8, 1e-6
+    spec.option.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_ISLAND)
+    model = spec.compile()
+    # MuJoCo derives each constraint's softness from these, and removing joints changes them.
+    for body in spec.bodies:
+        if model.body(body.name).weldid[0]:
+            model.body(body.name).invweight0 = stock.body(body.name).invweight0
+    for joint in spec.joints:
+        model.joint(joint.name).invweight0 = stock.joint(joint.name).invweight0
+    return model
+
+
+def _drop_scenery(spec: mujoco.MjSpec) -> None:
+    colliding = {name for pair in spec.pairs for name in (pair.geomname1, pair.geomname2)}
+    sensed = {sensor.objname for sensor in spec.sensors}
+    for geom in list(spec.geoms):
+        geom.contype, geom.conaffinity, geom.margin, geom.material = 0, 0, 0, ""
+        if geom.name not in colliding:
+            spec.delete(geom)
+    unused_sites = [site for site in spec.sites if site.name not in sensed]
+    visuals = [*spec.cameras, *spec.lights, *spec.meshes, *spec.materials, *spec.textures]
+    meshes = {geom.meshname for geom in spec.geoms}
+    for element in (*unused_sites, *spec.excludes, *visuals):
+        if not (isinstance(element, mujoco.MjsMesh) and element.name in meshes):
+            spec.delete(element)
+    _drop_empty_bodies(spec, spec.worldbody)
+
+
+def _drop_empty_bodies(spec: mujoco.MjSpec, parent: mujoco.MjsBody) -> None:
+    for body in list(parent.bodies):
+        _drop_empty_bodies(spec, body)
+        if not (body.bodies or body.geoms or body.joints or body.sites or body.mocap):
+            spec.delete(body)

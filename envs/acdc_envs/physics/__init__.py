@@ -1,0 +1,38 @@
+"""The physics backends by name. Each is imported on first use: MJX and Warp load slowly."""
+
+import importlib.util
+import pkgutil
+from typing import NamedTuple
+
+import jax
+
+from acdc_envs.errors import UsageError, choose
+from acdc_envs.physics.base import Physics
+
+
+class Backend(NamedTuple):
+    location: str
+    precision: str
+    has_all_colliders: bool
+
+
+BACKENDS = {
+    "native": Backend("acdc_envs.physics.native:NativePhysics", "float64", True),
+    "mjx": Backend("acdc_envs.physics.mjx:MjxPhysics", "float32, no TF32", False),
+    "warp": Backend("acdc_envs.physics.warp:WarpPhysics", "float32, no TF32", True),
+}
+BACKEND_NAMES = ("auto", *BACKENDS)
+
+
+def resolve_backend(name: str) -> str:
+    """The backend that `name` means here: `auto` is MJX on a GPU and native elsewhere."""
+    name = choose("backend", name, BACKEND_NAMES)
+    if name == "warp" and importlib.util.find_spec("warp") is None:
+        raise UsageError('the warp backend needs its extra: pip install ".[warp]"')
+    if name == "auto":
+        return "mjx" if jax.default_backend() == "gpu" else "native"
+    return name
+
+
+def load_backend(name: str) -> type[Physics]:
+    return pkgutil.resolve_name(BACKENDS[name].location)

@@ -1,0 +1,81 @@
+"""C MuJoCo on a thread pool, called from compiled code."""
+
+import functools
+import os
+import threading
+
+import jax
+import jax.numpy as jnp
+import mujoco
+import numpy as np
+from mujoco.batch import Batch
+
+from acdc_envs.physics.base import EVOLVING, INPUTS, Limits, Physics, Sim
+
+_OUTPUTS = (*EVOLVING, "sensordata")
+_BLOW_UPS = [
+    int(mujoco.mjtWarning.mjWARN_BADQPOS),
+    int(mujoco.mjtWarning.mjWARN_BADQVEL),
+    int(mujoco.mjtWarning.mjWARN_BADQACC),
+    int(mujoco.mjtWarning.mjWARN_BADCTRL),
+]
+
+
+def usable_cores() -> int:
+    """The cores that this process may run on, which a scheduler may have narrowed."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+class NativePhysics(Physics):
+    """The whole state goes in and comes out of one host call a step, so the callback is pure."""
+
+    def __init__(self, model: mujoco.MjModel, substeps: int, limits: Limits) -> None:
+        super().__init__(model, substeps, limits)
+        self._batches: dict[int, Batch] = {}
+        self._lock = threading.Lock()
+
+    def forward(self, sim: Sim) -> Sim:
+        return self._call(sim, substeps=0) if self.model.nsensor else sim
+
+    def advance(self, sim: Sim) -> Sim:
+        return self._call(sim, self.substeps)
+
+    def _call(self, sim: Sim, substeps: int) -> Sim:
+        # One array each way: a callback pays for every argument.
+        sizes = [getattr(sim, name).size for name in _OUTPUTS]
+        row = jax.pure_callback(
+            functools.partial(self._simulate, substeps=substeps),
+            jax.ShapeDtypeStruct((sum(sizes),), jnp.float32),
+            jnp.concatenate([getattr(sim, name).ravel() for name in INPUTS]),
+            vmap_method="broadcast_all",
+        )
+        outputs: dict = dict(zip(_OUTPUTS, jnp.split(row, np.cumsum(sizes)[:-1]), strict=True))
+        return sim._replace(**outputs)
+
+    def _simulate(self, packed: jax.Array, substeps: int) -> np.ndarray:
+        rows = np.asarray(packed).reshape(-1, packed.shape[-1])
+        with self._lock:
+            batch = self._batch(len(rows))
+            column = 0
+            for name in INPUTS:
+                field = batch.bind(name)
+                field[:] = rows[:, column : column + field[0].size].reshape(field.shape)
+                column += field[0].size
+            batch.warning[:] = 0
+            stage = mujoco.mjtStage.mjSTAGE_VEL if self.model.nsensor else 0
+            if substeps:
+                batch.step(nstep=substeps, stage=stage)
+            else:
+                batch.forward(stage=stage)
+            result = np.concatenate([batch.bind(name) for name in _OUTPUTS], 1, dtype=np.float32)
+            # MuJoCo restarts a simulation that blew up, which would pass for a real transition.
+            result[batch.warning[:, _BLOW_UPS, 1].any(axis=1)] = np.nan
+        return result.reshape(*packed.shape[:-1], -1)
+
+    def _batch(self, size: int) -> Batch:
+        if size not in self._batches:
+            self._batches[size] = Batch(self.model, size, min(size, usable_cores()))
+            self._batches[size].bind("sensordata")
+        return self._batches[size]

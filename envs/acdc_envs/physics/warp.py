@@ -1,0 +1,57 @@
+"""MJX's Warp implementation, which collides every shape that C MuJoCo does."""
+
+import jax
+import jax.numpy as jnp
+import mujoco
+import warp
+from mujoco import mjx
+from mujoco.mjx.third_party.mujoco_warp import OverflowType
+
+from acdc_envs.physics.base import EVOLVING, INPUTS, Limits, Physics, Sim
+from acdc_envs.physics.flat import on_flat_axis
+
+warp.config.log_level = warp.LOG_WARNING
+
+# Reaching the solver's iteration limits sets other bits, and is no fault.
+_CONTACT_BITS = int(OverflowType.BROADPHASE | OverflowType.NARROWPHASE | OverflowType.CCD)
+_CONSTRAINT_BITS = int(OverflowType.NEFC | OverflowType.NJMAX_NNZ)
+
+
+class WarpPhysics(Physics):
+    def __init__(self, model: mujoco.MjModel, substeps: int, limits: Limits) -> None:
+        super().__init__(model, substeps, limits)
+        self._model = mjx.put_model(model, impl="warp").tree_replace({"opt._impl.warn_overflow": 0})
+        self._forward = on_flat_axis(lambda sims: self._simulate(sims, 0))
+        self._advance = on_flat_axis(lambda sims: self._simulate(sims, substeps))
+
+    def forward(self, sim: Sim) -> Sim:
+        return self._forward(sim) if self.model.nsensor else sim
+
+    def advance(self, sim: Sim) -> Sim:
+        return self._advance(sim)
+
+    def _simulate(self, sims: Sim, substeps: int) -> Sim:
+        # All episodes share one contact buffer, so its size follows the batch's.
+        with jax.core.eval_context():
+            blank = mjx.make_data(
+                self.model,
+                impl="warp",
+                naconmax=len(sims.qpos) * self.limits.contact_slots,
+                njmax=self.limits.constraint_rows,
+            )
+
+        def simulate(sim: Sim) -> Sim:
+            data = blank.replace(**{name: getattr(sim, name) for name in INPUTS})
+            data = jax.lax.fori_loop(0, substeps, lambda _, data: mjx.step(self._model, data), data)
+            sim = sim._replace(**{name: getattr(data, name) for name in EVOLVING})
+            if self.model.nsensor:
+                data = mjx.forward(self._model, data)
+            bits = jnp.squeeze(data._impl.overflow)  # Each substep ORs its own into these.
+            faults = sim.faults._replace(
+                contact_overflows=sim.faults.contact_overflows + (bits & _CONTACT_BITS > 0),
+                constraint_overflows=sim.faults.constraint_overflows
+                + (bits & _CONSTRAINT_BITS > 0),
+            )
+            return sim._replace(sensordata=data.sensordata, faults=faults)
+
+        return jax.vmap(simulate)(sims)

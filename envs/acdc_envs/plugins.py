@@ -1,0 +1,30 @@
+"""Loading a user's own class, named as `module:Name`."""
+
+import pkgutil
+import sys
+from pathlib import Path
+from typing import TypeVar
+
+from acdc_envs.errors import UsageError
+
+Base = TypeVar("Base")
+
+
+def is_plugin(name: str) -> bool:
+    return ":" in name
+
+
+def load_class(location: str, base: type[Base] | tuple[type[Base], ...]) -> type[Base]:
+    """Import `module:Name`, looking in the working directory too, and check what it is."""
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+    try:
+        found = pkgutil.resolve_name(location)
+    except (ImportError, AttributeError, SyntaxError, ValueError) as error:
+        raise UsageError(f"cannot load {location!r} as module:Name: {error}") from error
+    if not (isinstance(found, type) and issubclass(found, base)):
+        wanted = " or ".join(cls.__name__ for cls in (base if isinstance(base, tuple) else [base]))
+        raise UsageError(f"{location!r} is not a subclass of {wanted}")
+    if missing := sorted(getattr(found, "__abstractmethods__", ())):
+        raise UsageError(f"{location!r} does not define {', '.join(missing)}")
+    return found

@@ -1,0 +1,61 @@
+"""Tasks by name."""
+
+import functools
+from typing import Any
+
+from acdc_envs.errors import choose
+from acdc_envs.fetch import tasks as fetch
+from acdc_envs.hand import manipulate
+from acdc_envs.hand.reach import HandReach
+from acdc_envs.physics import resolve_backend
+from acdc_envs.plugins import is_plugin, load_class
+from acdc_envs.settings import settings_of
+from acdc_envs.task import Task
+
+TASKS: dict[str, type[Task]] = {
+    "fetch_reach": fetch.FetchReach,
+    "fetch_push": fetch.FetchPush,
+    "fetch_slide": fetch.FetchSlide,
+    "fetch_pick_and_place": fetch.FetchPickAndPlace,
+    "hand_reach": HandReach,
+    "hand_block_full": manipulate.BlockFull,
+    "hand_block_rotate_xyz": manipulate.BlockRotateXyz,
+    "hand_block_rotate_z": manipulate.BlockRotateZ,
+    "hand_block_rotate_parallel": manipulate.BlockRotateParallel,
+    "hand_egg_full": manipulate.EggFull,
+    "hand_egg_rotate": manipulate.EggRotate,
+    "hand_pen_full": manipulate.PenFull,
+    "hand_pen_rotate": manipulate.PenRotate,
+}
+_STOCK_IDS = {task.stock_id: name for name, task in TASKS.items() if task.stock_id}
+# Gymnasium also registers each Full task without that word.
+_STOCK_IDS |= {id.replace("Full", ""): name for id, name in _STOCK_IDS.items()}
+
+
+def task_name(name: str) -> str:
+    """The registered name for any accepted spelling or Gymnasium id."""
+    if is_plugin(name):
+        return name
+    chosen = choose("task", name, [*TASKS, *_STOCK_IDS])
+    return _STOCK_IDS.get(chosen, chosen)
+
+
+def task_class(name: str) -> type[Task]:
+    return load_class(name, Task) if is_plugin(name) else TASKS[task_name(name)]
+
+
+def make(name: str, backend: str = "auto", **settings: Any) -> Task:
+    """The functional JAX task called `name`. Equal arguments give the same object."""
+    cls = task_class(name)
+    known = settings_of(cls)
+    values = {key: setting.default for key, setting in known.items()}
+    for key, given in settings.items():
+        key = choose(f"setting of {name}", key, known)
+        values[key] = known[key].parse(given)
+    return _shared_instance(cls, resolve_backend(backend), **values)
+
+
+@functools.cache
+def _shared_instance(cls: type[Task], backend: str, **settings: Any) -> Task:
+    # Compiled programs are cached by the task's identity.
+    return cls(backend=backend, **settings)

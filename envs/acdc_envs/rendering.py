@@ -1,0 +1,74 @@
+"""Drawing a task off screen."""
+
+import ctypes.util
+import os
+import pkgutil
+import sys
+from typing import Any
+
+import mujoco
+import numpy as np
+
+from acdc_envs.errors import UsageError
+from acdc_envs.robot import MujocoTask
+from acdc_envs.task import State, Task
+
+_SIZE = 480
+_INSTALL_HINT = (
+    "rendering needs OpenGL. Without a screen, install OSMesa (Debian and Ubuntu: apt install "
+    "libosmesa6; conda: mesalib), or EGL (apt install libegl1) on a machine with a GPU"
+)
+
+
+class Renderer:
+    def __init__(self, task: Task) -> None:
+        if not isinstance(task, MujocoTask):
+            raise UsageError(
+                f"{type(task).__name__} is not a MuJoCo task, so it cannot be rendered"
+            )
+        self._task, self._data = task, task.visual_data()
+        model = self._data.model
+        model.vis.global_.offwidth = model.vis.global_.offheight = _SIZE
+        try:
+            self._gl = _gl_context_class()(_SIZE, _SIZE)
+            self._gl.make_current()
+            self._context = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_100)
+        except Exception as error:  # Each OpenGL binding fails in its own way.
+            raise UsageError(f"{_INSTALL_HINT}. Cause: {error}") from error
+        mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context)
+        self._scene, self._camera = mujoco.MjvScene(model, maxgeom=1000), mujoco.MjvCamera()
+        mujoco.mjv_defaultFreeCamera(model, self._camera)
+        for name, value in task.camera.items():
+            setattr(self._camera, name, value)
+
+    def frame(self, state: State) -> np.ndarray:
+        data, simulated = self._data, self._task.model
+        starts = simulated.jnt_qposadr
+        for index, qpos in enumerate(np.split(np.asarray(state.sim.qpos), starts[1:])):
+            data.joint(simulated.joint(index).name or index).qpos = qpos
+        self._task.show_goal(data, np.array(state.obs.desired_goal))
+        mujoco.mj_forward(data.model, data)
+        everything = mujoco.mjtCatBit.mjCAT_ALL
+        mujoco.mjv_updateScene(
+            data.model, data, mujoco.MjvOption(), None, self._camera, everything, self._scene
+        )
+        self._gl.make_current()
+        pixels, viewport = np.empty((_SIZE, _SIZE, 3), np.uint8), mujoco.MjrRect(0, 0, _SIZE, _SIZE)
+        mujoco.mjr_render(viewport, self._scene, self._context)
+        mujoco.mjr_readPixels(pixels, None, viewport, self._context)
+        return pixels[::-1].copy()
+
+    def close(self) -> None:
+        self._gl.make_current()
+        self._context.free()
+        self._gl.free()
+
+
+def _gl_context_class() -> Any:
+    """MuJoCo's own choice, unless that would need a screen that is not there."""
+    if sys.platform != "linux" or os.environ.get("MUJOCO_GL") or os.environ.get("DISPLAY"):
+        return mujoco.GLContext
+    for library, module in (("OSMesa", "osmesa"), ("EGL", "egl")):
+        if ctypes.util.find_library(library):
+            return pkgutil.resolve_name(f"mujoco.{module}:GLContext")
+    raise OSError("neither library was found")

@@ -1,0 +1,86 @@
+"""Tasks that run on MuJoCo, on any backend."""
+
+import abc
+import functools
+import hashlib
+from typing import Any, ClassVar
+
+import jax
+import mujoco
+import numpy as np
+
+from acdc_envs.errors import SimulationError
+from acdc_envs.physics import BACKENDS, load_backend
+from acdc_envs.physics.base import Limits, Physics
+from acdc_envs.settings import setting
+from acdc_envs.task import State, Task
+
+
+class MujocoTask(Task):
+    """A task whose `State.sim` is a `Sim`. Subclasses give a model and use `self.physics`."""
+
+    # Physics steps in one control step.
+    substeps: ClassVar[int] = 10
+    # Attributes of the `MjvCamera` that renders the task.
+    camera: ClassVar[dict[str, Any]] = {}
+
+    contact_slots: int = setting(
+        24, "contacts per episode that mjx (for each condim) and warp have room for", at_least=1
+    )
+    constraint_rows: int = setting(
+        256, "constraint rows per episode that warp has room for", at_least=1
+    )
+
+    @abc.abstractmethod
+    def build_model(self) -> mujoco.MjModel:
+        """Compile the model. Poses that the task reads should be frame sensors in it."""
+
+    def visual_data(self) -> mujoco.MjData:
+        """Data of a model to draw, which has the simulated model's joints and perhaps more."""
+        return mujoco.MjData(self.build_model())
+
+    def show_goal(self, data: mujoco.MjData, goal: np.ndarray) -> None:
+        """Move the visual model's markers to `goal`."""
+
+    @property
+    def substitute(self) -> str | None:
+        """The shape that stands in for one this backend cannot collide, if any."""
+        return None
+
+    @property
+    def has_all_colliders(self) -> bool:
+        return BACKENDS[self.backend].has_all_colliders
+
+    @functools.cached_property
+    def model(self) -> mujoco.MjModel:
+        return self.build_model()
+
+    @functools.cached_property
+    def physics(self) -> Physics:
+        limits = Limits(self.contact_slots, self.constraint_rows)
+        # First use may be under `jit`, and the backend's constants must outlive that trace.
+        with jax.ensure_compile_time_eval():
+            return load_backend(self.backend)(self.model, self.substeps, limits)
+
+    def faults(self, state: State) -> dict[str, jax.Array]:
+        return state.sim.faults._asdict()
+
+    def raise_on_faults(self, faults: dict[str, float]) -> None:
+        for fault, name in (
+            ("contact_overflows", "contact_slots"),
+            ("constraint_overflows", "constraint_rows"),
+        ):
+            if faults[fault]:
+                raise SimulationError(
+                    f"{self.backend} ran out of room ({faults[fault]:.0f} {fault}): "
+                    f"raise {name} above {getattr(self, name)}"
+                )
+
+    def provenance(self) -> dict[str, Any]:
+        binary = np.zeros(mujoco.mj_sizeModel(self.model), np.uint8)
+        mujoco.mj_saveModel(self.model, buffer=binary)
+        return {
+            "model_hash": hashlib.sha256(binary.tobytes()).hexdigest()[:16],
+            "physics_precision": BACKENDS[self.backend].precision,
+            "substitute_shape": self.substitute,
+        }

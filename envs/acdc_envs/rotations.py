@@ -1,0 +1,48 @@
+"""Quaternions (w, x, y, z) and Euler angles (rotating x, y, z), over any leading axes."""
+
+import jax
+import jax.numpy as jnp
+
+
+def multiply(a: jax.Array, b: jax.Array) -> jax.Array:
+    a_w, a_v, b_w, b_v = a[..., :1], a[..., 1:], b[..., :1], b[..., 1:]
+    w = a_w * b_w - jnp.sum(a_v * b_v, axis=-1, keepdims=True)
+    return jnp.concatenate([w, a_w * b_v + b_w * a_v + jnp.cross(a_v, b_v)], axis=-1)
+
+
+def conjugate(quat: jax.Array) -> jax.Array:
+    return quat * jnp.array([1.0, -1.0, -1.0, -1.0])
+
+
+def from_rotation_vector(vector: jax.Array) -> jax.Array:
+    half_angle = jnp.linalg.norm(vector, axis=-1, keepdims=True) / 2
+    return jnp.concatenate([jnp.cos(half_angle), jnp.sinc(half_angle / jnp.pi) * vector / 2], -1)
+
+
+def angle_between(a: jax.Array, b: jax.Array) -> jax.Array:
+    """The benchmark's angle, in [0, 2π]: opposite signs of one rotation are 2π apart."""
+    relative = multiply(a, conjugate(b))
+    return 2 * jnp.arctan2(jnp.linalg.norm(relative[..., 1:], axis=-1), relative[..., 0])
+
+
+def from_euler(euler: jax.Array) -> jax.Array:
+    x, y, z = (from_rotation_vector(euler * axis) for axis in jnp.eye(3))
+    return multiply(multiply(x, y), z)
+
+
+def to_euler(quat: jax.Array) -> jax.Array:
+    w, x, y, z = jnp.unstack(quat, axis=-1)
+    # Entries of the rotation matrix, scaled by the quaternion's squared norm.
+    m00, m01, m02 = w * w + x * x - y * y - z * z, 2 * (x * y - w * z), 2 * (x * z + w * y)
+    m12, m22 = 2 * (y * z - w * x), w * w - x * x - y * y + z * z
+    m10, m11 = 2 * (x * y + w * z), w * w - x * x + y * y - z * z
+    cos_y = jnp.hypot(m12, m22)
+    locked = cos_y < 1e-6  # Only x + z is defined there, and it all goes to z.
+    return jnp.stack(
+        [
+            jnp.where(locked, 0.0, -jnp.arctan2(m12, m22)),
+            jnp.arctan2(m02, cos_y),
+            jnp.where(locked, jnp.arctan2(m10, m11), -jnp.arctan2(m01, m00)),
+        ],
+        axis=-1,
+    )

@@ -1,0 +1,84 @@
+"""Settings are dataclass fields, declared once beside the code that reads them."""
+
+import dataclasses
+import math
+import typing
+from typing import Any, Literal
+
+from acdc_envs.errors import UsageError, choose
+
+_BOUNDS = {
+    "at_least": lambda value, bound: value >= bound,
+    "above": lambda value, bound: value > bound,
+    "at_most": lambda value, bound: value <= bound,
+    "below": lambda value, bound: value < bound,
+}
+
+
+def setting(default: Any, help: str, *, static: bool = False, **bounds: float) -> Any:
+    """Declare a field that users set by flag or file.
+
+    Its annotation is `bool`, `int`, `float`, `str` or a `Literal` of strings. `bounds` are any of
+    `at_least`, `above`, `at_most` and `below`. A float is traced unless it is `static`.
+    """
+    if unknown := bounds.keys() - _BOUNDS.keys():
+        raise TypeError(f"unknown bounds {sorted(unknown)}; choose from {list(_BOUNDS)}")
+    return dataclasses.field(
+        default=default, metadata={"help": help, "static": static, "bounds": bounds}
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class Setting:
+    name: str
+    type: Any
+    default: Any
+    help: str
+    static: bool
+    bounds: dict[str, float]
+
+    @property
+    def traced(self) -> bool:
+        return self.type is float and not self.static
+
+    @property
+    def choices(self) -> tuple[str, ...]:
+        return typing.get_args(self.type) if typing.get_origin(self.type) is Literal else ()
+
+    def parse(self, given: Any) -> Any:
+        """`given`, from a flag, a file or Python, as a valid value of this setting."""
+        if self.choices:
+            return choose(self.name, str(given), self.choices)
+        if self.type is bool:
+            return choose(self.name, str(given), ("true", "false")) == "true"
+        if self.type is str:
+            if isinstance(given, list | dict | bool):
+                raise UsageError(f"{self.name} must be text, not {given!r}")
+            return str(given)
+        value = self._number(given)
+        for relation, bound in self.bounds.items():
+            if not _BOUNDS[relation](value, bound):
+                raise UsageError(
+                    f"{self.name} must be {relation.replace('_', ' ')} {bound}, not {given}"
+                )
+        return value
+
+    def _number(self, given: Any) -> float:
+        try:
+            value = float(str(given))
+        except ValueError:
+            value = math.nan
+        if not math.isfinite(value) or (self.type is int and not value.is_integer()):
+            wanted = "a whole number" if self.type is int else "a finite number"
+            raise UsageError(f"{self.name} must be {wanted}, not {given!r}")
+        return self.type(value)
+
+
+def settings_of(cls: type) -> dict[str, Setting]:
+    """The fields of a dataclass that were declared with `setting`."""
+    types = typing.get_type_hints(cls)
+    return {
+        field.name: Setting(field.name, types[field.name], field.default, **field.metadata)
+        for field in dataclasses.fields(cls)
+        if "help" in field.metadata
+    }
