@@ -1,0 +1,140 @@
+"""What the off-policy actor-critics share: inputs, networks, targets and optimisers."""
+
+import abc
+from typing import Any, NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from brax.training.acme import running_statistics
+
+from acdc_envs.settings import setting
+from acdc_envs.task import Observation
+from acdc_jax.component import Component
+from acdc_jax.data import Batch, Metrics, Progress
+from acdc_jax.networks import Mlp
+from acdc_jax.policy import NORMALIZED_INPUT_LIMIT, RAW_INPUT_LIMIT, Policy
+
+Params = dict[str, Any]
+_SMALLEST_STD = 0.01
+
+
+class AgentState(NamedTuple):
+    params: Params
+    targets: Params
+    optimizer: optax.OptState
+    normalizer: running_statistics.RunningStatisticsState
+
+
+class Agent(Component, abc.ABC):
+    """A subclass gives its parameters, its way of acting and one loss over all of them."""
+
+    hidden_size: int = setting(256, "units in each hidden layer", at_least=1)
+    hidden_layers: int = setting(3, "hidden layers of the actor and the critic", at_least=1)
+    actor_lr: float = setting(1e-3, "Adam step size of the actor", above=0)
+    critic_lr: float = setting(1e-3, "Adam step size of the critic", above=0)
+    discount: float = setting(0.98, "γ", at_least=0, below=1)
+    target_rate: float = setting(
+        0.05, "share of the online weights in a target update", above=0, at_most=1
+    )
+    target_period: int = setting(40, "gradient steps between target updates", at_least=1)
+    goal_difference: bool = setting(False, "also give the networks desired minus achieved goal")
+
+    @abc.abstractmethod
+    def init_params(self, inputs: jax.Array, key: jax.Array) -> tuple[Params, Params]:
+        """The online parameters, which include `actor`, and those that have targets."""
+
+    @abc.abstractmethod
+    def act(
+        self,
+        state: AgentState,
+        obs: Observation,
+        explore: jax.Array,
+        progress: Progress,
+        key: jax.Array,
+    ) -> jax.Array:
+        """The action for one observation. It is noise-free unless `explore`."""
+
+    @abc.abstractmethod
+    def loss(
+        self, params: Params, state: AgentState, batch: Batch, key: jax.Array
+    ) -> tuple[jax.Array, Metrics]:
+        """The sum of all losses. Each reaches only its own part of `params`."""
+
+    def init(self, key: jax.Array) -> AgentState:
+        spec = self.task.spec
+        goal = jnp.zeros(spec.goal_size)
+        inputs = self._raw_inputs(Observation(jnp.zeros(spec.observation_size), goal, goal))
+        params, targets = self.init_params(inputs, key)
+        optimizer = self._optimizer(params).init(params)
+        return AgentState(params, targets, optimizer, running_statistics.init_state(inputs))
+
+    def observe(self, state: AgentState, batch: Batch) -> AgentState:
+        """Add `batch` to the statistics by which inputs are standardised."""
+        normalizer = running_statistics.update(
+            state.normalizer, self._raw_inputs(batch.obs), std_min_value=_SMALLEST_STD
+        )
+        return state._replace(normalizer=normalizer)
+
+    def update(
+        self, state: AgentState, batch: Batch, progress: Progress, key: jax.Array
+    ) -> tuple[AgentState, Metrics]:
+        """One gradient step. Every gradient is taken at the weights from before it."""
+        gradients, metrics = jax.grad(self.loss, has_aux=True)(state.params, state, batch, key)
+        changes, optimizer = self._optimizer(state.params).update(gradients, state.optimizer)
+        params = optax.apply_updates(state.params, changes)
+        online = {name: params[name] for name in state.targets}
+        targets = jax.lax.cond(
+            (progress.updates + 1) % self.target_period == 0,
+            lambda: optax.incremental_update(online, state.targets, self.target_rate),
+            lambda: state.targets,
+        )
+        return AgentState(params, targets, optimizer, state.normalizer), metrics
+
+    def policy(self, state: AgentState) -> Policy:
+        arrays = {
+            "input_mean": state.normalizer.mean,
+            "input_std": state.normalizer.std,
+            "goal_difference": self.goal_difference,
+        }
+        for index in range(self.hidden_layers + 1):
+            layer = state.params["actor"]["params"][f"layer_{index}"]
+            # A stochastic actor's first outputs are its means.
+            kept = slice(self.task.spec.action_size if index == self.hidden_layers else None)
+            arrays[f"weight_{index}"] = layer["kernel"][:, kept]
+            arrays[f"bias_{index}"] = layer["bias"][kept]
+        return Policy({name: np.array(array) for name, array in arrays.items()})
+
+    def inputs(self, state: AgentState, obs: Observation) -> jax.Array:
+        return running_statistics.normalize(
+            self._raw_inputs(obs), state.normalizer, NORMALIZED_INPUT_LIMIT
+        )
+
+    def network(self, outputs: int) -> Mlp:
+        return Mlp((self.hidden_size,) * self.hidden_layers + (outputs,))
+
+    def init_critic(self, inputs: jax.Array, key: jax.Array) -> Params:
+        return dict(self.network(1).init(key, jnp.pad(inputs, (0, self.task.spec.action_size))))
+
+    def q_value(self, critic: Params, inputs: jax.Array, action: jax.Array) -> jax.Array:
+        joined = jnp.concatenate([inputs, action], axis=-1)
+        return jnp.squeeze(jnp.asarray(self.network(1).apply(critic, joined)), -1)
+
+    def critic_target(self, reward: jax.Array, next_value: jax.Array) -> jax.Array:
+        """r + γ·V′, clipped to the returns that the task's rewards allow."""
+        chex.assert_equal_shape([reward, next_value])
+        lowest, highest = (bound / (1 - self.discount) for bound in self.task.reward_range)
+        return jnp.clip(reward + self.discount * next_value, lowest, highest)
+
+    def _raw_inputs(self, obs: Observation) -> jax.Array:
+        parts = [obs.observation, obs.desired_goal]
+        if self.goal_difference:
+            parts.append(obs.desired_goal - obs.achieved_goal)
+        return jnp.concatenate(parts, axis=-1).clip(-RAW_INPUT_LIMIT, RAW_INPUT_LIMIT)
+
+    def _optimizer(self, params: Params) -> optax.GradientTransformation:
+        """Each part of `params` has its own Adam, with the setting `<part>_lr`."""
+        adams = {part: optax.adam(getattr(self, f"{part}_lr")) for part in params}
+        return optax.partition(adams, {part: part for part in params})

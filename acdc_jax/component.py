@@ -1,0 +1,33 @@
+"""Components are their own configuration, and pytrees, so that `vmap` sweeps their numbers."""
+
+import dataclasses
+from typing import Any, dataclass_transform
+
+import jax
+
+from acdc_envs.settings import settings_of
+from acdc_envs.task import Task
+
+
+@dataclass_transform(frozen_default=True, kw_only_default=True)
+class _Pytree:
+    def __init_subclass__(cls) -> None:
+        dataclasses.dataclass(frozen=True, kw_only=True)(cls)
+        traced = [name for name, setting in settings_of(cls).items() if setting.traced]
+        fields = dataclasses.fields(cls)  # type: ignore[arg-type]
+        static = [field.name for field in fields if field.name not in traced]
+        jax.tree_util.register_dataclass(cls, data_fields=traced, meta_fields=static)
+
+
+class Component(_Pytree):
+    """A frozen dataclass of settings. Floats are traced; anything else selects a compilation."""
+
+    task: Task
+
+    @classmethod
+    def defaults(cls, task: Task) -> dict[str, Any]:
+        """Defaults that depend on the task, or that differ from an inherited setting's."""
+        return {}
+
+    def check(self) -> None:
+        """On the host, before anything is traced: raise `UsageError` if settings contradict."""

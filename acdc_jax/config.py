@@ -1,0 +1,152 @@
+"""Every setting of a run, resolved and checked before anything is compiled or written."""
+
+import dataclasses
+import hashlib
+import json
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+from acdc_envs import registry
+from acdc_envs.errors import UsageError, choose, fold
+from acdc_envs.physics import resolve_backend
+from acdc_envs.plugins import is_plugin, load_class
+from acdc_envs.settings import Setting, setting, settings_of
+from acdc_envs.task import Task
+from acdc_jax.agents import AGENTS
+from acdc_jax.loop import Trainer
+from acdc_jax.presets import PRESETS
+from acdc_jax.replay import STRATEGIES, Strategy
+from acdc_jax.schedule import Schedule
+
+
+@dataclasses.dataclass
+class RunSettings:
+    """What the host needs, and the names that select everything else."""
+
+    task: str = setting("", "a task's name, a Gymnasium id or module:Name")
+    agent: str = setting("ddpg", f"the learner: {', '.join(AGENTS)}")
+    replay: str = setting("acdc", f"the replay strategy: {', '.join(STRATEGIES)} or module:Name")
+    teacher: Literal["default"] = setting("default", "who chooses the goals: the task itself")
+    preset: str = setting("fast", f"the settings to start from: {', '.join(PRESETS)}")
+    backend: str = setting("auto", "the physics: auto, native, mjx or warp")
+    seed: int = setting(0, "seed of every random choice", at_least=0, below=2**31)
+    epochs: int = setting(100, "epochs to train for; a larger number extends a run", at_least=1)
+    out: str = setting("", "the run folder; by default one under runs/ named for the settings")
+    wandb: Literal["off", "on", "online", "offline"] = setting(
+        "off", "log to Weights & Biases; on follows wandb's own configuration"
+    )
+    wandb_project: str = setting("acdc-jax", "the Weights & Biases project")
+
+
+# These may change between one command and the next that resumes it.
+HOST_ONLY = ("epochs", "out", "wandb", "wandb_project")
+_NAMES = ("task", "agent", "replay", "preset", "backend")
+
+
+def strategy_class(name: str) -> type[Strategy]:
+    return (
+        load_class(name, Strategy)
+        if is_plugin(name)
+        else STRATEGIES[choose("replay", name, STRATEGIES)]
+    )
+
+
+def built_in_settings() -> dict[str, Setting]:
+    classes = [*registry.TASKS.values(), *AGENTS.values(), *STRATEGIES.values()]
+    return _settings([RunSettings, Schedule, *classes])
+
+
+class Config(Mapping[str, Any]):
+    """A run's settings by name: `Config("fetch_push", preset="smoke", actor_lr=3e-4)`.
+
+    A value comes from the arguments, else from the preset, else from its component's default.
+    Anything unknown or impossible raises `UsageError`.
+    """
+
+    def __init__(self, task: str, **settings: Any) -> None:
+        given = {fold(key): value for key, value in settings.items()} | {"task": task}
+        names = _resolve_names(given)
+        self._components = (Schedule, AGENTS[names["agent"]], strategy_class(names["replay"]))
+        task_class = registry.task_class(names["task"])
+        known = _settings([RunSettings, task_class, *self._components])
+        given = {key: _parse(key, value, known, names) for key, value in given.items()} | names
+
+        stock_task = registry.make(names["task"], names["backend"])
+        start = {key: setting.default for key, setting in known.items()}
+        for component in self._components:
+            start |= component.defaults(stock_task)
+        preset = PRESETS[names["preset"]](stock_task, names["agent"])
+        start |= {key: known[key].parse(value) for key, value in preset.items() if key in known}
+
+        self._values = start | given
+        self._changed = {key: value for key, value in given.items() if value != start[key]}
+        for part in self.trainer()[:3]:
+            part.check()
+
+    def __getitem__(self, name: str) -> Any:
+        return self._values[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def __repr__(self) -> str:
+        return f"Config({', '.join(f'{key}={value!r}' for key, value in self._changed.items())})"
+
+    def make_task(self) -> Task:
+        settings = self._of(registry.task_class(self["task"]))
+        return registry.make(self["task"], self["backend"], **settings)
+
+    def trainer(self) -> Trainer:
+        schedule, agent, replay = self._components
+        task = self.make_task()
+        return Trainer(
+            schedule(task=task, **self._of(schedule)),
+            agent(task=task, **self._of(agent)),
+            replay(task=task, **self._of(replay)),
+            self["seed"],
+        )
+
+    @property
+    def group(self) -> str:
+        """A file name shared by the runs that differ from this one only in seed."""
+        name = "-".join(self[key] for key in ("task", "agent", "replay", "preset"))
+        ignored = (*_NAMES, *HOST_ONLY, "seed")
+        if extra := {key: value for key, value in self._changed.items() if key not in ignored}:
+            name += "-" + hashlib.sha256(json.dumps(extra, sort_keys=True).encode()).hexdigest()[:8]
+        return re.sub(r"[^\w-]", "_", name)
+
+    @property
+    def folder(self) -> Path:
+        return Path(self["out"] or f"runs/{self.group}-seed{self['seed']}").expanduser()
+
+    def _of(self, cls: type) -> dict[str, Any]:
+        return {key: self[key] for key in settings_of(cls)}
+
+
+def _resolve_names(given: dict[str, Any]) -> dict[str, str]:
+    run = settings_of(RunSettings)
+    names = {key: run[key].parse(given.get(key, run[key].default)) for key in _NAMES}
+    replay = names["replay"]
+    return {
+        "task": registry.task_name(names["task"]),
+        "agent": choose("agent", names["agent"], AGENTS),
+        "replay": replay if is_plugin(replay) else choose("replay", replay, STRATEGIES),
+        "preset": choose("preset", names["preset"], PRESETS),
+        "backend": resolve_backend(names["backend"]),
+    }
+
+
+def _settings(classes: list[type]) -> dict[str, Setting]:
+    return {key: setting for cls in classes for key, setting in settings_of(cls).items()}
+
+
+def _parse(key: str, value: Any, known: dict[str, Setting], names: dict[str, str]) -> Any:
+    if key not in known and key in built_in_settings():
+        run = "{task} with {agent} and {replay} replay".format(**names)
+        raise UsageError(f"{key} has no effect on {run}; leave it out")
+    return known[choose("setting", key, known)].parse(value)

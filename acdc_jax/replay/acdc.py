@@ -1,0 +1,185 @@
+"""ACDC (Wang et al.): an encoder learns the curriculum's ranking, and its norms drive replay."""
+
+from typing import Any, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from acdc_envs.errors import UsageError
+from acdc_envs.settings import setting
+from acdc_jax.data import Episodes, Metrics, Progress
+from acdc_jax.replay import contrastive
+from acdc_jax.replay.buffer import Buffer
+from acdc_jax.replay.curriculum import Curriculum, CurriculumState
+from acdc_jax.replay.encoder import Encoder, key_frame_times, random_key_frame_times
+
+_ENCODED_AT_ONCE = 1024
+_AUTHORS_LAST_FRAME = 49
+
+
+class EncoderState(NamedTuple):
+    params: Any
+    optimizer: optax.OptState
+    metrics: Metrics
+
+
+class Learner(NamedTuple):
+    encoder: EncoderState
+    frames: jax.Array
+    ranking: jax.Array  # Slots by falling F, the empty ones last.
+
+
+class Acdc(Curriculum):
+    encoder_cell: Literal["lstm", "gru", "conv"] = setting("lstm", "what reads the key frames")
+    encoder_input: Literal["raw", "displacement"] = setting(
+        "raw", "achieved goals as they are, or their displacement from the first"
+    )
+    displacement_scale: float = setting(0.05, "displacements are divided by this", above=0)
+    key_frames: int = setting(5, "achieved goals that the encoder reads", at_least=2)
+    key_frame_times: Literal["even", "random", "first_50"] = setting(
+        "even", "spread over the episode, random between its ends, or over its first 50 states"
+    )
+    encoder_lr: float = setting(1e-3, "Adam step size of the encoder", above=0)
+    encoder_period: int = setting(5, "gradient steps between the encoder's", at_least=1)
+    warmup_episodes: int = setting(
+        500, "episodes before the encoder trains and is used", at_least=0
+    )
+    pair_fraction: float = setting(
+        0.3, "share of the buffer in each contrastive set", above=0, at_most=0.5
+    )
+    set_sample: int = setting(
+        600, "most episodes of each set in one encoder step", at_least=1, at_most=40_000
+    )
+    norm_refresh: Literal["cycle", "encoder_step"] = setting(
+        "cycle", "when the sampling norms are recomputed; encoder_step is the paper's, and slow"
+    )
+    temperature: float = setting(0.1, "temperature of the contrastive loss", above=0)
+    norm_margin: float = setting(0.5, "m, the gap sought between the sets' mean norms", at_least=0)
+    norm_weight: float = setting(0.5, "weight of the norm loss", at_least=0)
+
+    def check(self) -> None:
+        super().check()
+        if self.key_frames > (states := self.task.spec.horizon + 1):
+            raise UsageError(
+                f"key_frames must be at most an episode's {states} states, not {self.key_frames}"
+            )
+
+    def init(self, capacity: int, key: jax.Array) -> CurriculumState:
+        state = super().init(capacity, key)
+        frames = jnp.zeros((capacity, self.key_frames, self.task.feature_size))
+        params = Encoder(self.encoder_cell).init(key, frames[:1], state.quality_weight)
+        names = (
+            "contrastive_loss",
+            "norm_loss",
+            "positive_norm",
+            "negative_norm",
+            "encoder_updates",
+        )
+        encoder = EncoderState(
+            params, self._optimizer.init(params), dict.fromkeys(names, jnp.zeros(()))
+        )
+        return state._replace(learner=Learner(encoder, frames, jnp.arange(capacity)))
+
+    def reweigh(
+        self,
+        state: CurriculumState,
+        buffer: Buffer,
+        episodes: Episodes,
+        slots: jax.Array,
+        progress: Progress,
+        key: jax.Array,
+    ) -> CurriculumState:
+        ranking = jnp.argsort(jnp.where(buffer.filled, -self.priorities(state, buffer), jnp.inf))
+        frames = state.learner.frames.at[slots].set(self._key_frames(episodes, key))
+        state = state._replace(learner=Learner(state.learner.encoder, frames, ranking))
+        collected = progress.episodes + len(slots)
+        weights = jax.lax.cond(
+            collected >= self.warmup_episodes,
+            lambda: self._norms(state, collected),
+            lambda: self._warmup_weights(state, buffer),
+        )
+        return state._replace(weights=weights)
+
+    def update(
+        self, state: CurriculumState, buffer: Buffer, progress: Progress, key: jax.Array
+    ) -> CurriculumState:
+        is_due = (progress.updates + 1) % self.encoder_period == 0
+        is_due &= progress.episodes >= self.warmup_episodes
+        encoder = jax.lax.cond(
+            is_due, lambda: self._train_encoder(state, buffer, key), lambda: state.learner.encoder
+        )
+        state = state._replace(learner=state.learner._replace(encoder=encoder))
+        if self.norm_refresh == "cycle":
+            return state
+        weights = jax.lax.cond(
+            is_due, lambda: self._norms(state, progress.episodes), lambda: state.weights
+        )
+        return state._replace(weights=weights, cumulative=buffer.cumulate(weights))
+
+    def metrics(self, state: CurriculumState, buffer: Buffer) -> Metrics:
+        return super().metrics(state, buffer) | state.learner.encoder.metrics
+
+    def _key_frames(self, episodes: Episodes, key: jax.Array) -> jax.Array:
+        horizon = self.task.spec.horizon
+
+        def choose(goals: jax.Array, key: jax.Array) -> jax.Array:
+            if self.key_frame_times == "random":
+                return goals[random_key_frame_times(horizon, self.key_frames, key)]
+            if self.key_frame_times == "first_50":
+                times = key_frame_times(_AUTHORS_LAST_FRAME + 1, self.key_frames)
+                return goals[times.clip(max=min(horizon, _AUTHORS_LAST_FRAME))]
+            return goals[key_frame_times(horizon, self.key_frames)]
+
+        goals = self.task.goal_features(episodes.achieved_goal)
+        frames = jax.vmap(choose)(goals, jax.random.split(key, len(goals)))
+        if self.encoder_input == "displacement":
+            return (frames - frames[:, :1]) / self.displacement_scale
+        return frames
+
+    def _encode(self, params: Any, frames: jax.Array, state: CurriculumState) -> jax.Array:
+        return jnp.asarray(Encoder(self.encoder_cell).apply(params, frames, state.quality_weight))
+
+    def _norms(self, state: CurriculumState, collected: jax.Array) -> jax.Array:
+        """Eq. 18 before it is normalised. Blocks that no episode has reached are skipped."""
+        frames, params = state.learner.frames, state.learner.encoder.params
+        block = min(_ENCODED_AT_ONCE, len(frames))
+
+        def encode_block(index: jax.Array, norms: jax.Array) -> jax.Array:
+            chosen = jax.lax.dynamic_slice_in_dim(frames, index * block, block)
+            fresh = jnp.linalg.norm(self._encode(params, chosen, state), axis=-1)
+            return jax.lax.dynamic_update_slice_in_dim(norms, fresh, index * block, 0)
+
+        blocks = -(-jnp.minimum(collected, len(frames)) // block)
+        return jax.lax.fori_loop(0, blocks, encode_block, jnp.zeros(len(frames)))
+
+    def _warmup_weights(self, state: CurriculumState, buffer: Buffer) -> jax.Array:
+        quality = state.quality_weight * buffer.probabilities(state.quality)
+        return buffer.probabilities(state.diversity) + quality
+
+    def _train_encoder(
+        self, state: CurriculumState, buffer: Buffer, key: jax.Array
+    ) -> EncoderState:
+        encoder, frames, ranking = state.learner
+        chosen = (ranking, buffer.size, self.pair_fraction, self.set_sample)
+        top_key, bottom_key = jax.random.split(key)
+        top, in_top = contrastive.top_set(*chosen, top_key)
+        bottom, in_bottom = contrastive.bottom_set(*chosen, bottom_key)
+
+        def loss(params: Any) -> tuple[jax.Array, Metrics]:
+            encodings = self._encode(params, frames[jnp.concatenate([top, bottom])], state)
+            positives = contrastive.Encodings(encodings[: len(top)], in_top)
+            negatives = contrastive.Encodings(encodings[len(top) :], in_bottom)
+            return contrastive.total_loss(
+                positives, negatives, self.temperature, self.norm_margin, self.norm_weight
+            )
+
+        gradients, metrics = jax.grad(loss, has_aux=True)(encoder.params)
+        changes, optimizer = self._optimizer.update(gradients, encoder.optimizer)
+        metrics["encoder_updates"] = encoder.metrics["encoder_updates"] + 1
+        return EncoderState(optax.apply_updates(encoder.params, changes), optimizer, metrics)
+
+    @property
+    def _optimizer(self) -> optax.GradientTransformation:
+        adam = optax.chain(optax.clip_by_global_norm(3.0), optax.adam(self.encoder_lr))
+        return optax.apply_if_finite(adam, max_consecutive_errors=2**31 - 1)

@@ -1,0 +1,68 @@
+"""The interface of every replay strategy, built in or a user's own."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from acdc_envs.task import Observation
+from acdc_jax.component import Component
+from acdc_jax.data import Batch, Episodes, Metrics, Progress
+from acdc_jax.replay.buffer import Buffer
+
+
+class Strategy(Component):
+    """Chooses what to replay. As it stands: uniform transitions with their original goals.
+
+    Methods are pure and describe one run. `state` is any pytree of arrays; it is checkpointed.
+    """
+
+    def init(self, capacity: int, key: jax.Array) -> Any:
+        """The state for an empty buffer of `capacity` episodes."""
+        return ()
+
+    def observe(
+        self,
+        state: Any,
+        buffer: Buffer,
+        episodes: Episodes,
+        slots: jax.Array,
+        progress: Progress,
+        key: jax.Array,
+    ) -> Any:
+        """Once a cycle, after `episodes` went into `slots` of `buffer` (see `Buffer.insert`)."""
+        return state
+
+    def sample(
+        self, state: Any, buffer: Buffer, size: int, progress: Progress, key: jax.Array
+    ) -> tuple[Any, Batch]:
+        """Once a gradient step: the next state, and `size` transitions."""
+        slot_key, transition_key = jax.random.split(key)
+        return state, self.transitions(buffer, buffer.draw_evenly(size, slot_key), transition_key)
+
+    def update(self, state: Any, buffer: Buffer, progress: Progress, key: jax.Array) -> Any:
+        """Once a gradient step, in the agent's compiled update: train what the strategy learns."""
+        return state
+
+    def end_epoch(self, state: Any, success_rate: jax.Array) -> Any:
+        """After each evaluation."""
+        return state
+
+    def metrics(self, state: Any, buffer: Buffer) -> Metrics:
+        """Scalars to log at the end of an epoch."""
+        return {}
+
+    def transitions(self, buffer: Buffer, slots: jax.Array, key: jax.Array) -> Batch:
+        """One transition from each of `slots`, at a uniform step."""
+        steps = jax.random.randint(key, slots.shape, 0, self.task.spec.horizon)
+        return self.batch(buffer, slots, steps, buffer.episodes.desired_goal[slots])
+
+    def batch(self, buffer: Buffer, slots: jax.Array, steps: jax.Array, goals: jax.Array) -> Batch:
+        """The given transitions, rewarded for how the next state meets `goals`."""
+        stored = buffer.episodes
+        obs, next_obs = (
+            Observation(stored.observation[slots, t], stored.achieved_goal[slots, t], goals)
+            for t in (steps, steps + 1)
+        )
+        reward = self.task.replay_reward(next_obs.achieved_goal, goals).astype(jnp.float32)
+        return Batch(obs, stored.action[slots, steps], reward, next_obs)

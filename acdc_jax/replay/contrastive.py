@@ -1,0 +1,112 @@
+"""ACDC's contrastive sets and losses: Eq. 11, 12 and 15 to 17."""
+
+from typing import NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+import optax
+from jax.typing import ArrayLike
+
+
+class Encodings(NamedTuple):
+    """A set of encodings [rows, size], in which only the rows marked `present` count."""
+
+    values: jax.Array
+    present: jax.Array
+
+    @property
+    def directions(self) -> jax.Array:
+        return self.values / self._norms[:, None]
+
+    @property
+    def mean_norm(self) -> jax.Array:
+        return self.mean(self._norms)
+
+    def mean(self, per_row: jax.Array) -> jax.Array:
+        return jnp.sum(per_row, where=self.present) / jnp.maximum(jnp.sum(self.present), 1)
+
+    @property
+    def _norms(self) -> jax.Array:
+        return optax.safe_norm(self.values, 1e-12, axis=-1)
+
+
+def top_set(
+    ranking: jax.Array, size: jax.Array, fraction: float, limit: int, key: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """Eq. 11: the best `fraction` of the first `size` slots in `ranking`, which runs best first."""
+    ranks, present = _sample_ranks(size, fraction, limit, key)
+    return ranking[ranks], present
+
+
+def bottom_set(
+    ranking: jax.Array, size: jax.Array, fraction: float, limit: int, key: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """Eq. 12: the worst `fraction`."""
+    ranks, present = _sample_ranks(size, fraction, limit, key)
+    return ranking[jnp.maximum(size - 1 - ranks, 0)], present
+
+
+def _sample_ranks(
+    size: jax.Array, fraction: float, limit: int, key: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """Every rank below the cut-off or, beyond `limit`, that many: distinct and equally likely."""
+    chex.assert_rank(size, 0)
+    members = jnp.floor(fraction * size * (1 + 2e-7)).astype(jnp.int32)  # 0.3 × 10 must give 3.
+    index, offset = jnp.arange(limit), jax.random.randint(key, (), 0, members)
+    # (index × members + offset) // limit, without overflowing.
+    spaced = index * (members // limit) + (index * (members % limit) + offset) // limit
+    present = index < members
+    return jnp.where(members > limit, spaced, index * present), present
+
+
+def self_anchored_loss(
+    positives: Encodings, negatives: Encodings, temperature: ArrayLike
+) -> jax.Array:
+    """Eq. 16. With the anchor's own term divided out, each row is log(1 + Σ over the others)."""
+    chex.assert_rank([positives.values, negatives.values], 2)
+    chex.assert_equal_shape_suffix([positives.values, negatives.values], 1)
+    everyone = jnp.concatenate([positives.directions, negatives.directions])
+    similarity = jnp.matmul(positives.directions, everyone.T, precision="highest")
+    others = jnp.concatenate([positives.present, negatives.present]) & ~jnp.eye(
+        *similarity.shape, dtype=bool
+    )
+    rivals = jnp.sum(jnp.exp((similarity - 1) / temperature), axis=1, where=others)
+    return positives.mean(jnp.log1p(rivals))
+
+
+def norm_loss(positive_norm: jax.Array, negative_norm: jax.Array, margin: ArrayLike) -> jax.Array:
+    """Eq. 17."""
+    chex.assert_rank([positive_norm, negative_norm], 0)
+    return jnp.maximum(0, negative_norm - positive_norm + margin)
+
+
+def total_loss(
+    positives: Encodings,
+    negatives: Encodings,
+    temperature: ArrayLike,
+    margin: ArrayLike,
+    norm_weight: ArrayLike,
+) -> tuple[jax.Array, dict[str, jax.Array]]:
+    """Eq. 15, and its parts."""
+    contrast = self_anchored_loss(positives, negatives, temperature)
+    hinge = norm_loss(positives.mean_norm, negatives.mean_norm, margin)
+    return contrast + norm_weight * hinge, {
+        "contrastive_loss": contrast,
+        "norm_loss": hinge,
+        "positive_norm": positives.mean_norm,
+        "negative_norm": negatives.mean_norm,
+    }
+
+
+def contrastive_loss(
+    positives: ArrayLike,
+    negatives: ArrayLike,
+    temperature: ArrayLike = 0.1,
+    margin: ArrayLike = 0.5,
+    norm_weight: ArrayLike = 0.5,
+) -> jax.Array:
+    """Eq. 15 for two sets of encodings, each [rows, size]."""
+    sets = (jnp.asarray(rows, float) for rows in (positives, negatives))
+    top, bottom = (Encodings(rows, jnp.ones(len(rows), bool)) for rows in sets)
+    return total_loss(top, bottom, temperature, margin, norm_weight)[0]

@@ -1,0 +1,169 @@
+"""Adaptive curriculum planning (Algorithm 1), and the ablations that sample from it directly."""
+
+from typing import Any, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from acdc_envs.errors import UsageError
+from acdc_envs.settings import setting
+from acdc_envs.task import Task
+from acdc_jax.data import Batch, Episodes, Metrics, Progress
+from acdc_jax.replay import scores
+from acdc_jax.replay.buffer import Buffer, sampling_metrics
+from acdc_jax.replay.hindsight import Hindsight
+
+# λ's clock counts the paper's cycles, whatever the width of ours.
+EPISODES_PER_TICK = 20
+
+
+class CurriculumState(NamedTuple):
+    diversity: jax.Array
+    quality: jax.Array
+    eta: jax.Array
+    quality_weight: jax.Array
+    weights: jax.Array
+    cumulative: jax.Array
+    learner: Any = ()  # For a subclass that learns its weights.
+
+
+class Curriculum(Hindsight):
+    """`ac`: episodes in proportion to F."""
+
+    window: int = setting(2, "goals in each window of the diversity score", at_least=2)
+    diversity_scaling: Literal["minmax", "rank", "none", "pair"] = setting(
+        "minmax", "minmax or rank over the buffer; none and pair are the authors' DDPG and SAC code"
+    )
+    quality_sigma: float = setting(0.2, "σ of the quality score", above=0)
+    quality_floor: float = setting(0.0, "lowest quality score", at_least=0, at_most=1)
+    lambda_initial: float = setting(0.1, "λ₀, the first weight of quality", above=0)
+    lambda_max: float = setting(1e30, "λ is held below this", above=0, at_most=1e30)
+    fixed_lambda: float = setting(
+        0.0, "if above 0, λ stays at this value", at_least=0, at_most=1e30
+    )
+    eta_base: float = setting(0.01, "η_base, λ's growth every 20 episodes", at_least=0)
+    eta_smoothing: float = setting(
+        0.7, "weight of η's target in its average", at_least=0, at_most=1
+    )
+    threshold_low: float = setting(
+        0.3, "success rate below which the agent struggles", at_least=0, at_most=1
+    )
+    threshold_high: float = setting(
+        0.65, "success rate above which it masters", at_least=0, at_most=1
+    )
+    growth_struggling: float = setting(0.5, "factor on η_base while struggling", at_least=0)
+    growth_learning: float = setting(1.0, "factor on η_base while learning", at_least=0)
+    growth_mastering: float = setting(2.0, "factor on η_base while mastering", at_least=0)
+
+    @classmethod
+    def defaults(cls, task: Task) -> dict[str, Any]:
+        is_rotation = task.spec.goal_type == "rotation"
+        return {"threshold_low": 0.25, "threshold_high": 0.35} if is_rotation else {}
+
+    def check(self) -> None:
+        if self.window > self.task.feature_size:
+            raise UsageError(
+                f"window {self.window} always scores zero on this task's goals: "
+                f"use at most their dimension, {self.task.feature_size}"
+            )
+        if self.threshold_low > self.threshold_high:
+            raise UsageError(
+                f"threshold_low ({self.threshold_low}) exceeds threshold_high ({self.threshold_high})"
+            )
+
+    def init(self, capacity: int, key: jax.Array) -> CurriculumState:
+        zeros = jnp.zeros(capacity)
+        eta = jnp.asarray(self.eta_base, jnp.float32)
+        return CurriculumState(zeros, zeros, eta, self._quality_weight(eta, 0), zeros, zeros)
+
+    def observe(
+        self,
+        state: CurriculumState,
+        buffer: Buffer,
+        episodes: Episodes,
+        slots: jax.Array,
+        progress: Progress,
+        key: jax.Array,
+    ) -> CurriculumState:
+        diversity, quality = self._score(episodes)
+        state = state._replace(
+            diversity=state.diversity.at[slots].set(diversity),
+            quality=state.quality.at[slots].set(quality),
+            quality_weight=self._quality_weight(state.eta, progress.episodes),
+        )
+        state = self.reweigh(state, buffer, episodes, slots, progress, key)
+        return state._replace(cumulative=buffer.cumulate(state.weights))
+
+    def reweigh(
+        self,
+        state: CurriculumState,
+        buffer: Buffer,
+        episodes: Episodes,
+        slots: jax.Array,
+        progress: Progress,
+        key: jax.Array,
+    ) -> CurriculumState:
+        """Set the sampling weights for this cycle."""
+        return state._replace(weights=self.priorities(state, buffer))
+
+    def priorities(self, state: CurriculumState, buffer: Buffer) -> jax.Array:
+        diversity = self.scaled_diversity(state, buffer)
+        return scores.combined_score(diversity, state.quality, state.quality_weight)
+
+    def scaled_diversity(self, state: CurriculumState, buffer: Buffer) -> jax.Array:
+        scale = {"minmax": scores.min_max_scale, "rank": scores.rank_scale}.get(
+            self.diversity_scaling
+        )
+        return scale(state.diversity, buffer.filled) if scale else state.diversity
+
+    def sample(
+        self, state: CurriculumState, buffer: Buffer, size: int, progress: Progress, key: jax.Array
+    ) -> tuple[CurriculumState, Batch]:
+        slot_key, transition_key = jax.random.split(key)
+        slots = buffer.draw(state.cumulative, size, slot_key)
+        return state, self.transitions(buffer, slots, transition_key)
+
+    def end_epoch(self, state: CurriculumState, success_rate: jax.Array) -> CurriculumState:
+        target = scores.growth_rate(
+            success_rate,
+            self.eta_base,
+            (self.threshold_low, self.threshold_high),
+            (self.growth_struggling, self.growth_learning, self.growth_mastering),
+        )
+        return state._replace(eta=scores.smooth_growth_rate(state.eta, target, self.eta_smoothing))
+
+    def metrics(self, state: CurriculumState, buffer: Buffer) -> Metrics:
+        curriculum = {"lambda": state.quality_weight, "eta": state.eta}
+        return curriculum | sampling_metrics(buffer, state.weights)
+
+    def _score(self, episodes: Episodes) -> tuple[jax.Array, jax.Array]:
+        achieved = self.task.goal_features(episodes.achieved_goal)
+        desired = self.task.goal_features(episodes.desired_goal)
+        diversity = jax.vmap(lambda goals: scores.diversity_score(goals, self.window))(achieved)
+        if self.diversity_scaling == "pair":
+            # Min-max over the two episodes that one worker stores together.
+            partner = diversity[jnp.minimum(jnp.arange(len(diversity)) ^ 1, len(diversity) - 1)]
+            diversity = (1 + jnp.nan_to_num(jnp.sign(diversity - partner))) / 2
+        quality = jax.vmap(scores.quality_score, (0, 0, None))(
+            achieved[:, -1], desired, self.quality_sigma
+        )
+        return diversity, jnp.maximum(quality, self.quality_floor)
+
+    def _quality_weight(self, eta: jax.Array, episodes: jax.Array | int) -> jax.Array:
+        ticks = episodes / EPISODES_PER_TICK
+        adaptive = scores.quality_weight(self.lambda_initial, eta, ticks, self.lambda_max)
+        return jnp.where(self.fixed_lambda > 0, self.fixed_lambda, adaptive)
+
+
+class DiversityOnly(Curriculum):
+    """`ac_d`: episodes in proportion to scaled diversity."""
+
+    def priorities(self, state: CurriculumState, buffer: Buffer) -> jax.Array:
+        return self.scaled_diversity(state, buffer)
+
+
+class QualityOnly(Curriculum):
+    """`ac_q`: episodes in proportion to quality."""
+
+    def priorities(self, state: CurriculumState, buffer: Buffer) -> jax.Array:
+        return state.quality

@@ -1,0 +1,39 @@
+"""Hindsight experience replay (Andrychowicz et al. 2017), which other strategies build on."""
+
+from typing import Literal
+
+import jax
+import jax.numpy as jnp
+
+from acdc_envs.settings import setting
+from acdc_jax.data import Batch
+from acdc_jax.replay.base import Strategy
+from acdc_jax.replay.buffer import Buffer
+
+
+class Hindsight(Strategy):
+    """Uniform transitions, most of them with a goal that their episode went on to achieve."""
+
+    relabel_rate: float = setting(
+        0.8, "share of transitions given an achieved goal: k / (k + 1)", at_least=0, at_most=1
+    )
+    relabel_with: Literal["future", "final"] = setting(
+        "future", "the achieved goal of any later state, or of the last"
+    )
+    relabel_tries: int = setting(
+        1, "draws within an episode for a step whose new goal it does not already meet", at_least=1
+    )
+
+    def transitions(self, buffer: Buffer, slots: jax.Array, key: jax.Array) -> Batch:
+        """Eq. 2."""
+        step_key, time_key, choice_key = jax.random.split(key, 3)
+        horizon, achieved = self.task.spec.horizon, buffer.episodes.achieved_goal
+        steps = jax.random.randint(step_key, (self.relabel_tries, len(slots)), 0, horizon)
+        earliest = steps + 1 if self.relabel_with == "future" else horizon
+        goals = achieved[slots, jax.random.randint(time_key, steps.shape, earliest, horizon + 1)]
+        relabelled = jax.random.bernoulli(choice_key, self.relabel_rate, slots.shape)
+        # The first try whose goal is still to be reached, or else the very first.
+        unmet = relabelled & ~self.task.success(achieved[slots, steps], goals)
+        chosen = jnp.argmax(unmet, axis=0), jnp.arange(len(slots))
+        goals = jnp.where(relabelled[:, None], goals[chosen], buffer.episodes.desired_goal[slots])
+        return self.batch(buffer, slots, steps[chosen], goals)

@@ -1,0 +1,36 @@
+"""Running whole episodes."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+
+from acdc_envs.task import Observation, State, Task
+from acdc_jax.data import Episodes, Metrics
+
+# No robot here gets near this, in metres, radians or either per second.
+_EXPLODED = 1e4
+
+
+def run_episode(
+    task: Task, act: Callable[[Observation, jax.Array], jax.Array], key: jax.Array
+) -> tuple[Episodes, Metrics]:
+    """One episode, for the caller to `vmap`, and its faults. `key` fixes its start and goal."""
+
+    def step(state: State, key: jax.Array) -> tuple[State, tuple[Observation, jax.Array]]:
+        action = act(state.obs, key)
+        return task.step(state, action), (state.obs, action)
+
+    start_key, action_key = jax.random.split(key)
+    step_keys = jax.random.split(action_key, task.spec.horizon)
+    last, (obs, action) = jax.lax.scan(step, task.start(start_key), step_keys)
+    obs = jax.tree.map(lambda seen, final: jnp.concatenate([seen, final[None]]), obs, last.obs)
+    return Episodes(obs.observation, obs.achieved_goal, action, last.obs.desired_goal), task.faults(
+        last
+    )
+
+
+def is_sound(episodes: Episodes) -> jax.Array:
+    """Which episodes are finite and did not explode."""
+    bounded = [(jnp.abs(field) < _EXPLODED).reshape(len(field), -1) for field in episodes]
+    return jnp.concatenate(bounded, axis=1).all(axis=1)
