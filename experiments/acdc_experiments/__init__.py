@@ -1,0 +1,1 @@
+"""The `acdc` command, and the experiments that it runs."""

@@ -1,0 +1,47 @@
+"""One control step on a backend against C MuJoCo, from the same states."""
+
+import jax
+import numpy as np
+
+from acdc_envs.registry import make
+from acdc_envs.task import Observation
+from acdc_experiments.scripted import CONTROLLERS
+from acdc_jax.evaluation import episode_keys, play
+
+TOLERANCE = 1e-3
+
+
+def one_step_errors(name: str, backend: str, width: int = 32, moments: int = 5) -> np.ndarray:
+    """The largest `qpos` difference for each of `moments` × `width` states of native episodes.
+
+    Half of the episodes act at random. Where a script exists, the rest push or grasp the object.
+    """
+    task = make(name, backend)
+    # C MuJoCo on this backend's own model: a substitute shape is measured elsewhere.
+    native = type(task)(backend="native")
+    object.__setattr__(native, "model", task.model)
+    rng, actions = np.random.default_rng(0), []
+
+    def act(obs: Observation) -> np.ndarray:
+        action = rng.uniform(-1, 1, (width, task.spec.action_size)).astype(np.float32)
+        if name in CONTROLLERS:
+            action[::2] = CONTROLLERS[name](obs)[::2]
+        actions.append(action)
+        return action
+
+    states = list(play(native, act, episode_keys(width, seed=0)))
+    step = jax.jit(jax.vmap(task.step))
+    errors = [
+        np.abs(step(states[t], actions[t]).sim.qpos - states[t + 1].sim.qpos).max(axis=1)
+        for t in np.linspace(0, 28, moments, dtype=int)
+    ]
+    return np.concatenate(errors)
+
+
+def summarize(errors: np.ndarray) -> dict[str, float]:
+    return {
+        "states": len(errors),
+        "median_qpos_error": float(np.median(errors)),
+        "p95_qpos_error": float(np.percentile(errors, 95)),
+        "share_within_1e-3": float(np.mean(errors <= TOLERANCE)),
+    }

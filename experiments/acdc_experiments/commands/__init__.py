@@ -1,0 +1,1 @@
+"""One module for each `acdc` subcommand, with `configure(parser, argv)` and `run(args)`."""

@@ -1,0 +1,93 @@
+"""`acdc eval`."""
+
+import argparse
+import contextlib
+from pathlib import Path
+
+import imageio.v3 as imageio
+import jax
+import numpy as np
+
+from acdc_envs import registry
+from acdc_envs.errors import UsageError, choose
+from acdc_envs.plugins import is_plugin
+from acdc_envs.rendering import Renderer
+from acdc_envs.settings import settings_of
+from acdc_envs.task import Task
+from acdc_experiments.cli import Parser, Report, at_least
+from acdc_jax import evaluation
+from acdc_jax.compile_cache import use_compile_cache
+from acdc_jax.export import load_policy
+from acdc_jax.policy import Policy
+from acdc_jax.run_folder import RunFolder
+
+_FILMED_EPISODES = 3
+
+
+def configure(parser: Parser, argv: list[str]) -> None:
+    parser.add_argument("run", type=Path, metavar="RUN", help="a run folder")
+    parser.add_argument("--episodes", type=at_least(1), default=100, metavar="N", help="[100]")
+    parser.add_argument(
+        "--seed", type=at_least(0), default=0, help="chooses the starts and goals [0]"
+    )
+    where = parser.add_mutually_exclusive_group()
+    where.add_argument("--backend", default="auto", help="auto, native, mjx or warp [auto]")
+    where.add_argument("--reference", action="store_true", help="score in stock Gymnasium-Robotics")
+    parser.add_argument(
+        "--video",
+        type=Path,
+        metavar="FILE",
+        help=f"film {_FILMED_EPISODES} episodes of the port, as .mp4 or .gif",
+    )
+    parser.add_argument(
+        "--import-task", action="store_true", help="import the run's own module:Name task"
+    )
+
+
+def run(args: argparse.Namespace) -> Report:
+    config = RunFolder(args.run).read_config()
+    if is_plugin(config["task"]) and not args.import_task:
+        raise UsageError(
+            f"this run's task is {config['task']!r}, and importing it runs its code. "
+            "Add --import-task if you trust it."
+        )
+    use_compile_cache()
+    names = settings_of(registry.task_class(config["task"]))
+    task = registry.make(
+        config["task"], args.backend, **{key: config[key] for key in names if key in config}
+    )
+    policy = load_policy(args.run)
+    if args.video:
+        _film(task, policy, min(args.episodes, _FILMED_EPISODES), args.seed, args.video)
+    evaluate = evaluation.evaluate_in_stock if args.reference else evaluation.evaluate
+    outcomes = evaluate(task, policy, args.episodes, args.seed)
+    result = {
+        "success_rate": float(outcomes.success.mean()),
+        "median_final_distance": float(np.nanmedian(outcomes.distance)),
+        "episodes": args.episodes,
+        "simulator": task.stock_id if args.reference else task.backend,
+    }
+    text = (
+        "success rate {success_rate:.3f}, median final distance {median_final_distance:.4f}, "
+        "over {episodes} episodes in {simulator}"
+    )
+    return Report(result, text.format(**result))
+
+
+def _film(task: Task, policy: Policy, episodes: int, seed: int, file: Path) -> None:
+    suffix = choose("video format", file.suffix, (".mp4", ".gif"))
+    with contextlib.closing(Renderer(task)) as renderer:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        states = jax.device_get(
+            list(evaluation.play(task, policy, evaluation.episode_keys(episodes, seed)))
+        )
+        frames = [
+            renderer.frame(jax.tree.map(lambda leaf, episode=episode: leaf[episode], state))
+            for episode in range(episodes)
+            for state in states
+        ]
+    seconds = task.spec.step_seconds
+    timing: dict = (
+        {"fps": 1 / seconds} if suffix == ".mp4" else {"duration": 1000 * seconds, "loop": 0}
+    )
+    imageio.imwrite(file, np.stack(frames), extension=suffix, **timing)

@@ -1,0 +1,50 @@
+"""`acdc fidelity`."""
+
+import argparse
+
+from acdc_envs import registry
+from acdc_envs.errors import UsageError
+from acdc_envs.robot import MujocoTask
+from acdc_experiments import agreement, fidelity
+from acdc_experiments.cli import Parser, Report, at_least
+from acdc_experiments.tables import markdown_table
+from acdc_jax.compile_cache import use_compile_cache
+from acdc_jax.display import say
+
+
+def configure(parser: Parser, argv: list[str]) -> None:
+    parser.add_argument("tasks", nargs="*", metavar="TASK", help="[every built-in task]")
+    parser.add_argument("--backend", default="auto", help="auto, native, mjx or warp [auto]")
+    parser.add_argument(
+        "--episodes",
+        type=at_least(2),
+        default=128,
+        metavar="N",
+        help="of each kind of action [128]",
+    )
+    parser.add_argument(
+        "--resets",
+        type=at_least(2),
+        default=512,
+        metavar="N",
+        help="starts and goals to compare [512]",
+    )
+
+
+def run(args: argparse.Namespace) -> Report:
+    use_compile_cache()
+    rows = []
+    for name in [registry.task_name(name) for name in args.tasks or registry.TASKS]:
+        task = registry.make(name, args.backend)
+        if not (isinstance(task, MujocoTask) and task.stock_id):
+            raise UsageError(f"{name} has no stock counterpart to compare with")
+        row = {
+            "task": name,
+            "backend": task.backend,
+            **fidelity.measure(task, args.episodes, args.resets),
+        }
+        if task.backend != "native":
+            row |= agreement.summarize(agreement.one_step_errors(name, task.backend))
+        say(f"measured {row}")
+        rows.append(row)
+    return Report(rows, markdown_table(rows))

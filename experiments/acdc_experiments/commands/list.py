@@ -1,0 +1,31 @@
+"""`acdc list`."""
+
+import argparse
+
+from acdc_envs.physics import BACKEND_NAMES
+from acdc_envs.registry import TASKS
+from acdc_envs.settings import settings_of
+from acdc_experiments.cli import Parser, Report
+from acdc_jax.agents import AGENTS
+from acdc_jax.config import RunSettings
+from acdc_jax.presets import PRESETS
+from acdc_jax.replay import STRATEGIES
+
+
+def configure(parser: Parser, argv: list[str]) -> None:
+    """It has no options of its own."""
+
+
+def run(args: argparse.Namespace) -> Report:
+    names = {
+        "tasks": [*TASKS],
+        "agents": [*AGENTS],
+        "replays": [*STRATEGIES],
+        "teachers": [*settings_of(RunSettings)["teacher"].choices],
+        "presets": [*PRESETS],
+        "backends": [*BACKEND_NAMES],
+        "studies": [],
+    }
+    return Report(
+        names, "\n".join(f"{kind:<10}{' '.join(items)}" for kind, items in names.items() if items)
+    )

@@ -1,0 +1,81 @@
+"""`acdc train`."""
+
+import argparse
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from acdc_envs import registry
+from acdc_envs.errors import UsageError, fold
+from acdc_envs.plugins import is_plugin
+from acdc_envs.settings import Setting, settings_of
+from acdc_experiments.cli import Parser, Report
+from acdc_jax.config import Config, built_in_settings, strategy_class
+from acdc_jax.run_folder import RunFolder
+from acdc_jax.training import train
+
+
+def configure(parser: Parser, argv: list[str]) -> None:
+    settings = built_in_settings() | _plugin_settings(argv)
+    parser.usage = "acdc train TASK [--config FILE.toml] [--SETTING VALUE ...]"
+    parser.epilog = "Values in brackets are the paper's, for DDPG. Presets change some of them."
+    parser.add_argument(
+        "task", nargs="?", default=argparse.SUPPRESS, help=settings.pop("task").help
+    )
+    parser.add_argument(
+        "--config", metavar="FILE.toml", help="settings by name; flags override them"
+    )
+    for setting in settings.values():
+        options: dict[str, Any] = {"metavar": "|".join(setting.choices) or "VALUE"}
+        if setting.type is bool:
+            options = {"nargs": "?", "const": True, "metavar": "true|false"}
+        elif "on" in setting.choices:
+            options |= {"nargs": "?", "const": "on"}
+        parser.add_argument(
+            "--" + setting.name.replace("_", "-"),
+            default=argparse.SUPPRESS,
+            help=f"{setting.help} [{setting.default}]".removesuffix(" []").replace("%", "%%"),
+            **options,
+        )
+
+
+def run(args: argparse.Namespace) -> Report:
+    flags = {key: value for key, value in vars(args).items() if key not in ("config", "json")}
+    settings = _read_settings(args.config) | flags
+    if "task" not in settings:
+        raise UsageError(f"name a task: {', '.join(registry.TASKS)}")
+    try:
+        config = Config(**settings)
+    except UsageError as error:
+        raise UsageError(f"with {args.config}: {error}") if args.config else error from None
+    folder = train(config)
+    last = RunFolder(folder).read_metrics()[-1]
+    summary = f"{folder}: success rate {last['success_rate']:.2f} after {last['env_steps']:,} steps"
+    return Report({"run": str(folder), **last}, summary)
+
+
+def _read_settings(file: str | None) -> dict[str, Any]:
+    if file is None:
+        return {}
+    try:
+        table = tomllib.loads(Path(file).read_text("utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise UsageError(f"cannot read {file} as UTF-8 TOML: {error}") from error
+    settings = {fold(key): value for key, value in table.items()}
+    if len(settings) < len(table):
+        twice = [key for key in table if sum(fold(key) == fold(other) for other in table) > 1]
+        raise UsageError(f"{file} gives one setting twice: {', '.join(twice)}")
+    return settings
+
+
+def _plugin_settings(argv: list[str]) -> dict[str, Setting]:
+    """The settings of a user's own task and strategy, which become flags too."""
+    early = Parser(prog="acdc train", add_help=False, allow_abbrev=False)
+    early.add_argument("--config")
+    early.add_argument("--replay")
+    named, _ = early.parse_known_args(argv)
+    from_file = _read_settings(named.config)
+    task = str(argv[0] if argv and not argv[0].startswith("-") else from_file.get("task", ""))
+    replay = str(named.replay or from_file.get("replay", ""))
+    settings = settings_of(registry.task_class(task)) if is_plugin(task) else {}
+    return settings | (settings_of(strategy_class(replay)) if is_plugin(replay) else {})

@@ -1,0 +1,168 @@
+"""Measuring a port against stock Gymnasium-Robotics."""
+
+from typing import Any, NamedTuple
+
+import jax
+import mujoco
+import numpy as np
+from scipy import stats
+
+from acdc_envs import rotations
+from acdc_envs.hand.base import Hand
+from acdc_envs.hand.model import FINGERTIPS, JOINTS
+from acdc_envs.robot import MujocoTask
+from acdc_envs.stock import make_stock
+from acdc_envs.task import Observation, State
+from acdc_jax.evaluation import episode_keys
+
+_TRACKED_STEPS = 50
+_WIDTH = 32
+# Differences finer than this, in metres or radians, are not what the distribution tests are for.
+_RESOLUTION = 5e-4
+
+
+class Recording(NamedTuple):
+    """Stock episodes: where they began, in the port's joints, and what followed."""
+
+    qpos: np.ndarray
+    qvel: np.ndarray
+    actions: np.ndarray
+    obs: Observation  # Each field is [episodes, steps + 1, size].
+
+
+def open_loop_actions(kind: str, shape: tuple[int, int, int], seed: int) -> np.ndarray:
+    """`random` is uniform. `smooth` is a sine for each action: period 10 to 50, height 0.3 to 1."""
+    rng, (episodes, steps, size) = np.random.default_rng(seed), shape
+    if kind == "random":
+        return rng.uniform(-1, 1, shape).astype(np.float32)
+    period, phase, height = rng.uniform([10, 0, 0.3], [50, 1, 1], (episodes, 1, size, 3)).transpose(
+        3, 0, 1, 2
+    )
+    return (height * np.sin(2 * np.pi * (np.arange(steps)[:, None] / period + phase))).astype(
+        np.float32
+    )
+
+
+def record_stock(task: MujocoTask, actions: np.ndarray, seed: int = 0) -> Recording:
+    joints = [task.model.joint(index).name for index in range(task.model.njnt)]
+    qpos, qvel, episodes = [], [], []
+    with make_stock(task) as env:
+        data = env.unwrapped.data  # type: ignore[attr-defined]
+        for index, plan in enumerate(actions):
+            seen = [env.reset(seed=seed + index)[0]]
+            qpos.append(np.concatenate([data.joint(name).qpos for name in joints]))
+            qvel.append(np.concatenate([data.joint(name).qvel for name in joints]))
+            episodes.append(seen + [env.step(action)[0] for action in plan])
+    fields: Any = (
+        np.array([[obs[key] for obs in seen] for seen in episodes]) for key in Observation._fields
+    )
+    return Recording(np.array(qpos), np.array(qvel), actions, Observation(*fields))
+
+
+def replay(task: MujocoTask, recording: Recording) -> tuple[Observation, int]:
+    """What the port observes from the same starts and actions, and how many contacts it dropped."""
+
+    def begin(qpos: jax.Array, qvel: jax.Array, obs: Observation) -> State:
+        return State(task.physics.initial(qpos=qpos, qvel=qvel), obs)
+
+    start, step = jax.jit(jax.vmap(begin)), jax.jit(jax.vmap(task.step))
+    batches, dropped = [], 0
+    for first in range(0, len(recording.qpos), _WIDTH):
+        qpos, qvel, actions, obs = jax.tree.map(
+            lambda x, first=first: x[first : first + _WIDTH], recording
+        )
+        states = [start(qpos, qvel, jax.tree.map(lambda field: field[:, 0], obs))]
+        for action in actions.swapaxes(0, 1):
+            states.append(step(states[-1], action))
+        faults = {name: int(count.sum()) for name, count in task.faults(states[-1]).items()}
+        task.raise_on_faults(faults)
+        dropped += faults["dropped_contacts"]
+        batches.append(
+            jax.tree.map(lambda *steps: np.stack(steps, 1), *[state.obs for state in states])
+        )
+    return jax.tree.map(lambda *parts: np.concatenate(parts), *batches), dropped
+
+
+def tracking_error(task: MujocoTask, ours: Observation, stock: Observation) -> float:
+    """The 95th percentile, in mm, of the gripper's or each fingertip's distance from stock's."""
+    points = [
+        _tracked_points(task, obs.observation[:, 1 : _TRACKED_STEPS + 1]) for obs in (ours, stock)
+    ]
+    return 1000 * float(np.percentile(np.linalg.norm(points[0] - points[1], axis=-1), 95))
+
+
+def same_distribution(ours: Any, stock: Any) -> float:
+    """The p-value of Kolmogorov-Smirnov tests on each column, with Bonferroni's correction.
+
+    Noise of half a millimetre is added to both, so that a shared constant does not fail by rounding.
+    """
+    rng = np.random.default_rng(0)
+    blurred = [sample + rng.normal(0, _RESOLUTION, np.shape(sample)) for sample in (ours, stock)]
+    p_values = stats.ks_2samp(*blurred, axis=0, method="asymp").pvalue
+    return min(1.0, float(p_values.min()) * p_values.size)
+
+
+def compare_resets(task: MujocoTask, count: int) -> dict[str, float]:
+    stock = record_stock(task, np.zeros((count, 0, task.spec.action_size))).obs
+    ours = jax.jit(jax.vmap(task.start))(episode_keys(count, seed=0)).obs
+    start, goal = stock.achieved_goal[:, 0], stock.desired_goal[:, 0]
+    ours_joined = np.hstack([ours.desired_goal, ours.desired_goal - ours.achieved_goal])
+    return {
+        "start_p": same_distribution(ours.achieved_goal, start),
+        "goal_p": same_distribution(ours_joined, np.hstack([goal, goal - start])),
+    }
+
+
+def compare_objects(task: MujocoTask, ours: Observation, stock: Observation) -> dict[str, float]:
+    """How far the object travels and turns in an episode, and how often it falls."""
+    lowest = 0.04 if isinstance(task, Hand) else 0.3
+    drops = [int((obs.achieved_goal[:, -1, 2] < lowest).sum()) for obs in (ours, stock)]
+    episodes = len(ours.achieved_goal)
+    return {
+        "motion_p": same_distribution(_object_motion(ours), _object_motion(stock)),
+        "drop_rate": drops[0] / episodes,
+        "stock_drop_rate": drops[1] / episodes,
+        "drop_p": float(stats.fisher_exact([[count, episodes - count] for count in drops]).pvalue),
+    }
+
+
+def measure(task: MujocoTask, episodes: int, resets: int) -> dict[str, Any]:
+    """One row of the fidelity table."""
+    row: dict[str, Any] = {
+        "episodes": episodes,
+        "substitute": task.substitute,
+        "dropped_contacts": 0,
+    }
+    for kind, steps in (("random", task.spec.horizon), ("smooth", _TRACKED_STEPS)):
+        stock = record_stock(
+            task, open_loop_actions(kind, (episodes, steps, task.spec.action_size), seed=0)
+        )
+        ours, dropped = replay(task, stock)
+        row[f"{kind}_mm"] = tracking_error(task, ours, stock.obs)
+        row["dropped_contacts"] += dropped
+        if kind == "random" and mujoco.mjtJoint.mjJNT_FREE.value in task.model.jnt_type:
+            row |= compare_objects(task, ours, stock.obs)
+    return row | compare_resets(task, resets)
+
+
+def _object_motion(obs: Observation) -> np.ndarray:
+    """For each episode: the object's net distance and path length, and likewise its turning."""
+    poses = np.asarray(obs.achieved_goal)
+    columns = []
+    for before, after in ((poses[:, :1], poses[:, -1:]), (poses[:, :-1], poses[:, 1:])):
+        columns.append(np.linalg.norm(after[..., :3] - before[..., :3], axis=-1).sum(axis=1))
+        if poses.shape[-1] == 7:
+            columns.append(rotations.angle_between(after[..., 3:], before[..., 3:]).sum(axis=1))
+    return np.stack(columns, axis=1)
+
+
+def _tracked_points(task: MujocoTask, observations: Any) -> np.ndarray:
+    if not isinstance(task, Hand):
+        return observations[..., :3]
+    data, tips = task.visual_data(), []
+    sites = [data.model.site(f"robot0:S_{tip}").id for tip in FINGERTIPS]
+    for joints in observations[..., :JOINTS].reshape(-1, JOINTS):
+        data.qpos[:JOINTS] = joints
+        mujoco.mj_kinematics(data.model, data)
+        tips.append(data.site_xpos[sites])
+    return np.array(tips)
