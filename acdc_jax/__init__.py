@@ -5,16 +5,22 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from acdc_jax.config import Config
+    from acdc_jax.data import Batch, Episodes, Progress
     from acdc_jax.export import load_policy
     from acdc_jax.replay.base import Strategy
+    from acdc_jax.replay.buffer import Buffer
     from acdc_jax.replay.contrastive import contrastive_loss
     from acdc_jax.replay.hindsight import Hindsight
     from acdc_jax.replay.scores import diversity_score, quality_score
     from acdc_jax.training import train
 
 __all__ = [
+    "Batch",
+    "Buffer",
     "Config",
+    "Episodes",
     "Hindsight",
+    "Progress",
     "Strategy",
     "contrastive_loss",
     "diversity_score",
@@ -25,8 +31,12 @@ __all__ = [
 
 # Imported on first use: the trainer's dependencies take seconds to load.
 _MODULES = {
+    "Batch": "data",
+    "Buffer": "replay.buffer",
     "Config": "config",
+    "Episodes": "data",
     "Hindsight": "replay.hindsight",
+    "Progress": "data",
     "Strategy": "replay.base",
     "contrastive_loss": "replay.contrastive",
     "diversity_score": "replay.scores",

@@ -149,4 +149,6 @@ def _parse(key: str, value: Any, known: dict[str, Setting], names: dict[str, str
     if key not in known and key in built_in_settings():
         run = "{task} with {agent} and {replay} replay".format(**names)
         raise UsageError(f"{key} has no effect on {run}; leave it out")
+    if key == "wandb" and isinstance(value, bool):
+        value = "on" if value else "off"
     return known[choose("setting", key, known)].parse(value)

@@ -8,7 +8,7 @@ import signal
 import threading
 import time
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -42,8 +42,15 @@ class Interrupted(KeyboardInterrupt):
 
 def train(config: Config | Mapping[str, Any]) -> Path:
     """Train, or resume, the run that `config` describes, and return its folder."""
-    started = time.monotonic()
     config = config if isinstance(config, Config) else Config(**config)
+    for _ in train_epochs(config):
+        pass
+    return config.folder
+
+
+def train_epochs(config: Config) -> Generator[dict[str, float], None, None]:
+    """The same, giving each epoch's metrics once they are logged."""
+    started = time.monotonic()
     folder = RunFolder(config.folder)
     folder.require_room_for({key: config[key] for key in config if key not in HOST_ONLY})
     with folder.locked():
@@ -51,8 +58,7 @@ def train(config: Config | Mapping[str, Any]) -> Path:
         if done >= config["epochs"]:
             say(f"{folder.path} has finished {done} epochs. A larger --epochs extends it.")
         else:
-            _train_from(done, config, folder, started)
-    return folder.path
+            yield from _train_from(done, config, folder, started)
 
 
 def environment() -> dict[str, Any]:
@@ -64,7 +70,9 @@ def environment() -> dict[str, Any]:
     return {"device": jax.devices()[0].device_kind, "versions": versions}
 
 
-def _train_from(done: int, config: Config, folder: RunFolder, started: float) -> None:
+def _train_from(
+    done: int, config: Config, folder: RunFolder, started: float
+) -> Iterator[dict[str, float]]:
     use_compile_cache()
     trainer = config.trainer()
     record = _write_record(config, folder)
@@ -73,7 +81,7 @@ def _train_from(done: int, config: Config, folder: RunFolder, started: float) ->
         bar = cleanup.enter_context(ProgressBar(done, config["epochs"]))
         bar.phase(f"compiling, to resume after epoch {done}" if done else "compiling")
         runs = loop.stack([trainer])
-        state = _restore(runs, folder, done) if done else loop.init_runs(runs)
+        state = _restore(trainer, folder, done) if done else loop.init_runs(runs)
         run_epoch = loop.train_epoch.lower(runs, state, done).compile()
         bar.phase(f"compiled in {time.monotonic() - started:.0f} s")
 
@@ -101,6 +109,7 @@ def _train_from(done: int, config: Config, folder: RunFolder, started: float) ->
                 next_save = time.monotonic() + _WORK_PER_SAVE * (time.monotonic() - saving)
             if stop:
                 raise Interrupted(signals[0], folder.path)
+            yield metrics
 
 
 def _write_record(config: Config, folder: RunFolder) -> dict[str, Any]:
@@ -110,9 +119,7 @@ def _write_record(config: Config, folder: RunFolder) -> dict[str, Any]:
     stored = folder.read_config() if folder.has_run else {}
     for key in ("model_hash", "device", "versions"):
         if key in stored and stored[key] != facts.get(key):
-            say(
-                f"Warning: this run began with {key} {stored[key]}, and resumes with {facts.get(key)}"
-            )
+            say(f"Warning: this run began with {key} {stored[key]}, and now has {facts.get(key)}")
     record = settings | facts | stored | settings
     folder.write_config(record)
     return record
@@ -156,8 +163,8 @@ def _save(trainer: loop.Trainer, folder: RunFolder, epoch: int, states: loop.Run
     checkpoint.save(folder.checkpoints, epoch, state, trainer.agent.policy(state.agent))
 
 
-def _restore(runs: loop.Trainer, folder: RunFolder, epoch: int) -> loop.RunState:
-    state = checkpoint.restore(folder.checkpoints, epoch, loop.init_runs.eval_shape(runs))
+def _restore(trainer: loop.Trainer, folder: RunFolder, epoch: int) -> loop.RunState:
+    state = checkpoint.restore(folder.checkpoints, epoch, jax.eval_shape(trainer.init))
     return jax.tree.map(lambda leaf: jnp.array(leaf[None]), state)
 
 

@@ -30,13 +30,14 @@ TASKS: dict[str, type[Task]] = {
 _STOCK_IDS = {task.stock_id: name for name, task in TASKS.items() if task.stock_id}
 # Gymnasium also registers each Full task without that word.
 _STOCK_IDS |= {id.replace("Full", ""): name for id, name in _STOCK_IDS.items()}
+SPELLINGS = (*TASKS, *_STOCK_IDS)
 
 
 def task_name(name: str) -> str:
     """The registered name for any accepted spelling or Gymnasium id."""
     if is_plugin(name):
         return name
-    chosen = choose("task", name, [*TASKS, *_STOCK_IDS])
+    chosen = choose("task", name, SPELLINGS)
     return _STOCK_IDS.get(chosen, chosen)
 
 

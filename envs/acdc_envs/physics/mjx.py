@@ -18,6 +18,8 @@ with contextlib.redirect_stdout(io.StringIO()):  # It prints when the optional W
     from mujoco import mjx
     from mujoco.mjx._src import collision_driver, support
 
+    from acdc_envs.physics import contacts
+
 _INTEGRATORS = {
     int(mujoco.mjtIntegrator.mjINT_EULER): mjx.euler,
     int(mujoco.mjtIntegrator.mjINT_IMPLICITFAST): mjx.implicit,
@@ -36,7 +38,7 @@ _SENSOR_STAGES = (mjx.kinematics, mjx.com_pos, mjx.com_vel, mjx.sensor_pos, mjx.
 
 
 class MjxPhysics(Physics):
-    """MJX's own stages, with two of ours between: a contact budget and the weld's bias."""
+    """MJX's own stages, with ours between: edits to the contacts, and the weld's bias."""
 
     def __init__(self, model: mujoco.MjModel, substeps: int, limits: Limits) -> None:
         super().__init__(model, substeps, limits)
@@ -70,7 +72,11 @@ class MjxPhysics(Physics):
         model, data = self._model, self._load(sim)
         for stage in _POSITION_STAGES:
             data = stage(model, data)
-        data, dropped = _keep_deepest_contacts(data, self.limits.contact_slots)
+        dropped = jnp.zeros((), jnp.int32)
+        if data._impl.ncon:
+            data = contacts.drop_repeats(data)
+            data, dropped = contacts.keep_deepest(data, self.limits.contact_slots)
+            data = contacts.centre_box_contacts(model, data)
         data = mjx.make_constraint(model, data)
         rows = len(data._impl.efc_J)
         data = data.tree_replace({"_impl.nefc": rows, "_impl.efc_force": jnp.zeros(rows)})
@@ -103,28 +109,6 @@ def unsupported_features(model: mujoco.MjModel) -> list[str]:
     if model.opt.cone != int(mujoco.mjtCone.mjCONE_PYRAMIDAL):
         problems.append("elliptic friction cones")
     return problems
-
-
-def _keep_deepest_contacts(data: mjx.Data, slots: int) -> tuple[mjx.Data, jax.Array]:
-    """Keep `slots` contacts of each dimension, and count the live ones lost.
-
-    MJX's `max_contact_points` does the same, but does not tell what it dropped.
-    """
-    contact = data._impl.contact
-    depth = contact.includemargin - contact.dist
-    groups = [np.flatnonzero(contact.dim == dim) for dim in np.unique(contact.dim)]
-    if all(len(group) <= slots for group in groups):
-        return data, jnp.zeros((), jnp.int32)
-    kept = jnp.concatenate(
-        [
-            jnp.asarray(group)[jax.lax.top_k(depth[group], min(slots, len(group)))[1]]
-            for group in groups
-        ]
-    )
-    dims = np.concatenate([contact.dim[group[:slots]] for group in groups])
-    contact = jax.tree.map(lambda field: field[kept], contact).replace(dim=dims)
-    data = data.tree_replace({"_impl.contact": contact, "_impl.ncon": len(dims)})
-    return data, jnp.sum(depth > 0) - jnp.sum(depth[kept] > 0)
 
 
 def _add_weld_bias(model: mjx.Model, data: mjx.Data) -> mjx.Data:
