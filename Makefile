@@ -1,0 +1,56 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+EXTRAS ?= dev,warp$(shell nvidia-smi -L >/dev/null 2>&1 && echo ,cuda)
+INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+
+# Only the command line sets these: shells export ENV, and other tools AGENT or SEED.
+given = $(if $(filter command line,$(origin $(1))),$($(1)))
+flag = $(if $(call given,$(1)),--$(2) '$($(1))')
+
+.PHONY: help setup train test test-all lint bench gpu-check
+
+help:
+	@echo "make train ENV=fetch_push [AGENT= REPLAY= TEACHER= PRESET= SEED= ARGS=]"
+	@echo "make setup | test | test-all | lint | bench [ARGS=] | gpu-check [ARGS=]"
+
+setup: $(VENV)/.installed
+
+$(VENV)/.installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "acdc-jax needs Python 3.11 or later: set PYTHON=")'
+	@echo "Installing into $(VENV), which takes a few minutes" >&2
+	@test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	@$(INSTALL) -e '.[$(EXTRAS)]' >&2
+	@touch $@
+
+$(VENV)/.peers: $(VENV)/.installed
+	$(INSTALL) -e '.[peers]'
+	@touch $@
+
+train: setup
+	@$(BIN)/acdc train $(call given,ENV) $(call flag,AGENT,agent) $(call flag,REPLAY,replay) \
+		$(call flag,TEACHER,teacher) $(call flag,PRESET,preset) $(call flag,SEED,seed) $(ARGS)
+
+test: setup
+	$(BIN)/pytest -m "not slow" $(ARGS)
+
+test-all: $(VENV)/.peers
+	$(BIN)/pytest $(ARGS)
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: setup
+	@$(BIN)/acdc bench $(ARGS)
+
+# Where the dependencies are already installed, this runs from the checkout and installs nothing.
+gpu-check:
+	@if test ! -e $(VENV)/.installed && $(PYTHON) -c 'import jax, mujoco' 2>/dev/null; then \
+		PYTHONPATH="$(CURDIR):$(CURDIR)/envs:$(CURDIR)/experiments$${PYTHONPATH:+:$$PYTHONPATH}" \
+			$(PYTHON) -m acdc_experiments gpu-check $(ARGS); \
+	else \
+		$(MAKE) --no-print-directory --silent setup && $(BIN)/acdc gpu-check $(ARGS); \
+	fi

@@ -1,0 +1,135 @@
+"""Checks of a task. They run on native physics, so that a laptop needs seconds."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import mujoco
+import numpy as np
+
+from acdc_envs.physics.mjx import unsupported_features
+from acdc_envs.registry import make
+from acdc_envs.robot import MujocoTask
+from acdc_envs.task import State
+from acdc_experiments.checks import Check
+from acdc_jax.data import Episodes
+from acdc_jax.evaluation import episode_keys
+from acdc_jax.rollout import is_sound, run_episode
+
+_EPISODES = 32
+_BATCH_SIZES = (1, 2, 3, 256)
+_MOST_HULL_VERTICES = 200
+
+
+class TaskChecks:
+    def __init__(self, name: str) -> None:
+        self._name, self._task = name, make(name, "native")
+
+    def all(self) -> dict[str, Check]:
+        checks = {
+            "shapes": self.shapes,
+            "finite episodes": self.finite_episodes,
+            "batched rewards": self.batched_rewards,
+            "reset variety": self.reset_variety,
+            "repeatable episodes": self.repeatable_episodes,
+        }
+        if isinstance(self._task, MujocoTask):
+            checks |= {"mjx support": self.mjx_support, "light meshes": self.light_meshes}
+        return checks
+
+    def shapes(self) -> str | None:
+        spec = self._task.spec
+        first = jax.eval_shape(self._task.start, jax.random.key(0))
+        second = jax.eval_shape(self._task.step, first, jnp.zeros(spec.action_size))
+        sizes = (spec.observation_size, spec.goal_size, spec.goal_size)
+        for name, field, size in zip(first.obs._fields, first.obs, sizes, strict=True):
+            if field.shape != (size,):
+                return f"{name} has shape {field.shape}, and the spec says ({size},)"
+        if _layout(first) != _layout(second):
+            return "step returns a state with other shapes or types than reset does"
+        return None
+
+    def finite_episodes(self) -> str | None:
+        if unsound := int(np.sum(~is_sound(self._episodes))):
+            return f"{unsound} of {_EPISODES} random episodes were non-finite or exploded"
+        return None
+
+    def batched_rewards(self) -> str | None:
+        achieved, desired = self._goal_pairs(max(_BATCH_SIZES))
+        for function in (self._task.reward, self._task.success):
+            compiled = jax.jit(function)
+            singly = np.array(
+                [compiled(*pair) for pair in zip(achieved, desired, strict=True)], float
+            )
+            for size in _BATCH_SIZES:
+                batched = np.asarray(compiled(achieved[:size], desired[:size]), float)
+                if batched.shape != (size,) or not np.allclose(batched, singly[:size], atol=1e-4):
+                    return f"{function.__name__} of a batch of {size} differs from its rows'"
+        lowest, highest = self._task.reward_range
+        rewards = self._task.reward(achieved, desired)
+        if not np.all((lowest <= rewards) & (rewards <= highest)):
+            return f"rewards leave reward_range, [{lowest}, {highest}], so targets would be clipped"
+        return None
+
+    def reset_variety(self) -> str | None:
+        distinct = len(np.unique(self._episodes.desired_goal, axis=0))
+        if distinct <= _EPISODES // 2:
+            return f"{_EPISODES} keys gave only {distinct} distinct goals"
+        return None
+
+    def repeatable_episodes(self) -> str | None:
+        if not np.array_equal(
+            self._episodes.observation, self._roll_out().observation, equal_nan=True
+        ):
+            return "the same keys and actions gave other episodes"
+        return None
+
+    def mjx_support(self) -> str | None:
+        return "; ".join(unsupported_features(self._mjx_model)) or None
+
+    def light_meshes(self) -> str | None:
+        model = self._mjx_model
+        collides = (model.geom_contype | model.geom_conaffinity).astype(bool)
+        collides[[*model.pair_geom1, *model.pair_geom2]] = True
+        meshes = model.geom_dataid[collides & (model.geom_type == int(mujoco.mjtGeom.mjGEOM_MESH))]
+        heavy = [
+            model.mesh(mesh).name
+            for mesh in np.unique(meshes)
+            if _hull_vertices(model, mesh) > _MOST_HULL_VERTICES
+        ]
+        if heavy:
+            return f"MJX compiles slowly with hulls over {_MOST_HULL_VERTICES} vertices: {heavy}"
+        return None
+
+    @property
+    def _mjx_model(self) -> mujoco.MjModel:
+        task = make(self._name, "mjx")
+        assert isinstance(task, MujocoTask)
+        return task.model
+
+    @functools.cached_property
+    def _episodes(self) -> Episodes:
+        return self._roll_out()
+
+    def _roll_out(self) -> Episodes:
+        def act(_: object, key: jax.Array) -> jax.Array:
+            return jax.random.uniform(key, (self._task.spec.action_size,), minval=-1)
+
+        episodes = jax.jit(jax.vmap(lambda key: run_episode(self._task, act, key)[0]))
+        return jax.device_get(episodes(episode_keys(_EPISODES, seed=0)))
+
+    def _goal_pairs(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """As hindsight makes them: each achieved goal with a later one, so that some succeed."""
+        rng, goals = np.random.default_rng(0), np.asarray(self._episodes.achieved_goal)
+        episode, step = rng.integers(0, goals.shape[:2], (count, 2)).T
+        later = np.minimum(step + rng.geometric(0.2, count) - 1, goals.shape[1] - 1)
+        return goals[episode, step], goals[episode, later]
+
+
+def _layout(state: State) -> tuple:
+    return jax.tree.structure(state), [(leaf.shape, leaf.dtype) for leaf in jax.tree.leaves(state)]
+
+
+def _hull_vertices(model: mujoco.MjModel, mesh: int) -> int:
+    graph = model.mesh_graphadr[mesh]
+    return int(model.mesh_graph[graph] if graph >= 0 else model.mesh_vertnum[mesh])
