@@ -32,10 +32,10 @@ train: setup
 		$(call flag,TEACHER,teacher) $(call flag,PRESET,preset) $(call flag,SEED,seed) $(ARGS)
 
 test: setup
-	$(BIN)/pytest -m "not slow" $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadfile -m "not slow" $(ARGS)
 
 test-all: $(VENV)/.peers
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .

@@ -44,6 +44,9 @@ def smoke(task: Task, agent: str) -> Values:
         "warmup_episodes": 8,
         "set_sample": 8,
         "start_pool": 32,
+        "dher_cell": 0.2,
+        "faher_goals": 4,
+        "faher_clusters": 2,
     }
 
 

@@ -108,7 +108,7 @@ class RunFolder:
 def require_known_format(version: int, path: Path) -> None:
     if version != FORMAT_VERSION:
         raise UsageError(
-            f"{path} has format {version}, and this acdc-jax reads format {FORMAT_VERSION}: upgrade it"
+            f"{path} has format {version}, and this acdc-jax reads {FORMAT_VERSION}: upgrade it"
         )
 
 

@@ -55,8 +55,8 @@ class Schedule(Component):
         updates = self.updates_per_episode * self.num_envs
         if not math.isclose(updates, self.updates_per_cycle):
             raise UsageError(
-                f"updates_per_episode ({self.updates_per_episode}) times num_envs ({self.num_envs}) "
-                f"must be a whole number of updates, not {updates:g}"
+                f"updates_per_episode ({self.updates_per_episode}) times num_envs "
+                f"({self.num_envs}) must be a whole number of updates, not {updates:g}"
             )
         if self.capacity < self.num_envs:
             raise UsageError(

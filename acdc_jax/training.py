@@ -25,7 +25,8 @@ from acdc_jax.run_folder import RunFolder
 from acdc_jax.wandb_logger import WandbLogger
 
 _PACKAGES = (
-    "acdc-jax", "brax", "flax", "gymnasium-robotics", "jax", "mujoco-core", "mujoco-mjx", "numpy", "optax", "orbax-checkpoint",
+    "acdc-jax", "brax", "flax", "gymnasium-robotics", "jax", "mujoco-core",
+    "mujoco-mjx", "numpy", "optax", "orbax-checkpoint",
 )  # fmt: skip
 # Training runs this many times as long as a save took before the next, so saving costs under 5%.
 _WORK_PER_SAVE = 20

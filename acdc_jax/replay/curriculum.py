@@ -68,7 +68,8 @@ class Curriculum(Hindsight):
             )
         if self.threshold_low > self.threshold_high:
             raise UsageError(
-                f"threshold_low ({self.threshold_low}) exceeds threshold_high ({self.threshold_high})"
+                f"threshold_low ({self.threshold_low}) exceeds "
+                f"threshold_high ({self.threshold_high})"
             )
 
     def init(self, capacity: int, key: jax.Array) -> CurriculumState:

@@ -54,7 +54,7 @@ def min_max_scale(scores: jax.Array, filled: jax.Array) -> jax.Array:
 
 
 def rank_scale(scores: jax.Array, filled: jax.Array) -> jax.Array:
-    """Our alternative to min-max, which outliers set: the share of filled entries that are lower."""
+    """Our alternative to min-max, which outliers set: the share of filled entries below each."""
     chex.assert_equal_shape([scores, filled])
     scores = jnp.where(filled, jnp.where(scores < _STILL, 0, scores), jnp.inf)
     lower = jnp.searchsorted(jnp.sort(scores), scores, side="left")

@@ -38,6 +38,10 @@ def one_step_errors(name: str, backend: str, width: int = 32, moments: int = 5) 
     return np.concatenate(errors)
 
 
+def agrees(errors: np.ndarray) -> bool:
+    return bool(np.mean(errors <= TOLERANCE) >= 0.95)
+
+
 def summarize(errors: np.ndarray) -> dict[str, float]:
     return {
         "states": len(errors),

@@ -94,7 +94,7 @@ def tracking_error(task: MujocoTask, ours: Observation, stock: Observation) -> f
 def same_distribution(ours: Any, stock: Any) -> float:
     """The p-value of Kolmogorov-Smirnov tests on each column, with Bonferroni's correction.
 
-    Noise of half a millimetre is added to both, so that a shared constant does not fail by rounding.
+    Noise of half a millimetre is added to both, so that rounding does not fail a shared constant.
     """
     rng = np.random.default_rng(0)
     blurred = [sample + rng.normal(0, _RESOLUTION, np.shape(sample)) for sample in (ours, stock)]

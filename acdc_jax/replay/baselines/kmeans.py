@@ -1,4 +1,4 @@
-"""k-means in fixed shapes: k-means++ seeding, Lloyd's iterations, and the best of several starts."""
+"""k-means in fixed shapes: k-means++ seeding, Lloyd's iterations, the best of several starts."""
 
 import chex
 import jax

@@ -186,7 +186,7 @@ class PenFull(Manipulate):
     )
 
     def replay_reward(self, achieved: jax.Array, desired: jax.Array) -> jax.Array:
-        """In a batch, stock copies the goal's angles to its third row, instead of z to every row."""
+        """In a batch, stock copies the goal's angles to its third row, not z to every row."""
         if self.pen_reward == "correct":
             return self.reward(achieved, desired)
         third_row = jnp.arange(len(achieved)) % _WORKER_BATCH == 2

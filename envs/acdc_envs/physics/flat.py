@@ -10,7 +10,7 @@ Tree = TypeVar("Tree")
 
 
 def on_flat_axis(batched: Callable[[Tree], Tree]) -> Callable[[Tree], Tree]:
-    """From a function of one leading axis, make one of a single example that any `vmap` flattens."""
+    """From a function of one leading axis, make one of a single example that `vmap` flattens."""
     flat = jax.custom_batching.custom_vmap(jax.jit(batched))
 
     @flat.def_vmap

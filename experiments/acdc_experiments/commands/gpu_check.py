@@ -75,8 +75,8 @@ def run(args: argparse.Namespace) -> Report:
 
 def _physics(name: str, toy: bool) -> Rows:
     started = time.monotonic()
-    errors = agreement.summarize(agreement.one_step_errors(name, "mjx", moments=2 if toy else 10))
-    yield errors | {"passed": agreement.agrees(name, errors)}
+    errors = agreement.one_step_errors(name, "mjx")
+    yield agreement.summarize(errors) | {"passed": agreement.agrees(errors)}
     for width in (2,) if toy else _WIDTHS:
         if time.monotonic() - started > _LAST_START_SECONDS:
             yield {"width": width, "steps_per_second": "not measured: out of time"}

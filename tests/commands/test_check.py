@@ -1,0 +1,112 @@
+import json
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import mujoco
+import pytest
+
+from acdc_envs import TaskSpec
+from acdc_jax import Hindsight
+from acdc_jax.replay import STRATEGIES
+from acdc_jax.run_folder import RunFolder
+from examples.puck import MJCF, Puck
+from probes import Point
+
+ROOT = Path(__file__).parents[2]
+
+
+class WrongSize(Point):
+    spec = TaskSpec(observation_size=4, goal_size=3, action_size=3, horizon=8)
+
+
+class OneGoal(Point):
+    def sample_context(self, key):
+        return jnp.ones(3)
+
+
+class Exploding(Point):
+    def step(self, state, action):
+        return super().step(state, action / 0)
+
+
+class Unbatched(Point):
+    def distance(self, achieved, desired):
+        return jnp.linalg.norm(achieved - desired, axis=0)
+
+
+class EggOnBox(Puck):
+    def build_model(self):
+        text = MJCF.replace('type="plane"', 'type="box"')
+        egg = text.replace('type="sphere" size="0.04"', 'type="ellipsoid" size="0.03 0.03 0.04"')
+        return mujoco.MjModel.from_xml_string(egg)
+
+
+class AnySlot(Hindsight):
+    def sample(self, state, buffer, size, progress, key):
+        slots = jax.random.randint(key, (size,), 0, buffer.capacity)
+        return state, self.transitions(buffer, slots, key)
+
+
+class StaleReward(Hindsight):
+    def batch(self, buffer, slots, steps, goals):
+        return super().batch(buffer, slots, steps, goals)._replace(reward=-jnp.ones(len(slots)))
+
+
+class DividesByZero(Hindsight):
+    def metrics(self, state, buffer):
+        spread = jnp.ptp(buffer.episodes.achieved_goal[0])
+        return {"ratio": spread / spread}
+
+
+@pytest.fixture(autouse=True)
+def in_the_checkout(monkeypatch):
+    monkeypatch.chdir(ROOT)
+
+
+@pytest.mark.parametrize(
+    "target", [*STRATEGIES, "examples.travel:Travel", "examples.puck:Puck", "fetch_slide"]
+)
+def test_sound_tasks_and_strategies_pass(target, acdc):
+    """For a strategy: no empty or overwritten slot, and finite on degenerate buffers."""
+    code, printed, _ = acdc("check", target, "--json")
+    assert (code, json.loads(printed)["problems"]) == (0, {})
+
+
+@pytest.mark.parametrize(
+    ("faulty", "finding"),
+    [
+        (WrongSize, "shapes: observation has shape (3,)"),
+        (OneGoal, "only 1 distinct goals"),
+        (Exploding, "non-finite"),
+        (Unbatched, "reward of a batch of 1 differs"),
+        (EggOnBox, "no collider for ellipsoid 'puck' and box 'floor'"),
+        (AnySlot, "empty or overwritten slot"),
+        (StaleReward, "rewards are not those of the next state"),
+        (DividesByZero, "is not finite (still episodes)"),
+    ],
+)
+def test_faults_are_found(faulty, finding, acdc):
+    code, printed, _ = acdc("check", f"{__name__}:{faulty.__name__}")
+    assert code == 1 and finding in printed
+
+
+def test_the_examples_train_and_resume_with_their_own_flags(acdc, tmp_path):
+    flags = [
+        "--replay",
+        "examples.travel:Travel",
+        "--travel-power",
+        "2",
+        "--push-force",
+        "5",
+        "--preset",
+        "smoke",
+    ]
+    for epochs in (1, 2):
+        assert (
+            acdc("train", "examples.puck:Puck", *flags, "--epochs", epochs, "--out", tmp_path)[0]
+            == 0
+        )
+    config, (first, second) = RunFolder(tmp_path).read_config(), RunFolder(tmp_path).read_metrics()
+    assert (config["travel_power"], config["push_force"]) == (2, 5)
+    assert second["most_replays"] > first["most_replays"] > 0

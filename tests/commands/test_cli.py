@@ -1,0 +1,120 @@
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import imageio.v3 as imageio
+import numpy as np
+import pytest
+
+from acdc_experiments.commands import train as train_command
+
+ROOT = Path(__file__).parents[2]
+RUN = ROOT / "tests" / "fixtures" / "format_1" / "run"
+SETTINGS = 'task = "fetch_push"\npreset = "smoke"\nbatch_size = 1000\nactor_lr = 0.5\n'
+
+
+@pytest.mark.parametrize(
+    ("words", "hint"),
+    [
+        ("trian", "'train'"),
+        ("train", "name a task"),
+        ("train fetch_psh", "'fetch_push'"),
+        ("train FetchPush-v1", "'FetchPush-v4'"),
+        ("train fetch_push --acter-lr 1", "--actor-lr"),
+        ("train fetch_push --replay acd", "'acdc'"),
+        ("train fetch_push --agent sack", "'sac'"),
+        ("train fetch_push --preset papr", "'paper'"),
+        ("train fetch_push --backend mjz", "'mjx'"),
+        ("train fetch_push --encoder-cell lsmt", "'lstm'"),
+        ("train fetch_push --epochs 0", "epochs must be at least 1"),
+        ("train fetch_push --epochs 1.5", "whole number"),
+        ("train fetch_push --discount nan", "finite number"),
+        ("train fetch_push --window 4", "at most their dimension, 3"),
+        ("train fetch_push --threshold-low 0.9", "exceeds threshold_high"),
+        ("train fetch_push --buffer-size 10", "must hold one cycle"),
+        ("train fetch_push --replay her --window 3", "window has no effect"),
+        ("train nowhere:Task", "cannot load"),
+        ("train fetch_push --replay json:JSONDecoder", "not a subclass of Strategy"),
+        ("train --config missing.toml", "missing.toml"),
+        ("eval missing", "not a run folder"),
+        ("export missing policy.npz", "not a run folder"),
+        ("check acdcc", "'acdc'"),
+        ("gpu-check trian", "'train'"),
+    ],
+)
+def test_a_wrong_call_exits_2_names_the_cause_and_writes_nothing(
+    words, hint, acdc, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    code, printed, error = acdc(*words.split())
+    assert (code, printed) == (2, "") and hint in error
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        SETTINGS,
+        "\ufeff" + SETTINGS.replace("\n", "\r\n"),
+        'Task = "FetchPush-v4"\npreset = "Smoke"\nbatch-size = 1e3\nACTOR_LR = "0.5"',
+    ],
+    ids=["clean", "from Windows", "other spellings"],
+)
+def test_a_settings_file_gives_the_same_run_as_flags(saved, acdc, tmp_path, monkeypatch):
+    configs = []
+    monkeypatch.setattr(train_command, "train", lambda config: configs.append(config) or RUN)
+    (file := tmp_path / "mes réglages.toml").write_bytes(saved.encode())
+    acdc("train", "--config", file, "--actor-lr", "0.25")
+    acdc("train", "fetch_push", "--preset", "smoke", "--batch-size", "1000", "--actor-lr", "0.25")
+    from_file, from_flags = configs
+    assert from_file == from_flags and from_file.folder == from_flags.folder
+
+
+def test_list(acdc):
+    names = json.loads(acdc("list", "--json")[1])
+    assert list(names) == [
+        "tasks",
+        "agents",
+        "replays",
+        "teachers",
+        "presets",
+        "backends",
+        "studies",
+    ]
+    assert " ".join(names["replays"]) == "uniform her ebp dher cher dtgsh faher ac_d ac_q ac acdc"
+    assert len(names["tasks"]) == 13
+
+
+def test_help_imports_nothing_heavy():
+    script = (
+        "import sys; from acdc_experiments.cli import main; main(['--help']);"
+        "assert not {'jax', 'mujoco', 'numpy'} & sys.modules.keys()"
+    )
+    assert b"train" in subprocess.check_output([sys.executable, "-c", script])
+
+
+@pytest.mark.parametrize("name", ["film.mp4", pytest.param("film.gif", marks=pytest.mark.slow)])
+def test_video(name, acdc, tmp_path):
+    assert acdc("eval", RUN, "--episodes", 1, "--video", tmp_path / name)[0] == 0
+    frames = np.array(list(imageio.imiter(tmp_path / name))).astype(int)
+    assert frames.shape[1:] == (480, 480, 3) and np.abs(frames[0] - frames[-1]).max() > 50
+    red, green, blue = frames[0].transpose(2, 0, 1)
+    assert np.sum((red > 120) & (green < 50) & (blue < 50)) > 20  # The goal's marker.
+
+
+def test_video_without_opengl_says_what_to_install(acdc, tmp_path, monkeypatch):
+    monkeypatch.setattr("ctypes.util.find_library", lambda _: None)
+    monkeypatch.setattr(sys, "platform", "linux")
+    for name in ("DISPLAY", "MUJOCO_GL"):
+        monkeypatch.delenv(name, raising=False)
+    code, _, error = acdc("eval", RUN, "--video", tmp_path / "film.mp4")
+    assert code == 2 and "libosmesa6" in error
+
+
+def test_make_train_passes_on_its_own_variables_only(monkeypatch):
+    monkeypatch.setenv("AGENT", "from-the-shell")
+    make = [shutil.which("make"), "-n", "train", "ENV=fetch_push", "SEED=3", "ARGS=--epochs 2"]
+    printed = subprocess.check_output(make, cwd=ROOT, text=True).replace("\\\n", "")
+    assert "acdc train fetch_push --seed '3' --epochs 2" in " ".join(printed.split())

@@ -1,0 +1,134 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import oracles
+from acdc_jax import Progress
+from probes import START, assert_drawn_from, sample, store, strategy, walks
+
+ACHIEVED, DESIRED = walks(20)
+DIVERSITY = oracles.scaled_diversity(ACHIEVED)
+QUALITY = oracles.quality(ACHIEVED[:, -1], DESIRED)
+LATER = START._replace(episodes=jnp.array(4000))
+LAMBDA_LATER = 0.1 * 1.01**200
+
+
+def train_encoder(replay, state, buffer, updates, episodes=LATER.episodes):
+    def step(state, update):
+        progress = Progress(episodes, update, update)
+        return replay.update(state, buffer, progress, jax.random.key(update)), None
+
+    return jax.lax.scan(step, state, jnp.arange(updates))[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "weights"),
+    [
+        ("ac_d", {}, DIVERSITY),
+        ("ac_d", {"window": 3}, oracles.scaled_diversity(ACHIEVED, 3)),
+        ("ac_d", {"diversity_scaling": "none"}, [oracles.diversity(goals) for goals in ACHIEVED]),
+        ("ac_q", {}, QUALITY),
+        (
+            "ac_q",
+            {"quality_sigma": 0.1, "quality_floor": 0.01},
+            oracles.quality(ACHIEVED[:, -1], DESIRED, 0.1).clip(0.01),
+        ),
+        ("ac", {}, DIVERSITY + LAMBDA_LATER * QUALITY),
+        ("ac", {"fixed_lambda": 3}, DIVERSITY + 3 * QUALITY),
+    ],
+)
+def test_ablations_draw_in_proportion_to_their_scores(name, settings, weights):
+    replay = strategy(name, **settings)
+    state, buffer = store(replay, ACHIEVED, DESIRED, progress=LATER)
+    np.testing.assert_allclose(state.weights[:20], weights, rtol=1e-3)
+    assert_drawn_from(sample(replay, state, buffer, 40_000)[1], weights)
+
+
+def test_pair_scaling_is_min_max_over_two_episodes():
+    state, _ = store(strategy("ac_d", diversity_scaling="pair"), ACHIEVED, DESIRED)
+    pairs = DIVERSITY.reshape(10, 2)
+    np.testing.assert_array_equal(state.weights[:20], (pairs > pairs[:, ::-1]).ravel())
+
+
+@pytest.mark.parametrize(("settings", "share"), [({}, 0.7), ({"eta_smoothing": 0.3}, 0.3)])
+def test_eta_follows_algorithm_1(settings, share):
+    replay, eta = strategy("ac", **settings), 0.01
+    state = replay.init(23, jax.random.key(0))
+    for success, target in [(0.1, 0.005), (0.5, 0.01), (0.9, 0.02), (0.9, 0.02)]:
+        state, eta = replay.end_epoch(state, jnp.array(success)), share * target + (1 - share) * eta
+        assert state.eta == pytest.approx(eta, rel=1e-5)
+
+
+def test_goal_features_and_thresholds_follow_the_goal_type():
+    full, rotate = strategy("acdc", "hand_egg_full"), strategy("acdc", "hand_pen_rotate")
+    assert (full.task.feature_size, full.threshold_low, full.threshold_high) == (7, 0.3, 0.65)
+    assert (rotate.threshold_low, rotate.threshold_high) == (0.25, 0.35)
+    assert rotate.task.goal_features(jnp.arange(7)).tolist() == [3, 4, 5, 6]
+
+
+def test_overwritten_episodes_lose_their_scores():
+    replay = strategy("ac")
+    earlier = store(replay, 2 * ACHIEVED[::-1] - 0.55, DESIRED, capacity=20)
+    state, _ = store(replay, ACHIEVED, DESIRED, onto=earlier)
+    np.testing.assert_allclose(state.weights, DIVERSITY + 0.1 * QUALITY, rtol=1e-3)
+
+
+def test_warm_up_draws_by_raw_scores_and_trains_nothing():
+    replay = strategy("acdc")
+    state, buffer = store(replay, ACHIEVED, DESIRED)
+    raw = np.array([oracles.diversity(goals) for goals in ACHIEVED])
+    weights = raw / raw.sum() + 0.1 * QUALITY / QUALITY.sum()
+    assert_drawn_from(sample(replay, state, buffer, 40_000)[1], weights)
+    state = train_encoder(replay, state, buffer, 10, episodes=jnp.array(20))
+    assert replay.metrics(state, buffer)["encoder_updates"] == 0
+
+
+def test_the_encoder_s_loss_is_that_of_the_top_and_bottom_of_f():
+    replay = strategy("acdc", set_sample=8)
+    state, buffer = store(replay, ACHIEVED, DESIRED, progress=LATER)
+    z = oracles.encoding(state.learner.encoder.params, ACHIEVED[:, ::2], LAMBDA_LATER)
+    order = np.argsort(DIVERSITY + LAMBDA_LATER * QUALITY)
+    logged = replay.metrics(train_encoder(replay, state, buffer, 5), buffer)
+    expected = oracles.contrastive(z[order[-6:]], z[order[:6]])
+    assert logged["contrastive_loss"] + 0.5 * logged["norm_loss"] == pytest.approx(expected, 1e-3)
+    assert logged["positive_norm"] == pytest.approx(np.linalg.norm(z[order[-6:]], axis=1).mean())
+
+
+def test_a_trained_encoder_s_norms_drive_the_sampling():
+    replay = strategy("acdc", encoder_input="displacement", set_sample=8, fixed_lambda=0.1)
+    state, buffer = store(replay, ACHIEVED, DESIRED, capacity=20, progress=LATER)
+    state = train_encoder(replay, state, buffer, 502)
+    state, buffer = store(replay, ACHIEVED, DESIRED, progress=LATER, onto=(state, buffer))
+    assert replay.metrics(state, buffer)["encoder_updates"] == 100
+
+    frames = (ACHIEVED[:, ::2] - ACHIEVED[:, :1]) / 0.05
+    norms = np.linalg.norm(oracles.encoding(state.learner.encoder.params, frames, 0.1), axis=1)
+    np.testing.assert_allclose(state.weights, norms, rtol=1e-3)
+    assert_drawn_from(sample(replay, state, buffer, 40_000)[1], norms)
+    order = np.argsort(DIVERSITY + 0.1 * QUALITY)
+    assert norms[order[-6:]].mean() - norms[order[:6]].mean() > 0.45
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"encoder_cell": "gru", "key_frames": 3},
+        {"encoder_cell": "conv", "key_frame_times": "random"},
+    ],
+)
+def test_other_encoders_learn_and_norms_can_refresh_at_each_step(settings):
+    replay = strategy("acdc", norm_refresh="encoder_step", set_sample=8, **settings)
+    state, buffer = store(replay, ACHIEVED, DESIRED, progress=LATER)
+    order = np.argsort(DIVERSITY + LAMBDA_LATER * QUALITY)
+    weights = np.array(train_encoder(replay, state, buffer, 1500).weights)
+    assert weights[order[-6:]].mean() > 1.1 * weights[order[:6]].mean()
+
+
+@pytest.mark.parametrize(
+    ("times", "steps"), [("even", [0, 25, 50, 75, 100]), ("first_50", [0, 12, 25, 37, 49])]
+)
+def test_key_frames_of_a_long_episode(times, steps):
+    replay = strategy("acdc", "hand_block_full", key_frame_times=times)
+    state, _ = store(replay, np.tile(np.arange(101.0)[:, None], (1, 1, 7)), np.ones((1, 7)))
+    assert state.learner.frames[0, :, 0].tolist() == steps

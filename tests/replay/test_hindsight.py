@@ -1,0 +1,41 @@
+"""On episodes whose achieved goals equal their time index, and whose own goal is -1."""
+
+import numpy as np
+import pytest
+
+from probes import assert_drawn_from, sample, store, strategy
+
+HORIZON = 8
+CLOCKS = np.tile(np.arange(HORIZON + 1.0)[:, None], (5, 1, 3))
+
+
+def draw(name="her", **settings):
+    replay = strategy(name, **settings)
+    batch, serials, steps = sample(replay, *store(replay, CLOCKS, -np.ones((5, 3))), 40_000)
+    return batch, serials, steps, batch.obs.desired_goal[:, 0].astype(int)
+
+
+def test_future_goals_cover_the_next_state_to_the_last():
+    _, serials, steps, goals = draw()
+    assert_drawn_from(serials, np.ones(5))
+    future = np.triu(np.ones((HORIZON, HORIZON + 1)), 1)
+    future *= 0.8 / future.sum(axis=1, keepdims=True)
+    assert_drawn_from(steps * (HORIZON + 2) + goals + 1, np.c_[np.full(HORIZON, 0.2), future])
+
+
+def test_final_gives_the_last_state():
+    assert set(draw(relabel_with="final")[3]) == {-1, HORIZON}
+
+
+def test_the_reward_and_next_observation_are_the_next_state_s():
+    batch, _, steps, goals = draw()
+    np.testing.assert_array_equal(batch.reward, np.where(goals == steps + 1, 0, -1))
+    np.testing.assert_array_equal(batch.next_obs.observation[:, 1], steps + 1)
+    np.testing.assert_array_equal(batch.next_obs.desired_goal, batch.obs.desired_goal)
+
+
+@pytest.mark.parametrize(("name", "settings"), [("uniform", {}), ("her", {"relabel_rate": 0})])
+def test_no_relabelling(name, settings):
+    _, serials, steps, goals = draw(name, **settings)
+    assert set(goals) == {-1}
+    assert_drawn_from(serials * HORIZON + steps, np.ones(5 * HORIZON))

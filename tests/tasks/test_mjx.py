@@ -1,0 +1,95 @@
+"""MJX and Warp, on the CPU. Each model and width takes a minute or more to compile."""
+
+import jax
+import jax.numpy as jnp
+import mujoco
+import numpy as np
+import pytest
+
+from acdc_envs import SimulationError, make, make_gymnasium
+from acdc_envs.physics.base import Limits
+from acdc_envs.physics.flat import on_flat_axis
+from acdc_envs.physics.mjx import MjxPhysics, unsupported_features
+from acdc_envs.registry import TASKS
+from acdc_experiments import agreement
+from acdc_experiments.commands.gpu_check import PAPER_TASKS
+from acdc_jax import Config, loop
+
+BALLS = """
+<mujoco><worldbody><geom type="plane" size="1 1 1"/>
+  <replicate count="3" offset="1 0 0"><body pos="0 0 0.099"><freejoint/><geom size="0.1"/></body>
+  </replicate>
+</worldbody></mujoco>
+"""
+
+
+@pytest.mark.parametrize("name", TASKS)
+def test_mjx_can_collide_every_pair_and_the_run_records_any_substitute(name):
+    task = make(name, "mjx")
+    assert unsupported_features(task.model) == []
+    needs_substitute = "egg" in name or name == "fetch_slide"
+    assert bool(task.provenance()["substitute_shape"]) == needs_substitute
+    true_shapes = make(name, "native").provenance()
+    assert true_shapes["substitute_shape"] is None
+    assert (true_shapes["model_hash"] != task.provenance()["model_hash"]) == needs_substitute
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        name if name == "fetch_push" else pytest.param(name, marks=pytest.mark.slow)
+        for name in (*PAPER_TASKS, "fetch_slide")
+    ],
+)
+def test_mjx_agrees_with_native_for_one_step(name):
+    assert agreement.agrees(agreement.one_step_errors(name, "mjx"))
+
+
+def test_an_mjx_epoch_stays_on_the_device_and_its_physics_never_uses_tf32():
+    runs = loop.stack([Config("fetch_push", preset="smoke", backend="mjx").trainer()])
+    program = loop.train_epoch.lower(runs, loop.init_runs.eval_shape(runs), 0).as_text()
+    assert "callback" not in program
+
+    task = runs.schedule.task
+    physics = jax.jit(task.step).lower(jax.eval_shape(task.start, jax.random.key(0)), jnp.zeros(4))
+    products = [line for line in physics.as_text().splitlines() if "dot_general" in line]
+    assert products and all("precision = [HIGHEST, HIGHEST]" in line for line in products)
+
+
+def test_nested_maps_reach_the_physics_as_one_axis():
+    seen = []
+    double = on_flat_axis(lambda rows: seen.append(rows.shape) or 2 * rows)
+    values = jnp.arange(24.0).reshape(2, 3, 4)
+    np.testing.assert_array_equal(jax.vmap(jax.vmap(double))(values), 2 * values)
+    assert seen[-1] == (6, 4)
+
+
+def test_contacts_beyond_the_slots_are_counted():
+    physics = MjxPhysics(mujoco.MjModel.from_xml_string(BALLS), 2, Limits(2, 64))
+    assert jax.jit(physics.step)(physics.initial()).faults.dropped_contacts == 2
+
+
+@pytest.mark.slow
+def test_gymnasium_on_mjx():
+    observations = []
+    for backend in ("mjx", "native"):
+        with make_gymnasium("fetch_push", backend) as env:
+            env.reset(seed=0)
+            observations.append(env.step(np.ones(4))[0]["observation"])
+    np.testing.assert_allclose(*observations, atol=1e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["fetch_slide", "hand_egg_full"])
+def test_warp_steps_the_true_shapes_as_native_does(name):
+    assert make(name, "warp").substitute is None
+    assert np.median(agreement.one_step_errors(name, "warp", width=8)) < agreement.TOLERANCE
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("setting", ["contact_slots", "constraint_rows"])
+def test_a_warp_overflow_raises_and_names_the_setting(setting):
+    with make_gymnasium("fetch_push", "warp", **{setting: 1}) as env:
+        env.reset(seed=0)
+        with pytest.raises(SimulationError, match=f"raise {setting} above 1"):
+            env.step(np.zeros(4))

@@ -1,0 +1,154 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy import stats
+
+from acdc_envs import Observation
+from acdc_jax import Batch, Config, loop
+from probes import START
+
+
+def agent_and_state(name, task="probes:Point", **settings):
+    agent = Config(task, agent=name, preset="paper", hidden_size=16, **settings).trainer().agent
+    return agent, jax.jit(agent.init)(jax.random.key(0))
+
+
+def random_batch(size=32):
+    arrays = np.random.default_rng(0).uniform(-1, 1, (7, size, 3)).astype(np.float32)
+    reward = np.float32(np.arange(size) % 2) - 1
+    return Batch(Observation(*arrays[:3]), arrays[3], reward, Observation(*arrays[4:]))
+
+
+def mlp(params, *inputs):
+    x = np.hstack(inputs).astype(np.float64)
+    for index in range(4):
+        layer = params["params"][f"layer_{index}"]
+        x = (np.maximum(x, 0) if index else x) @ np.array(layer["kernel"]) + np.array(layer["bias"])
+    return x
+
+
+def trained(config):
+    runs = loop.stack([config.trainer()])
+    state = loop.init_runs(runs)
+    for epoch in range(config["epochs"]):
+        state, metrics = loop.train_epoch(runs, state, epoch)
+    return jax.tree.map(lambda leaf: leaf[0], (state.agent, metrics))
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"), [("ddpg", {}), ("sac", {"alpha_initial": 1e-6, "alpha_lr": 0})]
+)
+def test_the_critic_learns_known_values_through_the_time_limit(name, settings):
+    learning = {"updates_per_episode": 100, "target_rate": 0.1, "target_period": 1}
+    config = Config(
+        "probes:Blinker", agent=name, replay="uniform", preset="smoke", discount=0.8,
+        critic_lr=1e-3, **learning, **settings,
+    )  # fmt: skip
+    agent, (state, _) = config.trainer().agent, trained(config)
+    positions = jnp.array([[0.0], [1.0]])
+    inputs = agent.inputs(state, Observation(positions, positions, jnp.ones((2, 1))))
+    critics = state.params["critic"]
+    for critic in critics if name == "sac" else [critics]:
+        values = agent.q_value(critic, inputs, jnp.zeros((2, 1)))
+        np.testing.assert_allclose(values, np.array([-0.8, -1]) / (1 - 0.8**2), atol=0.05)
+
+
+@pytest.mark.parametrize("name", ["ddpg", "sac"])
+def test_the_agent_learns_to_reach(name):
+    settings = {"epochs": 10, "episodes_per_epoch": 40, "updates_per_episode": 10, "discount": 0.8}
+    settings |= {"eval_episodes": 100, "actor_lr": 1e-3, "critic_lr": 1e-3, "target_rate": 0.05}
+    settings |= {"alpha_initial": 0.05} if name == "sac" else {"action_penalty": 0.1}
+    config = Config("probes:Point", agent=name, replay="her", preset="smoke", **settings)
+    assert trained(config)[1]["success_rate"] >= 0.9
+
+
+def test_ddpg_s_losses_match_numpy():
+    agent, state = agent_and_state("ddpg")
+    state = state._replace(targets=jax.jit(agent.init)(jax.random.key(1)).params)
+    batch, online, targets = random_batch(), state.params, state.targets
+    now, later = (np.c_[obs.observation, obs.desired_goal] for obs in (batch.obs, batch.next_obs))
+    next_q = mlp(targets["critic"], later, np.tanh(mlp(targets["actor"], later)))[:, 0]
+    target = np.clip(batch.reward + 0.98 * next_q, -50, 0)
+    critic_loss = np.mean((mlp(online["critic"], now, batch.action)[:, 0] - target) ** 2)
+    action = np.tanh(mlp(online["actor"], now))
+    actor_loss = np.mean(action**2) - mlp(online["critic"], now, action).mean()
+
+    _, losses = agent.loss(online, state, batch, jax.random.key(0))
+    assert losses["critic_loss"] == pytest.approx(critic_loss, rel=1e-3)
+    assert losses["actor_loss"] == pytest.approx(actor_loss, rel=1e-3)
+
+
+def test_sac_s_losses_match_numpy_in_expectation():
+    agent, state = agent_and_state("sac", alpha_initial=0.2)
+    batch, online, rng = random_batch(50_000), state.params, np.random.default_rng(1)
+    now, later = (np.c_[obs.observation, obs.desired_goal] for obs in (batch.obs, batch.next_obs))
+
+    def soft_value(inputs):
+        mean, scale = np.split(mlp(online["actor"], inputs), 2, axis=1)
+        normal = stats.norm(mean, np.logaddexp(0, scale) + 0.001)
+        action = np.tanh(raw := normal.rvs(random_state=rng))
+        log_prob = np.sum(normal.logpdf(raw) - np.log1p(-(action**2)), axis=1)
+        twins = [mlp(critic, inputs, action)[:, 0] for critic in online["critic"]]
+        return np.min(twins, axis=0) - 0.2 * log_prob, -log_prob.mean()
+
+    target = np.clip(batch.reward + 0.98 * soft_value(later)[0], -50, 0)
+    errors = [mlp(critic, now, batch.action)[:, 0] - target for critic in online["critic"]]
+    value, entropy = soft_value(now)
+
+    loss = jax.jit(jax.grad(agent.loss, has_aux=True))
+    gradients, losses = loss(online, state, batch, jax.random.key(0))
+    assert losses["critic_loss"] == pytest.approx(np.square(errors).mean(axis=1).sum(), rel=0.02)
+    assert losses["actor_loss"] == pytest.approx(-value.mean(), rel=0.02)
+    assert gradients["alpha"] == pytest.approx(entropy + 3, rel=0.02)
+
+
+def test_targets_are_clipped_to_the_possible_returns():
+    reward, next_value = jnp.array([0.0, -1.0, -1.0]), jnp.array([3.0, -10.0, -99.0])
+    sparse, dense = (agent_and_state("ddpg", reward_type=kind)[0] for kind in ("sparse", "dense"))
+    np.testing.assert_allclose(sparse.critic_target(reward, next_value), [0, -10.8, -50], 1e-5)
+    np.testing.assert_allclose(dense.critic_target(reward, next_value), [0, -10.8, -98.02], 1e-5)
+
+
+def test_target_networks_move_once_a_period():
+    agent, state = agent_and_state("ddpg")
+    update = jax.jit(agent.update)
+    for updates, share in [(38, 0), (39, 0.05), (40, 0)]:
+        after, _ = update(state, random_batch(), START._replace(updates=updates), jax.random.key(0))
+        for old, new, target in zip(
+            *map(jax.tree.leaves, (state.targets, after.params, after.targets)), strict=True
+        ):
+            np.testing.assert_allclose(target, old + share * (new - old), atol=1e-7)
+
+
+def test_inputs_are_standardised_and_clipped():
+    agent, state = agent_and_state("ddpg")
+    batch = random_batch(500)
+    state = agent.observe(state, batch)
+    raw = np.c_[batch.obs.observation, batch.obs.desired_goal]
+    np.testing.assert_allclose(agent.inputs(state, batch.obs), stats.zscore(raw), atol=1e-3)
+    assert (agent.inputs(state, Observation(*np.full((3, 3), 1e6))) == 5).all()
+
+
+@pytest.mark.parametrize("name", ["ddpg", "sac"])
+def test_the_numpy_policy_is_the_noise_free_actor(name):
+    agent, state = agent_and_state(name, goal_difference=True)
+    batch = random_batch()
+    state = agent.observe(state, batch)
+    actions = jax.vmap(lambda obs: agent.act(state, obs, False, START, jax.random.key(0)))(
+        batch.obs
+    )
+    np.testing.assert_allclose(agent.policy(state)(batch.obs), actions, atol=1e-5)
+
+
+def test_ddpg_explores_with_noise_and_uniform_actions():
+    agent, state = agent_and_state("ddpg")
+    obs, keys = (
+        Observation(*np.zeros((3, 3), np.float32)),
+        jax.random.split(jax.random.key(0), 5000),
+    )
+    actions = jax.vmap(lambda key: agent.act(state, obs, True, START, key))(keys)
+    normal, uniform = stats.norm(agent.policy(state)(obs)[0], 0.2), stats.uniform(-1, 2)
+    assert (
+        stats.kstest(actions[:, 0], lambda x: 0.7 * normal.cdf(x) + 0.3 * uniform.cdf(x))[1] > 1e-3
+    )

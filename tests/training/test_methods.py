@@ -1,0 +1,57 @@
+"""Whole training runs on the robots."""
+
+import json
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from acdc_jax import train
+from acdc_jax.replay import STRATEGIES
+from acdc_jax.run_folder import RunFolder
+
+# A metric that shows each method's own mechanism at work.
+MECHANISMS = {
+    "uniform": lambda last: last["critic_loss"] > 0,
+    "her": lambda last: last["critic_loss"] > 0,
+    "dher": lambda last: last["matched_share"] > 0,
+    "cher": lambda last: last["proximity_weight"] > 1,
+    "dtgsh": lambda last: last["uniform_share"] < 1 and last["effective_sample_share"] < 1,
+    "faher": lambda last: last["cluster_fits"] > 0 and last["uniform_share"] < 1,
+    "acdc": lambda last: last["encoder_updates"] > 0 and last["positive_norm"] > 0,
+}
+# Each strategy meets both agents and both robots.
+PAIRINGS = [
+    (replay, agent, ("fetch_push", "hand_egg_full")[(row + column) % 2])
+    for row, replay in enumerate(STRATEGIES)
+    for column, agent in enumerate(("ddpg", "sac"))
+]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("replay", "agent", "task"), PAIRINGS)
+def test_smoke_is_enough_for_each_method_to_act(replay, agent, task, tmp_path):
+    train({"task": task, "agent": agent, "replay": replay, "preset": "smoke", "out": tmp_path})
+    _, last = RunFolder(tmp_path).read_metrics()
+    assert np.isfinite(list(last.values())).all()
+    assert MECHANISMS.get(replay, lambda last: last["effective_sample_share"] < 0.999)(last)
+
+
+@pytest.mark.parametrize("backend", ["native", pytest.param("mjx", marks=pytest.mark.slow)])
+def test_the_installed_command_trains_and_scores_from_an_empty_folder(backend, tmp_path):
+    def acdc(*words):
+        plain = {key: value for key, value in os.environ.items() if key != "XLA_FLAGS"}
+        command = [sys.executable, "-m", "acdc_experiments", *words, "--json"]
+        done = subprocess.run(command, cwd=tmp_path, env=plain, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout), done.stderr
+
+    trained, shown = acdc("train", "FetchPush-v4", "--preset", "smoke", "--backend", backend)
+    for text in (f"on {backend} physics", "compiling", "epoch 2/2  success", "steps/s", "left"):
+        assert text in shown
+    assert trained["run"] == "runs/fetch_push-ddpg-acdc-smoke-seed0" and trained["env_steps"] == 800
+    assert len(RunFolder(tmp_path / trained["run"]).read_config()["model_hash"]) == 16
+    scored, _ = acdc("eval", trained["run"], "--reference", "--episodes", "2")
+    assert scored["simulator"] == "FetchPush-v4" and scored["median_final_distance"] > 0

@@ -1,0 +1,154 @@
+"""A run as its user sees it: the folder, resuming, exporting and wandb."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import orbax.checkpoint as ocp
+import pytest
+
+from acdc_envs import SimulationError, UsageError
+from acdc_jax import Config, load_policy, train
+from acdc_jax.run_folder import RunFolder
+from acdc_jax.training import Interrupted, train_epochs
+
+TESTS = Path(__file__).parents[1]
+# Six episodes of room, so that the buffer wraps before and after every resume.
+SETTINGS = {"task": "probes:Point", "preset": "smoke", "buffer_size": 48}
+FLAGS = ["probes:Point", "--preset", "smoke", "--buffer-size", "48"]
+
+
+def results(folder):
+    """Metrics without their timings, and the whole final state."""
+    lines = [
+        {key: value for key, value in line.items() if not key.endswith(("seconds", "per_second"))}
+        for line in RunFolder(folder).read_metrics()
+    ]
+    state = ocp.PyTreeCheckpointer().restore(folder / "checkpoints" / str(len(lines)) / "state")
+    return lines, {name: np.asarray(array).tobytes() for name, array in state.items()}
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    return train(SETTINGS | {"epochs": 4, "out": tmp_path_factory.mktemp("run")})
+
+
+def test_the_folder_records_the_run(unbroken):
+    config = json.loads((unbroken / "config.json").read_text())
+    named = {"task": "probes:Point", "agent": "ddpg", "replay": "acdc", "seed": 0}
+    assert config.items() >= (named | {"format_version": 1, "backend": "native"}).items()
+    assert config.keys() >= {"device", *Config(**SETTINGS)} - {"out"} and config["versions"]["jax"]
+    lines = [json.loads(line) for line in (unbroken / "metrics.jsonl").read_text().splitlines()]
+    work = [(line["epoch"], line["episodes"], line["env_steps"], line["updates"]) for line in lines]
+    assert work == [(epoch, 8 * epoch, 64 * epoch, 20 * epoch) for epoch in range(1, 5)]
+    assert (np.diff([line["seconds"] for line in lines]) > 0).all()
+    logged = "critic_loss lambda eta contrastive_loss positive_norm negative_norm"
+    assert all(lines[-1][key] > 0 for key in [*logged.split(), "effective_sample_size"])
+
+
+def test_a_larger_epoch_count_extends_the_run_exactly(unbroken, tmp_path):
+    for epochs in (2, 4, 3):
+        train(SETTINGS | {"epochs": epochs, "out": tmp_path})
+    assert results(tmp_path) == results(unbroken)
+
+
+def test_lines_after_the_last_checkpoint_are_logged_once(unbroken, tmp_path):
+    train(SETTINGS | {"epochs": 2, "out": tmp_path})
+    with (tmp_path / "metrics.jsonl").open("a") as file:
+        file.write('{"epoch": 3, "seconds": 9}\n{"epoch": 4, "sec')
+    assert results(train(SETTINGS | {"epochs": 4, "out": tmp_path})) == results(unbroken)
+
+
+def test_a_signal_saves_and_the_same_call_resumes(unbroken, tmp_path):
+    config = Config(**SETTINGS, epochs=4, out=tmp_path)
+    with pytest.raises(Interrupted, match="Repeat the command"):
+        for _ in train_epochs(config):
+            signal.raise_signal(signal.SIGTERM)
+    assert len(results(tmp_path)[0]) == 2
+    assert results(train(config)) == results(unbroken)
+
+
+def test_a_killed_process_resumes_exactly(unbroken, tmp_path):
+    """The process would train for ever, so it is killed in the middle whatever the timing."""
+    command = [sys.executable, "-m", "acdc_experiments", "train", *FLAGS, "--out", tmp_path]
+    with subprocess.Popen(
+        [*command, "--epochs", "1000000"], cwd=TESTS, stderr=subprocess.PIPE, text=True
+    ) as process:
+        assert any(line.startswith("epoch 2/") for line in process.stderr)
+        process.kill()
+    epochs = len(RunFolder(tmp_path).read_metrics()) + 5
+    longer = shutil.copytree(unbroken, tmp_path.with_name("longer"))
+    resumed, expected = (train(SETTINGS | {"epochs": epochs, "out": x}) for x in (tmp_path, longer))
+    assert results(resumed) == results(expected)
+
+
+def test_other_settings_are_refused_and_the_folder_is_untouched(unbroken, acdc):
+    before = contents(unbroken)
+    code, _, error = acdc("train", *FLAGS, "--out", unbroken, "--actor-lr", "0.5", "--epochs", 9)
+    assert code == 2 and "actor_lr is 0.001 there, not 0.5" in error
+    assert contents(unbroken) == before
+
+
+def test_a_folder_of_other_files_and_a_folder_in_use_are_refused(tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    with pytest.raises(UsageError, match="neither a run nor an empty folder"):
+        train(SETTINGS | {"out": tmp_path})
+    with RunFolder(tmp_path / "run").locked(), pytest.raises(UsageError, match="another process"):
+        train(SETTINGS | {"out": tmp_path / "run"})
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"), [({"critic_lr": 1e30}, "diverged"), ({"broken_share": 1}, "non-finite")]
+)
+def test_a_run_that_goes_wrong_fails_and_says_why(settings, cause, tmp_path):
+    with pytest.raises(SimulationError, match=cause):
+        train(SETTINGS | settings | {"out": tmp_path})
+
+
+def test_the_export_acts_like_the_run_and_loads_without_jax(unbroken, tmp_path, acdc):
+    file = tmp_path / "my policy"
+    assert acdc("export", unbroken, file)[0] == 0
+    obs = {"observation": [0.5, 0.6, 0.5], "desired_goal": [0.4, 0.4, 0.7]}
+    script = (
+        f"import sys, acdc_jax; print(acdc_jax.load_policy(sys.argv[1])({obs}).tolist());"
+        "assert 'jax' not in sys.modules"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", script, file])
+    assert json.loads(printed) == load_policy(unbroken)(obs).tolist()
+
+
+def test_eval_imports_a_run_s_own_task_only_when_told_to(unbroken, acdc):
+    code, _, error = acdc("eval", unbroken)
+    assert code == 2 and "--import-task" in error
+    code, printed, _ = acdc("eval", unbroken, "--import-task", "--episodes", 7, "--json")
+    assert code == 0 and json.loads(printed)["episodes"] == 7
+
+
+def test_wandb_gets_every_epoch_offline(tmp_path, monkeypatch):
+    import wandb
+
+    logged, log = [], wandb.Run.log
+    monkeypatch.setattr(
+        wandb.Run, "log", lambda run, row, **rest: (logged.append(row), log(run, row, **rest))
+    )
+    for name in ("WANDB_CACHE_DIR", "WANDB_CONFIG_DIR", "WANDB_DATA_DIR"):
+        monkeypatch.setitem(os.environ, name, str(tmp_path / "home"))
+    folder = RunFolder(train(SETTINGS | {"wandb": "offline", "out": tmp_path / "run"}))
+    assert logged == folder.read_metrics()
+    (record,) = folder.path.glob(f"wandb/offline-run-*/run-{folder.read_config()['run_id']}.wandb")
+    assert b"contrastive_loss" in record.read_bytes()
+
+
+def test_a_wandb_failure_does_not_end_the_run(tmp_path, monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "wandb", None)
+    folder = RunFolder(train(SETTINGS | {"wandb": "offline", "out": tmp_path}))
+    assert len(folder.read_metrics()) == 2 and "without wandb" in capsys.readouterr().err
