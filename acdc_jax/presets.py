@@ -3,9 +3,67 @@
 from collections.abc import Callable
 from typing import Any
 
+import jax
+
 from acdc_envs.task import Task
 
 Values = dict[str, Any]
+
+# docs/training.md gives the reasons, and says which of these were tuned.
+_FAST = {
+    "epochs": 14,
+    "episodes_per_epoch": 1600,
+    "updates_per_episode": 1,
+    "batch_size": 384,
+    "buffer_size": 2_000_000,
+    "goal_difference": True,
+    "target_rate": 0.05,
+    "target_period": 5,
+    "actor_averaging": 0.995,
+    "actor_lr": 1e-3,
+    "critic_lr": 1e-3,
+    "action_penalty": 0.5,
+    "alpha_initial": 0.05,
+    "alpha_lr": 1e-3,
+    "entropy_per_action": 0,
+    "random_episodes": 100,
+    "encoder_input": "displacement",
+    "diversity_scaling": "rank",
+    "lambda_max": 0.3,
+    "set_sample": 64,
+    "warmup_episodes": 100,
+}
+# By the start of the task's Gymnasium id.
+_FAST_BY_TASK: dict[str, Values] = {
+    "FetchReach": {"epochs": 3, "episodes_per_epoch": 500},
+    "FetchPickAndPlace": {"epochs": 20},
+    "FetchSlide": {"epochs": 50},
+    "HandReach": {
+        "epochs": 10,
+        "episodes_per_epoch": 400,
+        "updates_per_episode": 4,
+        "eval_episodes": 200,
+        "batch_size": 256,
+        "hidden_layers": 2,
+        "discount": 0.8,
+        "target_period": 10,
+        "action_penalty": 0.02,
+        "action_noise": 0.1,
+        "random_action_rate": 0.1,
+        "lambda_max": 1,
+    },
+    "HandManipulate": {"epochs": 100, "episodes_per_epoch": 800, "updates_per_episode": 2},
+}
+# An epoch keeps about as many updates as on a CPU, with more episodes and a larger batch.
+_FAST_ON_A_GPU = {
+    "num_envs": 2048,
+    "episodes_per_epoch": 8192,
+    "updates_per_episode": 0.25,
+    "eval_episodes": 2048,
+    "batch_size": 2048,
+    "buffer_size": 5_000_000,
+    "set_sample": 256,
+}
 
 
 def paper(task: Task, agent: str) -> Values:
@@ -14,19 +72,11 @@ def paper(task: Task, agent: str) -> Values:
 
 
 def fast(task: Task, agent: str) -> Values:
-    values = {
-        "epochs": 12,
-        "batch_size": 512,
-        "buffer_size": 1_000_000,
-        "goal_difference": True,
-        "target_period": 10,
-        "action_penalty": 0.5,
-        "encoder_input": "displacement",
-        "diversity_scaling": "rank",
-        "set_sample": 128,
-        "warmup_episodes": 100,
-    }
-    return values
+    values = dict(_FAST)
+    for family, changes in _FAST_BY_TASK.items():
+        values |= changes if (task.stock_id or "").startswith(family) else {}
+    on_a_gpu = jax.default_backend() == "gpu" and task.backend != "native"
+    return values | (_FAST_ON_A_GPU if on_a_gpu else {})
 
 
 def smoke(task: Task, agent: str) -> Values:

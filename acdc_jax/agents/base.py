@@ -24,6 +24,7 @@ _SMALLEST_STD = 0.01
 class AgentState(NamedTuple):
     params: Params
     targets: Params
+    actor: Params  # The weights that act: a running average of the learning actor's.
     optimizer: optax.OptState
     normalizer: running_statistics.RunningStatisticsState
 
@@ -40,6 +41,9 @@ class Agent(Component, abc.ABC):
         0.05, "share of the online weights in a target update", above=0, at_most=1
     )
     target_period: int = setting(40, "gradient steps between target updates", at_least=1)
+    actor_averaging: float = setting(
+        0.0, "act with a running average of the actor, which keeps this share", at_least=0, below=1
+    )
     goal_difference: bool = setting(False, "also give the networks desired minus achieved goal")
 
     @abc.abstractmethod
@@ -69,7 +73,8 @@ class Agent(Component, abc.ABC):
         inputs = self._raw_inputs(Observation(jnp.zeros(spec.observation_size), goal, goal))
         params, targets = self.init_params(inputs, key)
         optimizer = self._optimizer(params).init(params)
-        return AgentState(params, targets, optimizer, running_statistics.init_state(inputs))
+        normalizer = running_statistics.init_state(inputs)
+        return AgentState(params, targets, params["actor"], optimizer, normalizer)
 
     def observe(self, state: AgentState, batch: Batch) -> AgentState:
         """Add `batch` to the statistics by which inputs are standardised."""
@@ -91,7 +96,8 @@ class Agent(Component, abc.ABC):
             lambda: optax.incremental_update(online, state.targets, self.target_rate),
             lambda: state.targets,
         )
-        return AgentState(params, targets, optimizer, state.normalizer), metrics
+        actor = optax.incremental_update(params["actor"], state.actor, 1 - self.actor_averaging)
+        return AgentState(params, targets, actor, optimizer, state.normalizer), metrics
 
     def policy(self, state: AgentState) -> Policy:
         arrays = {
@@ -100,7 +106,7 @@ class Agent(Component, abc.ABC):
             "goal_difference": self.goal_difference,
         }
         for index in range(self.hidden_layers + 1):
-            layer = state.params["actor"]["params"][f"layer_{index}"]
+            layer = state.actor["params"][f"layer_{index}"]
             # A stochastic actor's first outputs are its means.
             kept = slice(self.task.spec.action_size if index == self.hidden_layers else None)
             arrays[f"weight_{index}"] = layer["kernel"][:, kept]

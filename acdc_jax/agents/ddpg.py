@@ -35,7 +35,7 @@ class Ddpg(Agent):
         key: jax.Array,
     ) -> jax.Array:
         noise_key, uniform_key, choice_key = jax.random.split(key, 3)
-        action = self._action(state.params["actor"], self.inputs(state, obs))
+        action = self._action(state.actor, self.inputs(state, obs))
         noisy = (action + self.action_noise * jax.random.normal(noise_key, action.shape)).clip(
             -1, 1
         )

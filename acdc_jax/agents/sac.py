@@ -37,7 +37,7 @@ class Sac(Agent):
         progress: Progress,
         key: jax.Array,
     ) -> jax.Array:
-        outputs = self._outputs(state.params["actor"], self.inputs(state, obs))
+        outputs = self._outputs(state.actor, self.inputs(state, obs))
         exploring = jnp.where(
             progress.episodes < self.random_episodes,
             jax.random.uniform(key, (self.task.spec.action_size,), minval=-1),

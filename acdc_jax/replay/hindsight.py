@@ -20,20 +20,14 @@ class Hindsight(Strategy):
     relabel_with: Literal["future", "final"] = setting(
         "future", "the achieved goal of any later state, or of the last"
     )
-    relabel_tries: int = setting(
-        1, "draws within an episode for a step whose new goal it does not already meet", at_least=1
-    )
 
     def transitions(self, buffer: Buffer, slots: jax.Array, key: jax.Array) -> Batch:
         """Eq. 2."""
         step_key, time_key, choice_key = jax.random.split(key, 3)
         horizon, achieved = self.task.spec.horizon, buffer.episodes.achieved_goal
-        steps = jax.random.randint(step_key, (self.relabel_tries, len(slots)), 0, horizon)
+        steps = jax.random.randint(step_key, slots.shape, 0, horizon)
         earliest = steps + 1 if self.relabel_with == "future" else horizon
-        goals = achieved[slots, jax.random.randint(time_key, steps.shape, earliest, horizon + 1)]
+        goals = achieved[slots, jax.random.randint(time_key, slots.shape, earliest, horizon + 1)]
         relabelled = jax.random.bernoulli(choice_key, self.relabel_rate, slots.shape)
-        # The first try whose goal is still to be reached, or else the very first.
-        unmet = relabelled & ~self.task.success(achieved[slots, steps], goals)
-        chosen = jnp.argmax(unmet, axis=0), jnp.arange(len(slots))
-        goals = jnp.where(relabelled[:, None], goals[chosen], buffer.episodes.desired_goal[slots])
-        return self.batch(buffer, slots, steps[chosen], goals)
+        goals = jnp.where(relabelled[:, None], goals, buffer.episodes.desired_goal[slots])
+        return self.batch(buffer, slots, steps, goals)

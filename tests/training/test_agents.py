@@ -121,6 +121,15 @@ def test_target_networks_move_once_a_period():
             np.testing.assert_allclose(target, old + share * (new - old), atol=1e-7)
 
 
+@pytest.mark.parametrize("kept", [0, 0.9])
+def test_the_acting_weights_average_the_learning_ones(kept):
+    agent, state = agent_and_state("ddpg", actor_averaging=kept)
+    after, _ = jax.jit(type(agent).update)(agent, state, random_batch(), START, jax.random.key(0))
+    trees = state.actor, after.params["actor"], after.actor
+    for old, new, acting in zip(*map(jax.tree.leaves, trees), strict=True):
+        np.testing.assert_allclose(acting, kept * old + (1 - kept) * new, atol=1e-7)
+
+
 def test_inputs_are_standardised_and_clipped():
     agent, state = agent_and_state("ddpg")
     batch = random_batch(500)
