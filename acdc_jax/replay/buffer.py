@@ -9,6 +9,9 @@ import jax.numpy as jnp
 from acdc_envs.task import TaskSpec
 from acdc_jax.data import Episodes
 
+# XLA divides by multiplying with the reciprocal, which above this is flushed to zero.
+_HEAVIEST = 8e37
+
 
 class Buffer(NamedTuple):
     """Slots below `size` hold episodes. Once all do, the oldest is overwritten."""
@@ -62,7 +65,7 @@ class Buffer(NamedTuple):
     def probabilities(self, weights: jax.Array) -> jax.Array:
         """`weights` scaled to sum to one over filled slots; uniform if none is positive."""
         chex.assert_shape(weights, (self.capacity,))
-        weights = jnp.where(self.filled & jnp.isfinite(weights), jnp.maximum(weights, 0), 0)
+        weights = jnp.where(self.filled & jnp.isfinite(weights), weights.clip(0, _HEAVIEST), 0)
         weights = jnp.where(weights.max() > 0, weights / weights.max(), self.filled)
         return weights / jnp.maximum(weights.sum(), 1)
 
