@@ -1,5 +1,6 @@
 """Every setting of a run, resolved and checked before anything is compiled or written."""
 
+import copy
 import dataclasses
 import hashlib
 import json
@@ -81,6 +82,7 @@ class Config(Mapping[str, Any]):
         start |= {key: known[key].parse(value) for key, value in preset.items() if key in known}
 
         self._values = start | given
+        self.given = {key: value for key, value in given.items() if key not in HOST_ONLY}
         self._changed = {key: value for key, value in given.items() if value != start[key]}
         for part in self.trainer()[:3]:
             part.check()
@@ -96,6 +98,15 @@ class Config(Mapping[str, Any]):
 
     def __repr__(self) -> str:
         return f"Config({', '.join(f'{key}={value!r}' for key, value in self._changed.items())})"
+
+    def continuing(self, stored: Mapping[str, Any]) -> "Config":
+        """The values of a run that the same request began, whatever its preset says today."""
+        if stored.get("given") != self.given:
+            return self
+        continued = copy.copy(self)
+        kept = {key: stored[key] for key in self if key in stored and key not in HOST_ONLY}
+        continued._values = self._values | kept
+        return continued
 
     def make_task(self) -> Task:
         settings = self._of(registry.task_class(self["task"]))

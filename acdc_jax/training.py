@@ -53,6 +53,7 @@ def train_epochs(config: Config) -> Generator[dict[str, float], None, None]:
     """The same, giving each epoch's metrics once they are logged."""
     started = time.monotonic()
     folder = RunFolder(config.folder)
+    config = config.continuing(folder.read_config()) if folder.has_run else config
     folder.require_room_for({key: config[key] for key in config if key not in HOST_ONLY})
     with folder.locked():
         done = checkpoint.latest_epoch(folder.checkpoints)
@@ -116,7 +117,8 @@ def _train_from(
 def _write_record(config: Config, folder: RunFolder) -> dict[str, Any]:
     """Write config.json. A resumed run keeps its identity and the versions it began with."""
     settings = {key: value for key, value in config.items() if key != "out"}
-    facts = {"run_id": uuid.uuid4().hex[:16], **environment(), **config.make_task().provenance()}
+    facts = {"given": config.given, "run_id": uuid.uuid4().hex[:16], **environment()}
+    facts |= config.make_task().provenance()
     stored = folder.read_config() if folder.has_run else {}
     for key in ("model_hash", "device", "versions"):
         if key in stored and stored[key] != facts.get(key):
@@ -177,6 +179,7 @@ def _deferred_signals() -> Iterator[list[int]]:
     def defer(number: int, _: Any) -> None:
         received.append(number)
         signal.signal(number, signal.SIG_DFL)
+        say("Stopping after this epoch, to save it. A second signal stops at once.")
 
     in_main_thread = threading.current_thread() is threading.main_thread()
     numbers = (signal.SIGINT, signal.SIGTERM) if in_main_thread else ()

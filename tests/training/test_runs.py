@@ -14,6 +14,7 @@ import pytest
 
 from acdc_envs import SimulationError, UsageError
 from acdc_jax import Config, load_policy, train
+from acdc_jax.presets import PRESETS, smoke
 from acdc_jax.run_folder import RunFolder
 from acdc_jax.training import Interrupted, train_epochs
 
@@ -96,6 +97,13 @@ def test_other_settings_are_refused_and_the_folder_is_untouched(unbroken, acdc):
     code, _, error = acdc("train", *FLAGS, "--out", unbroken, "--actor-lr", "0.5", "--epochs", 9)
     assert code == 2 and "actor_lr is 0.001 there, not 0.5" in error
     assert contents(unbroken) == before
+
+
+def test_a_run_keeps_its_settings_when_its_preset_changes(unbroken, tmp_path, monkeypatch):
+    train(SETTINGS | {"epochs": 2, "out": tmp_path})
+    monkeypatch.setitem(PRESETS, "smoke", lambda *names: smoke(*names) | {"hidden_size": 8})
+    assert Config(**SETTINGS)["hidden_size"] == 8
+    assert results(train(SETTINGS | {"epochs": 4, "out": tmp_path})) == results(unbroken)
 
 
 def test_a_folder_of_other_files_and_a_folder_in_use_are_refused(tmp_path):
