@@ -134,7 +134,7 @@ class Trainer(NamedTuple):
         count = max(len(new) * self.schedule.task.spec.horizon // 2, 1)
         slots = buffer.draw_evenly(count, slot_key)
         if self.schedule.normalizer_data == "new":
-            recent = jnp.resize(new, count)
+            recent = jnp.resize(new, (count,))
             slots = jnp.where(recent < buffer.capacity, recent, slots)
         return self.agent.observe(agent, self.replay.transitions(buffer, slots, transition_key))
 

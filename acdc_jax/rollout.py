@@ -23,11 +23,11 @@ def run_episode(
 
     start_key, action_key = jax.random.split(key)
     step_keys = jax.random.split(action_key, task.spec.horizon)
-    last, (obs, action) = jax.lax.scan(step, task.start(start_key), step_keys)
+    last, steps = jax.lax.scan(step, task.start(start_key), step_keys)
+    obs, action = steps
     obs = jax.tree.map(lambda seen, final: jnp.concatenate([seen, final[None]]), obs, last.obs)
-    return Episodes(obs.observation, obs.achieved_goal, action, last.obs.desired_goal), task.faults(
-        last
-    )
+    episode = Episodes(obs.observation, obs.achieved_goal, action, last.obs.desired_goal)
+    return episode, task.faults(last)
 
 
 def is_sound(episodes: Episodes) -> jax.Array:

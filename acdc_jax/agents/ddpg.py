@@ -36,9 +36,8 @@ class Ddpg(Agent):
     ) -> jax.Array:
         noise_key, uniform_key, choice_key = jax.random.split(key, 3)
         action = self._action(state.actor, self.inputs(state, obs))
-        noisy = (action + self.action_noise * jax.random.normal(noise_key, action.shape)).clip(
-            -1, 1
-        )
+        noise = self.action_noise * jax.random.normal(noise_key, action.shape)
+        noisy = jnp.clip(action + noise, -1, 1)
         uniform = jax.random.uniform(uniform_key, action.shape, minval=-1)
         is_random = jax.random.bernoulli(choice_key, self.random_action_rate)
         return jnp.where(explore, jnp.where(is_random, uniform, noisy), action)

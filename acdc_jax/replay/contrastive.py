@@ -68,9 +68,8 @@ def self_anchored_loss(
     chex.assert_equal_shape_suffix([positives.values, negatives.values], 1)
     everyone = jnp.concatenate([positives.directions, negatives.directions])
     similarity = jnp.matmul(positives.directions, everyone.T, precision="highest")
-    others = jnp.concatenate([positives.present, negatives.present]) & ~jnp.eye(
-        *similarity.shape, dtype=bool
-    )
+    is_anchor = jnp.eye(len(similarity), len(everyone), dtype=bool)
+    others = jnp.concatenate([positives.present, negatives.present]) & ~is_anchor
     rivals = jnp.sum(jnp.exp((similarity - 1) / temperature), axis=1, where=others)
     return positives.mean(jnp.log1p(rivals))
 

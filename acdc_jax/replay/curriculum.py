@@ -15,6 +15,7 @@ from acdc_jax.replay.hindsight import Hindsight
 
 # λ's clock counts the paper's cycles, whatever the width of ours.
 EPISODES_PER_TICK = 20
+_SCALINGS = {"minmax": scores.min_max_scale, "rank": scores.rank_scale}
 
 
 class CurriculumState(NamedTuple):
@@ -112,9 +113,7 @@ class Curriculum(Hindsight):
         return scores.combined_score(diversity, state.quality, state.quality_weight)
 
     def scaled_diversity(self, state: CurriculumState, buffer: Buffer) -> jax.Array:
-        scale = {"minmax": scores.min_max_scale, "rank": scores.rank_scale}.get(
-            self.diversity_scaling
-        )
+        scale = _SCALINGS.get(self.diversity_scaling)
         return scale(state.diversity, buffer.filled) if scale else state.diversity
 
     def sample(

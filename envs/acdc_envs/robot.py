@@ -3,6 +3,7 @@
 import abc
 import functools
 import hashlib
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import jax
@@ -65,7 +66,7 @@ class MujocoTask(Task):
     def faults(self, state: State) -> dict[str, jax.Array]:
         return state.sim.faults._asdict()
 
-    def raise_on_faults(self, faults: dict[str, float]) -> None:
+    def raise_on_faults(self, faults: Mapping[str, float]) -> None:
         for fault, name in (
             ("contact_overflows", "contact_slots"),
             ("constraint_overflows", "constraint_rows"),

@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+from collections.abc import Mapping
 from typing import Any, ClassVar, Literal, NamedTuple, dataclass_transform
 
 import jax
@@ -110,7 +111,7 @@ class Task(_Settable, abc.ABC):
         """Counts of what went wrong in the episode so far. They are summed and logged."""
         return {}
 
-    def raise_on_faults(self, faults: dict[str, float]) -> None:
+    def raise_on_faults(self, faults: Mapping[str, float]) -> None:
         """On the host: raise if summed `faults` make the results worthless."""
 
     def provenance(self) -> dict[str, Any]:

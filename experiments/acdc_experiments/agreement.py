@@ -4,6 +4,7 @@ import jax
 import numpy as np
 
 from acdc_envs.registry import make
+from acdc_envs.robot import MujocoTask
 from acdc_envs.task import Observation
 from acdc_experiments.scripted import CONTROLLERS
 from acdc_jax.evaluation import episode_keys, play
@@ -17,6 +18,7 @@ def one_step_errors(name: str, backend: str, width: int = 32, moments: int = 5) 
     Half of the episodes act at random. Where a script exists, the rest push or grasp the object.
     """
     task = make(name, backend)
+    assert isinstance(task, MujocoTask)
     # C MuJoCo on this backend's own model: a substitute shape is measured elsewhere.
     native = type(task)(backend="native")
     object.__setattr__(native, "model", task.model)

@@ -35,12 +35,10 @@ def open_loop_actions(kind: str, shape: tuple[int, int, int], seed: int) -> np.n
     rng, (episodes, steps, size) = np.random.default_rng(seed), shape
     if kind == "random":
         return rng.uniform(-1, 1, shape).astype(np.float32)
-    period, phase, height = rng.uniform([10, 0, 0.3], [50, 1, 1], (episodes, 1, size, 3)).transpose(
-        3, 0, 1, 2
-    )
-    return (height * np.sin(2 * np.pi * (np.arange(steps)[:, None] / period + phase))).astype(
-        np.float32
-    )
+    waves = rng.uniform([10, 0, 0.3], [50, 1, 1], (episodes, 1, size, 3))
+    period, phase, height = np.moveaxis(waves, -1, 0)
+    turns = np.arange(steps)[:, None] / period + phase
+    return (height * np.sin(2 * np.pi * turns)).astype(np.float32)
 
 
 def record_stock(task: MujocoTask, actions: np.ndarray, seed: int = 0) -> Recording:
@@ -147,7 +145,7 @@ def measure(task: MujocoTask, episodes: int, resets: int) -> dict[str, Any]:
 
 def _object_motion(obs: Observation) -> np.ndarray:
     """For each episode: the object's net distance and path length, and likewise its turning."""
-    poses = np.asarray(obs.achieved_goal)
+    poses = obs.achieved_goal
     columns = []
     for before, after in ((poses[:, :1], poses[:, -1:]), (poses[:, :-1], poses[:, 1:])):
         columns.append(np.linalg.norm(after[..., :3] - before[..., :3], axis=-1).sum(axis=1))

@@ -56,11 +56,8 @@ def _sample_projection(
         item = jnp.argmax((cumulative >= luck * cumulative.max()) & (weights > 0))
         residual = projection[item] - jnp.matmul(factors[:, item], factors, precision="highest")
         factor = jnp.where(number < k, residual * jax.lax.rsqrt(variance[item]), 0)
-        return (
-            factors.at[number].set(factor),
-            variance - factor**2,
-            free.at[item].set(False),
-        ), item
+        carry = factors.at[number].set(factor), variance - factor**2, free.at[item].set(False)
+        return carry, item
 
     start = jnp.zeros((count, size)), jnp.diagonal(projection), jnp.ones(size, bool)
     return jax.lax.scan(draw, start, (jnp.arange(count), jax.random.uniform(key, (count,))))[1]

@@ -68,9 +68,8 @@ class Manipulate(Hand):
     def _errors(self, achieved: jax.Array, desired: jax.Array) -> tuple[jax.Array, jax.Array]:
         """In metres and in radians."""
         metres = jnp.linalg.norm(achieved[..., :3] - desired[..., :3], axis=-1)
-        return metres * self._has_position_goal, rotations.angle_between(
-            achieved[..., 3:], desired[..., 3:]
-        )
+        radians = rotations.angle_between(achieved[..., 3:], desired[..., 3:])
+        return metres * self._has_position_goal, radians
 
     def _dense_cost(self, metres: jax.Array, radians: jax.Array) -> jax.Array:
         return 10 * metres + radians
@@ -160,11 +159,7 @@ class EggFull(Manipulate):
 
     @property
     def substitute(self) -> str | None:
-        return (
-            None
-            if self.has_all_colliders
-            else "a capsule of the same extent for the ellipsoidal egg"
-        )
+        return None if self.has_all_colliders else "a capsule of the same extent for the egg"
 
 
 class EggRotate(EggFull):

@@ -66,7 +66,7 @@ class TaskChecks:
                 if batched.shape != (size,) or not np.allclose(batched, singly[:size], atol=1e-4):
                     return f"{function.__name__} of a batch of {size} differs from its rows'"
         lowest, highest = self._task.reward_range
-        rewards = self._task.reward(achieved, desired)
+        rewards = jax.jit(self._task.reward)(achieved, desired)
         if not np.all((lowest <= rewards) & (rewards <= highest)):
             return f"rewards leave reward_range, [{lowest}, {highest}], so targets would be clipped"
         return None
