@@ -16,7 +16,9 @@ POINTING_DOWN = np.array([1.0, 0.0, 1.0, 0.0])
 # With 4 ms steps the gripper would answer an action 1 mm further than with stock's 2 ms, and coast
 # less into the next. A slower weld (stock: 0.02) and a target that leads the motion cancel both.
 _WELD_SOLREF = (0.0208, 1.0)
-TARGET_LEAD_SECONDS = 0.0016
+TARGET_LEAD_SECONDS = 0.0012
+# The slower weld would sag further under the arm's weight, so it is harder (stock: 0.9, 0.95).
+_WELD_IMPEDANCE = (0.91, 0.955)
 
 _HAND = "robot0:gripper_link"
 _FINGERS = ("robot0:r_gripper_finger_link", "robot0:l_gripper_finger_link")
@@ -61,7 +63,8 @@ def settled_stock(scene: Scene) -> mujoco.MjData:
 def build(scene: Scene, faceted_puck: bool) -> mujoco.MjModel:
     settled = settled_stock(scene)
     spec = _spec_with_weld(scene)
-    spec.equalities[0].solref = _WELD_SOLREF
+    weld = spec.equalities[0]
+    weld.solref, weld.solimp[:2] = _WELD_SOLREF, _WELD_IMPEDANCE
     _weld_joints(spec, settled)
     _simplify_arm_shapes(spec)
     spec.body("table0").first_geom().name = "table0"
