@@ -32,13 +32,16 @@ class TaskBraxEnv(envs.Env):
         steps = (state.info["task_steps"] + 1) % self.task.spec.horizon
         key, start_key = jax.random.split(state.info["task_key"])
         following = jax.lax.cond(steps == 0, lambda: self.task.start(start_key), lambda: moved)
+        info = state.info | {"task_state": following, "task_key": key, "task_steps": steps}
+        if "first_obs" in info:  # The auto-reset wrapper shows this when an episode ends.
+            info["first_obs"] = _flatten(following)
         return state.replace(
             obs=_flatten(following),
             reward=self.task.reward(*goals).astype(float),
             done=(steps == 0).astype(float),
             metrics=state.metrics
             | {"success": (self.task.success(*goals) & (steps == 0)).astype(float)},
-            info=state.info | {"task_state": following, "task_key": key, "task_steps": steps},
+            info=info,
         )
 
     @property
