@@ -11,7 +11,7 @@ Values = dict[str, Any]
 
 # docs/training.md gives the reasons, and says which of these were tuned.
 _FAST = {
-    "epochs": 14,
+    "epochs": 18,
     "episodes_per_epoch": 1600,
     "updates_per_episode": 1,
     "batch_size": 384,

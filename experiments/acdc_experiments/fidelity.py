@@ -95,7 +95,7 @@ def same_distribution(ours: Any, stock: Any) -> float:
     Noise of half a millimetre is added to both, so that rounding does not fail a shared constant.
     """
     rng = np.random.default_rng(0)
-    blurred = [sample + rng.normal(0, _RESOLUTION, np.shape(sample)) for sample in (ours, stock)]
+    blurred = [rng.normal(np.asarray(sample), _RESOLUTION) for sample in (ours, stock)]
     p_values = stats.ks_2samp(*blurred, axis=0, method="asymp").pvalue
     return min(1.0, float(p_values.min()) * p_values.size)
 

@@ -30,7 +30,7 @@ def test_a_stored_run_resumes(fixture, tmp_path, acdc):
     settings = fixture / "settings.toml"
     assert acdc("train", "--config", settings, "--out", folder.path, "--epochs", 2)[0] == 0
     *kept, added = folder.read_metrics()
-    assert kept == before and added["encoder_updates"] == 4
+    assert kept == before and added["encoder_updates"] == before[-1]["encoder_updates"] + 4
 
 
 def test_a_newer_format_is_refused(tmp_path):
