@@ -35,10 +35,12 @@ class TaskBraxEnv(envs.Env):
         info = state.info | {"task_state": following, "task_key": key, "task_steps": steps}
         if "first_obs" in info:  # The auto-reset wrapper shows this when an episode ends.
             info["first_obs"] = _flatten(following)
+        # The episode wrapper reports the end as a truncation, unless it is reported here.
+        done = (steps == 0) & ("truncation" not in info)
         return state.replace(
             obs=_flatten(following),
             reward=self.task.reward(*goals).astype(float),
-            done=(steps == 0).astype(float),
+            done=done.astype(float),
             metrics=state.metrics
             | {"success": (self.task.success(*goals) & (steps == 0)).astype(float)},
             info=info,

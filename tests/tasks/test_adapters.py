@@ -57,10 +57,11 @@ def test_brax_draws_a_fresh_goal_each_episode_under_its_own_wrappers():
 
     def step(state, _):
         state = env.step(state, jnp.zeros((4, 3)))
-        return state, (state.obs[:, 3:], state.done)
+        return state, (state.obs[:, 3:], state.done, state.info["truncation"])
 
     start = env.reset(jax.random.split(jax.random.PRNGKey(0), 4))
-    _, (goals, done) = jax.lax.scan(step, start, length=40)
+    _, (goals, done, truncated) = jax.lax.scan(step, start, length=40)
     assert np.flatnonzero(done[:, 0]).tolist() == [7, 15, 23, 31, 39]
+    np.testing.assert_array_equal(truncated, done)  # So a learner bootstraps through the limit.
     assert len(np.unique(goals[3::8].reshape(-1, 3), axis=0)) == 5 * 4
     np.testing.assert_array_equal(goals[7:-1:8], goals[8::8])  # From an episode's first step on.
