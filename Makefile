@@ -6,6 +6,7 @@ INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check -c co
 
 # Only the command line sets these: shells export ENV, and other tools AGENT or SEED.
 given = $(if $(filter command line,$(origin $(1))),$($(1)))
+EXTRA_ARGS = $(call given,ARGS)
 flag = $(if $(call given,$(1)),--$(2) '$($(1))')
 
 .PHONY: help setup train test test-all lint bench gpu-check
@@ -29,13 +30,13 @@ $(VENV)/.peers: $(VENV)/.installed
 
 train: setup
 	@$(BIN)/acdc train $(call given,ENV) $(call flag,AGENT,agent) $(call flag,REPLAY,replay) \
-		$(call flag,TEACHER,teacher) $(call flag,PRESET,preset) $(call flag,SEED,seed) $(ARGS)
+		$(call flag,TEACHER,teacher) $(call flag,PRESET,preset) $(call flag,SEED,seed) $(EXTRA_ARGS)
 
 test: setup
-	$(BIN)/pytest -n 2 --dist loadfile -m "not slow" $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadfile -m "not slow" $(EXTRA_ARGS)
 
 test-all: $(VENV)/.peers
-	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadfile $(EXTRA_ARGS)
 
 lint: setup
 	$(BIN)/ruff check .
@@ -44,13 +45,15 @@ lint: setup
 	$(BIN)/lint-imports
 
 bench: setup
-	@$(BIN)/acdc bench $(ARGS)
+	@$(BIN)/acdc bench $(EXTRA_ARGS)
+
+HAS_DEPENDENCIES = import acdc_experiments.commands.gpu_check, mujoco.mjx, gymnasium_robotics
 
 # Where the dependencies are already installed, this runs from the checkout and installs nothing.
 gpu-check:
-	@if test ! -e $(VENV)/.installed && $(PYTHON) -c 'import jax, mujoco' 2>/dev/null; then \
-		PYTHONPATH="$(CURDIR):$(CURDIR)/envs:$(CURDIR)/experiments$${PYTHONPATH:+:$$PYTHONPATH}" \
-			$(PYTHON) -m acdc_experiments gpu-check $(ARGS); \
+	@export PYTHONPATH="$(CURDIR):$(CURDIR)/envs:$(CURDIR)/experiments$${PYTHONPATH:+:$$PYTHONPATH}"; \
+	if test ! -e $(VENV)/.installed && $(PYTHON) -c '$(HAS_DEPENDENCIES)' >/dev/null 2>&1; then \
+		$(PYTHON) -m acdc_experiments gpu-check $(EXTRA_ARGS); \
 	else \
-		$(MAKE) --no-print-directory --silent setup && $(BIN)/acdc gpu-check $(ARGS); \
+		$(MAKE) --no-print-directory --silent setup && $(BIN)/acdc gpu-check $(EXTRA_ARGS); \
 	fi

@@ -24,7 +24,7 @@ def save(folder: Path, epoch: int, state: Any, policy: Policy) -> None:
     options = ocp.CheckpointManagerOptions(
         max_to_keep=_KEPT, enable_async_checkpointing=False, cleanup_tmp_directories=True
     )
-    with ocp.CheckpointManager(folder.absolute(), options=options) as manager:
+    with ocp.CheckpointManager(folder.resolve(), options=options) as manager:
         items = {"state": arrays, "policy": dict(policy.arrays)}
         manager.save(
             epoch,
@@ -49,7 +49,7 @@ def restore_policy(folder: Path) -> Policy:
 
 
 def _read(folder: Path, epoch: int, item: str) -> dict[str, np.ndarray]:
-    path = (folder / str(epoch) / item).absolute()
+    path = (folder / str(epoch) / item).resolve()
     try:
         with ocp.Checkpointer(ocp.PyTreeCheckpointHandler()) as reader:
             return {name: np.asarray(array) for name, array in reader.restore(path).items()}

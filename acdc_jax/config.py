@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import hashlib
 import json
+import os
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -44,6 +45,11 @@ class RunSettings:
 # These may change between one command and the next that resumes it.
 HOST_ONLY = ("epochs", "out", "wandb", "wandb_project")
 _NAMES = ("task", "agent", "replay", "preset", "backend")
+# Flags and keys of config.json that are not settings.
+_RESERVED = (
+    "config", "help", "json", "device", "format_version", "given", "model_hash",
+    "physics_precision", "run_id", "substitute_shape", "versions",
+)  # fmt: skip
 
 
 def strategy_class(name: str) -> type[Strategy]:
@@ -56,7 +62,11 @@ def strategy_class(name: str) -> type[Strategy]:
 
 def built_in_settings() -> dict[str, Setting]:
     classes = [*registry.TASKS.values(), *AGENTS.values(), *STRATEGIES.values()]
-    return _settings([RunSettings, Schedule, *classes])
+    return {
+        key: setting
+        for cls in (RunSettings, Schedule, *classes)
+        for key, setting in settings_of(cls).items()
+    }
 
 
 class Config(Mapping[str, Any]):
@@ -71,8 +81,10 @@ class Config(Mapping[str, Any]):
         names = _resolve_names(given)
         self._components = (Schedule, AGENTS[names["agent"]], strategy_class(names["replay"]))
         task_class = registry.task_class(names["task"])
-        known = _settings([RunSettings, task_class, *self._components])
-        given = {key: _parse(key, value, known, names) for key, value in given.items()} | names
+        known = self._known = _distinct_settings([RunSettings, task_class, *self._components])
+        usable = {key: known[key] for key in known if key not in self._components[-1].ignores}
+        given = registry.implied_settings(str(task)) | given
+        given = {key: _parse(key, value, usable, names) for key, value in given.items()} | names
 
         stock_task = registry.make(names["task"], names["backend"])
         start = {key: setting.default for key, setting in known.items()}
@@ -84,8 +96,7 @@ class Config(Mapping[str, Any]):
         self._values = start | given
         self.given = {key: value for key, value in given.items() if key not in HOST_ONLY}
         self._changed = {key: value for key, value in given.items() if value != start[key]}
-        for part in self.trainer()[:3]:
-            part.check()
+        self._check()
 
     def __getitem__(self, name: str) -> Any:
         return self._values[name]
@@ -104,8 +115,12 @@ class Config(Mapping[str, Any]):
         if stored.get("given") != self.given:
             return self
         continued = copy.copy(self)
-        kept = {key: stored[key] for key in self if key in stored and key not in HOST_ONLY}
-        continued._values = self._values | kept
+        kept = [key for key in self if key in stored and key not in HOST_ONLY]
+        try:
+            continued._values = self._values | {k: self._known[k].parse(stored[k]) for k in kept}
+            continued._check()
+        except UsageError as error:
+            raise UsageError(f"in {self.folder / 'config.json'}: {error}") from error
         return continued
 
     def make_task(self) -> Task:
@@ -133,7 +148,12 @@ class Config(Mapping[str, Any]):
 
     @property
     def folder(self) -> Path:
-        return Path(self["out"] or f"runs/{self.group}-seed{self['seed']}").expanduser()
+        name = self["out"] or f"runs/{self.group}-seed{self['seed']}"
+        return Path(os.path.expanduser(name))  # noqa: PTH111, which raises on an unknown user.
+
+    def _check(self) -> None:
+        for part in self.trainer()[:3]:
+            part.check()
 
     def _of(self, cls: type) -> dict[str, Any]:
         return {key: self[key] for key in settings_of(cls)}
@@ -143,6 +163,8 @@ def _resolve_names(given: dict[str, Any]) -> dict[str, str]:
     run = settings_of(RunSettings)
     names = {key: run[key].parse(given.get(key, run[key].default)) for key in _NAMES}
     replay = names["replay"]
+    if "replay" not in given and registry.make(names["task"], names["backend"]).feature_size < 2:
+        replay = "her"  # Diversity needs goals of two dimensions.
     return {
         "task": registry.task_name(names["task"]),
         "agent": choose("agent", names["agent"], AGENTS),
@@ -152,8 +174,17 @@ def _resolve_names(given: dict[str, Any]) -> dict[str, str]:
     }
 
 
-def _settings(classes: list[type]) -> dict[str, Setting]:
-    return {key: setting for cls in classes for key, setting in settings_of(cls).items()}
+def _distinct_settings(classes: list[type]) -> dict[str, Setting]:
+    """The settings of one run's parts, which share one set of names."""
+    owners, known = dict.fromkeys(_RESERVED, "acdc"), {}
+    for cls in classes:
+        for key, declared in settings_of(cls).items():
+            if key != fold(key):
+                raise UsageError(f"{cls.__name__}'s setting {key} must be named in lower case")
+            if key in owners:
+                raise UsageError(f"{cls.__name__} and {owners[key]} both use {key}: rename yours")
+            owners[key], known[key] = cls.__name__, declared
+    return known
 
 
 def _parse(key: str, value: Any, known: dict[str, Setting], names: dict[str, str]) -> Any:

@@ -2,25 +2,40 @@
 
 from collections.abc import Mapping
 
+import jax
 from rich import progress
 from rich.console import Console
 
 from acdc_jax.config import Config
 
 
+class _Console(Console):
+    def __init__(self) -> None:
+        super().__init__(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+    def on_broken_pipe(self) -> None:
+        """Ctrl-C also ends a `tee` that reads us, and the run must live on to be saved."""
+        self.quiet = True
+
+
 def say(message: str) -> None:
-    Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True).print(message)
+    _Console().print(message)
 
 
-def describe(config: Config, device: str) -> str:
-    schedule = config.trainer().schedule
+def describe(config: Config) -> str:
+    schedule, device = config.trainer().schedule, jax.devices()[0].device_kind
+    notes = ""
+    if substitute := schedule.task.provenance().get("substitute_shape"):
+        notes += f"This backend uses {substitute}\n"
+    if config.get("pen_reward") == "legacy":
+        notes += "Training on the legacy pen reward; success is judged by the correct one\n"
     return (
         f"{config['task']} on {config['backend']} physics ({device}): {config['agent']} with "
         f"{config['replay']} replay, preset {config['preset']}, seed {config['seed']}\n"
         f"{config['epochs']} epochs of {schedule.cycles} cycles; each cycle {schedule.num_envs} "
         f"episodes and {schedule.updates_per_cycle} updates of batch {schedule.batch_size:,}; "
         f"buffer {schedule.buffer_size:,} transitions\n"
-        f"Run folder: {config.folder}"
+        f"{notes}Run folder: {config.folder}"
     )
 
 
@@ -28,7 +43,7 @@ class ProgressBar(progress.Progress):
     """A live bar on a terminal. A line for each epoch is printed everywhere, for logs."""
 
     def __init__(self, done: int, epochs: int) -> None:
-        console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
+        console = _Console()
         super().__init__(
             progress.SpinnerColumn(),
             progress.BarColumn(bar_width=20),

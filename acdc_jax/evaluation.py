@@ -1,5 +1,7 @@
 """Scoring a policy from the host, in a port or in the stock environment."""
 
+import collections
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -18,15 +20,15 @@ class Outcomes(NamedTuple):
 
     success: np.ndarray
     distance: np.ndarray
+    faults: dict[str, int]  # Summed over the episodes.
 
 
 def play(task: Task, policy: Controller, keys: jax.Array) -> Iterator[State]:
     """Every state of the episodes that `keys` start. Each backend gets the same starts."""
-    state = jax.jit(jax.vmap(task.start))(keys)
+    state = _start(task, keys)
     yield state
-    step = jax.jit(jax.vmap(task.step))
     for _ in range(task.spec.horizon):
-        state = step(state, policy(state.obs))
+        state = _step(task, state, policy(state.obs))
         yield state
     task.raise_on_faults({name: float(count.sum()) for name, count in task.faults(state).items()})
 
@@ -40,15 +42,13 @@ def evaluate(task: Task, policy: Controller, episodes: int, seed: int = 0) -> Ou
     # Equal batches, so that one compilation serves all.
     batches = -(-episodes // _WIDEST)
     keys = episode_keys(batches * -(-episodes // batches), seed).reshape(batches, -1)
-    finals = []
-    for batch in keys:
-        for state in play(task, policy, batch):
-            last = state.obs
-        finals.append((last.achieved_goal, last.desired_goal))
-    achieved, desired = np.concatenate(finals, axis=1)[:, :episodes]
-    return Outcomes(
-        np.asarray(task.success(achieved, desired)), np.asarray(task.distance(achieved, desired))
-    )
+    finals = [collections.deque(play(task, policy, batch), maxlen=1).pop() for batch in keys]
+    last = jax.tree.map(lambda *parts: np.concatenate(parts)[:episodes], *finals)
+    goals = last.obs.achieved_goal, last.obs.desired_goal
+    distance = np.asarray(task.distance(*goals))
+    faults = {name: int(count.sum()) for name, count in task.faults(last).items()}
+    faults["dropped_episodes"] = int(np.sum(~np.isfinite(distance)))
+    return Outcomes(np.asarray(task.success(*goals)), distance, faults)
 
 
 def evaluate_in_stock(task: Task, policy: Controller, episodes: int, seed: int = 0) -> Outcomes:
@@ -62,4 +62,14 @@ def evaluate_in_stock(task: Task, policy: Controller, episodes: int, seed: int =
             successes.append(bool(info["is_success"]))
             finals.append((obs["achieved_goal"], obs["desired_goal"]))
     achieved, desired = jax.numpy.array(finals).swapaxes(0, 1)
-    return Outcomes(np.array(successes), np.asarray(task.distance(achieved, desired)))
+    return Outcomes(np.array(successes), np.asarray(task.distance(achieved, desired)), {})
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _start(task: Task, keys: jax.Array) -> State:
+    return jax.vmap(task.start)(keys)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _step(task: Task, states: State, actions: jax.Array) -> State:
+    return jax.vmap(task.step)(states, actions)

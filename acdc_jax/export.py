@@ -1,5 +1,6 @@
 """Getting a policy out of a run, and into and out of an `.npz` file."""
 
+import io
 import os
 import zipfile
 from pathlib import Path
@@ -9,7 +10,7 @@ import numpy as np
 
 from acdc_envs.errors import UsageError
 from acdc_jax.policy import Policy
-from acdc_jax.run_folder import FORMAT_VERSION, RunFolder, require_known_format
+from acdc_jax.run_folder import FORMAT_VERSION, RunFolder, replace_file, require_known_format
 
 
 def load_policy(run: str | os.PathLike[str]) -> Policy:
@@ -26,10 +27,14 @@ def load_policy(run: str | os.PathLike[str]) -> Policy:
 
 def export_policy(policy: Policy, file: Path) -> None:
     arrays: dict[str, Any] = {"format_version": FORMAT_VERSION, **policy.arrays}
+    np.savez(archive := io.BytesIO(), **arrays)
     try:
+        if file.exists() and file.stat().st_size:
+            _read_export(file)
         file.parent.mkdir(parents=True, exist_ok=True)
-        with file.open("wb") as stream:  # Given a name, NumPy would add its own suffix.
-            np.savez(stream, **arrays)
+        replace_file(file, archive.getvalue())
+    except UsageError as error:
+        raise UsageError(f"{file} exists and is not an export, so it stays as it is") from error
     except OSError as error:
         raise UsageError(f"cannot write {file}: {error.strerror}") from error
 

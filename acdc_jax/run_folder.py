@@ -35,14 +35,18 @@ class RunFolder:
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise UsageError(f"{self.path} is not a run folder: config.json: {error}") from error
         require_known_format(version, self.path)
+        if not isinstance(config.get("task"), str):
+            raise UsageError(f"{self._config_file} names no task")
         return config
 
     def write_config(self, config: Mapping[str, Any]) -> None:
         text = json.dumps({"format_version": FORMAT_VERSION, **config}, indent=2)
-        _replace(self._config_file, text + "\n")
+        replace_file(self._config_file, f"{text}\n".encode())
 
     def require_room_for(self, settings: Mapping[str, Any]) -> None:
         """Refuse, touching nothing, unless the folder is unused or holds a run with `settings`."""
+        if "\\" in self.path.resolve().as_posix():
+            raise UsageError(f"Orbax cannot save under {self.path}, a path with a backslash")
         if self.has_run:
             stored = self.read_config()
             differences = [
@@ -81,20 +85,40 @@ class RunFolder:
             lock.release()
 
     def read_metrics(self) -> list[dict[str, Any]]:
-        """Every complete line. One that a kill cut short has no line end, and is left out."""
-        text = self._metrics_file.read_text("utf-8") if self._metrics_file.exists() else ""
-        return [json.loads(line) for line in text.split("\n")[:-1]]
+        """Every epoch's line. A last one that a kill cut short is left out."""
+        file, epochs = self._metrics_file, []
+        lines = file.read_bytes().splitlines(keepends=True) if file.exists() else []
+        for number, line in enumerate(lines, start=1):
+            try:
+                epochs += [json.loads(line)] if line.strip() else []
+            except ValueError as error:
+                if line.endswith(b"\n"):
+                    raise UsageError(f"line {number} of {file} is not JSON") from error
+        return epochs
+
+    def history(self, saved_epochs: int) -> list[dict[str, Any]]:
+        """The lines that a checkpoint vouches for. Training redoes the epochs after it."""
+        lines = self.read_metrics()
+        if not saved_epochs and len(lines) > 1:  # The first epoch is always saved.
+            raise UsageError(
+                f"{self.path} has results for {len(lines)} epochs but no checkpoint, and starting "
+                "again would erase them. Choose another --out."
+            )
+        kept = lines[:saved_epochs]
+        numbers = [line.get("epoch") for line in kept if isinstance(line, dict)]
+        if numbers != list(range(1, saved_epochs + 1)):
+            raise UsageError(
+                f"{self._metrics_file} should begin with epochs 1 to {saved_epochs}, one a line"
+            )
+        return kept
 
     def append_metrics(self, metrics: Mapping[str, float]) -> None:
         finite = {key: value if math.isfinite(value) else None for key, value in metrics.items()}
         with self._metrics_file.open("a", encoding="utf-8") as file:
             file.write(json.dumps(finite) + "\n")
 
-    def rewind_metrics(self, epoch: int) -> list[dict[str, Any]]:
-        """Drop the lines after `epoch`, which training is about to redo, and return the rest."""
-        kept = [line for line in self.read_metrics() if line["epoch"] <= epoch]
-        _replace(self._metrics_file, "".join(json.dumps(line) + "\n" for line in kept))
-        return kept
+    def write_metrics(self, lines: list[dict[str, Any]]) -> None:
+        replace_file(self._metrics_file, "".join(json.dumps(x) + "\n" for x in lines).encode())
 
     @property
     def _config_file(self) -> Path:
@@ -112,10 +136,11 @@ def require_known_format(version: int, path: Path) -> None:
         )
 
 
+def replace_file(file: Path, content: bytes) -> None:
+    """Write so that a kill leaves the old content or the new, never a part."""
+    _draft(file).write_bytes(content)
+    _draft(file).replace(file)
+
+
 def _draft(file: Path) -> Path:
     return file.with_name(f".{file.name}.draft")
-
-
-def _replace(file: Path, text: str) -> None:
-    _draft(file).write_text(text, "utf-8")
-    _draft(file).replace(file)

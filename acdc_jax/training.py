@@ -56,11 +56,11 @@ def train_epochs(config: Config) -> Generator[dict[str, float], None, None]:
     config = config.continuing(folder.read_config()) if folder.has_run else config
     folder.require_room_for({key: config[key] for key in config if key not in HOST_ONLY})
     with folder.locked():
-        done = checkpoint.latest_epoch(folder.checkpoints)
-        if done >= config["epochs"]:
-            say(f"{folder.path} has finished {done} epochs. A larger --epochs extends it.")
+        history = folder.history(checkpoint.latest_epoch(folder.checkpoints))
+        if len(history) >= config["epochs"]:
+            say(f"{folder.path} has finished {len(history)} epochs. A larger --epochs extends it.")
         else:
-            yield from _train_from(done, config, folder, started)
+            yield from _train_after(history, config, folder, started)
 
 
 def environment() -> dict[str, Any]:
@@ -72,13 +72,13 @@ def environment() -> dict[str, Any]:
     return {"device": jax.devices()[0].device_kind, "versions": versions}
 
 
-def _train_from(
-    done: int, config: Config, folder: RunFolder, started: float
+def _train_after(
+    history: list[dict[str, Any]], config: Config, folder: RunFolder, started: float
 ) -> Iterator[dict[str, float]]:
     use_compile_cache()
-    trainer = config.trainer()
+    trainer, done = config.trainer(), len(history)
     record = _write_record(config, folder)
-    say(describe(config, record["device"]))
+    say(describe(config))
     with contextlib.ExitStack() as cleanup:
         bar = cleanup.enter_context(ProgressBar(done, config["epochs"]))
         bar.phase(f"compiling, to resume after epoch {done}" if done else "compiling")
@@ -87,7 +87,7 @@ def _train_from(
         run_epoch = loop.train_epoch.lower(runs, state, done).compile()
         bar.phase(f"compiled in {time.monotonic() - started:.0f} s")
 
-        history = folder.rewind_metrics(done)
+        folder.write_metrics(history)
         started -= history[-1]["seconds"] if history else 0
         views = [folder.append_metrics, bar.epoch]
         if config["wandb"] != "off":

@@ -6,7 +6,8 @@ import numpy as np
 from scipy import stats
 
 from acdc_envs import Observation, State, Task, TaskSpec, setting
-from acdc_jax import Buffer, Config, Episodes, Progress
+from acdc_envs.fetch.tasks import FetchPush
+from acdc_jax import Buffer, Config, Episodes, Hindsight, Progress
 
 START = Progress(*jnp.zeros(3, jnp.int32))
 
@@ -46,6 +47,14 @@ class Blinker(Task):
     def step(self, state, action):
         position = 1 - state.obs.observation
         return State((), Observation(position, position, state.obs.desired_goal))
+
+
+class FarGoals(FetchPush):
+    goal_range = 0.25
+
+
+class Clashing(Hindsight):
+    batch_size: int = setting(1, "a name that the schedule has taken")
 
 
 def strategy(name, task="probes:Point", **settings):

@@ -1,6 +1,6 @@
 """The interface of every replay strategy, built in or a user's own."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +16,9 @@ class Strategy(Component):
 
     Methods are pure and describe one run. `state` is any pytree of arrays; it is checkpointed.
     """
+
+    # Inherited settings that cannot change what this strategy draws. Giving one is an error.
+    ignores: ClassVar[frozenset[str]] = frozenset()
 
     def init(self, capacity: int, key: jax.Array) -> Any:
         """The state for an empty buffer of `capacity` episodes."""

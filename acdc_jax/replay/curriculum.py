@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from acdc_envs.errors import UsageError
-from acdc_envs.settings import setting
+from acdc_envs.settings import setting, settings_of
 from acdc_envs.task import Task
 from acdc_jax.data import Batch, Episodes, Metrics, Progress
 from acdc_jax.replay import scores
@@ -62,10 +62,14 @@ class Curriculum(Hindsight):
         return {"threshold_low": 0.25, "threshold_high": 0.35} if is_rotation else {}
 
     def check(self) -> None:
-        if self.window > self.task.feature_size:
+        if self.window > self.task.feature_size and "window" not in self.ignores:
             raise UsageError(
                 f"window {self.window} always scores zero on this task's goals: "
                 f"use at most their dimension, {self.task.feature_size}"
+            )
+        if self.lambda_initial > self.lambda_max:
+            raise UsageError(
+                f"lambda_initial ({self.lambda_initial}) exceeds lambda_max ({self.lambda_max})"
             )
         if self.threshold_low > self.threshold_high:
             raise UsageError(
@@ -155,8 +159,13 @@ class Curriculum(Hindsight):
         return jnp.where(self.fixed_lambda > 0, self.fixed_lambda, adaptive)
 
 
+_CURRICULUM_SETTINGS = frozenset(settings_of(Curriculum).keys() - settings_of(Hindsight).keys())
+
+
 class DiversityOnly(Curriculum):
     """`ac_d`: episodes in proportion to scaled diversity."""
+
+    ignores = _CURRICULUM_SETTINGS - {"window", "diversity_scaling"}
 
     def priorities(self, state: CurriculumState, buffer: Buffer) -> jax.Array:
         return self.scaled_diversity(state, buffer)
@@ -164,6 +173,8 @@ class DiversityOnly(Curriculum):
 
 class QualityOnly(Curriculum):
     """`ac_q`: episodes in proportion to quality."""
+
+    ignores = _CURRICULUM_SETTINGS - {"quality_sigma", "quality_floor"}
 
     def priorities(self, state: CurriculumState, buffer: Buffer) -> jax.Array:
         return state.quality

@@ -30,7 +30,8 @@ TASKS: dict[str, type[Task]] = {
 _STOCK_IDS = {task.stock_id: name for name, task in TASKS.items() if task.stock_id}
 # Gymnasium also registers each Full task without that word.
 _STOCK_IDS |= {id.replace("Full", ""): name for id, name in _STOCK_IDS.items()}
-SPELLINGS = (*TASKS, *_STOCK_IDS)
+_DENSE_IDS = {id.replace("-v", "Dense-v"): name for id, name in _STOCK_IDS.items()}
+SPELLINGS = (*TASKS, *_STOCK_IDS, *_DENSE_IDS)
 
 
 def task_name(name: str) -> str:
@@ -38,7 +39,13 @@ def task_name(name: str) -> str:
     if is_plugin(name):
         return name
     chosen = choose("task", name, SPELLINGS)
-    return _STOCK_IDS.get(chosen, chosen)
+    return (_STOCK_IDS | _DENSE_IDS).get(chosen, chosen)
+
+
+def implied_settings(name: str) -> dict[str, Any]:
+    """What an id such as `FetchPushDense-v4` says besides the task."""
+    is_dense = not is_plugin(name) and choose("task", name, SPELLINGS) in _DENSE_IDS
+    return {"reward_type": "dense"} if is_dense else {}
 
 
 def task_class(name: str) -> type[Task]:
@@ -50,7 +57,7 @@ def make(name: str, backend: str = "auto", **settings: Any) -> Task:
     cls = task_class(name)
     known = settings_of(cls)
     values = {key: setting.default for key, setting in known.items()}
-    for key, given in settings.items():
+    for key, given in (implied_settings(name) | settings).items():
         key = choose(f"setting of {name}", key, known)
         values[key] = known[key].parse(given)
     return _shared_instance(cls, resolve_backend(backend), **values)

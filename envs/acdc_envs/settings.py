@@ -13,6 +13,7 @@ _BOUNDS = {
     "at_most": lambda value, bound: value <= bound,
     "below": lambda value, bound: value < bound,
 }
+_LARGEST = {int: 2**31 - 1, float: 3.4e38}
 
 
 def setting(default: Any, help: str, *, static: bool = False, **bounds: float) -> Any:
@@ -71,6 +72,8 @@ class Setting:
         if not math.isfinite(value) or (self.type is int and not value.is_integer()):
             wanted = "a whole number" if self.type is int else "a finite number"
             raise UsageError(f"{self.name} must be {wanted}, not {given!r}")
+        if abs(value) > _LARGEST[self.type]:
+            raise UsageError(f"{self.name} must fit in 32 bits, and {given} does not")
         return self.type(value)
 
 

@@ -15,6 +15,8 @@ from acdc_envs.stock import make_stock
 from acdc_envs.task import Observation, State
 from acdc_jax.evaluation import episode_keys
 
+_SIGNIFICANCE = 1e-3
+_GRIPPER_MM, _FINGERTIP_MM = 3, 5
 _TRACKED_STEPS = 50
 _WIDTH = 32
 # Differences finer than this, in metres or radians, are not what the distribution tests are for.
@@ -140,7 +142,11 @@ def measure(task: MujocoTask, episodes: int, resets: int) -> dict[str, Any]:
         row["dropped_contacts"] += dropped
         if kind == "random" and mujoco.mjtJoint.mjJNT_FREE.value in task.model.jnt_type:
             row |= compare_objects(task, ours, stock.obs)
-    return row | compare_resets(task, resets)
+    row |= compare_resets(task, resets)
+    limit = _FINGERTIP_MM if isinstance(task, Hand) else _GRIPPER_MM
+    tracks = row["random_mm"] <= limit and row["smooth_mm"] <= limit
+    alike = all(row[key] > _SIGNIFICANCE for key in row if key.endswith("_p"))
+    return row | {"passed": tracks and alike}
 
 
 def _object_motion(obs: Observation) -> np.ndarray:

@@ -8,7 +8,9 @@ import imageio.v3 as imageio
 import numpy as np
 import pytest
 
+from acdc_envs import make
 from acdc_experiments.commands import train as train_command
+from acdc_jax import Config
 
 ROOT = Path(__file__).parents[2]
 RUN = ROOT / "tests" / "fixtures" / "format_1" / "run"
@@ -35,6 +37,12 @@ SETTINGS = 'task = "fetch_push"\npreset = "smoke"\nbatch_size = 1000\nactor_lr =
         ("train fetch_push --threshold-low 0.9", "exceeds threshold_high"),
         ("train fetch_push --buffer-size 10", "must hold one cycle"),
         ("train fetch_push --replay her --window 3", "window has no effect"),
+        ("train fetch_push --replay ac_d --quality-sigma 1", "quality_sigma has no effect"),
+        ("train fetch_push --replay ac_q --window 3", "window has no effect"),
+        ("train fetch_push --lambda-initial 1", "exceeds lambda_max"),
+        ("train fetch_push --buffer-size 1e12", "32 bits"),
+        ("train fetch_push --out a\\b", "backslash"),
+        ("train fetch_push --replay probes:Clashing", "both use batch_size"),
         ("train nowhere:Task", "cannot load"),
         ("train fetch_push --replay json:JSONDecoder", "not a subclass of Strategy"),
         ("train --config missing.toml", "missing.toml"),
@@ -70,6 +78,12 @@ def test_a_settings_file_gives_the_same_run_as_flags(saved, acdc, tmp_path, monk
     acdc("train", "fetch_push", "--preset", "smoke", "--batch-size", "1000", "--actor-lr", "0.25")
     from_file, from_flags = configs
     assert from_file == from_flags and from_file.folder == from_flags.folder
+
+
+def test_the_task_decides_what_is_left_unsaid():
+    assert Config("probes:Blinker")["replay"] == "her"
+    assert Config("FetchPushDense-v4") == Config("fetch_push", reward_type="dense")
+    assert make("HandReachDense-v3").reward_type == "dense"
 
 
 def test_list(acdc):
@@ -115,6 +129,6 @@ def test_video_without_opengl_says_what_to_install(acdc, tmp_path, monkeypatch):
 
 def test_make_train_passes_on_its_own_variables_only(monkeypatch):
     monkeypatch.setenv("AGENT", "from-the-shell")
-    make = [shutil.which("make"), "-n", "train", "ENV=fetch_push", "SEED=3", "ARGS=--epochs 2"]
-    printed = subprocess.check_output(make, cwd=ROOT, text=True).replace("\\\n", "")
+    command = [shutil.which("make"), "-n", "train", "ENV=fetch_push", "SEED=3", "ARGS=--epochs 2"]
+    printed = subprocess.check_output(command, cwd=ROOT, text=True).replace("\\\n", "")
     assert "acdc train fetch_push --seed '3' --epochs 2" in " ".join(printed.split())

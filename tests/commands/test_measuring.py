@@ -33,4 +33,8 @@ def test_fidelity(acdc):
     (row,) = json.loads(
         acdc("fidelity", "fetch_reach", "--episodes", 4, "--resets", 8, "--json")[1]
     )
-    assert row["task"] == "fetch_reach" and 0 < row["random_mm"] < 3
+    assert row["task"] == "fetch_reach" and 0 < row["random_mm"] < 3 and row["passed"]
+
+
+def test_fidelity_fails_a_wrong_port(acdc):
+    assert acdc("fidelity", "probes:FarGoals", "--episodes", 2, "--resets", 256)[0] == 1

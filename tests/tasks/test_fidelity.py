@@ -11,13 +11,10 @@ from acdc_envs.fetch.tasks import FetchPush
 from acdc_envs.hand.manipulate import BlockFull
 from acdc_envs.registry import TASKS
 from acdc_experiments import fidelity
+from probes import FarGoals
 
 SIGNIFICANCE = 1e-3
 slow = functools.partial(pytest.param, marks=pytest.mark.slow)
-
-
-class FarGoals(FetchPush):
-    goal_range = 0.25
 
 
 class NearStarts(FetchPush):
@@ -56,6 +53,14 @@ def test_open_loop_tracking(name, kind):
     if kind == "random" and "reach" not in name:
         found = fidelity.compare_objects(task, ours, stock.obs)
         assert min(found["motion_p"], found["drop_p"]) > SIGNIFICANCE
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["random", "smooth"])
+@pytest.mark.parametrize(("name", "millimetres"), [("fetch_push", 3), ("hand_reach", 5)])
+def test_open_loop_tracking_on_mjx(name, millimetres, kind):
+    task, stock = make(name, "mjx"), stock_episodes(name, kind, 64)
+    assert fidelity.tracking_error(task, fidelity.replay(task, stock)[0], stock.obs) <= millimetres
 
 
 @pytest.mark.parametrize(

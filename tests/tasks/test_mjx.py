@@ -83,7 +83,7 @@ def test_gymnasium_on_mjx():
 @pytest.mark.parametrize("name", ["fetch_slide", "hand_egg_full"])
 def test_warp_steps_the_true_shapes_as_native_does(name):
     assert make(name, "warp").substitute is None
-    assert np.median(agreement.one_step_errors(name, "warp", width=8)) < agreement.TOLERANCE
+    assert agreement.agrees(agreement.one_step_errors(name, "warp", width=8))
 
 
 @pytest.mark.slow

@@ -14,6 +14,7 @@ import pytest
 
 from acdc_envs import SimulationError, UsageError
 from acdc_jax import Config, load_policy, train
+from acdc_jax.checkpoint import latest_epoch
 from acdc_jax.presets import PRESETS, smoke
 from acdc_jax.run_folder import RunFolder
 from acdc_jax.training import Interrupted, train_epochs
@@ -92,6 +93,56 @@ def test_a_killed_process_resumes_exactly(unbroken, tmp_path):
     assert results(resumed) == results(expected)
 
 
+def test_a_signal_saves_after_the_reader_of_its_output_has_gone(tmp_path):
+    command = [sys.executable, "-m", "acdc_experiments", "train", *FLAGS, "--out", tmp_path]
+    with subprocess.Popen(
+        [*command, "--epochs", "1000000"], cwd=TESTS, stderr=subprocess.PIPE, text=True
+    ) as process:
+        assert any(line.startswith("epoch 2/") for line in process.stderr)
+        process.stderr.close()
+        process.terminate()
+    assert latest_epoch(tmp_path / "checkpoints") == len(RunFolder(tmp_path).read_metrics())
+
+
+def edit(file, change):
+    file.write_text(change(file.read_text()))
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda run: shutil.rmtree(run / "checkpoints"), "no checkpoint"),
+        (lambda run: (run / "metrics.jsonl").unlink(), "epochs 1 to 4"),
+        (lambda run: edit(run / "metrics.jsonl", lambda text: "oops\n" + text), "line 1 of"),
+        (lambda run: edit(run / "config.json", lambda t: t.replace('"task"', '"x"')), "no task"),
+        (
+            lambda run: edit(run / "config.json", lambda t: t.replace('size": 32', 'size": "x"')),
+            "hidden_size must be a whole number",
+        ),
+    ],
+)
+def test_a_damaged_run_is_refused_and_nothing_more_is_lost(damage, cause, unbroken, tmp_path):
+    damage(run := shutil.copytree(unbroken, tmp_path / "run"))
+    before = contents(run)
+    with pytest.raises(UsageError, match=cause):
+        train(SETTINGS | {"epochs": 5, "out": run})
+    assert contents(run) == before
+
+
+def test_metrics_saved_by_an_editor_read_the_same(unbroken, tmp_path):
+    text = (unbroken / "metrics.jsonl").read_text().rstrip().replace("\n", "\r\n\r\n")
+    (tmp_path / "metrics.jsonl").write_text(text, "utf-8-sig")
+    assert RunFolder(tmp_path).history(4) == RunFolder(unbroken).read_metrics()
+
+
+def test_a_folder_named_through_a_link_resumes(unbroken, tmp_path):
+    (tmp_path / "deep" / "target").mkdir(parents=True)
+    (tmp_path / "link").symlink_to(tmp_path / "deep" / "target")
+    for epochs in (2, 4):
+        train(SETTINGS | {"epochs": epochs, "out": tmp_path / "link" / ".." / "run"})
+    assert results(tmp_path / "deep" / "run") == results(unbroken)
+
+
 def test_other_settings_are_refused_and_the_folder_is_untouched(unbroken, acdc):
     before = contents(unbroken)
     code, _, error = acdc("train", *FLAGS, "--out", unbroken, "--actor-lr", "0.5", "--epochs", 9)
@@ -132,6 +183,19 @@ def test_the_export_acts_like_the_run_and_loads_without_jax(unbroken, tmp_path, 
     )
     printed = subprocess.check_output([sys.executable, "-c", script, file])
     assert json.loads(printed) == load_policy(unbroken)(obs).tolist()
+
+
+def test_an_export_replaces_an_export_and_nothing_else(unbroken, tmp_path, acdc):
+    assert [acdc("export", unbroken, tmp_path / "policy.npz")[0] for _ in range(2)] == [0, 0]
+    (notes := tmp_path / "notes.txt").write_text("mine")
+    assert acdc("export", unbroken, notes)[0] == 2 and notes.read_text() == "mine"
+
+
+def test_eval_counts_the_episodes_that_broke(tmp_path, unbroken, acdc):
+    run = shutil.copytree(unbroken, tmp_path / "run")
+    edit(run / "config.json", lambda text: text.replace('_share": 0.0', '_share": 0.5'))
+    _, printed, error = acdc("eval", run, "--import-task", "--json")
+    assert 30 < json.loads(printed)["dropped_episodes"] < 70 and "dropped_episodes" in error
 
 
 def test_eval_imports_a_run_s_own_task_only_when_told_to(unbroken, acdc):

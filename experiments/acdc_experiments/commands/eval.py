@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from acdc_envs import registry
-from acdc_envs.errors import UsageError, choose
+from acdc_envs.errors import SimulationError, UsageError, choose
 from acdc_envs.plugins import is_plugin
 from acdc_envs.rendering import Renderer
 from acdc_envs.settings import settings_of
@@ -17,6 +17,7 @@ from acdc_envs.task import Task
 from acdc_experiments.cli import Parser, Report, at_least
 from acdc_jax import evaluation
 from acdc_jax.compile_cache import use_compile_cache
+from acdc_jax.display import say
 from acdc_jax.export import load_policy
 from acdc_jax.policy import Policy
 from acdc_jax.run_folder import RunFolder
@@ -57,15 +58,23 @@ def run(args: argparse.Namespace) -> Report:
         config["task"], args.backend, **{key: config[key] for key in names if key in config}
     )
     policy = load_policy(args.run)
+    model_hash = task.provenance().get("model_hash")
+    if not args.reference and config.get("model_hash") != model_hash:
+        say(f"Warning: trained on physics model {config.get('model_hash')}, scored on {model_hash}")
     if args.video:
         _film(task, policy, min(args.episodes, _FILMED_EPISODES), args.seed, args.video)
     evaluate = evaluation.evaluate_in_stock if args.reference else evaluation.evaluate
     outcomes = evaluate(task, policy, args.episodes, args.seed)
+    if not np.isfinite(outcomes.distance).any():
+        raise SimulationError("every episode turned non-finite")
+    if faults := [f"{count} {name}" for name, count in outcomes.faults.items() if count]:
+        say(f"Warning: {', '.join(faults)}. A dropped episode counts as a failure.")
     result = {
         "success_rate": float(outcomes.success.mean()),
         "median_final_distance": float(np.nanmedian(outcomes.distance)),
         "episodes": args.episodes,
         "simulator": task.stock_id if args.reference else task.backend,
+        **outcomes.faults,
     }
     text = (
         "success rate {success_rate:.3f}, median final distance {median_final_distance:.4f}, "

@@ -44,7 +44,10 @@ def run(args: argparse.Namespace) -> Report:
             **fidelity.measure(task, args.episodes, args.resets),
         }
         if task.backend != "native":
-            row |= agreement.summarize(agreement.one_step_errors(name, task.backend))
+            errors = agreement.one_step_errors(name, task.backend)
+            passed = row.pop("passed") and agreement.agrees(errors)
+            row |= agreement.summarize(errors) | {"passed": passed}
         say(f"measured {row}")
         rows.append(row)
-    return Report(rows, markdown_table(rows))
+    passed = all(row["passed"] for row in rows)
+    return Report(rows, markdown_table(rows), exit_code=0 if passed else 1)

@@ -33,6 +33,7 @@ PAPER_TASKS = (
 _WIDTHS = (256, 2048, 8192)
 # A part starts nothing new after this long, so that it ends within ten minutes.
 _LAST_START_SECONDS = 360
+_PUSH_TARGET = 0.9
 
 
 def configure(parser: Parser, argv: list[str]) -> None:
@@ -103,6 +104,8 @@ def _train(seconds: int, toy: bool) -> Rows:
                 yield {key: metrics[key] for key in shown}
                 if time.monotonic() > deadline:
                     break
+    if not toy:
+        yield {"target": _PUSH_TARGET, "passed": metrics["success_rate"] >= _PUSH_TARGET}
 
 
 def _earlier_results(file: Path, machine: dict[str, Any]) -> dict[str, Any]:
