@@ -1,37 +1,60 @@
-"""Edits to the contacts that MJX finds, before they become constraints."""
+"""Finding contacts on MJX, and keeping those that fit the slots."""
+
+import functools
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from mujoco import mjx
+from mujoco.mjx._src import collision_driver, math
 
-_POINTS_PER_PAIR = 4
-_APART = 1.0
+from acdc_envs.physics import colliders
 
-
-def centre_box_contacts(model: mjx.Model, data: mjx.Data) -> mjx.Data:
-    """Put box-box contacts midway between the surfaces, as C MuJoCo does. MJX has them on one."""
-    contact = data._impl.contact
-    normal = contact.frame[:, 0]
-    axes, half_sizes = data.geom_xmat[contact.geom], model.geom_size[contact.geom]
-    face = jnp.abs(jnp.einsum("cgij,ci->cgj", axes, normal)).argmax(axis=-1, keepdims=True)
-    local = jnp.einsum("cgij,cgi->cgj", axes, contact.pos[:, None] - data.geom_xpos[contact.geom])
-    off_face = jnp.abs(jnp.take_along_axis(jnp.abs(local) - half_sizes, face, axis=-1))[..., 0]
-    shift = jnp.where(off_face[:, 0] < off_face[:, 1], contact.dist, -contact.dist) / 2
-    is_box = jnp.asarray(model.geom_type == mjx.GeomType.BOX)[contact.geom].all(axis=1)
-    centred = contact.pos + jnp.where(is_box, shift, 0)[:, None] * normal
-    return data.tree_replace({"_impl.contact.pos": centred})
+_Collider = Callable[[colliders.Shape, jax.Array], colliders.Points]
+_OUR_COLLIDERS: dict[tuple[int, int], _Collider] = {
+    (mjx.GeomType.CAPSULE, mjx.GeomType.BOX): colliders.capsule_box,
+    (mjx.GeomType.BOX, mjx.GeomType.BOX): colliders.box_box,
+}
 
 
-def drop_repeats(data: mjx.Data) -> mjx.Data:
+def find(model: mjx.Model, data: mjx.Data) -> mjx.Data:
+    """`mjx.collision`, with our box colliders and without repeated points."""
+    groups = collision_driver._contact_groups(model, data)
+    found, dims = [], []
+    for key in sorted(groups, key=lambda key: key.condim):
+        pairs = groups[key].geom
+        if collider := _OUR_COLLIDERS.get(key.types):
+            collide = jax.vmap(functools.partial(_collide, collider, model, data))
+            dist, pos, frame = map(jnp.concatenate, collide(pairs))
+        else:
+            dist, pos, frame = collision_driver._COLLISION_FUNC[key.types](model, data, key, pairs)
+            dist = jnp.where(_repeats(dist, pos, len(pairs)), colliders.APART, dist)
+        for_each_point = functools.partial(jnp.repeat, repeats=len(dist) // len(pairs), axis=0)
+        contact = jax.tree.map(for_each_point, groups[key])
+        found.append(contact.replace(dist=dist, pos=pos, frame=frame))
+        dims += [key.condim] * len(dist)
+    contact = jax.tree.map(lambda *fields: jnp.concatenate(fields), *found)
+    contact = contact.replace(dim=np.array(dims))
+    return data.tree_replace({"_impl.contact": contact, "_impl.ncon": len(dims)})
+
+
+def _collide(
+    collider: _Collider, model: mjx.Model, data: mjx.Data, pair: jax.Array
+) -> tuple[jax.Array, jax.Array, jax.Array]:
+    (centre, origin), (turn, to_world) = data.geom_xpos[pair], data.geom_xmat[pair]
+    size, box_size = model.geom_size[pair]
+    shape = colliders.Shape((centre - origin) @ to_world, turn.T @ to_world, size)
+    points = collider(shape, box_size)
+    frames = jax.vmap(math.make_frame)(points.normal @ to_world.T)
+    return points.distance, origin + points.position @ to_world.T, frames
+
+
+def _repeats(dist: jax.Array, pos: jax.Array, pairs: int) -> jax.Array:
     """MJX pads a pair's points with repeats, and each repeat would stiffen the contact."""
-    contact = data._impl.contact
-    repeated = jnp.zeros(len(contact.dist), bool)
-    for gap in range(1, min(_POINTS_PER_PAIR, len(repeated))):
-        same = jnp.all(contact.geom[gap:] == contact.geom[:-gap], axis=1)
-        same &= jnp.all(jnp.abs(contact.pos[gap:] - contact.pos[:-gap]) < 1e-6, axis=1)
-        repeated |= jnp.pad(same & (contact.dist[:-gap] < _APART), (gap, 0))
-    return data.tree_replace({"_impl.contact.dist": jnp.where(repeated, _APART, contact.dist)})
+    pos, used = pos.reshape(pairs, -1, 3), dist.reshape(pairs, 1, -1) < colliders.APART
+    same = jnp.abs(pos[:, :, None] - pos[:, None]).max(axis=-1) < 1e-6
+    return jnp.tril(same & used, k=-1).any(axis=-1).ravel()
 
 
 def keep_deepest(data: mjx.Data, slots: int) -> tuple[mjx.Data, jax.Array]:

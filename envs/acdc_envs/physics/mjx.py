@@ -32,13 +32,12 @@ _POSITION_STAGES = (
     mjx.tendon_armature,
     mjx.factor_m,
     mjx.transmission,
-    mjx.collision,
 )
 _SENSOR_STAGES = (mjx.kinematics, mjx.com_pos, mjx.com_vel, mjx.sensor_pos, mjx.sensor_vel)
 
 
 class MjxPhysics(Physics):
-    """MJX's own stages, with ours between: edits to the contacts, and the weld's bias."""
+    """MJX's own stages, with ours between: the contacts, and the weld's bias."""
 
     def __init__(self, model: mujoco.MjModel, substeps: int, limits: Limits) -> None:
         super().__init__(model, substeps, limits)
@@ -74,9 +73,8 @@ class MjxPhysics(Physics):
             data = stage(model, data)
         dropped = jnp.zeros((), jnp.int32)
         if data._impl.ncon:
-            data = contacts.drop_repeats(data)
+            data = contacts.find(model, data)
             data, dropped = contacts.keep_deepest(data, self.limits.contact_slots)
-            data = contacts.centre_box_contacts(model, data)
         data = mjx.make_constraint(model, data)
         rows = len(data._impl.efc_J)
         data = data.tree_replace({"_impl.nefc": rows, "_impl.efc_force": jnp.zeros(rows)})

@@ -1,0 +1,177 @@
+"""Box colliders for MJX that find the contacts C MuJoCo finds. MJX's own only approximate them.
+
+Each gives a fixed number of points, in the frame of the box that is its second shape.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+APART = 1.0  # The distance of an unused point.
+_ROUNDING = 1e-6
+_SQUARE = np.array([[1.0, 1.0], [-1.0, 1.0], [-1.0, -1.0], [1.0, -1.0]])
+
+
+class Shape(NamedTuple):
+    centre: jax.Array
+    axes: jax.Array  # One axis a row.
+    size: jax.Array  # Half lengths, or a capsule's radius and half length.
+
+
+class Points(NamedTuple):
+    distance: jax.Array
+    position: jax.Array  # Midway between the surfaces.
+    normal: jax.Array  # From the first shape to the second.
+
+
+def capsule_box(capsule: Shape, box_size: jax.Array) -> Points:
+    """Two spheres of the capsule: the nearest to the box, and the last one above the same face."""
+    radius, half_length, axis = capsule.size[0], capsule.size[1], capsule.axes[2]
+    # Nearest points mean nothing once the centre line is inside the box, so lift it out first.
+    segment = capsule._replace(size=jnp.array([0, 0, half_length]))
+    exits = jnp.concatenate([jnp.eye(3), jnp.cross(jnp.eye(3), axis)])
+    gaps, normals = _gaps(segment, box_size, exits)
+    lift = jnp.where(gaps.max() < _ROUNDING, radius - gaps.max(), 0)
+    lifted_by = -lift * normals[gaps.argmax()]
+    centre = capsule.centre + lifted_by
+
+    nearest = _nearest_along(centre, axis, half_length, box_size)
+    slide, slides = _slide_over_box(centre + nearest * axis, axis, nearest, half_length, box_size)
+    spheres = centre + jnp.stack([nearest, nearest + slide])[:, None] * axis
+    on_box = jnp.clip(spheres, -box_size, box_size)
+    normal, length = _unit(on_box - spheres)
+    distance = jnp.where(jnp.array([True, slides]), length - radius - lift, APART)
+    return Points(distance, (on_box + spheres + radius * normal - lifted_by) / 2, normal)
+
+
+def box_box(box: Shape, other_size: jax.Array) -> Points:
+    """Along the axis of least overlap: one point where edges cross, or the overlap of two faces."""
+    crossings = jnp.cross(box.axes[:, None], jnp.eye(3)).reshape(9, 3)
+    gaps, normals = _gaps(box, other_size, jnp.concatenate([box.axes, jnp.eye(3), crossings]))
+    face, edge = gaps[:6].argmax(), 6 + gaps[6:].argmax()
+    # A resting box would flicker between the two, so C MuJoCo favours a face within 8° by 5%.
+    bias = jnp.where(jnp.abs(normals[face] @ normals[edge]) > 0.99, 0.05 * jnp.abs(gaps[face]), 0)
+    on_edges = gaps[edge] > gaps[face] + bias + _ROUNDING
+
+    other = Shape(jnp.zeros(3), jnp.eye(3), other_size)
+    flat, resting = jax.tree.map(lambda a, b: jnp.where(face < 3, a, b), (box, other), (other, box))
+    outward = jnp.where(face < 3, normals[face], -normals[face])
+    distance, position = _face_overlap(flat, face % 3, outward, resting)
+    crossing = _edge_crossing(box, (edge - 6) // 3, other, (edge - 6) % 3, normals[edge])
+    distance = jnp.where(on_edges, jnp.full_like(distance, APART).at[0].set(gaps[edge]), distance)
+    normal = normals[jnp.where(on_edges, edge, face)]
+    return Points(
+        distance, jnp.where(on_edges, crossing, position), jnp.broadcast_to(normal, position.shape)
+    )
+
+
+def _unit(vectors: jax.Array) -> tuple[jax.Array, jax.Array]:
+    length = jnp.linalg.norm(vectors, axis=-1)
+    return vectors / jnp.maximum(length, 1e-12)[..., None], length
+
+
+def _sign(values: jax.Array) -> jax.Array:
+    return jnp.where(values < 0, -1.0, 1.0)
+
+
+def _nonzero(values: jax.Array) -> jax.Array:
+    return _sign(values) * jnp.maximum(jnp.abs(values), 1e-12)
+
+
+def _gaps(box: Shape, other_size: jax.Array, lines: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The gap between two boxes' shadows on each line, and its direction towards the second."""
+    normals, length = _unit(lines)
+    offset = normals @ box.centre
+    reach = jnp.abs(normals @ box.axes.T) @ box.size + jnp.abs(normals) @ other_size
+    gaps = jnp.where(length > _ROUNDING, jnp.abs(offset) - reach, -jnp.inf)
+    return gaps, -_sign(offset)[:, None] * normals
+
+
+def _nearest_along(
+    centre: jax.Array, axis: jax.Array, half_length: jax.Array, box_size: jax.Array
+) -> jax.Array:
+    """Where a segment comes nearest to the box.
+
+    The slope of the squared distance rises, and is linear between the planes of the box's faces.
+    """
+    planes = (jnp.stack([-box_size, box_size]) - centre) / _nonzero(axis)
+    knots = jnp.clip(jnp.append(planes, jnp.array([-jnp.inf, jnp.inf])), -half_length, half_length)
+
+    def slope(along: jax.Array) -> jax.Array:
+        point = centre + along[..., None] * axis
+        return (point - jnp.clip(point, -box_size, box_size)) @ axis
+
+    falling = slope(knots) <= 0
+    low = jnp.where(falling, knots, -half_length).max()
+    high = jnp.where(falling, half_length, knots).min()
+    return low + (high - low) * jnp.clip(slope(low) / _nonzero(slope(low) - slope(high)), 0, 1)
+
+
+def _slide_over_box(
+    point: jax.Array, axis: jax.Array, along: jax.Array, half_length: jax.Array, box_size: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """How far a segment runs from its nearest point until it ends or passes the box, if at all."""
+    on_box = jnp.clip(point, -box_size, box_size)
+    side = jnp.where(jnp.abs(point - on_box) > _ROUNDING / 10, _sign(point), 0)
+    over_face = jnp.abs(side).sum() == 1
+    ways = jnp.array([1.0, -1.0])
+    heading = _nonzero(ways[:, None] * axis)
+    to_far_side = (_sign(heading) * box_size - on_box) / heading
+    ignored = jnp.where(over_face, side != 0, side * heading > 0)
+    room = jnp.minimum(jnp.where(ignored, jnp.inf, to_far_side).min(1), half_length - ways * along)
+    # Past an edge or corner it follows the side that it lies flatter on, unless it points away.
+    outward = side * axis
+    way = jnp.where(over_face, room.argmax(), outward @ jnp.abs(outward) > 0)
+    glancing = (outward.min() < 0) & (outward.max() > 0)
+    return (ways * room)[way], over_face | glancing
+
+
+def _edge_crossing(
+    first: Shape, first_axis: jax.Array, second: Shape, second_axis: jax.Array, normal: jax.Array
+) -> jax.Array:
+    """The point midway between the edges, along these axes, that face each other."""
+
+    def middle_of_edge(box: Shape, axis: jax.Array, facing: jax.Array) -> jax.Array:
+        corner = _sign(box.axes @ facing) * box.size
+        return box.centre + jnp.where(jnp.arange(3) == axis, 0, corner) @ box.axes
+
+    a, b = middle_of_edge(first, first_axis, normal), middle_of_edge(second, second_axis, -normal)
+    u, v = first.axes[first_axis], second.axes[second_axis]
+    across = jnp.cross(v, normal)
+    along_u = (b - a) @ across / _nonzero(u @ across)
+    a += u * jnp.clip(along_u, -first.size[first_axis], first.size[first_axis])
+    b += v * jnp.clip((a - b) @ v, -second.size[second_axis], second.size[second_axis])
+    return (a + b) / 2
+
+
+def _face_overlap(
+    flat: Shape, axis: jax.Array, outward: jax.Array, resting: Shape
+) -> tuple[jax.Array, jax.Array]:
+    """Heights and contact points at the corners of the part of `resting` above a face of `flat`.
+
+    Each is where a side of its underside enters or leaves that face, or a corner of that face.
+    """
+    in_face = (axis + jnp.array([1, 2])) % 3
+    frame, bounds = jnp.vstack([flat.axes[in_face], outward]), flat.size[in_face]
+    origin = flat.centre + flat.size[axis] * outward
+    tilt = resting.axes @ outward
+    order = (jnp.abs(tilt).argmax() + jnp.arange(3)) % 3
+    arms = (-_sign(tilt) * resting.size)[order, None] * resting.axes[order] @ frame.T
+    middle, spans = frame @ (resting.centre - origin) + arms[0], arms[1:]
+
+    corners = middle + _SQUARE @ spans
+    sides = jnp.roll(corners, -1, axis=0) - corners
+    hits = (jnp.stack([-bounds, bounds])[:, None] - corners[:, :2]) / _nonzero(sides[:, :2])
+    enter, leave = jnp.maximum(hits.min(0).max(1), 0), jnp.minimum(hits.max(0).min(1), 1)
+
+    (a, b), (c, d) = spans[:, :2]
+    inverse = jnp.array([[d, -b], [-c, a]]) / _nonzero(a * d - b * c)
+    beneath = (_SQUARE * bounds - middle[:2]) @ inverse
+
+    on_sides = [corners + jnp.clip(share, 0, 1)[:, None] * sides for share in (enter, leave)]
+    points = jnp.concatenate([*on_sides, middle + jnp.clip(beneath, -1, 1) @ spans])
+    used = [enter < leave, (enter < leave) & (leave < 1), jnp.abs(beneath).max(1) < 1]
+    height = jnp.where(jnp.concatenate(used), points[:, 2], APART)
+    return height, origin + points * jnp.array([1, 1, 0.5]) @ frame
