@@ -36,14 +36,26 @@ def touching_poses(model, tilt, depth, count=300):
                 break
 
 
+def edge_taken_for_corner(capsule, contact, box_size):
+    """C MuJoCo does so if a capsule's end is on an edge, and their lines meet beyond that edge."""
+    position, normal, axis = contact[1:4], contact[4:], capsule.axes[2]
+    along_edge = np.abs(normal) < 1e-9
+    if along_edge.sum() != 1 or abs(normal @ axis) < 1e-6:
+        return False
+    middle = np.where(along_edge, 0, np.sign(position) * box_size)
+    meeting = np.linalg.lstsq(np.column_stack([along_edge, axis]), capsule.centre - middle)[0][0]
+    return abs(meeting) > box_size @ along_edge
+
+
 @pytest.mark.parametrize("depth", [0.001, 0.012])
 @pytest.mark.parametrize("tilt", [0.02, 2.0])
 @pytest.mark.parametrize("kind", CASES)
 def test_contacts_are_those_of_c_mujoco(kind, tilt, depth):
     collider, size = CASES[kind]
     model = mujoco.MjModel.from_xml_string(SCENE.format(kind, size))
-    agreed = []
+    poses = 0
     for data in touching_poses(model, tilt, depth):
+        poses += 1
         geom, contact = data.geom("shape"), data.contact
         shape = colliders.Shape(geom.xpos, geom.xmat.reshape(3, 3).T, model.geom("shape").size)
         points = jax.jit(collider)(shape, model.geom("box").size)
@@ -51,12 +63,8 @@ def test_contacts_are_those_of_c_mujoco(kind, tilt, depth):
         towards_box = np.where(contact.geom[:, :1] == geom.id, 1, -1) * contact.frame[:, :3]
         theirs = np.column_stack([contact.dist, contact.pos, towards_box])
         close = np.abs(ours[:, None] - theirs) < [1e-5] * 4 + [1e-3] * 3
-        agreed.append(len(ours) == len(theirs) and close.all(axis=-1).any(axis=0).all())
-        if not agreed[-1]:
-            # Given a capsule's end on an edge, C MuJoCo at times takes the edge for a corner,
-            # which changes its second point alone.
-            normal = theirs[0, 4:]
-            assert kind == "capsule" and close[0, 0].all()
-            assert np.count_nonzero(np.abs(normal) > 1e-9) == 2
-            assert abs(normal @ shape.axes[2]) > 1e-6
-    assert len(agreed) > 250 and np.mean(agreed) > 0.98
+        if kind == "capsule" and edge_taken_for_corner(shape, theirs[0], model.geom("box").size):
+            assert close[0, 0].all()
+        else:
+            assert len(ours) == len(theirs) and close.all(axis=-1).any(axis=0).all()
+    assert poses > 250

@@ -74,12 +74,12 @@ def build(scene: Scene, faceted_puck: bool) -> mujoco.MjModel:
     lean.add_frame_sensors(spec, "hand", "hand", "pos", "quat", "linvel", "angvel")
     lean.add_frame_sensors(spec, "grip", "robot0:grip", "pos", "linvel")
     if scene.object_position:
-        for geom in (*_FINGERS, _HAND, "table0", "floor0"):
+        for geom in (*_FINGERS, _HAND, "floor0"):
             lean.add_contact_pair(spec, geom, "object0")
+        foot = _facet_puck(spec) if faceted_puck else "object0"
+        lean.add_contact_pair(spec, "table0", foot)
         lean.add_frame_sensors(spec, "object", "object0", "pos", "quat", "linvel", "angvel")
         lean.pin_inertia(spec, settled.model, "object0")
-    if faceted_puck:
-        _facet_puck(spec)
     return lean.compile_lean(spec, settled.model, SUBSTEPS)
 
 
@@ -108,9 +108,17 @@ def _simplify_arm_shapes(spec: mujoco.MjSpec) -> None:
         lean.grow_geom(geom, geom.margin)
 
 
-def _facet_puck(spec: mujoco.MjSpec) -> None:
-    """Replace the cylinder by a prism whose corners and sides straddle its surface."""
+def _facet_puck(spec: mujoco.MjSpec) -> str:
+    """Replace the cylinder by a prism that straddles its surface, and name the box it stands on.
+
+    MJX's mesh collider misplaces contacts with a box as large as the table. The foot's corners are
+    four points of the rim, which is what C MuJoCo rests a cylinder on.
+    """
     puck = spec.geom("object0")
+    foot_size = puck.size[[0, 0, 1]] / np.sqrt([2, 2, 1])
+    foot = puck.parent.add_geom(
+        name="foot", type=mujoco.mjtGeom.mjGEOM_BOX, size=foot_size, friction=puck.friction
+    )
     radius, half_height = 2 * puck.size[0] / (1 + np.cos(np.pi / _PUCK_SIDES)), puck.size[1]
     corners = [
         (radius * np.cos(angle), radius * np.sin(angle), height)
@@ -119,3 +127,4 @@ def _facet_puck(spec: mujoco.MjSpec) -> None:
     ]
     spec.add_mesh(name="puck", uservert=np.ravel(corners))
     puck.type, puck.meshname = mujoco.mjtGeom.mjGEOM_MESH, "puck"
+    return foot.name

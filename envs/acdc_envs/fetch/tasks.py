@@ -176,7 +176,7 @@ class FetchSlide(FetchWithObject):
 
     @property
     def substitute(self) -> str | None:
-        return None if self.has_all_colliders else "a 16-sided prism for the cylindrical puck"
+        return None if self.has_all_colliders else "a 16-sided prism on a square foot for the puck"
 
     def sample_context(self, key: jax.Array) -> jax.Array:
         return super().sample_context(key).at[0].add(0.4)

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 APART = 1.0  # The distance of an unused point.
-_ROUNDING = 1e-6
+_ROUNDING = 2e-7  # Of float32, at a metre.
 _SQUARE = np.array([[1.0, 1.0], [-1.0, 1.0], [-1.0, -1.0], [1.0, -1.0]])
 
 
@@ -114,7 +114,7 @@ def _slide_over_box(
 ) -> tuple[jax.Array, jax.Array]:
     """How far a segment runs from its nearest point until it ends or passes the box, if at all."""
     on_box = jnp.clip(point, -box_size, box_size)
-    side = jnp.where(jnp.abs(point - on_box) > _ROUNDING / 10, _sign(point), 0)
+    side = jnp.where(jnp.abs(point - on_box) > _ROUNDING, _sign(point), 0)
     over_face = jnp.abs(side).sum() == 1
     ways = jnp.array([1.0, -1.0])
     heading = _nonzero(ways[:, None] * axis)
