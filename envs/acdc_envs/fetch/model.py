@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 
 import mujoco
 import numpy as np
@@ -23,14 +24,14 @@ _WELD_IMPEDANCE = (0.91, 0.955)
 _HAND = "robot0:gripper_link"
 _FINGERS = ("robot0:r_gripper_finger_link", "robot0:l_gripper_finger_link")
 _WRIST = "robot0:wrist_flex_link"
-_WELDED_JOINTS = (
-    "slide0",
-    "slide1",
-    "slide2",
-    "torso_lift_joint",
-    "head_pan_joint",
-    "head_tilt_joint",
-)
+_UPPER_ARM, _HEAD = "robot0:upperarm_roll_link", "robot0:head_tilt_link"
+# Capsules that stand in for meshes: the radius, and the two ends in the link's frame.
+_CAPSULES = {
+    _WRIST: (0.052, [0, 0, 0, 0.13, 0, 0]),
+    _UPPER_ARM: (0.052, [0.013, -0.015, 0, 0.013, 0, 0]),  # Only its shoulder end.
+    _HEAD: (0.055, [0, -0.105, 0, 0, 0.105, 0]),
+}
+_WELDED_JOINTS = ("slide0", "slide1", "slide2", "torso_lift_joint", "head_tilt_joint")
 _PUCK_SIDES = 16
 
 
@@ -70,14 +71,16 @@ def build(scene: Scene, faceted_puck: bool) -> mujoco.MjModel:
     spec.body("table0").first_geom().name = "table0"
     for geom in (*_FINGERS, _HAND, _WRIST):
         lean.add_contact_pair(spec, geom, "table0")
+    lean.add_contact_pair(spec, _UPPER_ARM, _HEAD)
     spec.body(_HAND).add_site(name="hand")
     lean.add_frame_sensors(spec, "hand", "hand", "pos", "quat", "linvel", "angvel")
     lean.add_frame_sensors(spec, "grip", "robot0:grip", "pos", "linvel")
     if scene.object_position:
-        for geom in (*_FINGERS, _HAND, "floor0"):
-            lean.add_contact_pair(spec, geom, "object0")
-        foot = _facet_puck(spec) if faceted_puck else "object0"
-        lean.add_contact_pair(spec, "table0", foot)
+        foot, parts = _facet_puck(spec) if faceted_puck else ("object0", ["object0"])
+        for geom, part in itertools.product((*_FINGERS, _HAND), parts):
+            lean.add_contact_pair(spec, geom, part)
+        for geom in ("table0", "floor0"):
+            lean.add_contact_pair(spec, geom, foot)
         lean.add_frame_sensors(spec, "object", "object0", "pos", "quat", "linvel", "angvel")
         lean.pin_inertia(spec, settled.model, "object0")
     return lean.compile_lean(spec, settled.model, SUBSTEPS)
@@ -99,32 +102,34 @@ def _weld_joints(spec: mujoco.MjSpec, settled: mujoco.MjData) -> None:
 
 
 def _simplify_arm_shapes(spec: mujoco.MjSpec) -> None:
-    hand, wrist = spec.geom(_HAND), spec.geom(_WRIST)
+    hand = spec.geom(_HAND)
     lean.reshape_geom(hand, mujoco.mjtGeom.mjGEOM_BOX, [0.061, 0.06, 0.0365])
     hand.pos = [-0.093, 0, 0.002]
-    lean.reshape_geom(wrist, mujoco.mjtGeom.mjGEOM_CAPSULE, [0.052])
-    wrist.fromto = [0, 0, 0, 0.13, 0, 0]
-    for geom in map(spec.geom, (*_FINGERS, _HAND, _WRIST)):
+    for name, (radius, ends) in _CAPSULES.items():
+        lean.reshape_geom(spec.geom(name), mujoco.mjtGeom.mjGEOM_CAPSULE, [radius])
+        spec.geom(name).fromto = ends
+    for geom in map(spec.geom, (*_FINGERS, _HAND, *_CAPSULES)):
         lean.grow_geom(geom, geom.margin)
 
 
-def _facet_puck(spec: mujoco.MjSpec) -> str:
-    """Replace the cylinder by a prism that straddles its surface, and name the box it stands on.
+def _facet_puck(spec: mujoco.MjSpec) -> tuple[str, list[str]]:
+    """Boxes for the cylinder: a foot, and slabs that form a prism which straddles its surface.
 
-    MJX's mesh collider misplaces contacts with a box as large as the table. The foot's corners are
-    four points of the rim, which is what C MuJoCo rests a cylinder on.
+    The foot's corners are four points of the rim, which is what C MuJoCo rests a cylinder on.
     """
-    puck = spec.geom("object0")
-    foot_size = puck.size[[0, 0, 1]] / np.sqrt([2, 2, 1])
-    foot = puck.parent.add_geom(
-        name="foot", type=mujoco.mjtGeom.mjGEOM_BOX, size=foot_size, friction=puck.friction
-    )
-    radius, half_height = 2 * puck.size[0] / (1 + np.cos(np.pi / _PUCK_SIDES)), puck.size[1]
-    corners = [
-        (radius * np.cos(angle), radius * np.sin(angle), height)
-        for angle in np.linspace(0, 2 * np.pi, _PUCK_SIDES, endpoint=False)
-        for height in (-half_height, half_height)
+    puck, half_angle = spec.geom("object0"), np.pi / _PUCK_SIDES
+    radius, half_height = puck.size[:2]
+
+    def add_box(name: str, length: float, width: float, turn: float) -> str:
+        box = puck.parent.add_geom(name=name, type=mujoco.mjtGeom.mjGEOM_BOX)
+        box.size, box.friction = [length, width, half_height], puck.friction
+        box.quat = [np.cos(turn / 2), 0, 0, np.sin(turn / 2)]
+        return name
+
+    to_corner = 2 * radius / (1 + np.cos(half_angle))
+    length, width = to_corner * np.cos(half_angle), to_corner * np.sin(half_angle)
+    slabs = [
+        add_box(f"slab{side}", length, width, 2 * half_angle * side)
+        for side in range(_PUCK_SIDES // 2)
     ]
-    spec.add_mesh(name="puck", uservert=np.ravel(corners))
-    puck.type, puck.meshname = mujoco.mjtGeom.mjGEOM_MESH, "puck"
-    return foot.name
+    return add_box("foot", radius / np.sqrt(2), radius / np.sqrt(2), 0), slabs
