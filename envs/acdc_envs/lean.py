@@ -36,7 +36,7 @@ def reshape_geom(geom: mujoco.MjsGeom, shape: mujoco.mjtGeom, size: list[float])
 
 
 def grow_geom(geom: mujoco.MjsGeom, margin: float) -> None:
-    """Stand in for a contact margin, which not every collider of MJX honours, by a thicker shape."""
+    """Stand in for a contact margin, which MJX does not always honour, by a thicker shape."""
     is_capsule = geom.type == mujoco.mjtGeom.mjGEOM_CAPSULE
     geom.size = geom.size + margin * np.array([1, 0, 0] if is_capsule else [1, 1, 1])
 

@@ -33,6 +33,8 @@ _CAPSULES = {
 }
 _WELDED_JOINTS = ("slide0", "slide1", "slide2", "torso_lift_joint", "head_tilt_joint")
 _PUCK_SIDES = 16
+# The puck would rest 0.6 µm deep, where float32 loses the contact. This softens the spring alone.
+_FOOT_DAMPING_RATIO = 9
 
 
 @dataclasses.dataclass(frozen=True)
@@ -132,4 +134,6 @@ def _facet_puck(spec: mujoco.MjSpec) -> tuple[str, list[str]]:
         add_box(f"slab{side}", length, width, 2 * half_angle * side)
         for side in range(_PUCK_SIDES // 2)
     ]
-    return add_box("foot", radius / np.sqrt(2), radius / np.sqrt(2), 0), slabs
+    foot = add_box("foot", radius / np.sqrt(2), radius / np.sqrt(2), 0)
+    spec.geom(foot).solref[1] = _FOOT_DAMPING_RATIO
+    return foot, slabs

@@ -80,7 +80,7 @@ class MjxPhysics(Physics):
         data = data.tree_replace({"_impl.nefc": rows, "_impl.efc_force": jnp.zeros(rows)})
         data = _add_weld_bias(model, mjx.fwd_velocity(model, data))
         data = mjx.fwd_acceleration(model, mjx.fwd_actuation(model, data))
-        data = mjx.solve(model, data) if rows else data.replace(qacc=data.qacc_smooth)
+        data = _solve(model, data) if rows else data.replace(qacc=data.qacc_smooth)
         data = _INTEGRATORS[self.model.opt.integrator](model, data)
         faults = sim.faults._replace(dropped_contacts=sim.faults.dropped_contacts + dropped)
         return sim._replace(faults=faults, **{name: getattr(data, name) for name in EVOLVING})
@@ -107,6 +107,15 @@ def unsupported_features(model: mujoco.MjModel) -> list[str]:
     if model.opt.cone != int(mujoco.mjtCone.mjCONE_PYRAMIDAL):
         problems.append("elliptic friction cones")
     return problems
+
+
+def _solve(model: mjx.Model, data: mjx.Data) -> mjx.Data:
+    """Solve, and give the integrator the force that the solved acceleration implies.
+
+    In float32 the solver can stall just short. A stiff contact magnifies that in MJX's own force.
+    """
+    data = mjx.solve(model, data)
+    return data.replace(qfrc_constraint=support.mul_m(model, data, data.qacc) - data.qfrc_smooth)
 
 
 def _add_weld_bias(model: mjx.Model, data: mjx.Data) -> mjx.Data:
