@@ -91,10 +91,8 @@ def _drop_scenery(spec: mujoco.MjSpec) -> None:
             spec.delete(geom)
     unused_sites = [site for site in spec.sites if site.name not in sensed]
     visuals = [*spec.cameras, *spec.lights, *spec.meshes, *spec.materials, *spec.textures]
-    meshes = {geom.meshname for geom in spec.geoms}
     for element in (*unused_sites, *spec.excludes, *visuals):
-        if not (isinstance(element, mujoco.MjsMesh) and element.name in meshes):
-            spec.delete(element)
+        spec.delete(element)
     _drop_empty_bodies(spec, spec.worldbody)
 
 

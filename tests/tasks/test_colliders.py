@@ -36,15 +36,16 @@ def touching_poses(model, tilt, depth, count=300):
                 break
 
 
-def edge_taken_for_corner(capsule, contact, box_size):
-    """C MuJoCo does so if a capsule's end is on an edge, and their lines meet beyond that edge."""
-    position, normal, axis = contact[1:4], contact[4:], capsule.axes[2]
-    along_edge = np.abs(normal) < 1e-9
-    if along_edge.sum() != 1 or abs(normal @ axis) < 1e-6:
-        return False
-    middle = np.where(along_edge, 0, np.sign(position) * box_size)
-    meeting = np.linalg.lstsq(np.column_stack([along_edge, axis]), capsule.centre - middle)[0][0]
-    return abs(meeting) > box_size @ along_edge
+def assert_same_contacts(collider, data):
+    model, geom, contact = data.model, data.geom("shape"), data.contact
+    shape = colliders.Shape(geom.xpos, geom.xmat.reshape(3, 3).T, model.geom("shape").size)
+    points = np.column_stack(jax.jit(collider)(shape, model.geom("box").size))
+    assert np.isfinite(points).all()
+    ours = points[points[:, 0] < 0]
+    towards_box = np.where(contact.geom[:, :1] == geom.id, 1, -1) * contact.frame[:, :3]
+    theirs = np.column_stack([contact.dist, contact.pos, towards_box])
+    close = (np.abs(ours[:, None] - theirs) < [1e-5] * 4 + [1e-3] * 3).all(axis=-1)
+    assert len(ours) == len(theirs) > 0 and close.any(axis=0).all() and close.any(axis=1).all()
 
 
 @pytest.mark.parametrize("depth", [0.001, 0.012])
@@ -53,18 +54,25 @@ def edge_taken_for_corner(capsule, contact, box_size):
 def test_contacts_are_those_of_c_mujoco(kind, tilt, depth):
     collider, size = CASES[kind]
     model = mujoco.MjModel.from_xml_string(SCENE.format(kind, size))
-    poses = 0
-    for data in touching_poses(model, tilt, depth):
-        poses += 1
-        geom, contact = data.geom("shape"), data.contact
-        shape = colliders.Shape(geom.xpos, geom.xmat.reshape(3, 3).T, model.geom("shape").size)
-        points = jax.jit(collider)(shape, model.geom("box").size)
-        ours = np.column_stack(points)[np.asarray(points.distance) < 0]
-        towards_box = np.where(contact.geom[:, :1] == geom.id, 1, -1) * contact.frame[:, :3]
-        theirs = np.column_stack([contact.dist, contact.pos, towards_box])
-        close = np.abs(ours[:, None] - theirs) < [1e-5] * 4 + [1e-3] * 3
-        if kind == "capsule" and edge_taken_for_corner(shape, theirs[0], model.geom("box").size):
-            assert close[0, 0].all()
-        else:
-            assert len(ours) == len(theirs) and close.all(axis=-1).any(axis=0).all()
-    assert poses > 250
+    checked = [assert_same_contacts(collider, data) for data in touching_poses(model, tilt, depth)]
+    assert len(checked) > 250
+
+
+@pytest.mark.parametrize(
+    ("kind", "size", "position", "degrees"),
+    [
+        ("box", "0.03 0.02 0.04", [0, 0, 0.079], [0, 0, 0]),
+        ("box", "0.03 0.02 0.04", [0.01, 0, 0.079], [0, 0, 0]),
+        ("capsule", "0.01 0.02", [0, 0.029, 0], [0, 0, 0]),
+        ("capsule", "0.01 0.02", [0.036, 0.026, 0], [0.1, 0.3, 0]),
+        ("capsule", "0.01 0.06", [0.036, 0.026, 0], [0.1, 0.3, 0]),
+    ],
+)
+def test_flush_sides_and_capsules_along_a_face_or_an_edge(kind, size, position, degrees):
+    model = mujoco.MjModel.from_xml_string(SCENE.format(kind, size))
+    data = mujoco.MjData(model)
+    turn = Rotation.from_rotvec(degrees, degrees=True)
+    data.qpos = [*position, *turn.as_quat(scalar_first=True)]
+    mujoco.mj_forward(model, data)
+    assert data.ncon > 1
+    assert_same_contacts(CASES[kind][0], data)

@@ -36,6 +36,15 @@ def stock_episodes(name, kind, episodes):
     return fidelity.record_stock(task, actions)
 
 
+def assert_behaves_as_stock(name, backend, kind):
+    task, stock = make(name, backend), stock_episodes(name, kind, 64)
+    ours, _ = fidelity.replay(task, stock)
+    assert fidelity.tracking_error(task, ours, stock.obs) <= (5 if "hand" in name else 3)
+    if kind == "random" and "reach" not in name:
+        found = fidelity.compare_objects(task, ours, stock.obs)
+        assert min(found["motion_p"], found["drop_p"]) > SIGNIFICANCE
+
+
 @pytest.mark.parametrize("kind", ["random", "smooth"])
 @pytest.mark.parametrize(
     "name",
@@ -47,20 +56,14 @@ def stock_episodes(name, kind, episodes):
     ],
 )
 def test_open_loop_tracking(name, kind):
-    task, stock = make(name, "native"), stock_episodes(name, kind, 64)
-    ours, _ = fidelity.replay(task, stock)
-    assert fidelity.tracking_error(task, ours, stock.obs) <= (5 if "hand" in name else 3)
-    if kind == "random" and "reach" not in name:
-        found = fidelity.compare_objects(task, ours, stock.obs)
-        assert min(found["motion_p"], found["drop_p"]) > SIGNIFICANCE
+    assert_behaves_as_stock(name, "native", kind)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["random", "smooth"])
-@pytest.mark.parametrize(("name", "millimetres"), [("fetch_push", 3), ("hand_reach", 5)])
-def test_open_loop_tracking_on_mjx(name, millimetres, kind):
-    task, stock = make(name, "mjx"), stock_episodes(name, kind, 64)
-    assert fidelity.tracking_error(task, fidelity.replay(task, stock)[0], stock.obs) <= millimetres
+@pytest.mark.parametrize("name", ["fetch_slide", "hand_egg_full"])
+def test_the_substitute_shapes_of_mjx_behave_as_stock_s(name, kind):
+    assert_behaves_as_stock(name, "mjx", kind)
 
 
 @pytest.mark.parametrize(

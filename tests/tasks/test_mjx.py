@@ -69,6 +69,14 @@ def test_contacts_beyond_the_slots_are_counted():
     assert jax.jit(physics.step)(physics.initial()).faults.dropped_contacts == 2
 
 
+def test_a_sensor_that_mjx_would_leave_at_zero_is_refused():
+    model = mujoco.MjModel.from_xml_string(
+        """<mujoco><worldbody><body><freejoint/><geom size="1"/><site name="pad"/></body>
+        </worldbody><sensor><touch name="press" site="pad"/></sensor></mujoco>"""
+    )
+    assert unsupported_features(model) == ["the force or acceleration sensor 'press'"]
+
+
 @pytest.mark.slow
 def test_gymnasium_on_mjx():
     observations = []

@@ -11,6 +11,7 @@ import numpy as np
 
 APART = 1.0  # The distance of an unused point.
 _ROUNDING = 2e-7  # Of float32, at a metre.
+_SHORT_OF_1 = 1 - 1e-5  # A point nearer to a side's end would repeat the corner.
 _SQUARE = np.array([[1.0, 1.0], [-1.0, 1.0], [-1.0, -1.0], [1.0, -1.0]])
 
 
@@ -115,17 +116,24 @@ def _slide_over_box(
     """How far a segment runs from its nearest point until it ends or passes the box, if at all."""
     on_box = jnp.clip(point, -box_size, box_size)
     side = jnp.where(jnp.abs(point - on_box) > _ROUNDING, _sign(point), 0)
-    over_face = jnp.abs(side).sum() == 1
+    # Beside an edge whose line it would meet beyond the box, C MuJoCo acts as at that corner.
+    across = jnp.abs(side) * axis
+    meeting = point - axis * ((point - on_box) @ across) / _nonzero(across @ across)
+    beyond = (side == 0) & (jnp.abs(side).sum() == 2) & (jnp.abs(meeting) > box_size)
+    level = (jnp.abs(side).sum() == 1) | (jnp.abs(across).max() < _ROUNDING)
+    side = jnp.where(beyond & ~level, _sign(meeting), side)
+    on_box = jnp.where(side == 0, on_box, side * box_size)
+
     ways = jnp.array([1.0, -1.0])
     heading = _nonzero(ways[:, None] * axis)
     to_far_side = (_sign(heading) * box_size - on_box) / heading
-    ignored = jnp.where(over_face, side != 0, side * heading > 0)
+    ignored = jnp.where(level, side != 0, side * heading > 0)
     room = jnp.minimum(jnp.where(ignored, jnp.inf, to_far_side).min(1), half_length - ways * along)
     # Past an edge or corner it follows the side that it lies flatter on, unless it points away.
     outward = side * axis
-    way = jnp.where(over_face, room.argmax(), outward @ jnp.abs(outward) > 0)
+    way = jnp.where(level, room.argmax(), outward @ jnp.abs(outward) > 0)
     glancing = (outward.min() < 0) & (outward.max() > 0)
-    return (ways * room)[way], over_face | glancing
+    return (ways * room)[way], level | glancing
 
 
 def _edge_crossing(
@@ -163,7 +171,8 @@ def _face_overlap(
 
     corners = middle + _SQUARE @ spans
     sides = jnp.roll(corners, -1, axis=0) - corners
-    hits = (jnp.stack([-bounds, bounds])[:, None] - corners[:, :2]) / _nonzero(sides[:, :2])
+    flush = bounds + _ROUNDING * (jnp.abs(sides[:, :2]) < _ROUNDING)  # Such a side is inside.
+    hits = (jnp.stack([-flush, flush]) - corners[:, :2]) / _nonzero(sides[:, :2])
     enter, leave = jnp.maximum(hits.min(0).max(1), 0), jnp.minimum(hits.max(0).min(1), 1)
 
     (a, b), (c, d) = spans[:, :2]
@@ -172,6 +181,10 @@ def _face_overlap(
 
     on_sides = [corners + jnp.clip(share, 0, 1)[:, None] * sides for share in (enter, leave)]
     points = jnp.concatenate([*on_sides, middle + jnp.clip(beneath, -1, 1) @ spans])
-    used = [enter < leave, (enter < leave) & (leave < 1), jnp.abs(beneath).max(1) < 1]
+    used = [
+        enter < leave,
+        (enter < leave) & (leave < _SHORT_OF_1),
+        jnp.abs(beneath).max(1) < _SHORT_OF_1,
+    ]
     height = jnp.where(jnp.concatenate(used), points[:, 2], APART)
     return height, origin + points * jnp.array([1, 1, 0.5]) @ frame

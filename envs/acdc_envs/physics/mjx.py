@@ -102,6 +102,8 @@ def unsupported_features(model: mujoco.MjModel) -> list[str]:
             problems.append(f"no collider for {label}")
         elif margin and {"mesh", "hfield"} & set(shapes):
             problems.append(f"a contact margin between {label}")
+    for sensor in np.flatnonzero(model.sensor_needstage == int(mujoco.mjtStage.mjSTAGE_ACC)):
+        problems.append(f"the force or acceleration sensor {model.sensor(sensor).name or sensor!r}")
     if model.opt.integrator not in _INTEGRATORS:
         problems.append("an integrator other than Euler or implicitfast")
     if model.opt.cone != int(mujoco.mjtCone.mjCONE_PYRAMIDAL):
