@@ -89,6 +89,7 @@ class Trainer(NamedTuple):
                 self.schedule.task,
                 lambda obs, key: self.agent.act(agent, obs, training, progress, key),
                 key,
+                self.schedule.noise_hold,
             )
 
         return jax.vmap(episode)(jnp.arange(width))

@@ -36,6 +36,16 @@ _FAST = {
 # By the start of the task's Gymnasium id.
 _FAST_BY_TASK: dict[str, Values] = {
     "FetchReach": {"epochs": 3, "episodes_per_epoch": 500},
+    "FetchPush": {
+        "num_envs": 40,
+        "hidden_size": 128,
+        "actor_lr": 2e-3,
+        "critic_lr": 3e-3,
+        "action_penalty": 0.2,
+        "noise_hold": 4,
+        "random_action_rate": 0.4,
+        "set_sample": 32,
+    },
     "FetchPickAndPlace": {"epochs": 20},
     "FetchSlide": {"epochs": 50},
     "HandReach": {

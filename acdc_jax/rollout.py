@@ -13,16 +13,23 @@ _EXPLODED = 1e4
 
 
 def run_episode(
-    task: Task, act: Callable[[Observation, jax.Array], jax.Array], key: jax.Array
+    task: Task,
+    act: Callable[[Observation, jax.Array], jax.Array],
+    key: jax.Array,
+    noise_hold: int = 1,
 ) -> tuple[Episodes, Metrics]:
-    """One episode, for the caller to `vmap`, and its faults. `key` fixes its start and goal."""
+    """One episode, for the caller to `vmap`, and its faults. `key` fixes its start and goal.
+
+    `act` gets a new key every `noise_hold` steps.
+    """
 
     def step(state: State, key: jax.Array) -> tuple[State, tuple[Observation, jax.Array]]:
         action = act(state.obs, key)
         return task.step(state, action), (state.obs, action)
 
     start_key, action_key = jax.random.split(key)
-    step_keys = jax.random.split(action_key, task.spec.horizon)
+    horizon = task.spec.horizon
+    step_keys = jax.random.split(action_key, horizon)[jnp.arange(horizon) // noise_hold]
     last, steps = jax.lax.scan(step, task.start(start_key), step_keys)
     obs, action = steps
     obs = jax.tree.map(lambda seen, final: jnp.concatenate([seen, final[None]]), obs, last.obs)

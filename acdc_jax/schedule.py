@@ -20,6 +20,7 @@ class Schedule(Component):
     )
     batch_size: int = setting(2560, "transitions in a gradient step, in all", at_least=1)
     buffer_size: int = setting(10_000_000, "transitions that the buffer holds, in all", at_least=1)
+    noise_hold: int = setting(1, "steps for which a draw of exploration noise lasts", at_least=1)
     eval_episodes: int = setting(100, "noise-free episodes after each epoch", at_least=1)
     normalizer_data: Literal["buffer", "new"] = setting(
         "buffer", "whether input statistics sample the whole buffer or each cycle's new episodes"

@@ -56,6 +56,14 @@ def test_evaluation_is_noise_free_on_goals_that_all_methods_share_and_training_n
     np.testing.assert_allclose(evaluated.action[:, 0], policy(first), atol=1e-6)
 
 
+@pytest.mark.parametrize("hold", [1, 3])
+def test_a_draw_of_noise_lasts_as_long_as_it_is_held(hold):
+    trainer = smoke(noise_hold=hold, random_action_rate=1).trainer()
+    episodes, _ = jax.jit(trainer.collect)(trainer.agent.init(jax.random.key(0)), 0, 0)
+    changes = np.diff(episodes.action, axis=1).any(axis=(0, 2))
+    assert (np.flatnonzero(changes) + 1).tolist() == list(range(hold, 8, hold))
+
+
 def test_success_is_judged_at_the_last_step():
     """The blinker is at its goal after every odd step, and its horizon is even."""
     _, metrics = run(Config("probes:Blinker", preset="smoke", replay="uniform"), epochs=1)
