@@ -37,6 +37,7 @@ _FAST = {
 _FAST_BY_TASK: dict[str, Values] = {
     "FetchReach": {"epochs": 3, "episodes_per_epoch": 500},
     "FetchPush": {
+        "epochs": 16,
         "num_envs": 40,
         "hidden_size": 128,
         "actor_lr": 2e-3,
