@@ -91,6 +91,7 @@ def test_faults_are_found(faulty, finding, acdc):
     assert code == 1 and finding in printed
 
 
+@pytest.mark.slow
 def test_the_examples_train_and_resume_with_their_own_flags(acdc, tmp_path):
     flags = [
         "--replay",

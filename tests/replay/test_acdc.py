@@ -117,6 +117,7 @@ def test_a_trained_encoder_s_norms_drive_the_sampling():
         {"encoder_cell": "conv", "key_frame_times": "random"},
     ],
 )
+@pytest.mark.slow
 def test_other_encoders_learn_and_norms_can_refresh_at_each_step(settings):
     replay = strategy("acdc", norm_refresh="encoder_step", set_sample=8, **settings)
     state, buffer = store(replay, ACHIEVED, DESIRED, progress=LATER)

@@ -34,13 +34,8 @@ def test_mjx_can_collide_every_pair_and_the_run_records_any_substitute(name):
     assert (true_shapes["model_hash"] != task.provenance()["model_hash"]) == needs_substitute
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        name if name == "fetch_push" else pytest.param(name, marks=pytest.mark.slow)
-        for name in (*PAPER_TASKS, "fetch_slide")
-    ],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [*PAPER_TASKS, "fetch_slide"])
 def test_mjx_agrees_with_native_for_one_step(name):
     assert agreement.agrees(agreement.one_step_errors(name, "mjx"))
 

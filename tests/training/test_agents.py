@@ -54,7 +54,7 @@ def test_the_critic_learns_known_values_through_the_time_limit(name, settings):
         np.testing.assert_allclose(values, np.array([-0.8, -1]) / (1 - 0.8**2), atol=0.05)
 
 
-@pytest.mark.parametrize("name", ["ddpg", "sac"])
+@pytest.mark.parametrize("name", ["ddpg", pytest.param("sac", marks=pytest.mark.slow)])
 def test_the_agent_learns_to_reach(name):
     settings = {"epochs": 10, "episodes_per_epoch": 40, "updates_per_episode": 10, "discount": 0.8}
     settings |= {"eval_episodes": 100, "actor_lr": 1e-3, "critic_lr": 1e-3, "target_rate": 0.05}

@@ -25,6 +25,7 @@ def test_every_episode_has_its_own_start_goal_and_true_last_state():
     np.testing.assert_allclose(np.diff(observation, axis=1), 0.05 * action, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_width_changes_neither_the_work_nor_lambda_s_clock():
     lambdas = []
     for width in (2, 8):
@@ -70,6 +71,7 @@ def test_success_is_judged_at_the_last_step():
     assert metrics["success_rate"] == metrics["train_success_rate"] == 0
 
 
+@pytest.mark.slow
 def test_runs_in_one_program_do_not_affect_each_other():
     alone, _ = run(smoke())
     together, metrics = run(smoke(seed=1, critic_lr=1e30), smoke())

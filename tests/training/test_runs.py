@@ -57,6 +57,7 @@ def test_the_folder_records_the_run(unbroken):
     assert all(lines[-1][key] > 0 for key in [*logged.split(), "effective_sample_size"])
 
 
+@pytest.mark.slow
 def test_a_larger_epoch_count_extends_the_run_exactly(unbroken, tmp_path):
     for epochs in (2, 4, 3):
         train(SETTINGS | {"epochs": epochs, "out": tmp_path})
@@ -93,6 +94,7 @@ def test_a_killed_process_resumes_exactly(unbroken, tmp_path):
     assert results(resumed) == results(expected)
 
 
+@pytest.mark.slow
 def test_a_signal_saves_after_the_reader_of_its_output_has_gone(tmp_path):
     command = [sys.executable, "-m", "acdc_experiments", "train", *FLAGS, "--out", tmp_path]
     with subprocess.Popen(
@@ -168,6 +170,7 @@ def test_a_folder_of_other_files_and_a_folder_in_use_are_refused(tmp_path):
 @pytest.mark.parametrize(
     ("settings", "cause"), [({"critic_lr": 1e30}, "diverged"), ({"broken_share": 1}, "non-finite")]
 )
+@pytest.mark.slow
 def test_a_run_that_goes_wrong_fails_and_says_why(settings, cause, tmp_path):
     with pytest.raises(SimulationError, match=cause):
         train(SETTINGS | settings | {"out": tmp_path})
