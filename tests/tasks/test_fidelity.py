@@ -61,8 +61,8 @@ def test_open_loop_tracking(name, kind):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["random", "smooth"])
-@pytest.mark.parametrize("name", ["fetch_slide", "hand_egg_full"])
-def test_the_substitute_shapes_of_mjx_behave_as_stock_s(name, kind):
+@pytest.mark.parametrize("name", ["fetch_push", "fetch_slide", "hand_reach", "hand_egg_full"])
+def test_open_loop_tracking_on_mjx(name, kind):
     assert_behaves_as_stock(name, "mjx", kind)
 
 
