@@ -1,3 +1,7 @@
+import subprocess
+import sys
+from pathlib import Path
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -37,18 +41,9 @@ def test_gymnasium_has_stock_s_goal_interface():
 
 @pytest.mark.slow
 def test_stable_baselines3_learns_with_her():
-    from stable_baselines3 import DDPG, HerReplayBuffer
-    from stable_baselines3.common.evaluation import evaluate_policy
-
-    with make_gymnasium("fetch_reach") as env:
-        options = {"policy_kwargs": {"net_arch": [64, 64]}, "gamma": 0.9, "tau": 0.05, "seed": 0}
-        model = DDPG(
-            "MultiInputPolicy", env, replay_buffer_class=HerReplayBuffer, learning_starts=1000,
-            buffer_size=10_000, **options,
-        )  # fmt: skip
-        before, after = (
-            evaluate_policy(model.learn(steps), model.get_env())[0] for steps in (50, 8000)
-        )
+    """In its own process: PyTorch's Triton crashes on import once OSMesa is loaded."""
+    script = Path(__file__).with_name("train_with_sb3.py")
+    before, after = map(float, subprocess.check_output([sys.executable, script]).split())
     assert before < -45 and after > -25
 
 
