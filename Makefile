@@ -1,18 +1,20 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-EXTRAS ?= dev,warp$(shell nvidia-smi -L >/dev/null 2>&1 && echo ,cuda)
+EXTRAS ?= dev,slurm,warp$(shell nvidia-smi -L >/dev/null 2>&1 && echo ,cuda)
 INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
 # Only the command line sets these: shells export ENV, and other tools AGENT or SEED.
 given = $(if $(filter command line,$(origin $(1))),$($(1)))
 EXTRA_ARGS = $(call given,ARGS)
-flag = $(if $(call given,$(1)),--$(2) '$($(1))')
+quoted = $(if $(call given,$(1)),'$(subst ','\'',$(value $(1)))')
+flag = $(if $(call given,$(1)),--$(2) $(call quoted,$(1)))
 
-.PHONY: help setup train test test-all lint bench gpu-check
+.PHONY: help setup train sweep report test test-all lint bench gpu-check
 
 help:
 	@echo "make train ENV=fetch_push [AGENT= REPLAY= TEACHER= PRESET= SEED= ARGS=]"
+	@echo "make sweep STUDY=laptop [ARGS=] | report DIR=runs/laptop [ARGS=]"
 	@echo "make setup | test | test-all | lint | bench [ARGS=] | gpu-check [ARGS=]"
 
 setup: $(VENV)/.installed
@@ -31,6 +33,12 @@ $(VENV)/.peers: $(VENV)/.installed
 train: setup
 	@$(BIN)/acdc train $(call given,ENV) $(call flag,AGENT,agent) $(call flag,REPLAY,replay) \
 		$(call flag,TEACHER,teacher) $(call flag,PRESET,preset) $(call flag,SEED,seed) $(EXTRA_ARGS)
+
+sweep: setup
+	@$(BIN)/acdc sweep $(call quoted,STUDY) $(EXTRA_ARGS)
+
+report: setup
+	@$(BIN)/acdc report $(call quoted,DIR) $(EXTRA_ARGS)
 
 test: setup
 	$(BIN)/pytest -n 2 --dist loadfile -m "not slow" $(EXTRA_ARGS)

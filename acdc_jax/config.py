@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import functools
 import hashlib
 import json
 import os
@@ -69,6 +70,11 @@ def built_in_settings() -> dict[str, Setting]:
     }
 
 
+def usable_settings(given: Mapping[str, Any]) -> frozenset[str]:
+    """The settings that can affect a run with the task, agent and replay that `given` names."""
+    return frozenset(_settings_for(_resolve_names(given))[1])
+
+
 class Config(Mapping[str, Any]):
     """A run's settings by name: `Config("fetch_push", preset="smoke", actor_lr=3e-4)`.
 
@@ -79,20 +85,15 @@ class Config(Mapping[str, Any]):
     def __init__(self, task: str, **settings: Any) -> None:
         given = {fold(key): value for key, value in settings.items()} | {"task": task}
         names = _resolve_names(given)
-        self._components = (Schedule, AGENTS[names["agent"]], strategy_class(names["replay"]))
-        task_class = registry.task_class(names["task"])
-        known = self._known = _distinct_settings([RunSettings, task_class, *self._components])
-        usable = {key: known[key] for key in known if key not in self._components[-1].ignores}
+        self._components = _components(names)
+        known, usable = _settings_for(names)
+        self._known = known
         given = registry.implied_settings(str(task)) | given
         given = {key: _parse(key, value, usable, names) for key, value in given.items()} | names
 
         stock_task = registry.make(names["task"], names["backend"])
-        start = {key: setting.default for key, setting in known.items()}
-        for component in self._components:
-            start |= component.defaults(stock_task)
         preset = PRESETS[names["preset"]](stock_task, names["agent"])
-        start |= {key: known[key].parse(value) for key, value in preset.items() if key in known}
-
+        start = _starting_values(stock_task, self._components, tuple(preset.items()))
         self._values = start | given
         self.given = {key: value for key, value in given.items() if key not in HOST_ONLY}
         self._changed = {key: value for key, value in given.items() if value != start[key]}
@@ -122,6 +123,11 @@ class Config(Mapping[str, Any]):
         except UsageError as error:
             raise UsageError(f"in {self.folder / 'config.json'}: {error}") from error
         return continued
+
+    def moved_to(self, folder: Path) -> "Config":
+        moved = copy.copy(self)
+        moved._values = self._values | {"out": str(folder)}
+        return moved
 
     def make_task(self) -> Task:
         settings = self._of(registry.task_class(self["task"]))
@@ -156,10 +162,31 @@ class Config(Mapping[str, Any]):
             part.check()
 
     def _of(self, cls: type) -> dict[str, Any]:
-        return {key: self[key] for key in settings_of(cls)}
+        return {key: self._values[key] for key in settings_of(cls)}
 
 
-def _resolve_names(given: dict[str, Any]) -> dict[str, str]:
+def _components(names: Mapping[str, str]) -> tuple[Any, Any, Any]:
+    return Schedule, AGENTS[names["agent"]], strategy_class(names["replay"])
+
+
+def _settings_for(names: Mapping[str, str]) -> tuple[dict[str, Setting], dict[str, Setting]]:
+    """All of a run's settings, and those that can affect it."""
+    components = _components(names)
+    known = _distinct_settings(RunSettings, registry.task_class(names["task"]), *components)
+    return known, {key: known[key] for key in known if key not in components[-1].ignores}
+
+
+@functools.cache
+def _starting_values(task: Task, components: tuple, preset: tuple) -> dict[str, Any]:
+    """What a run has unless it is told otherwise. A sweep asks this thousands of times."""
+    known = _distinct_settings(RunSettings, type(task), *components)
+    values = {key: setting.default for key, setting in known.items()}
+    for component in components:
+        values |= component.defaults(task)
+    return values | {key: known[key].parse(value) for key, value in preset if key in known}
+
+
+def _resolve_names(given: Mapping[str, Any]) -> dict[str, str]:
     run = settings_of(RunSettings)
     names = {key: run[key].parse(given.get(key, run[key].default)) for key in _NAMES}
     replay = names["replay"]
@@ -174,7 +201,8 @@ def _resolve_names(given: dict[str, Any]) -> dict[str, str]:
     }
 
 
-def _distinct_settings(classes: list[type]) -> dict[str, Setting]:
+@functools.cache
+def _distinct_settings(*classes: type) -> dict[str, Setting]:
     """The settings of one run's parts, which share one set of names."""
     owners, known = dict.fromkeys(_RESERVED, "acdc"), {}
     for cls in classes:

@@ -1,6 +1,7 @@
 """What training shows on the terminal. It all goes to standard error."""
 
-from collections.abc import Mapping
+import statistics
+from collections.abc import Mapping, Sequence
 
 import jax
 from rich import progress
@@ -22,16 +23,23 @@ def say(message: str) -> None:
     _Console().print(message)
 
 
+def describe_method(config: Config) -> str:
+    device = jax.devices()[0].device_kind
+    return (
+        f"{config['task']} on {config['backend']} physics ({device}): {config['agent']} with "
+        f"{config['replay']} replay, preset {config['preset']}"
+    )
+
+
 def describe(config: Config) -> str:
-    schedule, device = config.trainer().schedule, jax.devices()[0].device_kind
+    schedule = config.trainer().schedule
     notes = ""
     if substitute := schedule.task.provenance().get("substitute_shape"):
         notes += f"This backend uses {substitute}\n"
     if config.get("pen_reward") == "legacy":
         notes += "Training on the legacy pen reward; success is judged by the correct one\n"
     return (
-        f"{config['task']} on {config['backend']} physics ({device}): {config['agent']} with "
-        f"{config['replay']} replay, preset {config['preset']}, seed {config['seed']}\n"
+        f"{describe_method(config)}, seed {config['seed']}\n"
         f"{config['epochs']} epochs of {schedule.cycles} cycles; each cycle {schedule.num_envs} "
         f"episodes and {schedule.updates_per_cycle} updates of batch {schedule.batch_size:,}; "
         f"buffer {schedule.buffer_size:,} transitions\n"
@@ -60,12 +68,13 @@ class ProgressBar(progress.Progress):
         self.update(self._bar, description=text)
         self.console.print(text)
 
-    def epoch(self, metrics: Mapping[str, float]) -> None:
-        minutes, seconds = divmod(
-            round((self._epochs - metrics["epoch"]) * metrics["epoch_seconds"]), 60
-        )
-        self.update(self._bar, completed=metrics["epoch"])
+    def epoch(self, runs: Sequence[Mapping[str, float]]) -> None:
+        """Show an epoch of runs that train side by side: their median, and their total speed."""
+        epoch, rates = runs[0]["epoch"], [metrics["success_rate"] for metrics in runs]
+        minutes, seconds = divmod(round((self._epochs - epoch) * runs[0]["epoch_seconds"]), 60)
+        spread = f" ({min(rates):.2f} to {max(rates):.2f})" if len(runs) > 1 else ""
+        self.update(self._bar, completed=epoch)
         self.phase(
-            f"epoch {metrics['epoch']}/{self._epochs}  success {metrics['success_rate']:.2f}  "
-            f"{metrics['steps_per_second']:,.0f} steps/s  {minutes}:{seconds:02} left"
+            f"epoch {epoch}/{self._epochs}  success {statistics.median(rates):.2f}{spread}  "
+            f"{len(runs) * runs[0]['steps_per_second']:,.0f} steps/s  {minutes}:{seconds:02} left"
         )

@@ -2,8 +2,10 @@
 
 import contextlib
 import dataclasses
+import hashlib
 import json
 import math
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -14,6 +16,12 @@ from acdc_envs.errors import UsageError
 
 FORMAT_VERSION = 1
 _LOCK = ".lock"
+# Keys of config.json in which repeats of one experiment may differ.
+_INCIDENTAL = (
+    "device", "epochs", "format_version", "given", "run_id", "seed", "versions", "wandb",
+    "wandb_project",
+)  # fmt: skip
+_SIMULATORS = ("acdc-jax", "gymnasium-robotics", "jax", "mujoco-core", "mujoco-mjx")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,27 +51,23 @@ class RunFolder:
         text = json.dumps({"format_version": FORMAT_VERSION, **config}, indent=2)
         replace_file(self._config_file, f"{text}\n".encode())
 
-    def require_room_for(self, settings: Mapping[str, Any]) -> None:
-        """Refuse, touching nothing, unless the folder is unused or holds a run with `settings`."""
-        if "\\" in self.path.resolve().as_posix():
-            raise UsageError(f"Orbax cannot save under {self.path}, a path with a backslash")
-        if self.has_run:
-            stored = self.read_config()
-            differences = [
-                f"{key} is {stored[key]!r} there, not {value!r}"
-                for key, value in settings.items()
-                if stored.get(key, value) != value
-            ]
-            if differences:
-                raise UsageError(
-                    f"{self.path} holds a run with other settings: {'; '.join(differences)}. "
-                    "Choose another --out."
-                )
-        elif self.path.exists():
+    def require_settings(self, settings: Mapping[str, Any]) -> None:
+        stored = self.read_config()
+        differences = [
+            f"{key} is {stored[key]!r} there, not {value!r}"
+            for key, value in settings.items()
+            if stored.get(key, value) != value
+        ]
+        if differences:
+            raise UsageError(
+                f"{self.path} holds a run with other settings: {'; '.join(differences)}. "
+                "Choose another --out."
+            )
+
+    def require_unused(self) -> None:
+        if self.path.exists():
             leftovers = {_LOCK, _draft(self._config_file).name}
-            if self.path.is_file() or any(
-                item.name not in leftovers for item in self.path.iterdir()
-            ):
+            if self.path.is_file() or {item.name for item in self.path.iterdir()} - leftovers:
                 raise UsageError(
                     f"{self.path} is neither a run nor an empty folder. Choose another --out."
                 )
@@ -71,6 +75,8 @@ class RunFolder:
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         """Create the folder and hold it. The system frees the lock if this process dies."""
+        if "\\" in self.path.resolve().as_posix():
+            raise UsageError(f"Orbax cannot save under {self.path}, a path with a backslash")
         lock = filelock.FileLock(self.path / _LOCK, blocking=False)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
@@ -120,6 +126,21 @@ class RunFolder:
     def write_metrics(self, lines: list[dict[str, Any]]) -> None:
         replace_file(self._metrics_file, "".join(json.dumps(x) + "\n" for x in lines).encode())
 
+    def read_failure(self) -> str | None:
+        """Why the run failed, if it did."""
+        file = self._failure_file
+        return (file.read_text("utf-8").strip() or "no reason given") if file.is_file() else None
+
+    def write_failure(self, reason: str | None) -> None:
+        if reason:
+            replace_file(self._failure_file, f"{reason}\n".encode())
+        else:
+            self._failure_file.unlink(missing_ok=True)
+
+    @property
+    def _failure_file(self) -> Path:
+        return self.path / "failure.txt"
+
     @property
     def _config_file(self) -> Path:
         return self.path / "config.json"
@@ -127,6 +148,27 @@ class RunFolder:
     @property
     def _metrics_file(self) -> Path:
         return self.path / "metrics.jsonl"
+
+
+def find_runs(folder: Path) -> list[RunFolder]:
+    """The runs in `folder`, at any depth. It may be one itself."""
+    if not folder.is_dir():
+        raise UsageError(f"{folder} is not a folder")
+    return [RunFolder(file.parent) for file in sorted(folder.rglob("metrics.jsonl"))]
+
+
+def recipe(config: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings and physics in a config.json. Runs that share them differ by chance alone."""
+    versions = config.get("versions", {})
+    settings = {key: value for key, value in config.items() if key not in _INCIDENTAL}
+    return settings | {f"{name} version": versions.get(name) for name in _SIMULATORS}
+
+
+def group_name(config: Mapping[str, Any]) -> str:
+    """A name that the runs of one recipe share."""
+    digest = hashlib.sha256(json.dumps(recipe(config), sort_keys=True).encode()).hexdigest()[:8]
+    names = [config[key] for key in ("task", "agent", "replay", "preset")]
+    return re.sub(r"[^\w-]", "_", "-".join([*names, digest]))
 
 
 def require_known_format(version: int, path: Path) -> None:

@@ -1,49 +1,114 @@
-"""A view of one run in Weights & Biases. The run folder stays the record."""
+"""A view of runs in Weights & Biases. The run folders stay the record."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
 
-from acdc_jax.config import Config
 from acdc_jax.display import say
+from acdc_jax.run_folder import RunFolder, group_name
+
+if TYPE_CHECKING:
+    from acdc_jax.run import Run
+
+X_AXES = ("epoch", "env_steps", "seconds")
+# Nobody may be there to log in, and the network may be gone: neither may hold a sweep for ever.
+_PATIENCE_SECONDS = 60
+
+
+class WandbRun:
+    """One run, through a handle of its own. Its id is stored, so it continues wherever it goes."""
+
+    def __init__(self, folder: RunFolder, project: str, mode: str, quiet: bool) -> None:
+        import wandb
+
+        config = folder.read_config()
+        options: dict[str, Any] = {} if mode == "on" else {"mode": mode}
+        self._run = wandb.init(
+            project=project,
+            id=config["run_id"],
+            resume="allow",
+            reinit="create_new",
+            group=group_name(config),
+            name=f"{group_name(config)}-seed{config['seed']}",
+            config=config,
+            dir=folder.path,
+            settings=wandb.Settings(
+                console="off",
+                login_timeout=_PATIENCE_SECONDS,
+                finish_timeout=_PATIENCE_SECONDS,
+                finish_timeout_raises=True,
+                silent=quiet,
+                x_disable_stats=quiet,
+                x_disable_meta=quiet,
+            ),
+            **options,
+        )
+        for axis in X_AXES:
+            self._run.define_metric(axis)
+        self._run.define_metric("*", step_metric="env_steps")
+        self.is_offline = self._run.offline
+        self._next_epoch = self._run.step
+
+    def log(self, lines: Sequence[Mapping[str, Any]]) -> None:
+        """Send the epochs that the server does not have yet."""
+        for metrics in lines:
+            if metrics["epoch"] >= self._next_epoch:
+                self._run.log(dict(metrics), step=int(metrics["epoch"]), commit=True)
+
+    def finish(self, failed: bool) -> None:
+        self._run.finish(exit_code=int(failed))
 
 
 class WandbLogger:
-    """Logs through a handle of its own. If wandb fails, it says so once and training goes on."""
+    """Talks to wandb from a thread, so training never waits. If wandb fails, it says so once."""
 
-    def __init__(self, config: Config, record: Mapping[str, Any]) -> None:
-        self._run: Any = None
-        with self._forgiving():
-            import wandb
+    def __init__(self) -> None:
+        self._thread = ThreadPoolExecutor(max_workers=1)
+        self._open: dict[Path, WandbRun] = {}
+        self._has_failed = False
 
-            self._run = wandb.init(
-                project=config["wandb_project"],
-                id=record["run_id"],
-                resume="allow",
-                reinit="create_new",
-                group=config.group,
-                name=f"{config.group}-seed{config['seed']}",
-                config=dict(record),
-                dir=config.folder,
-                mode=None if config["wandb"] == "on" else config["wandb"],
-                settings=wandb.Settings(console="off"),
-            )
-            self._run.define_metric("*", step_metric="env_steps")
+    def __enter__(self) -> Self:
+        return self
 
-    def log(self, metrics: Mapping[str, float]) -> None:
-        if self._run:
-            with self._forgiving():
-                self._run.log(dict(metrics), step=int(metrics["epoch"]), commit=True)
-
-    def close(self) -> None:
-        if self._run:
-            with self._forgiving():
-                self._run.finish()
+    def __exit__(self, *_: object) -> None:
+        self._thread.shutdown()
 
     @contextlib.contextmanager
-    def _forgiving(self) -> Iterator[None]:
+    def following(self, run: "Run") -> Iterator[None]:
+        self._later(self._start, run, list(run.history))
         try:
             yield
-        except Exception as error:
-            self._run = None
-            say(f"Warning: continuing without wandb (`--wandb offline` needs no account): {error}")
+        finally:
+            self._later(self._finish, run)
+
+    def log(self, run: "Run") -> None:
+        """Send the run's newest epoch."""
+        self._later(self._send, run, run.history[-1:])
+
+    def _start(self, run: "Run", history: list[dict[str, Any]]) -> None:
+        has_fragment = any(run.folder.path.glob("wandb/offline-run-*"))
+        project, mode = run.config["wandb_project"], run.config["wandb"]
+        # Of runs that share a machine, the first reports on it.
+        view = WandbRun(run.folder, project, mode, quiet=bool(self._open))
+        self._open[run.folder.path] = view
+        view.log([] if view.is_offline and has_fragment else history)
+
+    def _send(self, run: "Run", lines: list[dict[str, Any]]) -> None:
+        self._open[run.folder.path].log(lines)
+
+    def _finish(self, run: "Run") -> None:
+        self._open.pop(run.folder.path).finish(failed=bool(run.failure))
+
+    def _later(self, action: Callable[..., None], run: "Run", *args: Any) -> None:
+        def attempt() -> None:
+            try:
+                if not self._has_failed:
+                    action(run, *args)
+            except Exception as error:
+                self._has_failed = True
+                say(f"Warning: continuing without wandb; `acdc upload` can catch up later: {error}")
+
+        if run.config["wandb"] != "off":
+            self._thread.submit(attempt)

@@ -25,6 +25,8 @@ def nearest(name: str, valid: Iterable[str]) -> str:
 def choose(kind: str, name: str, valid: Iterable[str]) -> str:
     """The member of `valid` that `name` spells, or an error that names the nearest."""
     choices = list(valid)
+    if name in choices:
+        return choices[choices.index(name)]
     for choice in choices:
         if fold(choice) == fold(name):
             return choice

@@ -1,6 +1,7 @@
 """Settings are dataclass fields, declared once beside the code that reads them."""
 
 import dataclasses
+import functools
 import math
 import typing
 from typing import Any, Literal
@@ -42,7 +43,7 @@ class Setting:
     def traced(self) -> bool:
         return self.type is float and not self.static
 
-    @property
+    @functools.cached_property
     def choices(self) -> tuple[str, ...]:
         return typing.get_args(self.type) if typing.get_origin(self.type) is Literal else ()
 
@@ -79,6 +80,11 @@ class Setting:
 
 def settings_of(cls: type) -> dict[str, Setting]:
     """The fields of a dataclass that were declared with `setting`."""
+    return dict(_declared(cls))
+
+
+@functools.cache
+def _declared(cls: type) -> dict[str, Setting]:
     types = typing.get_type_hints(cls)
     return {
         field.name: Setting(field.name, types[field.name], field.default, **field.metadata)

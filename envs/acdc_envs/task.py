@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import functools
 from collections.abc import Mapping
 from typing import Any, ClassVar, Literal, NamedTuple, dataclass_transform
 
@@ -103,7 +104,7 @@ class Task(_Settable, abc.ABC):
         """The part of a goal by which replay strategies compare episodes."""
         return goals[..., 3:] if self.spec.goal_type == "rotation" else goals
 
-    @property
+    @functools.cached_property
     def feature_size(self) -> int:
         return jax.eval_shape(self.goal_features, jnp.zeros(self.spec.goal_size)).size
 

@@ -11,9 +11,13 @@ from acdc_envs.errors import SimulationError, UsageError, choose, nearest
 
 COMMANDS = {
     "train": "train a policy, or resume a run",
+    "sweep": "train a study's many runs, or resume them",
+    "report": "write tables and figures from a folder of runs",
+    "upload": "send a folder of runs to Weights & Biases",
+    "dashboard": "save our workspace to a Weights & Biases project",
     "eval": "score a trained policy, or film it",
     "export": "write a run's policy and normaliser as plain arrays",
-    "list": "list the tasks, agents, strategies, presets and backends",
+    "list": "list the tasks, agents, strategies, presets, backends and studies",
     "check": "check a task or a replay strategy, built in or your own",
     "fidelity": "compare the ports with stock Gymnasium-Robotics",
     "bench": "time the physics and the replay strategies",

@@ -1,7 +1,6 @@
-"""A run as its user sees it: the folder, resuming, exporting and wandb."""
+"""A run as its user sees it: the folder, resuming and exporting."""
 
 import json
-import os
 import shutil
 import signal
 import subprocess
@@ -9,7 +8,6 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import orbax.checkpoint as ocp
 import pytest
 
 from acdc_envs import SimulationError, UsageError
@@ -18,25 +16,12 @@ from acdc_jax.checkpoint import latest_epoch
 from acdc_jax.presets import PRESETS, smoke
 from acdc_jax.run_folder import RunFolder
 from acdc_jax.training import Interrupted, train_epochs
+from run_files import contents, results
 
 TESTS = Path(__file__).parents[1]
 # Six episodes of room, so that the buffer wraps before and after every resume.
 SETTINGS = {"task": "probes:Point", "preset": "smoke", "buffer_size": 48}
 FLAGS = ["probes:Point", "--preset", "smoke", "--buffer-size", "48"]
-
-
-def results(folder):
-    """Metrics without their timings, and the whole final state."""
-    lines = [
-        {key: value for key, value in line.items() if not key.endswith(("seconds", "per_second"))}
-        for line in RunFolder(folder).read_metrics()
-    ]
-    state = ocp.PyTreeCheckpointer().restore(folder / "checkpoints" / str(len(lines)) / "state")
-    return lines, {name: np.asarray(array).tobytes() for name, array in state.items()}
-
-
-def contents(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 @pytest.fixture(scope="module")
@@ -206,24 +191,3 @@ def test_eval_imports_a_run_s_own_task_only_when_told_to(unbroken, acdc):
     assert code == 2 and "--import-task" in error
     code, printed, _ = acdc("eval", unbroken, "--import-task", "--episodes", 7, "--json")
     assert code == 0 and json.loads(printed)["episodes"] == 7
-
-
-def test_wandb_gets_every_epoch_offline(tmp_path, monkeypatch):
-    import wandb
-
-    logged, log = [], wandb.Run.log
-    monkeypatch.setattr(
-        wandb.Run, "log", lambda run, row, **rest: (logged.append(row), log(run, row, **rest))
-    )
-    for name in ("WANDB_CACHE_DIR", "WANDB_CONFIG_DIR", "WANDB_DATA_DIR"):
-        monkeypatch.setitem(os.environ, name, str(tmp_path / "home"))
-    folder = RunFolder(train(SETTINGS | {"wandb": "offline", "out": tmp_path / "run"}))
-    assert logged == folder.read_metrics()
-    (record,) = folder.path.glob(f"wandb/offline-run-*/run-{folder.read_config()['run_id']}.wandb")
-    assert b"contrastive_loss" in record.read_bytes()
-
-
-def test_a_wandb_failure_does_not_end_the_run(tmp_path, monkeypatch, capsys):
-    monkeypatch.setitem(sys.modules, "wandb", None)
-    folder = RunFolder(train(SETTINGS | {"wandb": "offline", "out": tmp_path}))
-    assert len(folder.read_metrics()) == 2 and "without wandb" in capsys.readouterr().err

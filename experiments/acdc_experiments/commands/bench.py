@@ -15,7 +15,7 @@ from acdc_jax.compile_cache import use_compile_cache
 from acdc_jax.config import Config
 from acdc_jax.display import say
 from acdc_jax.replay import STRATEGIES
-from acdc_jax.training import environment
+from acdc_jax.run import environment
 
 _PHYSICS_TASKS = ("fetch_push", "hand_reach", "hand_block_full", "hand_egg_full", "hand_pen_rotate")
 

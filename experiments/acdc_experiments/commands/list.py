@@ -6,6 +6,7 @@ from acdc_envs.physics import BACKEND_NAMES
 from acdc_envs.registry import TASKS
 from acdc_envs.settings import settings_of
 from acdc_experiments.cli import Parser, Report
+from acdc_experiments.sweeps.study import SHIPPED
 from acdc_jax.agents import AGENTS
 from acdc_jax.config import RunSettings
 from acdc_jax.presets import PRESETS
@@ -24,8 +25,6 @@ def run(args: argparse.Namespace) -> Report:
         "teachers": [*settings_of(RunSettings)["teacher"].choices],
         "presets": [*PRESETS],
         "backends": [*BACKEND_NAMES],
-        "studies": [],
+        "studies": [*SHIPPED],
     }
-    return Report(
-        names, "\n".join(f"{kind:<10}{' '.join(items)}" for kind, items in names.items() if items)
-    )
+    return Report(names, "\n".join(f"{kind:<10}{' '.join(items)}" for kind, items in names.items()))

@@ -1,15 +1,14 @@
 """`acdc train`."""
 
 import argparse
-import tomllib
-from pathlib import Path
 from typing import Any
 
 from acdc_envs import registry
-from acdc_envs.errors import UsageError, fold
+from acdc_envs.errors import UsageError
 from acdc_envs.plugins import is_plugin
 from acdc_envs.settings import Setting, settings_of
 from acdc_experiments.cli import Parser, Report
+from acdc_experiments.settings_input import add_flags, read_toml
 from acdc_jax.config import Config, built_in_settings, strategy_class
 from acdc_jax.run_folder import RunFolder
 from acdc_jax.training import train
@@ -25,18 +24,7 @@ def configure(parser: Parser, argv: list[str]) -> None:
     parser.add_argument(
         "--config", metavar="FILE.toml", help="settings by name; flags override them"
     )
-    for setting in settings.values():
-        options: dict[str, Any] = {"metavar": "|".join(setting.choices) or "VALUE"}
-        if setting.type is bool:
-            options = {"nargs": "?", "const": True, "metavar": "true|false"}
-        elif "on" in setting.choices:
-            options |= {"nargs": "?", "const": "on"}
-        parser.add_argument(
-            "--" + setting.name.replace("_", "-"),
-            default=argparse.SUPPRESS,
-            help=f"{setting.help} [{setting.default}]".removesuffix(" []").replace("%", "%%"),
-            **options,
-        )
+    add_flags(parser, settings.values(), shown=True)
 
 
 def run(args: argparse.Namespace) -> Report:
@@ -55,17 +43,7 @@ def run(args: argparse.Namespace) -> Report:
 
 
 def _read_settings(file: str | None) -> dict[str, Any]:
-    if file is None:
-        return {}
-    try:
-        table = tomllib.loads(Path(file).read_text("utf-8-sig"))
-    except (OSError, ValueError) as error:
-        raise UsageError(f"cannot read {file} as UTF-8 TOML: {error}") from error
-    settings = {fold(key): value for key, value in table.items()}
-    if len(settings) < len(table):
-        twice = [key for key in table if sum(fold(key) == fold(other) for other in table) > 1]
-        raise UsageError(f"{file} gives one setting twice: {', '.join(twice)}")
-    return settings
+    return {} if file is None else read_toml(file)
 
 
 def _plugin_settings(argv: list[str]) -> dict[str, Setting]:

@@ -1,0 +1,116 @@
+"""Runs that train side by side in one program. A single run is a wave of one."""
+
+import contextlib
+import functools
+import os
+import time
+from collections.abc import Generator
+from pathlib import Path
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from acdc_envs.errors import UsageError
+from acdc_jax import checkpoint, loop
+from acdc_jax.compile_cache import use_compile_cache
+from acdc_jax.display import ProgressBar
+from acdc_jax.run import Run
+from acdc_jax.signals import Interrupted, deferred_signals
+from acdc_jax.wandb_logger import WandbLogger
+
+# Training runs this many times as long as a save took before the next, so saving costs under 5%.
+_WORK_PER_SAVE = 20
+
+
+class Wave(NamedTuple):
+    """Runs of one structure that stand at one epoch, and end at one epoch.
+
+    The program has `width` lanes. Spare ones repeat the last run, so waves can share a compilation.
+    """
+
+    runs: list[Run]
+    width: int
+
+    def train(self, wandb: WandbLogger) -> Generator[None, None, None]:
+        """Pause after each epoch, once it is logged. A run that fails leaves the others be."""
+        clock = time.monotonic()
+        done, epochs = self.runs[0].saved_epochs, self.runs[0].config["epochs"]
+        with contextlib.ExitStack() as cleanup:
+            for run in self.runs:
+                cleanup.enter_context(_claimed(run))
+                cleanup.enter_context(wandb.following(run))
+            bar = cleanup.enter_context(ProgressBar(done, epochs))
+            bar.phase(f"compiling, to resume after epoch {done}" if done else "compiling")
+            trainers, states = self._load()
+            run_epoch = loop.train_epoch.lower(trainers, states, done).compile()
+            bar.phase(f"compiled in {time.monotonic() - clock:.0f} s")
+
+            signals = cleanup.enter_context(deferred_signals())
+            next_save = 0.0
+            for epoch in range(done, epochs):
+                started = time.monotonic()
+                states, results = run_epoch(trainers, states, epoch)
+                results, now = jax.device_get(results), time.monotonic()
+                logged = self._healthy
+                for lane, run in logged.items():
+                    # Through text, a float32 0.96 stays 0.96.
+                    measured = {name: float(str(values[lane])) for name, values in results.items()}
+                    run.log(measured, now - clock, now - started)
+                    wandb.log(run)
+                clock = now
+                bar.epoch([run.history[-1] for run in logged.values()])
+                if not self._healthy:
+                    break
+                stop = bool(signals)
+                if stop or epoch + 1 == epochs or now >= next_save:
+                    next_save = self._save(states)
+                if stop:
+                    break
+                yield
+        if signals:
+            folders = [run.folder.path for run in self.runs]
+            place = folders[0] if len(folders) == 1 else Path(os.path.commonpath(folders))
+            raise Interrupted(signals[0], place)
+
+    @property
+    def _healthy(self) -> dict[int, Run]:
+        return {lane: run for lane, run in enumerate(self.runs) if not run.failure}
+
+    def _load(self) -> tuple[loop.Trainer, loop.RunState]:
+        use_compile_cache()
+        spare = self.runs[-1:] * (self.width - len(self.runs))
+        trainers = loop.stack([run.trainer for run in self.runs + spare])
+        states = loop.init_runs(trainers)
+        if self.runs[0].saved_epochs:
+            shapes = _lane.eval_shape(states, 0)
+            for lane, run in enumerate(self.runs):
+                states = jax.block_until_ready(_with_lane(states, lane, run.restore(shapes)))
+        return trainers, states
+
+    def _save(self, states: loop.RunState) -> float:
+        """Save a run at a time, so that the host never holds the wave. Gives the next due time."""
+        started = time.monotonic()
+        for lane, run in self._healthy.items():
+            run.save(jax.tree.map(np.asarray, _lane(states, lane)))
+        now = time.monotonic()
+        return now + _WORK_PER_SAVE * (now - started)
+
+
+@contextlib.contextmanager
+def _claimed(run: Run) -> Generator[None, None, None]:
+    with run.folder.locked():
+        if checkpoint.latest_epoch(run.folder.checkpoints) != run.saved_epochs:
+            raise UsageError(f"another process has trained in {run.folder.path} meanwhile")
+        run.begin()
+        yield
+
+
+@jax.jit
+def _lane(states: loop.RunState, lane: int) -> loop.RunState:
+    return jax.tree.map(lambda leaf: leaf[lane], states)
+
+
+@functools.partial(jax.jit, donate_argnums=0)
+def _with_lane(states: loop.RunState, lane: int, state: loop.RunState) -> loop.RunState:
+    return jax.tree.map(lambda leaf, own: leaf.at[lane].set(own), states, state)

@@ -1,0 +1,42 @@
+"""`acdc report`."""
+
+import argparse
+import collections
+from pathlib import Path
+
+from acdc_envs.errors import UsageError
+from acdc_experiments.cli import Parser, Report, at_least
+from acdc_experiments.report.results import read_results
+from acdc_experiments.report.tables import final_table
+from acdc_experiments.report.writer import write_report
+from acdc_experiments.tables import markdown_table
+
+
+def configure(parser: Parser, argv: list[str]) -> None:
+    add = parser.add_argument
+    add("folder", type=Path, metavar="DIR", help="a sweep, or any folder of runs")
+    add("--out", type=Path, metavar="DIR", help="where to write [DIR/report]")
+    add(
+        "--last-epochs",
+        type=at_least(1),
+        metavar="N",
+        help="final epochs that a run's score averages [the study's, else 20]",
+    )
+    add("--threshold", type=float, metavar="RATE", help="success to time [the paper's, else 0.9]")
+
+
+def run(args: argparse.Namespace) -> Report:
+    if args.threshold is not None and not 0 < args.threshold <= 1:
+        raise UsageError(f"--threshold must be above 0 and at most 1, not {args.threshold}")
+    folder = args.folder.expanduser()
+    out = args.out.expanduser() if args.out else folder / "report"
+    results = read_results(folder, args.last_epochs)
+    rows = write_report(results, folder.resolve().name, out, args.threshold)
+
+    table = final_table(rows["final"])
+    columns = table.columns
+    shown = [{key: row[key] for key in columns} for row in table.rows]
+    lines = [markdown_table(shown)] if shown else []
+    states = collections.Counter(problem.state for problem in results.problems)
+    lines += [f"Runs {state}: {count}" for state, count in states.items()]
+    return Report({"report": str(out), **rows}, "\n".join([*lines, str(out / "index.html")]))

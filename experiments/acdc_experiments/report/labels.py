@@ -1,0 +1,54 @@
+"""Short names that tell a report's conditions apart."""
+
+import collections
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeVar
+
+from acdc_experiments.report.results import Condition
+
+Key = TypeVar("Key", bound=Hashable)
+_IN_THE_NAME = ("task", "agent", "replay")
+# Whether or not they were given, a reader must know if these differ.
+_ALWAYS_SHOWN = ("preset", "backend", "epochs", "last_epochs")
+
+
+def grouped(
+    conditions: Sequence[Condition], key: Callable[[Condition], Key]
+) -> dict[Key, list[Condition]]:
+    groups = collections.defaultdict(list)
+    for condition in conditions:
+        groups[key(condition)].append(condition)
+    return dict(groups)
+
+
+def label_all(conditions: list[Condition]) -> None:
+    """Label and sort them: the method, and then the settings in which those of one task differ."""
+    tasks = grouped(conditions, lambda condition: condition.task).values()
+    given = {key for one in conditions for key in one.records[0].config.get("given", {})}
+    chosen = [*_ALWAYS_SHOWN, *sorted(given - {*_IN_THE_NAME, *_ALWAYS_SHOWN})]
+    shown = [key for key in chosen if any(_varies(key, task) for task in tasks)]
+    # Anything else is named only if it alone parts two conditions, as a model's hash may.
+    for key in sorted({key for one in conditions for key in one.settings} - {*shown}):
+        alike = grouped(conditions, lambda one: repr((one.task, _label(one, shown)))).values()
+        if len(alike) == len(conditions):
+            break
+        if any(len({repr(one.settings.get(key, ...)) for one in group}) > 1 for group in alike):
+            shown.append(key)
+    for condition in conditions:
+        condition.label = _label(condition, shown)
+    conditions.sort(key=lambda one: [_order(one.settings.get(k)) for k in (*_IN_THE_NAME, *shown)])
+
+
+def _varies(key: str, conditions: list[Condition]) -> bool:
+    return len({repr(one.settings[key]) for one in conditions if key in one.settings}) > 1
+
+
+def _label(condition: Condition, shown: list[str]) -> str:
+    settings = condition.settings
+    replay = settings["replay"] if ":" in settings["replay"] else settings["replay"].upper()
+    method = f"{settings['agent'].upper()}+{replay}".removesuffix("+UNIFORM")
+    return ", ".join([method, *(f"{key}={settings[key]}" for key in shown if key in settings)])
+
+
+def _order(value: Any) -> tuple[float, str]:
+    return (value, "") if isinstance(value, int | float) else (0, str(value))

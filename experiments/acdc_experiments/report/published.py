@@ -1,0 +1,43 @@
+"""The paper's own figures, for conditions that follow its protocol."""
+
+import functools
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from acdc_experiments.report.results import Condition
+from acdc_jax.config import HOST_ONLY, Config
+
+_PUBLISHED = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
+THRESHOLDS: dict[str, float] = _PUBLISHED["thresholds"]
+# These change neither the task nor the method.
+_FREE = {*HOST_ONLY, "seed", "backend", "contact_slots", "constraint_rows"} - {"epochs"}
+
+
+def published(condition: Condition, figure: str) -> dict[str, Any]:
+    """The first row that has `figure` for exactly these settings, with its `source`. Or nothing."""
+    settings = condition.settings
+    if not condition.is_finished or settings.get("substitute_shape"):
+        return {}
+    for table in _PUBLISHED["tables"]:
+        window = table.get("last_epochs", condition.last_epochs)
+        if condition.task not in table["tasks"] or window != condition.last_epochs:
+            continue
+        column = table["tasks"].index(condition.task)
+        for row in table["rows"]:
+            if figure in row and _follows(settings, row["settings"]):
+                figures = {key: values[column] for key, values in row.items() if key != "settings"}
+                return figures | {"source": table["source"]}
+    return {}
+
+
+def _follows(settings: dict[str, Any], changes: dict[str, Any]) -> bool:
+    if any(settings.get(key) != value for key, value in changes.items()):
+        return False
+    protocol = _protocol(settings["task"], **changes)
+    return all(settings.get(key) == protocol[key] for key in protocol.keys() - _FREE)
+
+
+@functools.cache
+def _protocol(task: str, **changes: Any) -> Config:
+    return Config(task, preset="paper", backend="native", **changes)

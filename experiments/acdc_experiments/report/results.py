@@ -1,0 +1,148 @@
+"""Reading a folder of runs into conditions: the seeds that may be pooled."""
+
+import collections
+import dataclasses
+import functools
+import json
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from acdc_envs.errors import UsageError
+from acdc_experiments.report import statistics
+from acdc_experiments.sweeps.manifest import Manifest, read_manifests
+from acdc_jax.run_folder import RunFolder, find_runs, recipe
+
+_LAST_EPOCHS = 20
+
+
+class Record(NamedTuple):
+    """One run, as its files have it."""
+
+    path: Path
+    config: dict[str, Any]
+    success: np.ndarray
+    env_steps: np.ndarray
+    failure: str | None
+    last_epochs: int
+
+    @property
+    def is_finished(self) -> bool:
+        return len(self.success) >= self.config["epochs"] and not self.failure
+
+
+class Problem(NamedTuple):
+    run: str
+    state: Literal["missing", "unfinished", "failed", "unreadable", "repeated"]
+    detail: str
+
+
+@dataclasses.dataclass(eq=False)
+class Condition:
+    """Runs that differ in their seeds alone."""
+
+    records: list[Record]
+    label: str = ""
+
+    @functools.cached_property
+    def settings(self) -> dict[str, Any]:
+        return _settings(self.records[0])
+
+    @property
+    def task(self) -> str:
+        return self.settings["task"]
+
+    @property
+    def is_finished(self) -> bool:
+        return any(record.is_finished for record in self.records)
+
+    @functools.cached_property
+    def counted(self) -> list[Record]:
+        """The finished runs. Until there is one, those under way."""
+        if self.is_finished:
+            return [record for record in self.records if record.is_finished]
+        return [record for record in self.records if record.success.size and not record.failure]
+
+    @functools.cached_property
+    def epochs(self) -> int:
+        """That every counted run has reached."""
+        reached = min((len(record.success) for record in self.counted), default=0)
+        return min(reached, self.settings["epochs"])
+
+    @property
+    def last_epochs(self) -> int:
+        return min(self.epochs, self.settings["last_epochs"])
+
+    @functools.cached_property
+    def curves(self) -> np.ndarray:
+        return np.array([record.success[: self.epochs] for record in self.counted])
+
+    @functools.cached_property
+    def scores(self) -> np.ndarray:
+        return statistics.final_scores(self.curves, self.last_epochs)
+
+
+class Results(NamedTuple):
+    conditions: list[Condition]
+    problems: list[Problem]
+
+
+def read_results(folder: Path, last_epochs: int | None) -> Results:
+    """Without `last_epochs`, a run is scored as its study says."""
+    runs, manifests = find_runs(folder), read_manifests(folder)
+    planned: dict[Path, Manifest] = {path: plan for plan in manifests for path in plan.epochs}
+    if not runs and not planned:
+        raise UsageError(f"{folder} holds no runs")
+    absent = sorted(planned.keys() - {run.path for run in runs})
+    problems = [(path, "missing", "not started") for path in absent]
+
+    pools: dict[str, dict[int, Record]] = collections.defaultdict(dict)
+    for run in runs:
+        try:
+            record = _read(run, planned.get(run.path), last_epochs)
+        except (UsageError, OSError, KeyError, TypeError, ValueError, AttributeError) as error:
+            reason = str(error) if isinstance(error, UsageError) else repr(error)
+            problems.append((run.path, "unreadable", reason.replace(f"{run.path}/", "")))
+            continue
+        pool = pools[json.dumps(_settings(record), sort_keys=True)]
+        first = pool.setdefault(record.config["seed"], record)
+        if first is not record:
+            kept, extra = sorted([first, record], key=lambda one: not one.is_finished)
+            pool[record.config["seed"]] = kept
+            problems.append((extra.path, "repeated", f"same as {kept.path.relative_to(folder)}"))
+
+    conditions = [Condition(list(pool.values())) for pool in pools.values()]
+    for record in (record for condition in conditions for record in condition.records):
+        if record.failure:
+            problems.append((record.path, "failed", record.failure))
+        elif not record.is_finished:
+            progress = f"{len(record.success)} of {record.config['epochs']} epochs"
+            problems.append((record.path, "unfinished", progress))
+    named: Any = [(path.relative_to(folder).as_posix(), *rest) for path, *rest in problems]
+    return Results(conditions, sorted(map(Problem._make, named)))
+
+
+def _settings(record: Record) -> dict[str, Any]:
+    lengths = {"epochs": record.config["epochs"], "last_epochs": record.last_epochs}
+    return recipe(record.config) | lengths
+
+
+def _read(run: RunFolder, plan: Manifest | None, last_epochs: int | None) -> Record:
+    config, lines = run.read_config(), run.read_metrics()
+    config |= {key: str(config[key]) for key in ("agent", "replay")}
+    config |= {key: int(config[key]) for key in ("seed", "epochs")}
+    recipe(config)
+    if plan:
+        config["epochs"] = plan.epochs[run.path]
+    if [line["epoch"] for line in lines] != list(range(1, len(lines) + 1)):
+        raise UsageError("metrics.jsonl should hold each epoch once, in order")
+    success, steps = (
+        np.array([line[key] for line in lines], float) for key in ("success_rate", "env_steps")
+    )
+    if not (np.all((success >= 0) & (success <= 1)) and np.isfinite(steps).all()):
+        raise UsageError("metrics.jsonl holds an impossible success_rate or env_steps")
+    # An epoch that fails is logged, so a failure beyond the last one asked for does not count.
+    failure = run.read_failure() if len(lines) <= config["epochs"] else None
+    last_epochs = last_epochs or (plan.last_epochs if plan else _LAST_EPOCHS)
+    return Record(run.path, config, success, steps, failure, last_epochs)

@@ -1,0 +1,76 @@
+"""The report's statistics. A curve has a value for each epoch, and a score one for each seed."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import chex
+import numpy as np
+from scipy import stats
+
+_RESAMPLES = 2000
+# Success rates are stored to float32's precision, and a median or a mean rounds again.
+_DECIMALS = 6
+
+
+class Estimate(NamedTuple):
+    """With its 95% interval, which needs at least two seeds in every sample."""
+
+    value: float
+    low: float | None
+    high: float | None
+
+
+def final_scores(curves: np.ndarray, last_epochs: int) -> np.ndarray:
+    """Each seed's mean over its last epochs."""
+    chex.assert_rank(curves, 2)
+    return curves[:, -last_epochs:].mean(axis=1)
+
+
+def deviation(scores: np.ndarray) -> float | None:
+    return float(scores.std(ddof=1)) if len(scores) > 1 else None
+
+
+def time_to_threshold(curve: np.ndarray, threshold: float) -> int | None:
+    """Appendix B.2: the first epoch, counted from 1, that reaches `threshold`."""
+    chex.assert_rank(curve, 1)
+    reached = np.flatnonzero(curve.round(_DECIMALS) >= threshold)
+    return int(reached[0]) + 1 if reached.size else None
+
+
+def cumulative_regret(curve: np.ndarray) -> float:
+    """Eq. 19."""
+    chex.assert_rank(curve, 1)
+    return float(np.sum(1 - curve))
+
+
+def interquartile_mean(tasks: Sequence[np.ndarray]) -> Estimate:
+    """The mean of the middle half of all scores (Agarwal et al. 2021)."""
+
+    def middle_mean(*scores: np.ndarray, axis: int) -> np.ndarray:
+        return stats.trim_mean(np.concatenate(scores, axis), 0.25, axis)
+
+    return _bootstrap(middle_mean, tasks)
+
+
+def probability_of_beating(ours: Sequence[np.ndarray], theirs: Sequence[np.ndarray]) -> Estimate:
+    """That a seed of ours outscores one of theirs on a random task. A tie counts half."""
+
+    def wins(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        lead = np.round(first[..., :, None] - second[..., None, :], _DECIMALS)
+        return (np.sign(lead).mean(axis=(-2, -1)) + 1) / 2
+
+    def over_tasks(*scores: np.ndarray, axis: int) -> np.ndarray:
+        return np.mean(list(map(wins, scores[: len(ours)], scores[len(ours) :])), axis=0)
+
+    return _bootstrap(over_tasks, [*ours, *theirs])
+
+
+def _bootstrap(statistic: Callable[..., np.ndarray], samples: Sequence[np.ndarray]) -> Estimate:
+    """Seeds are redrawn within each sample, and the interval is the percentile one."""
+    value = float(statistic(*samples, axis=-1))
+    if min(map(len, samples)) < 2:
+        return Estimate(value, None, None)
+    low, high = stats.bootstrap(
+        samples, statistic, n_resamples=_RESAMPLES, batch=200, method="percentile", rng=0
+    ).confidence_interval
+    return Estimate(value, float(low), float(high))

@@ -1,0 +1,133 @@
+"""The report's rows as tables for people, and as CSV and LaTeX. Users' text stays text."""
+
+import csv
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from acdc_experiments.report.summaries import Row
+
+_LATEX = str.maketrans(
+    {character: f"\\{character}" for character in "&%$#_{}"}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "±": r"$\pm$"}
+    | {"[": "{[}", "]": "{]}", "*": "{*}", "\n": " ", "\r": " "}
+)
+
+
+class Table(NamedTuple):
+    """Its first `text_columns` columns hold names, and the others numbers."""
+
+    caption: str
+    rows: list[dict[str, str]]
+    text_columns: int = 2
+
+    @property
+    def columns(self) -> list[str]:
+        """Those that have something in them."""
+        keys = self.rows[0] if self.rows else {}
+        return [key for key in keys if any(row[key] for row in self.rows)]
+
+
+def final_table(rows: list[Row]) -> Table:
+    caption = (
+        "Final success rate. Each seed is averaged over its last epochs; "
+        "then the mean ± the standard deviation between seeds."
+    )
+    cells = [
+        _names(row)
+        | {
+            "Last": str(row["last_epochs"] or ""),
+            "Success": _spread(row["mean"], row["deviation"]),
+            "The paper's": _spread(row["paper_mean"], row["paper_deviation"]),
+            "From": row["paper_source"] or "",
+        }
+        for row in rows
+    ]
+    return Table(caption, cells)
+
+
+def efficiency_table(rows: list[Row]) -> Table:
+    caption = (
+        "Sample efficiency of the median curve: the first epoch that reaches the threshold, and "
+        "the regret, which sums one minus the success rate over the epochs."
+    )
+    cells = [
+        _names(row)
+        | {
+            "Threshold": f"{row['threshold']:g}",
+            "Reached in": str(row["time_to_threshold"] or "never"),
+            "The paper's epoch": str(row["paper_time_to_threshold"] or ""),
+            "Seeds reaching": str(row["seeds_reaching"]),
+            "Regret": f"{row['regret']:.1f}",
+            "The paper's regret": str(row["paper_regret"] or ""),
+        }
+        for row in rows
+    ]
+    return Table(caption, cells)
+
+
+def interquartile_table(rows: list[Row]) -> Table:
+    caption = "Interquartile mean of the seeds' final success, with a 95% bootstrap interval."
+    cells = [
+        {"Task": row["task"], "Method": row["method"], "Runs": str(row["runs"])}
+        | {"Interquartile mean": f"{row['interquartile_mean']:.2f}", "Interval": _interval(row)}
+        for row in rows
+    ]
+    return Table(caption, cells)
+
+
+def comparison_table(rows: list[Row]) -> Table:
+    caption = (
+        "The probability that a run of the method ends above a run of its rival, with a 95% "
+        "bootstrap interval. A tie counts half."
+    )
+    cells = [
+        {"Task": row["task"], "Method": row["method"], "Rival": row["rival"]}
+        | {"Runs": f"{row['runs']}, {row['rival_runs']}"}
+        | {"Probability": f"{row['probability']:.2f}", "Interval": _interval(row)}
+        for row in rows
+    ]
+    return Table(caption, cells, text_columns=3)
+
+
+def write_csv(file: Path, rows: list[Row]) -> None:
+    with file.open("w", encoding="utf-8", newline="") as stream:
+        if rows:
+            csv.writer(stream).writerows([rows[0], *(map(_csv_cell, row.values()) for row in rows)])
+
+
+def latex(table: Table) -> str:
+    """A `longtable`, which needs that package and `booktabs`."""
+    if not table.rows:
+        return "% No results yet.\n"
+    columns = table.columns
+    lines = [columns, *([row[key] for key in columns] for row in table.rows)]
+    head, *body = (" & ".join(cell.translate(_LATEX) for cell in line) + r" \\" for line in lines)
+    alignment = ("l" * table.text_columns).ljust(len(columns), "r")
+    caption = rf"\caption{{{table.caption.translate(_LATEX)}}} \\"
+    heading = [r"\toprule", head, r"\midrule"]
+    opening = [rf"\begin{{longtable}}{{{alignment}}}", caption, *heading, r"\endfirsthead"]
+    return "\n".join([*opening, *heading, r"\endhead", *body, r"\bottomrule", "\\end{longtable}\n"])
+
+
+def _names(row: Row) -> dict[str, str]:
+    failed = f" (+{row['failed_seeds']} failed)" if row["failed_seeds"] else ""
+    so_far = f" of {row['planned_epochs']}" if row["epochs"] < row["planned_epochs"] else ""
+    names = {"Task": row["task"], "Method": row["method"]}
+    return names | {"Seeds": f"{row['seeds']}{failed}", "Epochs": f"{row['epochs']}{so_far}"}
+
+
+def _spread(mean: float | None, deviation: float | None) -> str:
+    return " ± ".join(f"{value:.2f}" for value in (mean, deviation) if value is not None)
+
+
+def _interval(row: Row) -> str:
+    return "" if row["low"] is None else f"{row['low']:.2f} to {row['high']:.2f}"
+
+
+def _csv_cell(value: Any) -> Any:
+    if isinstance(value, float):
+        return round(value, 6)
+    # A spreadsheet would run such text as a formula.
+    is_formula = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
+    return f"'{value}" if is_formula else value

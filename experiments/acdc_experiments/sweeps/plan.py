@@ -1,0 +1,105 @@
+"""From a study's runs to waves that fit in memory."""
+
+import collections
+import dataclasses
+import math
+from typing import Any, NamedTuple
+
+import jax
+
+from acdc_envs.errors import UsageError
+from acdc_jax import memory
+from acdc_jax.config import Config
+from acdc_jax.run import Run
+from acdc_jax.wave import Wave
+
+
+class Shard(NamedTuple):
+    """One of `count` parts. Part `count` is part 0, so schedulers may count from 0 or from 1."""
+
+    number: int = 0
+    parts: int = 1
+
+    def take(self, configs: list[Config]) -> list[Config]:
+        """Its runs, which depend on the study alone. Runs that share a program stay together."""
+        if self.parts == 1:
+            return configs
+        groups = collections.defaultdict(list)
+        for config in configs:
+            groups[jax.tree.structure(config.trainer())].append(config)
+        # Cut the groups only as finely as gives every shard its share.
+        cuts = self.parts // math.gcd(self.parts, len(groups)) if len(groups) < self.parts else 1
+        pieces = [group[cut::cuts] for group in groups.values() for cut in range(cuts)]
+        shares: list[list[Config]] = [[] for _ in range(self.parts)]
+        for piece in sorted(pieces, key=len, reverse=True):
+            min(shares, key=len).extend(piece)
+        return shares[self.number % self.parts]
+
+
+class Room(NamedTuple):
+    """Bounds on one wave. Without `memory_bytes`, it is what the device has."""
+
+    most_runs: int
+    memory_bytes: float | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Program:
+    """One compilation, and the waves that use it."""
+
+    waves: list[Wave]
+    peak_bytes: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    runs: list[Run]
+    programs: list[Program]
+    budget_bytes: float
+
+    @classmethod
+    def of(cls, configs: list[Config], room: Room) -> "Plan":
+        """Finished and failed runs get no wave."""
+        runs = [Run(config) for config in configs]
+        budget = room.memory_bytes or memory.available_bytes()
+        cohorts = collections.defaultdict(list)
+        for run in runs:
+            if not (run.is_finished or run.failure):
+                structure = jax.tree.structure(run.trainer)
+                cohorts[structure, run.saved_epochs, run.config["epochs"]].append(run)
+
+        programs: dict[Any, Program] = {}
+        for (structure, _, _), cohort in cohorts.items():
+            footprint = memory.footprint(cohort[0].trainer)
+            widest = max(1, min(room.most_runs, footprint.most_runs_in(budget)))
+            width = math.ceil(len(cohort) / math.ceil(len(cohort) / widest))
+            program = programs.setdefault((structure, width), Program([], footprint.of(width)))
+            program.waves.extend(
+                Wave(cohort[first : first + width], width) for first in range(0, len(cohort), width)
+            )
+        return cls(runs, list(programs.values()), budget)
+
+    @property
+    def failed(self) -> list[Run]:
+        return [run for run in self.runs if run.failure and not run.is_finished]
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "runs": len(self.runs),
+            "finished": sum(run.is_finished for run in self.runs),
+            "failed": len(self.failed),
+            "compilations": len(self.programs),
+            "waves": sum(len(program.waves) for program in self.programs),
+            "bytes": max((program.peak_bytes for program in self.programs), default=0),
+            "available_bytes": int(self.budget_bytes),
+        }
+
+    def require_fit(self) -> None:
+        for program in self.programs:
+            if program.peak_bytes > self.budget_bytes:
+                config = program.waves[0].runs[0].config
+                raise UsageError(
+                    f"one run of {config.group} needs {program.peak_bytes / 1e9:.1f} GB, and there "
+                    f"are {self.budget_bytes / 1e9:.1f}: lower buffer_size or num_envs, or raise "
+                    "--memory"
+                )

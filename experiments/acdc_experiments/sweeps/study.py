@@ -1,0 +1,122 @@
+"""Study files, and the runs that they ask for."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from acdc_envs import registry
+from acdc_envs.errors import UsageError, choose
+from acdc_envs.settings import setting, settings_of
+from acdc_experiments.settings_input import read_toml, with_folded_keys
+from acdc_jax.config import HOST_ONLY, Config, usable_settings
+
+SHIPPED = {file.stem: file for file in sorted(Path(__file__).parents[1].glob("studies/*.toml"))}
+_MOST_RUNS = 100_000
+Settings = dict[str, Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class ReportSettings:
+    last_epochs: int = setting(20, "final epochs that a run's score averages", at_least=1)
+
+
+@dataclasses.dataclass(frozen=True)
+class Study:
+    """Each entry of `runs` is crossed with `shared`. Every list of values is an axis."""
+
+    file: Path
+    shared: Settings
+    runs: list[Settings]
+    report: ReportSettings
+    out: Path
+
+    @classmethod
+    def read(cls, name: str, flags: Mapping[str, Any]) -> "Study":
+        """A file, or a shipped study. `flags` replace whatever it says about those settings."""
+        is_path = Path(name).is_file() or Path(name).suffix or len(Path(name).parts) > 1
+        file = Path(name) if is_path else SHIPPED[choose("study", name, SHIPPED)]
+        top = read_toml(file)
+        grid = with_folded_keys(top.pop("grid", {}), f"[grid] in {file}")
+        report = _report_settings(top.pop("report", {}), file)
+        runs = [with_folded_keys(run, f"[[runs]] in {file}") for run in _axis(top.pop("runs", {}))]
+        if twice := top.keys() & grid.keys():
+            raise UsageError(f"{file} gives {', '.join(sorted(twice))} both above and in [grid]")
+
+        top |= flags
+        out = top.pop("out", f"runs/{file.stem}")
+        if not (out and isinstance(out, str)) or any("out" in table for table in [grid, *runs]):
+            raise UsageError(f"in {file}: out names one folder for the whole sweep, at the top")
+        grid, *runs = [
+            {k: v for k, v in table.items() if k not in flags} for table in [grid, *runs]
+        ]
+        return cls(file, top | grid, runs, report, Path(out).expanduser())
+
+    def configs(self) -> list[Config]:
+        """Every distinct run, with its folder."""
+        by_folder: dict[Path, Config] = {}
+        try:
+            for settings in self._combinations():
+                config = Config(**settings)
+                folder = self.out / config["backend"] / f"{config.group}-seed{config['seed']}"
+                config = config.moved_to(folder)
+                if (first := by_folder.setdefault(folder, config)) is not config:
+                    _require_same(first, config)
+        except UsageError as error:
+            raise UsageError(f"in {self.file}: {error}") from error
+        return list(by_folder.values())
+
+    def _combinations(self) -> Iterator[Settings]:
+        """A run is spared the settings that cannot affect it, as long as they affect another."""
+        tables = [self.shared | run for run in self.runs]
+        count = sum(math.prod(len(_axis(values)) for values in table.values()) for table in tables)
+        if count > _MOST_RUNS:
+            raise UsageError(f"{count:,} runs are too many; the most is {_MOST_RUNS:,}")
+        if not tables:
+            raise UsageError("runs is an empty list, so there is nothing to run")
+        expanded = [list(_with_usable(table)) for table in tables]
+        used = [frozenset().union(*{usable for _, usable in group}) for group in expanded]
+        used_anywhere = frozenset().union(*used)
+        for run, group, used_here in zip(self.runs, expanded, used, strict=True):
+            # Those that affect nothing stay in, for `Config` to explain.
+            idle = (self.shared.keys() - used_anywhere) | (run.keys() - used_here)
+            for settings, usable in group:
+                yield {key: settings[key] for key in settings if key in usable or key in idle}
+
+
+def _with_usable(table: Settings) -> Iterator[tuple[Settings, frozenset[str]]]:
+    if "task" not in table:
+        raise UsageError(f"name a task: {', '.join(registry.TASKS)}")
+    if empty := [key for key, values in table.items() if values == []]:
+        raise UsageError(f"{empty[0]} is an empty list, so there is nothing to run")
+    usable: dict[str, frozenset[str]] = {}
+    for values in itertools.product(*map(_axis, table.values())):
+        settings = dict(zip(table, values, strict=True))
+        method = repr([settings.get(key) for key in ("task", "agent", "replay")])
+        if method not in usable:
+            usable[method] = usable_settings(settings)
+        yield settings, usable[method]
+
+
+def _axis(values: Any) -> list[Any]:
+    return values if isinstance(values, list) else [values]
+
+
+def _report_settings(table: Any, file: Path) -> ReportSettings:
+    known = settings_of(ReportSettings)
+    given = with_folded_keys(table, f"[report] in {file}")
+    try:
+        values = {key: known[choose("setting", key, known)].parse(given[key]) for key in given}
+    except UsageError as error:
+        raise UsageError(f"[report] in {file}: {error}") from error
+    return ReportSettings(**values)
+
+
+def _require_same(first: Config, second: Config) -> None:
+    if differing := [key for key in first if first[key] != second[key]]:
+        hint = "give it one value" if differing[0] in HOST_ONLY else "sweep them with another --out"
+        raise UsageError(
+            f"two runs that differ in {', '.join(differing)} would share {first.folder}: {hint}"
+        )

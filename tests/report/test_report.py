@@ -1,0 +1,165 @@
+"""`acdc report` on run folders written here, with curves whose statistics are known."""
+
+import csv
+import json
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from acdc_experiments.report import published
+from acdc_experiments.report.labels import label_all
+from acdc_experiments.report.results import read_results
+from acdc_experiments.report.summaries import contests, efficiency_row, final_row
+from acdc_experiments.sweeps.manifest import write_manifest
+from acdc_experiments.sweeps.study import Study
+from acdc_jax import Config
+from acdc_jax.run_folder import RunFolder
+
+AWKWARD = r"=a_b&$\frac{$ 5% <script>#~^[é]:X"
+
+
+def write_run(folder, curve, stored=(), task="fetch_push", **settings):
+    config = Config(task, **{"preset": "paper", "epochs": len(curve)} | settings)
+    folder.mkdir(parents=True)
+    values = {key: value for key, value in config.items() if key != "out"}
+    run = RunFolder(folder)
+    run.write_config(values | {"given": config.given, "model_hash": "a"} | dict(stored))
+    run.write_metrics(
+        [{"epoch": n, "env_steps": 10 * n, "success_rate": s} for n, s in enumerate(curve, 1)]
+    )
+    return run
+
+
+def conditions(folder, last_epochs=None):
+    found = read_results(folder, last_epochs).conditions
+    label_all(found)
+    return found
+
+
+def rows(file):
+    return list(csv.DictReader(file.read_text("utf-8").splitlines()))
+
+
+@pytest.fixture
+def unfinished(tmp_path):
+    for seed, curve in enumerate([[0, 1, 1], [0, 0.5, 0.7], [0.2, 0.96, 1]]):
+        write_run(tmp_path / f"acdc{seed}", curve, seed=seed)
+    write_run(tmp_path / "acdc3", [0], seed=3, epochs=3)
+    write_run(tmp_path / "acdc4", [0, 0, 0], seed=4).write_failure("diverged")
+    write_run(tmp_path / "her0", [0, 0.2], replay="her", epochs=3)
+    write_run(tmp_path / "her1", [0.4], replay="her", epochs=3, seed=1)
+    write_run(tmp_path / "own", [0, 0, 0.8], {"replay": AWKWARD, "task": AWKWARD})
+    write_run(tmp_path / "torn", [0, 0, 0], seed=9).write_metrics([{"epoch": 2}])
+    shutil.copytree(tmp_path / "acdc0", tmp_path / "copy")
+    planned = [{"out": tmp_path / name, "epochs": 3} for name in ("acdc0", "later")]
+    write_manifest(tmp_path, "study", planned, 20)
+    return tmp_path
+
+
+def test_an_unfinished_sweep(unfinished, acdc):
+    assert acdc("report", unfinished, "--last-epochs", 2)[0] == 0
+    out = unfinished / "report"
+    own, acdc_row, her = rows(out / "final.csv")
+    counts = "seeds", "failed_seeds", "epochs", "planned_epochs"
+    assert [[row[key] for key in counts] for row in (acdc_row, her)] == [[*"3133"], [*"2013"]]
+    assert (float(acdc_row["mean"]), float(her["mean"])) == (0.86, 0.2)  # 1, 0.6 and 0.98.
+    assert float(acdc_row["deviation"]) == pytest.approx(0.225389) and own["deviation"] == ""
+    timed = rows(out / "efficiency.csv")[1]
+    keys = "time_to_threshold", "steps_to_threshold", "seeds_reaching", "regret"
+    assert [float(timed[key]) for key in keys] == [2, 20, 2, 1.04]
+    assert {row["run"]: row["state"] for row in rows(out / "problems.csv")} == {
+        **dict.fromkeys(["acdc3", "her0", "her1"], "unfinished"),
+        **{"acdc4": "failed", "copy": "repeated", "later": "missing", "torn": "unreadable"},
+    }
+
+    page = (out / "index.html").read_text("utf-8")
+    assert "3 (+1 failed)" in page and "1 of 3" in page and str(unfinished) not in page
+    assert "<script>" not in page and "&lt;script&gt;" in page and own["task"] == f"'{AWKWARD}"
+    assert all(link.startswith(("data:", "#")) for link in re.findall('(?:src|href)="(.*?)"', page))
+    for figure in ("curves", "interquartile"):
+        assert (out / f"{figure}.pdf").read_bytes().startswith(b"%PDF")
+        assert (out / f"{figure}.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs LaTeX")
+def test_the_tables_compile_and_keep_users_text(unfinished, acdc):
+    acdc("report", unfinished)
+    out = unfinished / "report"
+    subprocess.run(["pdflatex", "-halt-on-error", "tables.tex"], cwd=out, check=True, input=b"")
+    assert "Missing character" not in (out / "tables.log").read_text("latin-1")
+
+
+@pytest.mark.parametrize(
+    ("stored", "shown"),
+    [
+        ({"actor_lr": 0.5}, "actor_lr=0.5"),
+        ({"model_hash": "b"}, "model_hash=b"),
+        ({"backend": "mjx"}, "backend=mjx"),
+        ({"versions": {"mujoco-core": "9"}}, "mujoco-core version=9"),
+        ({"epochs": 2}, "epochs=2"),
+    ],
+)
+def test_unlike_runs_are_not_pooled_and_say_how_they_differ(stored, shown, tmp_path):
+    write_run(tmp_path / "a", [1])
+    write_run(tmp_path / "b", [1], {"device": "another", "wandb": "on"}, seed=1)
+    write_run(tmp_path / "c", [0], stored, seed=2)
+    seeds = {one.label: len(one.counted) for one in conditions(tmp_path)}
+    assert seeds.pop(f"DDPG+ACDC, {shown}") == 1 and [*seeds.values()] == [2]
+
+
+@pytest.mark.parametrize(
+    ("settings", "last_epochs", "paper"),
+    [
+        ({}, 20, (0.69, "Table 1", 62.8)),
+        ({}, 5, (0.53, "Table 6", 62.8)),
+        ({"replay": "her", "agent": "sac"}, 20, (0.2, "Table 1", None)),
+        ({"quality_sigma": 0.5}, 20, (0.61, "Table 4", None)),
+        ({}, 10, (None, None, 62.8)),
+        ({"epochs": 50}, 20, (None, None, None)),
+        ({"batch_size": 256}, 20, (None, None, None)),
+        ({"preset": "fast"}, 20, (None, None, None)),
+        ({"stored": {"substitute_shape": "a capsule"}}, 20, (None, None, None)),
+    ],
+)
+def test_the_paper_s_figure_needs_the_paper_s_protocol(settings, last_epochs, paper, tmp_path):
+    write_run(tmp_path / "run", [0.5] * 100, task="hand_egg_full", **settings)
+    (condition,) = conditions(tmp_path, last_epochs)
+    row = final_row(condition) | efficiency_row(condition, None)
+    assert (row["paper_mean"], row["paper_source"], row["paper_regret"]) == paper
+
+
+@pytest.mark.parametrize("name", ["table1", "table3", "table4", "table5", "table6"])
+def test_every_row_of_a_shipped_table_finds_the_paper_s_figure(name, tmp_path):
+    study = Study.read(name, {"seed": 0})
+    for number, config in enumerate(study.configs()):
+        write_run(tmp_path / str(number), [0] * 100, **config.given)
+    found = conditions(tmp_path, study.report.last_epochs)
+    assert found and all(published.published(condition, "mean") for condition in found)
+
+
+def test_a_method_is_scored_over_all_tasks_only_if_it_has_them_all(tmp_path):
+    for task, replay in (("fetch_push", "her"), ("fetch_push", "acdc"), ("hand_reach", "acdc")):
+        write_run(tmp_path / task / replay, [1], task=task, replay=replay)
+    (entrant,) = contests(conditions(tmp_path))["all tasks"]
+    assert entrant.label == "DDPG+ACDC" and len(entrant.scores) == 2
+
+
+def test_a_sweep_that_has_not_begun_and_one_of_the_first_format(acdc, tmp_path):
+    fixture = Path(__file__).parents[1] / "fixtures" / "format_1"
+    shutil.copy(fixture / "study.sweep.json", tmp_path)
+    for folder, seeds, missing in ((tmp_path, [], 2), (fixture, [1], 1)):
+        report = json.loads(acdc("report", folder, "--out", tmp_path / "out", "--json")[1])
+        assert [row["seeds"] for row in report["final"]] == seeds
+        assert [row["state"] for row in report["problems"]] == ["missing"] * missing
+
+
+def test_an_empty_folder_and_someone_else_s_report_are_refused(acdc, tmp_path):
+    assert "holds no runs" in acdc("report", tmp_path)[2]
+    write_run(tmp_path / "run", [1])
+    (tmp_path / "report").mkdir()
+    (mine := tmp_path / "report" / "index.html").write_text("mine")
+    assert acdc("report", tmp_path)[0] == 2 and mine.read_text() == "mine"

@@ -1,0 +1,160 @@
+"""Sweeps that train."""
+
+import contextlib
+import json
+import shutil
+import signal
+
+import jax
+import numpy as np
+import pytest
+
+from acdc_experiments.cli import main
+from acdc_jax import loop, train
+from acdc_jax.run import Run
+from acdc_jax.run_folder import RunFolder, find_runs
+from run_files import contents, results, saved_state, untimed_metrics
+
+STUDY = """task = "probes:Point"
+preset = "smoke"
+
+[grid]
+replay = ["her", "ac"]
+seed = [0, 1, 2]
+critic_lr = [1e-3, 3e-4]
+"""
+
+
+def sweep(folder, *words, text=STUDY):
+    (folder / "study.toml").write_text(text)
+    return main([str(w) for w in ("sweep", folder / "study.toml", "--out", folder / "out", *words)])
+
+
+def runs_in(folder):
+    """Run folders by replay, critic_lr and seed."""
+    configs = {run.path: run.read_config() for run in find_runs(folder)}
+    return {(c["replay"], c["critic_lr"], c["seed"]): path for path, c in configs.items()}
+
+
+@contextlib.contextmanager
+def counting_compilations():
+    """Of the epoch's program, as JAX reports them. One found in its disk cache counts too."""
+    seen = []
+
+    def listen(event, _, fun_name="", **rest):
+        if event.endswith("backend_compile_duration") and fun_name == "jit(epoch)":
+            seen.append(fun_name)
+
+    loop.train_epoch.clear_cache()
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        yield seen
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)
+
+
+@pytest.fixture(scope="module")
+def swept(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sweep")
+    with counting_compilations() as compilations:
+        assert sweep(folder) == 0
+    return folder, len(compilations)
+
+
+def test_two_strategies_three_seeds_and_two_step_sizes_make_two_compilations(swept):
+    folder, compilations = swept
+    losses = {untimed_metrics(run)[-1]["critic_loss"] for run in runs_in(folder).values()}
+    assert compilations == 2 and len(losses) == 12
+
+
+def test_each_folder_is_a_run_for_eval_export_and_report(swept, acdc, tmp_path):
+    run = runs_in(swept[0])["ac", 3e-4, 2]
+    assert acdc("eval", run, "--import-task", "--episodes", 2)[0] == 0
+    assert acdc("export", run, tmp_path / "policy.npz")[0] == 0
+    report = json.loads(acdc("report", swept[0], "--out", tmp_path / "report", "--json")[1])
+    assert [row["seeds"] for row in report["final"]] == [3] * 4 and not report["problems"]
+
+
+def test_the_same_command_skips_finished_runs_and_plans_only_new_ones(swept, capsys):
+    before = contents(swept[0] / "out")
+    assert sweep(swept[0]) == 0 and contents(swept[0] / "out") == before
+    capsys.readouterr()
+    sweep(swept[0], "--dry-run", "--json", text=STUDY.replace("1, 2]", "1, 2, 3]"))
+    plan = json.loads(capsys.readouterr().out)
+    assert (plan["runs"], plan["finished"], plan["waves"]) == (16, 12, 2)
+
+
+def test_diverging_neighbours_fail_alone_and_change_nothing(swept, tmp_path, capsys):
+    """The healthy runs have other lanes too, in a wave of the same width."""
+    text = STUDY.replace("[1e-3, 3e-4]", "[1e30, 1e-3]").replace("[0, 1, 2]", "[2, 0, 1]")
+    assert sweep(tmp_path, "--replay", "her", text=text) == 1
+    assert capsys.readouterr().out.count("diverged in epoch 1") == 3
+    runs, expected = runs_in(tmp_path), runs_in(swept[0])
+    for seed in range(3):
+        assert "diverged" in (runs["her", 1e30, seed] / "failure.txt").read_text()
+        assert results(runs["her", 1e-3, seed]) == results(expected["her", 1e-3, seed])
+    before = contents(tmp_path / "out")
+    assert sweep(tmp_path, "--replay", "her", text=text) == 1
+    assert contents(tmp_path / "out") == before
+
+
+@pytest.mark.slow
+def test_a_signal_saves_the_wave_and_the_same_command_resumes_it(swept, tmp_path, monkeypatch):
+    log = Run.log
+
+    def log_and_signal(run, *measured):
+        log(run, *measured)
+        if run.config["seed"] == 2 and run.config["critic_lr"] == 3e-4:
+            signal.raise_signal(signal.SIGTERM)
+
+    monkeypatch.setattr(Run, "log", log_and_signal)
+    for finished in (0, 6):  # The second signal comes in the first wave's last epoch.
+        assert sweep(tmp_path) == 128 + signal.SIGTERM
+        assert [len(untimed_metrics(run)) for run in runs_in(tmp_path).values()] == [
+            2 if finished else 1
+        ] * 6
+    monkeypatch.undo()
+    assert sweep(tmp_path) == 0
+    expected = runs_in(swept[0])
+    assert all(results(run) == results(expected[key]) for key, run in runs_in(tmp_path).items())
+
+
+@pytest.mark.slow
+def test_added_seeds_train_beside_finished_runs_in_waves_of_one_compilation(swept, tmp_path):
+    folder = shutil.copytree(swept[0], tmp_path / "copy")
+    before = {path: contents(path) for path in runs_in(folder).values()}
+    text = STUDY.replace("1, 2]", "1, 2, 3, 4, 5]")
+    with counting_compilations() as compilations:
+        assert sweep(folder, "--replay", "her", "--critic-lr", 1e-3, "--wave", 2, text=text) == 0
+    assert len(compilations) == 1 and len(runs_in(folder)) == 15
+    assert all(contents(path) == files for path, files in before.items())
+
+
+def assert_alike_after_one_epoch(swept, alone):
+    (ours, *_), (theirs, *_) = untimed_metrics(swept), untimed_metrics(alone)
+    assert ours == pytest.approx(theirs, rel=1e-3, abs=1e-5)
+    for name, array in saved_state(alone, 1).items():
+        np.testing.assert_allclose(saved_state(swept, 1)[name], array, 1e-3, 1e-4, err_msg=name)
+
+
+def test_a_swept_run_matches_the_same_run_alone(swept, tmp_path):
+    settings = {"task": "probes:Point", "preset": "smoke", "replay": "ac", "critic_lr": 3e-4}
+    alone = train(settings | {"seed": 1, "out": tmp_path})
+    assert_alike_after_one_epoch(runs_in(swept[0])["ac", 3e-4, 1], alone)
+
+
+@pytest.mark.slow
+def test_on_a_robot_too_and_beside_a_run_that_blows_up(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    text = 'task = "fetch_push"\npreset = "smoke"\n[grid]\ncritic_lr = [1e30, 1e-3]'
+    assert sweep(tmp_path, text=text) == 1
+    alone = train({"task": "fetch_push", "preset": "smoke", "out": tmp_path / "alone"})
+    assert_alike_after_one_epoch(runs_in(tmp_path / "out")["acdc", 1e-3, 0], alone)
+    assert {path.name for path in tmp_path.iterdir()} == {"study.toml", "out", "alone"}
+
+
+def test_a_folder_in_use_is_refused(swept, capsys):
+    run = RunFolder(runs_in(swept[0])["her", 1e-3, 0])
+    with run.locked():
+        assert sweep(swept[0], "--epochs", 3, "--replay", "her") == 2
+    assert "another process" in capsys.readouterr().err and sweep(swept[0]) == 0
