@@ -33,24 +33,24 @@ _FAST = {
     "set_sample": 64,
     "warmup_episodes": 100,
 }
+_FAST_WITH_A_CUBE = {
+    "num_envs": 40,
+    "hidden_size": 128,
+    "actor_lr": 2e-3,
+    "critic_lr": 3e-3,
+    "action_penalty": 0.2,
+    "noise_hold": 4,
+    "random_action_rate": 0.4,
+    "set_sample": 32,
+}
 # By the start of the task's Gymnasium id.
 _FAST_BY_TASK: dict[str, Values] = {
     "FetchReach": {"epochs": 3, "episodes_per_epoch": 500},
-    "FetchPush": {
-        "epochs": 16,
-        "num_envs": 40,
-        "hidden_size": 128,
-        "actor_lr": 2e-3,
-        "critic_lr": 3e-3,
-        "action_penalty": 0.2,
-        "noise_hold": 4,
-        "random_action_rate": 0.4,
-        "set_sample": 32,
-    },
-    "FetchPickAndPlace": {"epochs": 20},
+    "FetchPush": _FAST_WITH_A_CUBE | {"epochs": 16},
+    "FetchPickAndPlace": _FAST_WITH_A_CUBE | {"epochs": 20},
     "FetchSlide": {"epochs": 50},
     "HandReach": {
-        "epochs": 10,
+        "epochs": 20,
         "episodes_per_epoch": 400,
         "updates_per_episode": 4,
         "eval_episodes": 200,
