@@ -2,6 +2,8 @@
 
 import functools
 import os
+import resource
+import sys
 from typing import Any, NamedTuple
 
 import jax
@@ -14,8 +16,10 @@ from acdc_jax.replay.buffer import Buffer
 _FLOAT = 4
 # What follows is fitted to XLA's own accounts. docs/sweeps.md compares it with measured peaks.
 _ACTIVATIONS_PER_NETWORK = 2
+# One episode's share of an MJX step of the Block, the largest port. Push takes half as much.
+_PHYSICS_BYTES = 110_000
 # Python, the libraries and the compiler, which share the memory when the device is a CPU.
-_PROCESS_BYTES = {"native": 1.0e9, "mjx": 2.3e9, "warp": 2.3e9}
+_PROCESS_BYTES = {"native": 1.35e9, "mjx": 2.3e9, "warp": 2.3e9}
 
 
 class Footprint(NamedTuple):
@@ -39,7 +43,8 @@ def footprint(trainer: Trainer) -> Footprint:
 
     units = trainer.agent.hidden_size * trainer.agent.hidden_layers
     learning = agent + 3 * _ACTIVATIONS_PER_NETWORK * schedule.batch_size * units * _FLOAT
-    simulating = schedule.num_envs * (2 * episode + _physics_bytes(task))
+    on_device = isinstance(task, MujocoTask) and task.backend != "native"
+    simulating = schedule.num_envs * (2 * episode + on_device * _PHYSICS_BYTES)
     # Saving and restoring copy one run at a time.
     fixed = state
     if jax.default_backend() == "cpu":
@@ -55,11 +60,12 @@ def available_bytes() -> int:
     return int(0.8 * (allotted or psutil.virtual_memory().total))
 
 
-def _physics_bytes(task: Any) -> int:
-    """For one episode. `native` keeps its few simulators on the host."""
-    if task.backend == "native" or not isinstance(task, MujocoTask):
-        return 0
-    return 0
+def peak_bytes() -> int:
+    """The most that this process has held so far: on its GPU, or else in main memory."""
+    if stats := jax.devices()[0].memory_stats():
+        return int(stats["peak_bytes_in_use"])
+    unit = 1 if sys.platform == "darwin" else 1024
+    return unit * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
 @functools.cache

@@ -11,6 +11,7 @@ from acdc_experiments.sweeps import slurm
 from acdc_experiments.sweeps.plan import Plan, Room, Shard
 from acdc_experiments.sweeps.study import SHIPPED, Study
 from acdc_experiments.sweeps.sweep import describe_plan, sweep
+from acdc_jax import memory
 from acdc_jax.config import built_in_settings
 
 # Every run in a wave holds files open, and 1,024 is a common limit.
@@ -61,10 +62,10 @@ def run(args: argparse.Namespace) -> Report:
     plan = sweep(study, args.shard, room)
     failures = {str(run.folder.path): run.failure for run in plan.failed}
     lines = [f"Failed: {folder}: {reason}" for folder, reason in failures.items()]
-    lines.append(
-        f"{len(plan.runs) - len(failures)} of {len(plan.runs)} runs finished in {study.out}"
-    )
-    data = plan.summary() | {"out": str(study.out), "failures": failures}
+    finished, peak = len(plan.runs) - len(failures), memory.peak_bytes()
+    lines.append(f"Peak memory: {peak / 1e9:.1f} GB")
+    lines.append(f"{finished} of {len(plan.runs)} runs finished in {study.out}")
+    data = plan.summary() | {"out": str(study.out), "failures": failures, "peak_bytes": peak}
     return Report(data, "\n".join(lines), exit_code=1 if failures else 0)
 
 
