@@ -112,13 +112,17 @@ class Config(Mapping[str, Any]):
         return f"Config({', '.join(f'{key}={value!r}' for key, value in self._changed.items())})"
 
     def continuing(self, stored: Mapping[str, Any]) -> "Config":
-        """The values of a run that the same request began, whatever its preset says today."""
+        """The values of a run that the same request began, whatever its preset says today.
+
+        A setting that is younger than the run takes its own default, which is the old behaviour.
+        """
         if stored.get("given") != self.given:
             return self
         continued = copy.copy(self)
-        kept = [key for key in self if key in stored and key not in HOST_ONLY]
+        kept = {key: self._known[key] for key in self if key not in HOST_ONLY}
         try:
-            continued._values = self._values | {k: self._known[k].parse(stored[k]) for k in kept}
+            values = {key: kept[key].parse(stored.get(key, kept[key].default)) for key in kept}
+            continued._values = self._values | values
             continued._check()
         except UsageError as error:
             raise UsageError(f"in {self.folder / 'config.json'}: {error}") from error

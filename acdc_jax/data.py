@@ -16,6 +16,14 @@ class Episodes(NamedTuple):
     desired_goal: jax.Array  # [episodes, goal_size]
 
 
+class Sequel(NamedTuple):
+    """What followed each transition, for returns of several steps. An episode's end cuts it."""
+
+    rewards: jax.Array  # [transitions, return_steps - 1], zero beyond the cut
+    length: jax.Array  # [transitions]
+    last_obs: Observation
+
+
 class Batch(NamedTuple):
     """Transitions. There is no terminal flag: a time limit is always bootstrapped through."""
 
@@ -23,6 +31,12 @@ class Batch(NamedTuple):
     action: jax.Array
     reward: jax.Array
     next_obs: Observation
+    sequel: Sequel | None = None
+
+    @property
+    def bootstrap_obs(self) -> Observation:
+        """The state whose value completes each return."""
+        return self.sequel.last_obs if self.sequel else self.next_obs
 
 
 class Progress(NamedTuple):

@@ -94,6 +94,8 @@ class Trainer(NamedTuple):
 
         return jax.vmap(episode)(jnp.arange(width))
 
+    # Scores need full float32, which is not a GPU's default. The networks name their own.
+    @jax.default_matmul_precision("float32")
     def learn(
         self, state: RunState, episodes: Episodes, progress: Progress
     ) -> tuple[RunState, Metrics]:

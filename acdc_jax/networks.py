@@ -16,19 +16,24 @@ def fan_in_uniform(fan_in: int) -> Callable[..., jax.Array]:
     return initialize
 
 
-def linear(inputs: jax.Array, size: int, name: str) -> jax.Array:
+def linear(inputs: jax.Array, size: int, name: str, precision: str | None = None) -> jax.Array:
     """A dense layer of the module being called."""
     initialize = fan_in_uniform(inputs.shape[-1])
-    return nn.Dense(size, kernel_init=initialize, bias_init=initialize, name=name)(inputs)
+    starts = {"kernel_init": initialize, "bias_init": initialize}
+    return nn.Dense(size, precision=precision, name=name, **starts)(inputs)
 
 
 class Mlp(nn.Module):
     """ReLU layers and a linear output, named `layer_0` onwards."""
 
     sizes: tuple[int, ...]
+    layer_norm: bool = False
+    precision: str | None = None
 
     @nn.compact
     def __call__(self, inputs: jax.Array) -> jax.Array:
         for index, size in enumerate(self.sizes):
-            inputs = linear(nn.relu(inputs) if index else inputs, size, f"layer_{index}")
+            if index:
+                inputs = nn.relu(nn.LayerNorm()(inputs) if self.layer_norm else inputs)
+            inputs = linear(inputs, size, f"layer_{index}", self.precision)
         return inputs

@@ -74,6 +74,7 @@ _FAST_ON_A_GPU = {
     "batch_size": 2048,
     "buffer_size": 5_000_000,
     "set_sample": 256,
+    "network_precision": "tensorfloat32",
 }
 
 

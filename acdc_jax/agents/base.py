@@ -1,7 +1,7 @@
 """What the off-policy actor-critics share: inputs, networks, targets and optimisers."""
 
 import abc
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import chex
 import jax
@@ -45,6 +45,10 @@ class Agent(Component, abc.ABC):
         0.0, "act with a running average of the actor, which keeps this share", at_least=0, below=1
     )
     goal_difference: bool = setting(False, "also give the networks desired minus achieved goal")
+    critic_layer_norm: bool = setting(False, "normalise each hidden layer of the critic")
+    network_precision: Literal["float32", "tensorfloat32"] = setting(
+        "float32", "of the actor's and critic's matrix products on a GPU"
+    )
 
     @abc.abstractmethod
     def init_params(self, inputs: jax.Array, key: jax.Array) -> tuple[Params, Params]:
@@ -118,21 +122,29 @@ class Agent(Component, abc.ABC):
             self._raw_inputs(obs), state.normalizer, NORMALIZED_INPUT_LIMIT
         )
 
-    def network(self, outputs: int) -> Mlp:
-        return Mlp((self.hidden_size,) * self.hidden_layers + (outputs,))
+    def network(self, outputs: int, layer_norm: bool = False) -> Mlp:
+        sizes = (self.hidden_size,) * self.hidden_layers + (outputs,)
+        return Mlp(sizes, layer_norm, self.network_precision)
 
     def init_critic(self, inputs: jax.Array, key: jax.Array) -> Params:
-        return dict(self.network(1).init(key, jnp.pad(inputs, (0, self.task.spec.action_size))))
+        return dict(self._critic.init(key, jnp.pad(inputs, (0, self.task.spec.action_size))))
 
     def q_value(self, critic: Params, inputs: jax.Array, action: jax.Array) -> jax.Array:
         joined = jnp.concatenate([inputs, action], axis=-1)
-        return jnp.squeeze(jnp.asarray(self.network(1).apply(critic, joined)), -1)
+        return jnp.squeeze(jnp.asarray(self._critic.apply(critic, joined)), -1)
 
-    def critic_target(self, reward: jax.Array, next_value: jax.Array) -> jax.Array:
-        """r + γ·V′, clipped to the returns that the task's rewards allow."""
-        chex.assert_equal_shape([reward, next_value])
+    def critic_target(self, batch: Batch, value: jax.Array) -> jax.Array:
+        """r + γ·V′, clipped to the possible returns. `value` is that of `batch.bootstrap_obs`."""
+        chex.assert_equal_shape([batch.reward, value])
+        if sequel := batch.sequel:
+            discounts = self.discount ** jnp.arange(sequel.rewards.shape[1])
+            value = (discounts * sequel.rewards).sum(1) + self.discount**sequel.length * value
         lowest, highest = (bound / (1 - self.discount) for bound in self.task.reward_range)
-        return jnp.clip(reward + self.discount * next_value, lowest, highest)
+        return jnp.clip(batch.reward + self.discount * value, lowest, highest)
+
+    @property
+    def _critic(self) -> Mlp:
+        return self.network(1, self.critic_layer_norm)
 
     def _raw_inputs(self, obs: Observation) -> jax.Array:
         parts = [obs.observation, obs.desired_goal]

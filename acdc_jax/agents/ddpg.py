@@ -45,11 +45,11 @@ class Ddpg(Agent):
     def loss(
         self, params: Params, state: AgentState, batch: Batch, key: jax.Array
     ) -> tuple[jax.Array, Metrics]:
-        inputs, next_inputs = self.inputs(state, batch.obs), self.inputs(state, batch.next_obs)
+        inputs, next_inputs = self.inputs(state, batch.obs), self.inputs(state, batch.bootstrap_obs)
         next_action = self._action(state.targets["actor"], next_inputs)
         next_q = self.q_value(state.targets["critic"], next_inputs, next_action)
         q = self.q_value(params["critic"], inputs, batch.action)
-        critic_loss = jnp.mean(jnp.square(q - self.critic_target(batch.reward, next_q)))
+        critic_loss = jnp.mean(jnp.square(q - self.critic_target(batch, next_q)))
 
         action = self._action(params["actor"], inputs)
         value = self.q_value(state.params["critic"], inputs, action)

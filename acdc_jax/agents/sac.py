@@ -49,12 +49,12 @@ class Sac(Agent):
         self, params: Params, state: AgentState, batch: Batch, key: jax.Array
     ) -> tuple[jax.Array, Metrics]:
         next_key, action_key = jax.random.split(key)
-        inputs, next_inputs = self.inputs(state, batch.obs), self.inputs(state, batch.next_obs)
+        inputs, next_inputs = self.inputs(state, batch.obs), self.inputs(state, batch.bootstrap_obs)
         alpha = jnp.exp(state.params["alpha"])
 
         next_action, next_log_prob = self._sample(state.params["actor"], next_inputs, next_key)
         next_q = self._twin_q(state.targets["critic"], next_inputs, next_action).min(0)
-        target = self.critic_target(batch.reward, next_q - alpha * next_log_prob)
+        target = self.critic_target(batch, next_q - alpha * next_log_prob)
         q = self._twin_q(params["critic"], inputs, batch.action)
         critic_loss = jnp.mean(jnp.square(q - target), axis=1).sum()
 

@@ -5,9 +5,10 @@ from typing import Any, ClassVar
 import jax
 import jax.numpy as jnp
 
+from acdc_envs.settings import setting
 from acdc_envs.task import Observation
 from acdc_jax.component import Component
-from acdc_jax.data import Batch, Episodes, Metrics, Progress
+from acdc_jax.data import Batch, Episodes, Metrics, Progress, Sequel
 from acdc_jax.replay.buffer import Buffer
 
 
@@ -19,6 +20,8 @@ class Strategy(Component):
 
     # Inherited settings that cannot change what this strategy draws. Giving one is an error.
     ignores: ClassVar[frozenset[str]] = frozenset()
+
+    return_steps: int = setting(1, "rewards in a critic's target, before it bootstraps", at_least=1)
 
     def init(self, capacity: int, key: jax.Array) -> Any:
         """The state for an empty buffer of `capacity` episodes."""
@@ -63,9 +66,21 @@ class Strategy(Component):
     def batch(self, buffer: Buffer, slots: jax.Array, steps: jax.Array, goals: jax.Array) -> Batch:
         """The given transitions, rewarded for how the next state meets `goals`."""
         stored = buffer.episodes
-        obs, next_obs = (
-            Observation(stored.observation[slots, t], stored.achieved_goal[slots, t], goals)
-            for t in (steps, steps + 1)
-        )
-        reward = self.task.replay_reward(next_obs.achieved_goal, goals).astype(jnp.float32)
-        return Batch(obs, stored.action[slots, steps], reward, next_obs)
+
+        def obs_at(times: jax.Array) -> Observation:
+            seen = stored.observation[slots, times], stored.achieved_goal[slots, times]
+            return Observation(*seen, goals)
+
+        def reward_at(times: jax.Array) -> jax.Array:
+            achieved = stored.achieved_goal[slots, times]
+            return self.task.replay_reward(achieved, goals).astype(jnp.float32)
+
+        action, after = stored.action[slots, steps], steps + 1
+        batch = Batch(obs_at(steps), action, reward_at(after), obs_at(after))
+        if self.return_steps == 1:
+            return batch
+        ahead = jnp.arange(1, self.return_steps)
+        length = jnp.minimum(self.return_steps - 1, self.task.spec.horizon - after)
+        rewards = jax.vmap(lambda count: reward_at(after + count), out_axes=1)(ahead)
+        rewards = jnp.where(ahead <= length[:, None], rewards, 0)
+        return batch._replace(sequel=Sequel(rewards, length, obs_at(after + length)))

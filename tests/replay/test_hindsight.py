@@ -34,6 +34,16 @@ def test_the_reward_and_next_observation_are_the_next_state_s():
     np.testing.assert_array_equal(batch.next_obs.desired_goal, batch.obs.desired_goal)
 
 
+def test_a_sequel_holds_the_later_rewards_up_to_the_episode_s_end():
+    batch, _, steps, goals = draw(return_steps=3)
+    last = np.minimum(steps + 3, HORIZON)
+    np.testing.assert_array_equal(batch.bootstrap_obs.observation[:, 1], last)
+    np.testing.assert_array_equal(batch.sequel.length, last - steps - 1)
+    later = steps[:, None] + [2, 3]
+    missed = (later != goals[:, None]) & (later <= HORIZON)
+    np.testing.assert_array_equal(batch.sequel.rewards, -1.0 * missed)
+
+
 @pytest.mark.parametrize(("name", "settings"), [("uniform", {}), ("her", {"relabel_rate": 0})])
 def test_no_relabelling(name, settings):
     _, serials, steps, goals = draw(name, **settings)

@@ -1,3 +1,5 @@
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -6,6 +8,7 @@ from scipy import stats
 
 from acdc_envs import Observation
 from acdc_jax import Batch, Config, loop
+from acdc_jax.data import Sequel
 from probes import START
 
 
@@ -104,10 +107,28 @@ def test_sac_s_losses_match_numpy_in_expectation():
 
 
 def test_targets_are_clipped_to_the_possible_returns():
-    reward, next_value = jnp.array([0.0, -1.0, -1.0]), jnp.array([3.0, -10.0, -99.0])
+    batch = random_batch(3)._replace(reward=jnp.array([0.0, -1.0, -1.0]))
+    next_value = jnp.array([3.0, -10.0, -99.0])
     sparse, dense = (agent_and_state("ddpg", reward_type=kind)[0] for kind in ("sparse", "dense"))
-    np.testing.assert_allclose(sparse.critic_target(reward, next_value), [0, -10.8, -50], 1e-5)
-    np.testing.assert_allclose(dense.critic_target(reward, next_value), [0, -10.8, -98.02], 1e-5)
+    np.testing.assert_allclose(sparse.critic_target(batch, next_value), [0, -10.8, -50], 1e-5)
+    np.testing.assert_allclose(dense.critic_target(batch, next_value), [0, -10.8, -98.02], 1e-5)
+
+
+def test_a_return_of_three_steps_is_cut_at_the_episode_s_end():
+    batch = random_batch(3)._replace(reward=-jnp.ones(3))
+    sequel = Sequel(jnp.array([[0.0, -1], [-1, 0], [0, 0]]), jnp.array([2, 1, 0]), batch.obs)
+    agent, _ = agent_and_state("ddpg", discount=0.9)
+    targets = agent.critic_target(batch._replace(sequel=sequel), jnp.full(3, -2.0))
+    expected = [-1 - 0.81 - 2 * 0.729, -1 - 0.9 - 2 * 0.81, -1 - 2 * 0.9]
+    np.testing.assert_allclose(targets, expected, 1e-6)
+
+
+@pytest.mark.parametrize(("precision", "kinds"), [("float32", 1), ("tensorfloat32", 2)])
+def test_only_the_agent_s_networks_may_use_coarser_products(precision, kinds):
+    trainer = Config("probes:Point", preset="smoke", network_precision=precision).trainer()
+    program = str(jax.make_jaxpr(trainer.epoch)(jax.eval_shape(trainer.init), 0))
+    precisions = set(re.findall(r" precision=(.*)", program))
+    assert len(precisions) == kinds and not any("None" in text for text in precisions)
 
 
 def test_target_networks_move_once_a_period():

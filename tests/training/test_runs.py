@@ -139,7 +139,11 @@ def test_other_settings_are_refused_and_the_folder_is_untouched(unbroken, acdc):
 
 def test_a_run_keeps_its_settings_when_its_preset_changes(unbroken, tmp_path, monkeypatch):
     train(SETTINGS | {"epochs": 2, "out": tmp_path})
-    monkeypatch.setitem(PRESETS, "smoke", lambda *names: smoke(*names) | {"hidden_size": 8})
+    stored = RunFolder(tmp_path).read_config()
+    del stored["return_steps"]  # As if the run were older than this setting.
+    RunFolder(tmp_path).write_config(stored)
+    changes = {"hidden_size": 8, "return_steps": 2}
+    monkeypatch.setitem(PRESETS, "smoke", lambda *names: smoke(*names) | changes)
     assert Config(**SETTINGS)["hidden_size"] == 8
     assert results(train(SETTINGS | {"epochs": 4, "out": tmp_path})) == results(unbroken)
 
