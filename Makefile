@@ -52,7 +52,7 @@ lint: setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: setup
+bench: $(VENV)/.peers
 	@$(BIN)/acdc bench $(EXTRA_ARGS)
 
 HAS_DEPENDENCIES = import acdc_experiments.commands.gpu_check, mujoco.mjx, gymnasium_robotics

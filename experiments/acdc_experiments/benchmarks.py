@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from acdc_envs.physics.native import usable_cores
 from acdc_envs.stock import make_stock
 from acdc_envs.task import State, Task
 from acdc_experiments.checks.strategy import made_up_episodes
@@ -57,6 +58,22 @@ def stock_speed(task: Task, episodes: int, repeats: int) -> float:
 
         totals = [sum(episode_seconds() for _ in range(episodes)) for _ in range(repeats)]
     return episodes * spec.horizon / float(np.median(totals))
+
+
+def envpool_speed(task: Task, width: int, repeats: int) -> float:
+    """The same for EnvPool, with a thread for each core. Its resets are not timed."""
+    import envpool  # The `peers` extra.
+
+    pool = envpool.make_gymnasium(task.stock_id, num_envs=width, num_threads=usable_cores())
+    shape = task.spec.horizon, width, task.spec.action_size
+    actions = np.random.default_rng(0).uniform(-1, 1, shape).astype(np.float32)
+
+    def episode_seconds() -> float:
+        pool.reset()
+        return seconds(lambda: [pool.step(action)[1] for action in actions])
+
+    median = np.median([episode_seconds() for _ in range(repeats)])
+    return width * task.spec.horizon / float(median)
 
 
 class UpdateTimer:

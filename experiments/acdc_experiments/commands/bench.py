@@ -1,6 +1,7 @@
 """`acdc bench`."""
 
 import argparse
+import importlib.util
 from typing import Any
 
 import numpy as np
@@ -45,6 +46,9 @@ def _physics(repeats: int, toy: bool) -> list[dict[str, Any]]:
         ours = benchmarks.physics_speed(task, width, task.spec.horizon, repeats)["steps_per_second"]
         stock = benchmarks.stock_speed(task, 1 if toy else 10, repeats)
         speeds = {"steps_per_second": ours, "stock_steps_per_second": stock, "ratio": ours / stock}
+        if importlib.util.find_spec("envpool"):
+            pool = benchmarks.envpool_speed(task, 2 if toy else 16 * usable_cores(), repeats)
+            speeds |= {"envpool_steps_per_second": pool, "envpool_ratio": ours / pool}
         rows.append({"task": name, "backend": task.backend, "width": width, **speeds})
     return rows
 
