@@ -14,7 +14,7 @@ from acdc_jax.loop import Trainer
 from acdc_jax.replay.buffer import Buffer
 
 _FLOAT = 4
-# What follows is fitted to XLA's own accounts. docs/sweeps.md compares it with measured peaks.
+# What follows is fitted to XLA's own accounts.
 _ACTIVATIONS_PER_NETWORK = 2
 # One episode's share of an MJX step of the Block, the largest port. Push takes half as much.
 _PHYSICS_BYTES = 110_000
