@@ -19,8 +19,10 @@ def fan_in_uniform(fan_in: int) -> Callable[..., jax.Array]:
 def linear(inputs: jax.Array, size: int, name: str, precision: str | None = None) -> jax.Array:
     """A dense layer of the module being called."""
     initialize = fan_in_uniform(inputs.shape[-1])
-    starts = {"kernel_init": initialize, "bias_init": initialize}
-    return nn.Dense(size, precision=precision, name=name, **starts)(inputs)
+    dense = nn.Dense(
+        size, kernel_init=initialize, bias_init=initialize, precision=precision, name=name
+    )
+    return dense(inputs)
 
 
 class Mlp(nn.Module):

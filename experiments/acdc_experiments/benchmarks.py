@@ -64,6 +64,7 @@ def envpool_speed(task: Task, width: int, repeats: int) -> float:
     """The same for EnvPool, with a thread for each core. Its resets are not timed."""
     import envpool  # The `peers` extra.
 
+    assert task.stock_id is not None
     pool = envpool.make_gymnasium(task.stock_id, num_envs=width, num_threads=usable_cores())
     shape = task.spec.horizon, width, task.spec.action_size
     actions = np.random.default_rng(0).uniform(-1, 1, shape).astype(np.float32)
