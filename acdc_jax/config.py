@@ -111,6 +111,11 @@ class Config(Mapping[str, Any]):
     def __repr__(self) -> str:
         return f"Config({', '.join(f'{key}={value!r}' for key, value in self._changed.items())})"
 
+    @property
+    def defaults(self) -> dict[str, Any]:
+        """Each setting's own default, before any preset."""
+        return {key: known.default for key, known in self._known.items()}
+
     def continuing(self, stored: Mapping[str, Any]) -> "Config":
         """The values of a run that the same request began, whatever its preset says today.
 

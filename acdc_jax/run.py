@@ -43,7 +43,8 @@ class Run:
         self.failure: str | None = None
         if folder.has_run:
             self.config = config.continuing(folder.read_config())
-            folder.require_settings({k: v for k, v in self.config.items() if k not in HOST_ONLY})
+            settings = {k: v for k, v in self.config.items() if k not in HOST_ONLY}
+            folder.require_settings(settings, config.defaults)
             self.saved_epochs = checkpoint.latest_epoch(folder.checkpoints)
             self.failure = folder.read_failure()
         else:

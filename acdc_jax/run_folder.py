@@ -51,12 +51,13 @@ class RunFolder:
         text = json.dumps({"format_version": FORMAT_VERSION, **config}, indent=2)
         replace_file(self._config_file, f"{text}\n".encode())
 
-    def require_settings(self, settings: Mapping[str, Any]) -> None:
-        stored = self.read_config()
+    def require_settings(self, settings: Mapping[str, Any], defaults: Mapping[str, Any]) -> None:
+        """`defaults` stand in for settings that are younger than the run."""
+        stored = {**defaults, **self.read_config()}
         differences = [
             f"{key} is {stored[key]!r} there, not {value!r}"
             for key, value in settings.items()
-            if stored.get(key, value) != value
+            if stored[key] != value
         ]
         if differences:
             raise UsageError(

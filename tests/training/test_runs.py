@@ -142,6 +142,8 @@ def test_a_run_keeps_its_settings_when_its_preset_changes(unbroken, tmp_path, mo
     stored = RunFolder(tmp_path).read_config()
     del stored["return_steps"]  # As if the run were older than this setting.
     RunFolder(tmp_path).write_config(stored)
+    with pytest.raises(UsageError, match="return_steps is 1 there"):
+        train(SETTINGS | {"epochs": 4, "out": tmp_path, "return_steps": 2})
     changes = {"hidden_size": 8, "return_steps": 2}
     monkeypatch.setitem(PRESETS, "smoke", lambda *names: smoke(*names) | changes)
     assert Config(**SETTINGS)["hidden_size"] == 8

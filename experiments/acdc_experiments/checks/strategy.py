@@ -49,7 +49,10 @@ class StrategyChecks:
         spec, batch = self._task.spec, self._traces["moving"].batch
         obs_shapes = [(spec.observation_size,), (spec.goal_size,), (spec.goal_size,)]
         shapes = [*obs_shapes, (spec.action_size,), (), *obs_shapes]
-        for (path, field), shape in zip(jax.tree.leaves_with_path(batch), shapes, strict=True):
+        if batch.sequel is None and self._trainer.replay.return_steps > 1:
+            return "return_steps is above 1, and the batch has no sequel: build it with self.batch"
+        fields = jax.tree.leaves_with_path(batch._replace(sequel=None))
+        for (path, field), shape in zip(fields, shapes, strict=True):
             if field.shape[1:] != (_BATCH, *shape):
                 name = jax.tree_util.keystr(path)
                 return f"batch{name} has shape {field.shape[1:]}, not {(_BATCH, *shape)}"
