@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import mujoco
+import numpy as np
 import warp
 from mujoco import mjx
 from mujoco.mjx.third_party.mujoco_warp import OverflowType
@@ -20,7 +21,13 @@ _CONSTRAINT_BITS = int(OverflowType.NEFC | OverflowType.NJMAX_NNZ)
 class WarpPhysics(Physics):
     def __init__(self, model: mujoco.MjModel, substeps: int, limits: Limits) -> None:
         super().__init__(model, substeps, limits)
-        self._model = mjx.put_model(model, impl="warp").tree_replace({"opt._impl.warn_overflow": 0})
+        warp_model = mjx.put_model(model, impl="warp")
+        # Velocity sensors set bits beyond 32, and JAX refuses a Python int that large.
+        masks = {
+            f"_impl.{name}": np.int64(getattr(warp_model._impl, name))
+            for name in ("sensor_plain_types", "sensor_maybe_plain_types")
+        }
+        self._model = warp_model.tree_replace({"opt._impl.warn_overflow": 0, **masks})
         self._forward = on_flat_axis(lambda sims: self._simulate(sims, 0))
         self._advance = on_flat_axis(lambda sims: self._simulate(sims, substeps))
 
