@@ -106,7 +106,8 @@ def smoke(task: Task, agent: str) -> Values:
         "warmup_episodes": 8,
         "set_sample": 8,
         "start_pool": 32,
-        "dher_cell": 0.2,
+        # Coarse enough for 16 episodes to match, and finer than the spread of their goals.
+        "dher_cell": 0.05 if (task.stock_id or "").startswith("Hand") else 0.2,
         "faher_goals": 4,
         "faher_clusters": 2,
     }
