@@ -124,10 +124,10 @@ class Config(Mapping[str, Any]):
         if stored.get("given") != self.given:
             return self
         continued = copy.copy(self)
-        kept = {key: self._known[key] for key in self if key not in HOST_ONLY}
+        began = {**self.defaults, **stored}
+        kept = [key for key in self if key not in HOST_ONLY]
         try:
-            values = {key: kept[key].parse(stored.get(key, kept[key].default)) for key in kept}
-            continued._values = self._values | values
+            continued._values = self._values | {k: self._known[k].parse(began[k]) for k in kept}
             continued._check()
         except UsageError as error:
             raise UsageError(f"in {self.folder / 'config.json'}: {error}") from error
