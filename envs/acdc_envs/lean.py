@@ -18,10 +18,10 @@ def stock_spec(file: str) -> mujoco.MjSpec:
     return mujoco.MjSpec.from_file(str(Path(package.origin).parent / "envs" / "assets" / file))
 
 
-def add_contact_pair(spec: mujoco.MjSpec, first: str, second: str) -> None:
+def add_contact_pair(spec: mujoco.MjSpec, first: str, second: str) -> mujoco.MjsPair:
     """Declare a pair with the parameters that MuJoCo would mix from its two geoms."""
     a, b = spec.geom(first), spec.geom(second)
-    spec.add_pair(
+    return spec.add_pair(
         geomname1=first,
         geomname2=second,
         condim=max(a.condim, b.condim),

@@ -35,11 +35,11 @@ class Unbatched(Point):
         return jnp.linalg.norm(achieved - desired, axis=0)
 
 
-class EggOnBox(Puck):
+class CylinderOnBox(Puck):
     def build_model(self):
         text = MJCF.replace('type="plane"', 'type="box"')
-        egg = text.replace('type="sphere" size="0.04"', 'type="ellipsoid" size="0.03 0.03 0.04"')
-        return mujoco.MjModel.from_xml_string(egg)
+        text = text.replace('type="sphere" size="0.04"', 'type="cylinder" size="0.03 0.04"')
+        return mujoco.MjModel.from_xml_string(text)
 
 
 class AnySlot(Hindsight):
@@ -80,7 +80,7 @@ def test_sound_tasks_and_strategies_pass(target, acdc):
         (OneGoal, "only 1 distinct goals"),
         (Exploding, "non-finite"),
         (Unbatched, "reward of a batch of 1 differs"),
-        (EggOnBox, "no collider for ellipsoid 'puck' and box 'floor'"),
+        (CylinderOnBox, "no collider for cylinder 'puck' and box 'floor'"),
         (AnySlot, "empty or overwritten slot"),
         (StaleReward, "rewards are not those of the next state"),
         (DividesByZero, "is not finite (still episodes)"),

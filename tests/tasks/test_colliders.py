@@ -1,4 +1,4 @@
-"""Our box colliders against C MuJoCo's, on seeded random poses."""
+"""Our colliders against C MuJoCo's, on seeded random poses."""
 
 import jax
 import mujoco
@@ -10,17 +10,29 @@ from acdc_envs.physics import colliders
 
 SCENE = """
 <mujoco><worldbody><body><freejoint/><geom name="shape" type="{}" size="{}"/></body>
-<geom name="box" type="box" size="0.03 0.02 0.04"/></worldbody>
-<contact><pair geom1="shape" geom2="box"/></contact></mujoco>
+<geom name="fixed" type="{}" size="{}"/></worldbody>
+<option ccd_tolerance="1e-12" ccd_iterations="500"/>
+<contact><pair geom1="shape" geom2="fixed"/></contact></mujoco>
 """
-CASES = {
-    "capsule": (colliders.capsule_box, "0.01 0.03"),
-    "box": (colliders.box_box, "0.015 0.035 0.025"),
+SIZES = {"capsule": "0.01 0.03", "box": "0.015 0.035 0.025", "ellipsoid": "0.03 0.03 0.04"}
+FIXED_SIZES = SIZES | {"box": "0.03 0.02 0.04"}
+# The last one refines a guess a fixed number of times, and docs/fidelity.md states its limit.
+DEEPEST = {
+    "capsule_box": 0.012,
+    "box_box": 0.012,
+    "capsule_ellipsoid": 0.012,
+    "ellipsoid_box": 0.004,
 }
 
 
+def scene(pair, size=None):
+    moving, fixed = pair.split("_")
+    text = SCENE.format(moving, size or SIZES[moving], fixed, FIXED_SIZES[fixed])
+    return mujoco.MjModel.from_xml_string(text)
+
+
 def touching_poses(model, tilt, depth, count=300):
-    """The shape moves in from a random side until it is `depth` inside the box."""
+    """The shape moves in from a random side until it is `depth` inside the fixed one."""
     rng, data = np.random.default_rng(0), mujoco.MjData(model)
     for _ in range(count):
         square = Rotation.create_group("O")[rng.integers(24)]
@@ -36,25 +48,24 @@ def touching_poses(model, tilt, depth, count=300):
                 break
 
 
-def assert_same_contacts(collider, data):
+def assert_same_contacts(pair, data):
     model, geom, contact = data.model, data.geom("shape"), data.contact
     shape = colliders.Shape(geom.xpos, geom.xmat.reshape(3, 3).T, model.geom("shape").size)
-    points = np.column_stack(jax.jit(collider)(shape, model.geom("box").size))
+    points = np.column_stack(jax.jit(getattr(colliders, pair))(shape, model.geom("fixed").size))
     assert np.isfinite(points).all()
     ours = points[points[:, 0] < 0]
-    towards_box = np.where(contact.geom[:, :1] == geom.id, 1, -1) * contact.frame[:, :3]
-    theirs = np.column_stack([contact.dist, contact.pos, towards_box])
+    towards_fixed = np.where(contact.geom[:, :1] == geom.id, 1, -1) * contact.frame[:, :3]
+    theirs = np.column_stack([contact.dist, contact.pos, towards_fixed])
     close = (np.abs(ours[:, None] - theirs) < [1e-5] * 4 + [1e-3] * 3).all(axis=-1)
     assert len(ours) == len(theirs) > 0 and close.any(axis=0).all() and close.any(axis=1).all()
 
 
-@pytest.mark.parametrize("depth", [0.001, 0.012])
+@pytest.mark.parametrize("deep", [False, True])
 @pytest.mark.parametrize("tilt", [0.02, 2.0])
-@pytest.mark.parametrize("kind", CASES)
-def test_contacts_are_those_of_c_mujoco(kind, tilt, depth):
-    collider, size = CASES[kind]
-    model = mujoco.MjModel.from_xml_string(SCENE.format(kind, size))
-    checked = [assert_same_contacts(collider, data) for data in touching_poses(model, tilt, depth)]
+@pytest.mark.parametrize("pair", DEEPEST)
+def test_contacts_are_those_of_c_mujoco(pair, tilt, deep):
+    poses = touching_poses(scene(pair), tilt, DEEPEST[pair] if deep else 0.001)
+    checked = [assert_same_contacts(pair, data) for data in poses]
     assert len(checked) > 250
 
 
@@ -69,10 +80,10 @@ def test_contacts_are_those_of_c_mujoco(kind, tilt, depth):
     ],
 )
 def test_flush_sides_and_capsules_along_a_face_or_an_edge(kind, size, position, degrees):
-    model = mujoco.MjModel.from_xml_string(SCENE.format(kind, size))
+    model = scene(f"{kind}_box", size)
     data = mujoco.MjData(model)
     turn = Rotation.from_rotvec(degrees, degrees=True)
     data.qpos = [*position, *turn.as_quat(scalar_first=True)]
     mujoco.mj_forward(model, data)
     assert data.ncon > 1
-    assert_same_contacts(CASES[kind][0], data)
+    assert_same_contacts(f"{kind}_box", data)

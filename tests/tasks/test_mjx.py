@@ -27,7 +27,7 @@ BALLS = """
 def test_mjx_can_collide_every_pair_and_the_run_records_any_substitute(name):
     task = make(name, "mjx")
     assert unsupported_features(task.model) == []
-    needs_substitute = "egg" in name or name == "fetch_slide"
+    needs_substitute = name == "fetch_slide"
     assert bool(task.provenance()["substitute_shape"]) == needs_substitute
     true_shapes = make(name, "native").provenance()
     assert true_shapes["substitute_shape"] is None
@@ -86,7 +86,7 @@ def test_gymnasium_on_mjx():
 @pytest.mark.parametrize("name", ["fetch_slide", "hand_egg_full"])
 def test_warp_steps_the_true_shapes_as_native_does(name):
     assert make(name, "warp").substitute is None
-    assert agreement.agrees(agreement.one_step_errors(name, "warp", width=8))
+    assert agreement.agrees(agreement.one_step_errors(name, "warp"))
 
 
 @pytest.mark.slow

@@ -35,6 +35,7 @@ _WELDED_JOINTS = ("slide0", "slide1", "slide2", "torso_lift_joint", "head_tilt_j
 _PUCK_SIDES = 16
 # The puck would rest 0.6 µm deep, where float32 loses the contact. This softens the spring alone.
 _FOOT_DAMPING_RATIO = 9
+_TABLE_MARGIN = 0.001
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,7 +64,7 @@ def settled_stock(scene: Scene) -> mujoco.MjData:
     return data
 
 
-def build(scene: Scene, faceted_puck: bool) -> mujoco.MjModel:
+def build(scene: Scene, faceted_puck: bool, on_margin: bool) -> mujoco.MjModel:
     settled = settled_stock(scene)
     spec = _spec_with_weld(scene)
     weld = spec.equalities[0]
@@ -81,8 +82,11 @@ def build(scene: Scene, faceted_puck: bool) -> mujoco.MjModel:
         foot, parts = _facet_puck(spec) if faceted_puck else ("object0", ["object0"])
         for geom, part in itertools.product((*_FINGERS, _HAND), parts):
             lean.add_contact_pair(spec, geom, part)
-        for geom in ("table0", "floor0"):
-            lean.add_contact_pair(spec, geom, foot)
+        if on_margin:
+            lean.add_contact_pair(spec, _sunken_table(spec), foot).margin = _TABLE_MARGIN
+        else:
+            lean.add_contact_pair(spec, "table0", foot)
+        lean.add_contact_pair(spec, "floor0", foot)
         lean.add_frame_sensors(spec, "object", "object0", "pos", "quat", "linvel", "angvel")
         lean.pin_inertia(spec, settled.model, "object0")
     return lean.compile_lean(spec, settled.model, SUBSTEPS)
@@ -112,6 +116,15 @@ def _simplify_arm_shapes(spec: mujoco.MjSpec) -> None:
         spec.geom(name).fromto = ends
     for geom in map(spec.geom, (*_FINGERS, _HAND, *_CAPSULES)):
         lean.grow_geom(geom, geom.margin)
+
+
+def _sunken_table(spec: mujoco.MjSpec) -> str:
+    """The table less a margin. Warp misses overlaps of micrometres, but measures a gap well."""
+    table = spec.geom("table0")
+    size = table.size - _TABLE_MARGIN
+    return table.parent.add_geom(
+        name="sunken", type=table.type, size=size, friction=table.friction
+    ).name
 
 
 def _facet_puck(spec: mujoco.MjSpec) -> tuple[str, list[str]]:

@@ -33,7 +33,8 @@ class Fetch(MujocoTask):
     goal_range: ClassVar[float] = 0.15
 
     def build_model(self) -> mujoco.MjModel:
-        return fetch.build(self.scene, faceted_puck=self.substitute is not None)
+        faceted_puck = self.substitute is not None
+        return fetch.build(self.scene, faceted_puck, on_margin=self.backend == "warp")
 
     def visual_data(self) -> mujoco.MjData:
         settled = fetch.settled_stock(self.scene)

@@ -22,7 +22,7 @@ class Hand(MujocoTask):
     file: ClassVar[str]
 
     def build_model(self) -> mujoco.MjModel:
-        return hand.build(self.file, capsule_egg=self.substitute is not None)
+        return hand.build(self.file)
 
     def visual_data(self) -> mujoco.MjData:
         return mujoco.MjData(lean.stock_spec(f"hand/{self.file}").compile())

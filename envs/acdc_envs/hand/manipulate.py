@@ -157,10 +157,6 @@ class EggFull(Manipulate):
     file = "manipulate_egg.xml"
     spec = _FULL
 
-    @property
-    def substitute(self) -> str | None:
-        return None if self.has_all_colliders else "a capsule of the same extent for the egg"
-
 
 class EggRotate(EggFull):
     stock_id = "HandManipulateEggRotate-v1"

@@ -1,6 +1,6 @@
-"""Box colliders for MJX that find the contacts C MuJoCo finds. MJX's own only approximate them.
+"""Colliders for MJX that find the contacts C MuJoCo finds. MJX lacks them or approximates them.
 
-Each gives a fixed number of points, in the frame of the box that is its second shape.
+Each gives a fixed number of points, in the frame of its second shape.
 """
 
 from typing import NamedTuple
@@ -12,13 +12,14 @@ import numpy as np
 APART = 1.0  # The distance of an unused point.
 _ROUNDING = 2e-7  # Of float32, at a metre.
 _SHORT_OF_1 = 1 - 1e-5  # A point nearer to a side's end would repeat the corner.
+_REFINEMENTS = 6  # Enough for the egg. A flatter ellipsoid, or a deeper overlap, needs more.
 _SQUARE = np.array([[1.0, 1.0], [-1.0, 1.0], [-1.0, -1.0], [1.0, -1.0]])
 
 
 class Shape(NamedTuple):
     centre: jax.Array
     axes: jax.Array  # One axis a row.
-    size: jax.Array  # Half lengths, or a capsule's radius and half length.
+    size: jax.Array  # Half lengths or radii, or a capsule's radius and half length.
 
 
 class Points(NamedTuple):
@@ -66,6 +67,43 @@ def box_box(box: Shape, other_size: jax.Array) -> Points:
     return Points(
         distance, jnp.where(on_edges, crossing, position), jnp.broadcast_to(normal, position.shape)
     )
+
+
+def capsule_ellipsoid(capsule: Shape, radii: jax.Array) -> Points:
+    """The one point of deepest overlap."""
+    radius, line = capsule.size[0], Shape(capsule.centre, capsule.axes[2:], capsule.size[1:2])
+    gap, on_line, outward = _nearest_to_ellipsoid(line, radii)
+    position = on_line - outward * (gap + radius) / 2
+    return Points((gap - radius)[None], position[None], -outward[None])
+
+
+def ellipsoid_box(ellipsoid: Shape, box_size: jax.Array) -> Points:
+    """The one point of deepest overlap."""
+    centre, axes, radii = ellipsoid
+    gap, on_box, outward = _nearest_to_ellipsoid(Shape(-axes @ centre, axes.T, box_size), radii)
+    position = centre + (on_box - outward * gap / 2) @ axes
+    return Points(gap[None], position[None], (outward @ axes)[None])
+
+
+def _nearest_to_ellipsoid(box: Shape, radii: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """The gap from an ellipsoid at the origin to a box or segment, its nearest point, the normal.
+
+    Once the box is moved by the gap the two just touch, and they still do when space is stretched
+    to make the ellipsoid a sphere. There the nearest point is plain, and gives a better gap.
+    """
+    stretched = box.axes / radii
+    along = [jnp.zeros(())] * len(box.size)
+    gap, point, outward = jnp.zeros(()), box.centre, jnp.zeros(3)
+    for _ in range(_REFINEMENTS):
+        for axis, direction in enumerate(stretched):
+            excess = (point - gap * outward) / radii @ direction / (direction @ direction)
+            better = jnp.clip(along[axis] - excess, -box.size[axis], box.size[axis])
+            point, along[axis] = point + (better - along[axis]) * box.axes[axis], better
+        touching = point - gap * outward
+        normal = _unit(touching / radii**2)[0]
+        outward = _unit(jnp.linalg.norm(touching) * normal + jnp.maximum(gap, 0) * outward)[0]
+        gap = outward @ point - jnp.linalg.norm(radii * outward)
+    return gap, point, outward
 
 
 def _unit(vectors: jax.Array) -> tuple[jax.Array, jax.Array]:

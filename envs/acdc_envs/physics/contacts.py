@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,22 +12,45 @@ from mujoco.mjx._src import collision_driver, math
 
 from acdc_envs.physics import colliders
 
-_Collider = Callable[[colliders.Shape, jax.Array], colliders.Points]
-_OUR_COLLIDERS: dict[tuple[int, int], _Collider] = {
-    (mjx.GeomType.CAPSULE, mjx.GeomType.BOX): colliders.capsule_box,
-    (mjx.GeomType.BOX, mjx.GeomType.BOX): colliders.box_box,
+
+class _Collider(NamedTuple):
+    """One of ours, in the form of MJX's: for many pairs, in the world's frame."""
+
+    points: Callable[[colliders.Shape, jax.Array], colliders.Points]
+    ncon: int
+
+    def __call__(self, model: mjx.Model, data: mjx.Data, key: Any, pairs: jax.Array) -> tuple:
+        def collide(pair: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+            (centre, origin), (turn, to_world) = data.geom_xpos[pair], data.geom_xmat[pair]
+            size, other_size = model.geom_size[pair]
+            shape = colliders.Shape((centre - origin) @ to_world, turn.T @ to_world, size)
+            points = self.points(shape, other_size)
+            frames = jax.vmap(math.make_frame)(points.normal @ to_world.T)
+            return points.distance, origin + points.position @ to_world.T, frames
+
+        return tuple(map(jnp.concatenate, jax.vmap(collide)(pairs)))
+
+
+_ELLIPSOID_BOX = mjx.GeomType.ELLIPSOID, mjx.GeomType.BOX
+_OUR_COLLIDERS = {
+    (mjx.GeomType.CAPSULE, mjx.GeomType.BOX): _Collider(colliders.capsule_box, 2),
+    (mjx.GeomType.BOX, mjx.GeomType.BOX): _Collider(colliders.box_box, 12),
+    (mjx.GeomType.CAPSULE, mjx.GeomType.ELLIPSOID): _Collider(colliders.capsule_ellipsoid, 1),
+    _ELLIPSOID_BOX: _Collider(colliders.ellipsoid_box, 1),
 }
+# MJX refuses to load a model with a pair that its own table lacks.
+collision_driver._COLLISION_FUNC.setdefault(_ELLIPSOID_BOX, _OUR_COLLIDERS[_ELLIPSOID_BOX])
 
 
+@jax.named_scope("collision")
 def find(model: mjx.Model, data: mjx.Data) -> mjx.Data:
-    """`mjx.collision`, with our box colliders and without repeated points."""
+    """`mjx.collision`, with our colliders and without repeated points."""
     groups = collision_driver._contact_groups(model, data)
     found, dims = [], []
     for key in sorted(groups, key=lambda key: key.condim):
         pairs = groups[key].geom
         if collider := _OUR_COLLIDERS.get(key.types):
-            collide = jax.vmap(functools.partial(_collide, collider, model, data))
-            dist, pos, frame = map(jnp.concatenate, collide(pairs))
+            dist, pos, frame = collider(model, data, key, pairs)
         else:
             dist, pos, frame = collision_driver._COLLISION_FUNC[key.types](model, data, key, pairs)
             dist = jnp.where(_repeats(dist, pos, len(pairs)), colliders.APART, dist)
@@ -39,17 +63,6 @@ def find(model: mjx.Model, data: mjx.Data) -> mjx.Data:
     return data.tree_replace({"_impl.contact": contact, "_impl.ncon": len(dims)})
 
 
-def _collide(
-    collider: _Collider, model: mjx.Model, data: mjx.Data, pair: jax.Array
-) -> tuple[jax.Array, jax.Array, jax.Array]:
-    (centre, origin), (turn, to_world) = data.geom_xpos[pair], data.geom_xmat[pair]
-    size, box_size = model.geom_size[pair]
-    shape = colliders.Shape((centre - origin) @ to_world, turn.T @ to_world, size)
-    points = collider(shape, box_size)
-    frames = jax.vmap(math.make_frame)(points.normal @ to_world.T)
-    return points.distance, origin + points.position @ to_world.T, frames
-
-
 def _repeats(dist: jax.Array, pos: jax.Array, pairs: int) -> jax.Array:
     """MJX pads a pair's points with repeats, and each repeat would stiffen the contact."""
     pos, used = pos.reshape(pairs, -1, 3), dist.reshape(pairs, 1, -1) < colliders.APART
@@ -57,6 +70,7 @@ def _repeats(dist: jax.Array, pos: jax.Array, pairs: int) -> jax.Array:
     return jnp.tril(same & used, k=-1).any(axis=-1).ravel()
 
 
+@jax.named_scope("collision")
 def keep_deepest(data: mjx.Data, slots: int) -> tuple[mjx.Data, jax.Array]:
     """Keep `slots` contacts of each dimension, and count the live ones lost.
 
