@@ -83,7 +83,7 @@ def test_gymnasium_on_mjx():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["fetch_slide", "hand_egg_full"])
+@pytest.mark.parametrize("name", ["fetch_push", "fetch_slide", "hand_egg_full"])
 def test_warp_steps_the_true_shapes_as_native_does(name):
     assert make(name, "warp").substitute is None
     assert agreement.agrees(agreement.one_step_errors(name, "warp"))

@@ -64,7 +64,7 @@ def settled_stock(scene: Scene) -> mujoco.MjData:
     return data
 
 
-def build(scene: Scene, faceted_puck: bool, on_margin: bool) -> mujoco.MjModel:
+def build(scene: Scene, faceted_puck: bool = False, on_margin: bool = False) -> mujoco.MjModel:
     settled = settled_stock(scene)
     spec = _spec_with_weld(scene)
     weld = spec.equalities[0]

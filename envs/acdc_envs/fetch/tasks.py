@@ -33,8 +33,7 @@ class Fetch(MujocoTask):
     goal_range: ClassVar[float] = 0.15
 
     def build_model(self) -> mujoco.MjModel:
-        faceted_puck = self.substitute is not None
-        return fetch.build(self.scene, faceted_puck, on_margin=self.backend == "warp")
+        return fetch.build(self.scene)
 
     def visual_data(self) -> mujoco.MjData:
         settled = fetch.settled_stock(self.scene)
@@ -174,6 +173,10 @@ class FetchSlide(FetchWithObject):
     scene = fetch.Scene("slide.xml", 0.05, gripper_lift=-0.02, object_position=(1.7, 1.1, 0.41))
     object_range = 0.1
     goal_range = 0.3
+
+    def build_model(self) -> mujoco.MjModel:
+        faceted_puck = self.substitute is not None
+        return fetch.build(self.scene, faceted_puck, on_margin=self.backend == "warp")
 
     @property
     def substitute(self) -> str | None:

@@ -1,5 +1,7 @@
 """MJX's Warp implementation, which collides every shape that C MuJoCo does."""
 
+import copy
+
 import jax
 import jax.numpy as jnp
 import mujoco
@@ -21,7 +23,10 @@ _CONSTRAINT_BITS = int(OverflowType.NEFC | OverflowType.NJMAX_NNZ)
 class WarpPhysics(Physics):
     def __init__(self, model: mujoco.MjModel, substeps: int, limits: Limits) -> None:
         super().__init__(model, substeps, limits)
-        warp_model = mjx.put_model(model, impl="warp")
+        # On Warp this flag only chooses the box-box collider that C MuJoCo always uses.
+        flagged = copy.copy(model)
+        flagged.opt.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_NATIVECCD)
+        warp_model = mjx.put_model(flagged, impl="warp")
         # Velocity sensors set bits beyond 32, and JAX refuses a Python int that large.
         masks = {
             f"_impl.{name}": np.int64(getattr(warp_model._impl, name))
