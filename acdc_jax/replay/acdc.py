@@ -27,7 +27,7 @@ class EncoderState(NamedTuple):
 class Learner(NamedTuple):
     encoder: EncoderState
     frames: jax.Array
-    ranking: jax.Array  # Slots by falling F, the empty ones last.
+    ranking: jax.Array  # Slots by falling F, then the buffer's capacity for each empty one.
 
 
 class Acdc(Curriculum):
@@ -53,6 +53,11 @@ class Acdc(Curriculum):
     )
     norm_refresh: Literal["cycle", "encoder_step"] = setting(
         "cycle", "when the sampling norms are recomputed; encoder_step is the paper's, and slow"
+    )
+    rescored_per_cycle: int = setting(
+        0,
+        "if above 0, a buffer of n times this many episodes is rescored every n cycles",
+        at_least=0,
     )
     temperature: float = setting(0.1, "temperature of the contrastive loss", above=0)
     norm_margin: float = setting(0.5, "m, the gap sought between the sets' mean norms", at_least=0)
@@ -90,16 +95,36 @@ class Acdc(Curriculum):
         progress: Progress,
         key: jax.Array,
     ) -> CurriculumState:
-        ranking = jnp.argsort(jnp.where(buffer.filled, -self.priorities(state, buffer), jnp.inf))
-        frames = state.learner.frames.at[slots].set(self._key_frames(episodes, key))
-        state = state._replace(learner=Learner(state.learner.encoder, frames, ranking))
-        collected = progress.episodes + len(slots)
-        weights = jax.lax.cond(
-            collected >= self.warmup_episodes,
-            lambda: self._norms(state, collected),
-            lambda: self._warmup_weights(state, buffer),
-        )
-        return state._replace(weights=weights)
+        new_frames, collected = self._key_frames(episodes, key), progress.episodes + len(slots)
+        frames = state.learner.frames.at[slots].set(new_frames)
+        state = state._replace(learner=state.learner._replace(frames=frames))
+
+        def score_new() -> tuple[jax.Array, jax.Array]:
+            encodings = self._encode(state.learner.encoder.params, new_frames, state)
+            norms = jnp.linalg.norm(encodings, axis=-1)
+            return state.weights.at[slots].set(norms), state.learner.ranking
+
+        def score_all() -> tuple[jax.Array, jax.Array]:
+            order = jnp.argsort(jnp.where(buffer.filled, -self.priorities(state, buffer), jnp.inf))
+            weights = jax.lax.cond(
+                collected >= self.warmup_episodes,
+                lambda: self._norms(state, collected),
+                lambda: self._warmup_weights(state, buffer),
+            )
+            return weights, jnp.where(buffer.filled, order, buffer.capacity)
+
+        if self.rescored_per_cycle:
+            period = self.cycles_per_rescoring(jnp.minimum(collected, buffer.capacity))
+            is_due = progress.episodes // len(slots) % period == 0
+            # Norms and the warm-up's weights are on different scales, and must not mix.
+            is_due |= progress.episodes < max(self.warmup_episodes, 1)
+            weights, ranking = jax.lax.cond(is_due, score_all, score_new)
+        else:
+            weights, ranking = score_all()
+        return state._replace(weights=weights, learner=state.learner._replace(ranking=ranking))
+
+    def cycles_per_rescoring(self, episodes: Any) -> Any:
+        return -(-episodes // self.rescored_per_cycle) if self.rescored_per_cycle else 1
 
     def update(
         self, state: CurriculumState, buffer: Buffer, progress: Progress, key: jax.Array
@@ -161,7 +186,9 @@ class Acdc(Curriculum):
         self, state: CurriculumState, buffer: Buffer, key: jax.Array
     ) -> EncoderState:
         encoder, frames, ranking = state.learner
-        chosen = (ranking, buffer.size, self.pair_fraction, self.set_sample)
+        # Episodes newer than the last rescoring have no rank yet.
+        ranked = jnp.searchsorted(ranking == buffer.capacity, True)
+        chosen = (ranking, ranked, self.pair_fraction, self.set_sample)
         top_key, bottom_key = jax.random.split(key)
         top, in_top = contrastive.top_set(*chosen, top_key)
         bottom, in_bottom = contrastive.bottom_set(*chosen, bottom_key)

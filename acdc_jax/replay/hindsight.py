@@ -20,14 +20,19 @@ class Hindsight(Strategy):
     relabel_with: Literal["future", "final"] = setting(
         "future", "the achieved goal of any later state, or of the last"
     )
+    relabel_tries: int = setting(
+        1, "draws of a step and a goal, until one whose goal is not met already", at_least=1
+    )
 
     def transitions(self, buffer: Buffer, slots: jax.Array, key: jax.Array) -> Batch:
         """Eq. 2."""
         step_key, time_key, choice_key = jax.random.split(key, 3)
         horizon, achieved = self.task.spec.horizon, buffer.episodes.achieved_goal
-        steps = jax.random.randint(step_key, slots.shape, 0, horizon)
+        steps = jax.random.randint(step_key, (self.relabel_tries, len(slots)), 0, horizon)
         earliest = steps + 1 if self.relabel_with == "future" else horizon
-        goals = achieved[slots, jax.random.randint(time_key, slots.shape, earliest, horizon + 1)]
+        goals = achieved[slots, jax.random.randint(time_key, steps.shape, earliest, horizon + 1)]
+        chosen = self.task.success(achieved[slots, steps], goals).argmin(axis=0)
         relabelled = jax.random.bernoulli(choice_key, self.relabel_rate, slots.shape)
-        goals = jnp.where(relabelled[:, None], goals, buffer.episodes.desired_goal[slots])
-        return self.batch(buffer, slots, steps, goals)
+        rows = chosen * relabelled, jnp.arange(len(slots))
+        goals = jnp.where(relabelled[:, None], goals[rows], buffer.episodes.desired_goal[slots])
+        return self.batch(buffer, slots, steps[rows], goals)

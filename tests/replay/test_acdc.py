@@ -110,6 +110,25 @@ def test_a_trained_encoder_s_norms_drive_the_sampling():
     assert norms[order[-6:]].mean() - norms[order[:6]].mean() > 0.45
 
 
+@pytest.mark.parametrize(("cycle", "is_due"), [(201, False), (204, True)])
+def test_a_large_buffer_is_rescored_every_few_cycles_and_new_episodes_at_once(cycle, is_due):
+    replay = strategy("acdc", rescored_per_cycle=10, set_sample=8, fixed_lambda=0.1)
+    state, buffer = store(replay, ACHIEVED, DESIRED, capacity=40, progress=LATER)
+    stale = np.array(state.weights[:20])
+    state = train_encoder(replay, state, buffer, 50)
+    progress = START._replace(episodes=jnp.array(20 * cycle))
+    state, buffer = store(replay, ACHIEVED, DESIRED, progress=progress, onto=(state, buffer))
+
+    z = oracles.encoding(state.learner.encoder.params, ACHIEVED[:, ::2], 0.1)
+    fresh = np.linalg.norm(z, axis=1)
+    assert not np.allclose(fresh, stale, rtol=1e-2)
+    np.testing.assert_allclose(state.weights, [*(fresh if is_due else stale), *fresh], rtol=1e-3)
+    if not is_due:  # The sets come from the twenty that have a rank.
+        logged = replay.metrics(train_encoder(replay, state, buffer, 5), buffer)
+        worst = np.argsort(DIVERSITY + 0.1 * QUALITY)[:6]
+        assert logged["negative_norm"] == pytest.approx(fresh[worst].mean(), rel=1e-4)
+
+
 @pytest.mark.parametrize(
     "settings",
     [

@@ -23,6 +23,18 @@ def test_future_goals_cover_the_next_state_to_the_last():
     assert_drawn_from(steps * (HORIZON + 2) + goals + 1, np.c_[np.full(HORIZON, 0.2), future])
 
 
+@pytest.mark.parametrize("tries", [1, 3])
+def test_more_tries_pass_over_goals_that_are_met_already(tries):
+    """The object moves once, at the first step. So one draw in eight is of a goal not yet met."""
+    replay = strategy("her", relabel_tries=tries)
+    stored = store(replay, CLOCKS.clip(0, 1), -np.ones((5, 3)))
+    batch, _, steps = sample(replay, *stored, 40_000)
+    relabelled = batch.obs.desired_goal[:, 0] >= 0
+    all_met = (7 / 8) ** tries
+    assert_drawn_from(steps[relabelled], [1 - all_met, *[all_met / 7] * 7])
+    assert_drawn_from(steps[~relabelled], np.ones(HORIZON))
+
+
 def test_final_gives_the_last_state():
     assert set(draw(relabel_with="final")[3]) == {-1, HORIZON}
 
