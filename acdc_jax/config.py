@@ -75,6 +75,14 @@ def usable_settings(given: Mapping[str, Any]) -> frozenset[str]:
     return frozenset(_settings_for(_resolve_names(given))[1])
 
 
+def with_younger_settings(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """A config.json, and the default of each built-in setting that is younger than its run."""
+    named: dict[str, Any] = {"task": registry.TASKS, "agent": AGENTS, "replay": STRATEGIES}
+    classes = [known[stored[key]] for key, known in named.items() if stored[key] in known]
+    settings = _distinct_settings(Schedule, *classes)
+    return {key: setting.default for key, setting in settings.items()} | dict(stored)
+
+
 class Config(Mapping[str, Any]):
     """A run's settings by name: `Config("fetch_push", preset="smoke", actor_lr=3e-4)`.
 

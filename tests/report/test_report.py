@@ -59,6 +59,14 @@ def unfinished(tmp_path):
     return tmp_path
 
 
+def test_a_run_from_before_a_setting_pools_with_its_default(tmp_path):
+    older = write_run(tmp_path / "older", [0.5])
+    older.write_config({k: v for k, v in older.read_config().items() if k != "return_steps"})
+    write_run(tmp_path / "same", [0.5], seed=1)
+    write_run(tmp_path / "other", [0.5], seed=2, return_steps=3)
+    assert sorted(len(condition.records) for condition in conditions(tmp_path)) == [1, 2]
+
+
 def test_an_unfinished_sweep(unfinished, acdc):
     assert acdc("report", unfinished, "--last-epochs", 2)[0] == 0
     out = unfinished / "report"

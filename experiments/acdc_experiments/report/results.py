@@ -12,6 +12,7 @@ import numpy as np
 from acdc_envs.errors import UsageError
 from acdc_experiments.report import statistics
 from acdc_experiments.sweeps.manifest import Manifest, read_manifests
+from acdc_jax.config import with_younger_settings
 from acdc_jax.run_folder import RunFolder, find_runs, recipe
 
 _LAST_EPOCHS = 20
@@ -132,6 +133,7 @@ def _read(run: RunFolder, plan: Manifest | None, last_epochs: int | None) -> Rec
     config, lines = run.read_config(), run.read_metrics()
     config |= {key: str(config[key]) for key in ("agent", "replay")}
     config |= {key: int(config[key]) for key in ("seed", "epochs")}
+    config = with_younger_settings(config)
     recipe(config)
     if plan:
         config["epochs"] = plan.epochs[run.path]
