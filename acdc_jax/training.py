@@ -8,12 +8,10 @@ from typing import Any
 from acdc_envs.errors import SimulationError
 from acdc_jax.config import Config
 from acdc_jax.display import describe, say
-from acdc_jax.run import Run, environment
+from acdc_jax.run import Run
 from acdc_jax.signals import Interrupted
 from acdc_jax.wandb_logger import WandbLogger
 from acdc_jax.wave import Wave
-
-__all__ = ["Interrupted", "environment", "train", "train_epochs"]
 
 
 def train(config: Config | Mapping[str, Any]) -> Path:

@@ -20,7 +20,7 @@ COMMANDS = {
     "list": "list the tasks, agents, strategies, presets, backends and studies",
     "check": "check a task or a replay strategy, built in or your own",
     "fidelity": "compare the ports with stock Gymnasium-Robotics",
-    "bench": "time the physics and the replay strategies",
+    "bench": "time us beside the peers",
     "gpu-check": "test and time the GPU path",
 }
 

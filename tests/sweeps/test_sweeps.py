@@ -4,6 +4,8 @@ import contextlib
 import json
 import shutil
 import signal
+import subprocess
+import sys
 
 import jax
 import numpy as np
@@ -151,6 +153,17 @@ def test_on_a_robot_too_and_beside_a_run_that_blows_up(tmp_path, monkeypatch):
     alone = train({"task": "fetch_push", "preset": "smoke", "out": tmp_path / "alone"})
     assert_alike_after_one_epoch(runs_in(tmp_path / "out")["acdc", 1e-3, 0], alone)
     assert {path.name for path in tmp_path.iterdir()} == {"study.toml", "out", "alone"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("buffer_size", [50_000, 2_000_000])
+def test_estimated_memory_is_within_a_quarter_of_the_peak(buffer_size, tmp_path):
+    (tmp_path / "study.toml").write_text('task = "fetch_push"\npreset = "smoke"\nseed = [0, 1, 2]')
+    words = "sweep", "study.toml", "--buffer-size", str(buffer_size), "--json"
+    # A shell that forks, because Linux counts a parent's peak in that of the program it starts.
+    command = ["sh", "-c", '"$@"; exit', "sh", sys.executable, "-m", "acdc_experiments", *words]
+    figures = json.loads(subprocess.check_output(command, cwd=tmp_path))
+    assert figures["bytes"] == pytest.approx(figures["peak_bytes"], rel=0.25)
 
 
 def test_a_folder_in_use_is_refused(swept, capsys):

@@ -15,7 +15,8 @@ from acdc_jax import Config, load_policy, train
 from acdc_jax.checkpoint import latest_epoch
 from acdc_jax.presets import PRESETS, smoke
 from acdc_jax.run_folder import RunFolder
-from acdc_jax.training import Interrupted, train_epochs
+from acdc_jax.signals import Interrupted
+from acdc_jax.training import train_epochs
 from run_files import contents, results
 
 TESTS = Path(__file__).parents[1]

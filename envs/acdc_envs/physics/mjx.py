@@ -54,6 +54,28 @@ class MjxPhysics(Physics):
     def advance(self, sim: Sim) -> Sim:
         return self.forward(self._advance(sim))
 
+    def constrain(self, sim: Sim) -> tuple[mjx.Data, jax.Array]:
+        """Poses, contacts and constraint rows, and how many contacts found no slot."""
+        model, data = self._model, self._load(sim)
+        for stage in _POSITION_STAGES:
+            data = stage(model, data)
+        dropped = jnp.zeros((), jnp.int32)
+        if data._impl.ncon:
+            data = contacts.find(model, data)
+            data, dropped = contacts.keep_deepest(data, self.limits.contact_slots)
+        data = mjx.make_constraint(model, data)
+        rows = len(data._impl.efc_J)
+        return data.tree_replace({"_impl.nefc": rows, "_impl.efc_force": jnp.zeros(rows)}), dropped
+
+    def substep(self, sim: Sim) -> Sim:
+        model, (data, dropped) = self._model, self.constrain(sim)
+        data = _add_weld_bias(model, mjx.fwd_velocity(model, data))
+        data = mjx.fwd_acceleration(model, mjx.fwd_actuation(model, data))
+        data = _solve(model, data) if data._impl.nefc else data.replace(qacc=data.qacc_smooth)
+        data = _INTEGRATORS[self.model.opt.integrator](model, data)
+        faults = sim.faults._replace(dropped_contacts=sim.faults.dropped_contacts + dropped)
+        return sim._replace(faults=faults, **{name: getattr(data, name) for name in EVOLVING})
+
     def _load(self, sim: Sim) -> mjx.Data:
         return self._blank.replace(**{name: getattr(sim, name) for name in INPUTS})
 
@@ -64,26 +86,8 @@ class MjxPhysics(Physics):
         return sim._replace(sensordata=data.sensordata)
 
     def _integrate(self, sim: Sim) -> Sim:
-        substep = retrace(self._substep)
+        substep = retrace(self.substep)
         return jax.lax.scan(lambda sim, _: (substep(sim), None), sim, length=self.substeps)[0]
-
-    def _substep(self, sim: Sim) -> Sim:
-        model, data = self._model, self._load(sim)
-        for stage in _POSITION_STAGES:
-            data = stage(model, data)
-        dropped = jnp.zeros((), jnp.int32)
-        if data._impl.ncon:
-            data = contacts.find(model, data)
-            data, dropped = contacts.keep_deepest(data, self.limits.contact_slots)
-        data = mjx.make_constraint(model, data)
-        rows = len(data._impl.efc_J)
-        data = data.tree_replace({"_impl.nefc": rows, "_impl.efc_force": jnp.zeros(rows)})
-        data = _add_weld_bias(model, mjx.fwd_velocity(model, data))
-        data = mjx.fwd_acceleration(model, mjx.fwd_actuation(model, data))
-        data = _solve(model, data) if rows else data.replace(qacc=data.qacc_smooth)
-        data = _INTEGRATORS[self.model.opt.integrator](model, data)
-        faults = sim.faults._replace(dropped_contacts=sim.faults.dropped_contacts + dropped)
-        return sim._replace(faults=faults, **{name: getattr(data, name) for name in EVOLVING})
 
 
 def unsupported_features(model: mujoco.MjModel) -> list[str]:

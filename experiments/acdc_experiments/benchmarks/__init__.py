@@ -1,0 +1,1 @@
+"""Measurements of speed and size. docs/performance.md gives their method and figures."""

@@ -1,0 +1,69 @@
+"""A JSON file of figures, written as they come. Parts add up over commands on one machine."""
+
+import contextlib
+import importlib.metadata
+import json
+import platform
+from pathlib import Path
+
+from acdc_envs.errors import UsageError
+from acdc_envs.physics.native import usable_cores
+from acdc_experiments.benchmarks.measuring import Row, Rows
+from acdc_experiments.tables import markdown_table
+from acdc_jax.display import say
+from acdc_jax.run import environment
+from acdc_jax.run_folder import replace_file
+
+_PEERS = ("envpool", "stable-baselines3", "torch")
+
+
+def describe_machine() -> Row:
+    machine: Row = environment() | {"processor": _processor(), "cores": usable_cores()}
+    for package in _PEERS:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            machine["versions"][package] = importlib.metadata.version(package)
+    return machine
+
+
+class FiguresFile:
+    def __init__(self, path: Path, machine: Row) -> None:
+        self.path = path
+        self.content = _read(path, machine) if path.exists() else machine | {"parts": {}}
+        self._write()
+
+    def record(self, part: str, rows: Rows) -> None:
+        """Earlier figures of the part stay until its first new one."""
+        recorded = []
+        for row in rows:
+            say(f"{part}: {row}")
+            recorded.append(row)
+            self.content["parts"][part] = recorded
+            self._write()
+
+    def tables(self, parts: list[str]) -> str:
+        heading = "{device}; {cores} cores of {processor}".format(**self.content)
+        tables = [f"{part}\n{markdown_table(self.content['parts'][part])}" for part in parts]
+        toy = "; toy sizes" if self.content["toy"] else ""
+        return "\n\n".join([heading + toy, *tables, f"Figures: {self.path}"])
+
+    def _write(self) -> None:
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        replace_file(self.path, json.dumps(self.content, indent=2).encode() + b"\n")
+
+
+def _read(path: Path, machine: Row) -> Row:
+    with contextlib.suppress(ValueError, KeyError, TypeError):
+        content = json.loads(path.read_bytes())
+        if isinstance(content["parts"], dict) and all(content[k] == v for k, v in machine.items()):
+            return content
+    raise UsageError(
+        f"{path} does not hold figures of this machine and size. Choose another --out."
+    )
+
+
+def _processor() -> str:
+    """On Linux, `platform` knows only the architecture."""
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    names = (line.partition(": ")[2] for line in lines if line.startswith("model name"))
+    return next(names, platform.processor())

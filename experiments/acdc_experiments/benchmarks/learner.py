@@ -1,0 +1,159 @@
+"""The time of an update: all of a cycle but the physics, with a full buffer and no warm-up left."""
+
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from acdc_experiments.benchmarks.measuring import (
+    Effort,
+    Row,
+    Rows,
+    apart,
+    compile_timed,
+    seconds,
+    summary,
+)
+from acdc_experiments.checks.strategy import made_up_episodes
+from acdc_jax.config import Config
+from acdc_jax.data import Episodes, Progress
+from acdc_jax.loop import RunState, Trainer, stack
+from acdc_jax.replay import STRATEGIES
+
+_FILLED_AT_ONCE = 2000
+_PRODUCTS = 200
+
+
+def strategies(effort: Effort) -> Rows:
+    """Each against `her`, under the paper's protocol."""
+    preset = "smoke" if effort.toy else "paper"
+    for name in ["acdc"] if effort.toy else [name for name in STRATEGIES if name != "her"]:
+        pair = [{"preset": preset, "replay": replay} for replay in (name, "her")]
+        yield {"replay": name} | apart(_in_turns, *pair, effort.repeats)
+
+
+def buffer_growth(effort: Effort) -> Rows:
+    """ACDC with ten million transitions against one million."""
+    small = 1000 if effort.toy else 1_000_000
+    for preset in _presets(effort):
+        pair = [{"preset": preset, "buffer_size": size} for size in (10 * small, small)]
+        yield pair[0] | apart(_in_turns, *pair, effort.repeats)
+
+
+def efficiency(effort: Effort) -> Rows:
+    """The arithmetic of the agent's update, over the time of all of it, against bare products."""
+    for preset in _presets(effort):
+        for replay in ("acdc", "her"):
+            settings = {"preset": preset, "replay": replay}
+            yield settings | apart(_against_products, settings, effort.repeats)
+
+
+class UpdateTimer:
+    def __init__(self, config: Config) -> None:
+        self.trainer = config.trainer()
+        self.runs = stack([self.trainer])
+        self.state = jax.jit(jax.vmap(_filled))(self.runs)
+        self._cycle, self.compile_seconds = compile_timed(learn, self.runs, self.state, 0)
+        self._numbers = itertools.count()
+
+    def seconds_per_update(self) -> float:
+        """Over as many cycles as it takes for all periodic work to come round."""
+        schedule = self.trainer.schedule
+        period = getattr(self.trainer.replay, "cycles_per_rescoring", lambda episodes: 1)
+        cycles = int(period(schedule.capacity))
+
+        def work() -> RunState:
+            for number in itertools.islice(self._numbers, cycles):
+                self.state = self._cycle(self.runs, self.state, number)
+            return self.state
+
+        return seconds(work) / (cycles * schedule.updates_per_cycle)
+
+
+def _presets(effort: Effort) -> tuple[str, ...]:
+    return ("smoke",) if effort.toy else ("paper", "fast")
+
+
+def _in_turns(settings: Row, baseline: Row, repeats: int) -> Row:
+    """Taking turns, a change in the machine's load hits both."""
+    timers = [UpdateTimer(Config("fetch_push", **given)) for given in (settings, baseline)]
+    turns = [[1000 * timer.seconds_per_update() for timer in timers] for _ in range(repeats)]
+    own, other = np.median(turns, axis=0)
+    return {
+        "update_ms": own,
+        "baseline_ms": other,
+        **summary("ratio", [first / second for first, second in turns]),
+        "compile_seconds": timers[0].compile_seconds,
+    }
+
+
+def _against_products(settings: Row, repeats: int) -> Row:
+    timer = UpdateTimer(Config("fetch_push", **settings))
+    work, product_rate = _update_flops(timer.trainer) / 1e9, _product_rate(timer.trainer)
+    turns = [(work / timer.seconds_per_update(), product_rate() / 1e9) for _ in range(repeats)]
+    own, bare = np.median(turns, axis=0)
+    return {
+        "update_gflop": work,
+        "gflop_per_second": own,
+        "products_gflop_per_second": bare,
+        **summary("share", [first / second for first, second in turns]),
+        "compile_seconds": timer.compile_seconds,
+    }
+
+
+def _update_flops(trainer: Trainer) -> float:
+    def update(state: RunState, key: jax.Array) -> Any:
+        slots = jnp.zeros(trainer.schedule.batch_size, int)
+        batch = trainer.replay.transitions(state.buffer, slots, key)
+        return trainer.agent.update(state.agent, batch, Progress(*jnp.zeros(3, int)), key)
+
+    lowered = jax.jit(update).lower(jax.eval_shape(trainer.init), jax.random.key(0))
+    costs: Any = lowered.cost_analysis()
+    return float(costs["flops"])
+
+
+def _product_rate(trainer: Trainer) -> Callable[[], float]:
+    """FLOPs a second in a chain of products of a hidden layer's shape and precision."""
+    agent, rows = trainer.agent, trainer.schedule.batch_size
+    inputs = jax.random.normal(jax.random.key(0), (rows, agent.hidden_size))
+    turn = jax.random.orthogonal(jax.random.key(1), agent.hidden_size)
+
+    @jax.jit
+    def chain(inputs: jax.Array, turn: jax.Array) -> jax.Array:
+        with jax.default_matmul_precision(agent.network_precision):
+            return jax.lax.fori_loop(0, _PRODUCTS, lambda _, x: x @ turn, inputs, unroll=2)
+
+    chain(inputs, turn).block_until_ready()
+    return lambda: 2 * rows * turn.size * _PRODUCTS / seconds(lambda: chain(inputs, turn))
+
+
+def _filled(trainer: Trainer) -> RunState:
+    capacity = trainer.schedule.capacity
+    count = min(capacity, _FILLED_AT_ONCE)
+
+    def fill(number: jax.Array, state: RunState) -> RunState:
+        key = jax.random.fold_in(jax.random.key(0), number)
+        episodes = _walks(trainer, count, key)
+        buffer, slots = state.buffer.insert(episodes, jnp.ones(count, bool))
+        progress = Progress(*jnp.zeros(3, jnp.int32))
+        replay = trainer.replay.observe(state.replay, buffer, episodes, slots, progress, key)
+        return RunState(state.agent, replay, buffer)
+
+    return jax.lax.fori_loop(0, -(-capacity // count), fill, trainer.init())
+
+
+def _learn(trainer: Trainer, state: RunState, cycle: jax.Array) -> RunState:
+    schedule = trainer.schedule
+    progress = Progress(*jnp.array([schedule.capacity + cycle * schedule.num_envs, 0, 0]))
+    episodes = _walks(trainer, schedule.num_envs, jax.random.key(cycle))
+    return trainer.learn(state, episodes, progress)[0]
+
+
+def _walks(trainer: Trainer, count: int, key: jax.Array) -> Episodes:
+    return made_up_episodes(trainer.replay, jax.random.normal(key, (count,)), 0.01, key)
+
+
+learn = jax.jit(jax.vmap(_learn, in_axes=(0, 0, None)), donate_argnums=1)

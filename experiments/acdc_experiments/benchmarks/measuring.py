@@ -1,0 +1,50 @@
+"""What every measurement shares."""
+
+import multiprocessing
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from acdc_jax import memory
+from acdc_jax.compile_cache import use_compile_cache
+
+Row = dict[str, Any]
+Rows = Iterator[Row]
+
+
+class Effort(NamedTuple):
+    repeats: int
+    toy: bool  # Tiny sizes, whose figures mean nothing.
+
+
+def seconds(work: Callable[[], Any]) -> float:
+    started = time.perf_counter()
+    jax.block_until_ready(work())
+    return time.perf_counter() - started
+
+
+def compile_timed(function: Any, *arguments: Any) -> tuple[Any, float]:
+    """A jitted function compiled for these arguments, and the seconds that took."""
+    started = time.perf_counter()
+    return function.lower(*arguments).compile(), time.perf_counter() - started
+
+
+def summary(name: str, values: Sequence[float]) -> Row:
+    """The median, and the range as a share of it."""
+    median = float(np.median(values))
+    return {name: median, "spread": float(np.ptp(values)) / median}
+
+
+def apart(measure: Callable[..., Row], *arguments: Any) -> Row:
+    """Measure in a new process, so that threads, caches and the peak of memory are its own."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(_with_peak, measure, *arguments).result()
+
+
+def _with_peak(measure: Callable[..., Row], *arguments: Any) -> Row:
+    use_compile_cache()
+    return measure(*arguments) | {"peak_gb": memory.peak_bytes() / 1e9}

@@ -1,0 +1,93 @@
+"""Control steps a second under random actions, observations included and resets left out."""
+
+import jax
+import numpy as np
+
+from acdc_envs.physics.native import usable_cores
+from acdc_envs.registry import make
+from acdc_envs.stock import make_stock
+from acdc_envs.task import State, Task
+from acdc_experiments.benchmarks.measuring import (
+    Effort,
+    Row,
+    Rows,
+    apart,
+    compile_timed,
+    seconds,
+    summary,
+)
+from acdc_jax.evaluation import episode_keys
+
+# One task for each model of the paper's.
+TASKS = ("fetch_push", "hand_reach", "hand_block_full", "hand_egg_full", "hand_pen_rotate")
+
+
+def beside_peers(effort: Effort) -> Rows:
+    for name in TASKS[:1] if effort.toy else TASKS:
+        rows = [apart(measure, name, effort) for measure in (_ours, _stock, _envpool)]
+        for row in rows:
+            ratio = rows[0]["steps_per_second"] / row["steps_per_second"]
+            yield {"task": name, **row, "ours_over_this": ratio}
+
+
+def speed(task: Task, width: int, steps: int, repeats: int) -> Row:
+    first = jax.jit(jax.vmap(task.start))(episode_keys(width, seed=0))
+    actions = _actions(task, steps, width)
+
+    @jax.jit
+    def run(state: State, actions: jax.Array) -> State:
+        return jax.lax.scan(lambda s, a: (jax.vmap(task.step)(s, a), None), state, actions)[0]
+
+    compiled, compile_seconds = compile_timed(run, first, actions)
+    faults = task.faults(compiled(first, actions))
+    task.raise_on_faults({name: float(count.sum()) for name, count in faults.items()})
+    rates = [width * steps / seconds(lambda: compiled(first, actions)) for _ in range(repeats)]
+    return {
+        "width": width,
+        **summary("steps_per_second", rates),
+        "compile_seconds": compile_seconds,
+    }
+
+
+def stock_rates(task: Task, episodes: int, repeats: int) -> list[float]:
+    actions = _actions(task, episodes, task.spec.horizon)
+    with make_stock(task) as env:
+
+        def episode_seconds(episode: int) -> float:
+            env.reset(seed=episode)
+            return seconds(lambda: [env.step(action)[1] for action in actions[episode]])
+
+        totals = [sum(map(episode_seconds, range(episodes))) for _ in range(repeats)]
+    return [episodes * task.spec.horizon / total for total in totals]
+
+
+def _ours(name: str, effort: Effort) -> Row:
+    task = make(name)
+    width = 4 if effort.toy else 128 if task.backend == "native" else 4096
+    return {"simulator": task.backend} | speed(task, width, task.spec.horizon, effort.repeats)
+
+
+def _stock(name: str, effort: Effort) -> Row:
+    rates = stock_rates(make(name), 1 if effort.toy else 10, effort.repeats)
+    return {"simulator": "stock", "width": 1} | summary("steps_per_second", rates)
+
+
+def _envpool(name: str, effort: Effort) -> Row:
+    import envpool
+
+    task, width = make(name), 2 if effort.toy else 16 * usable_cores()
+    assert task.stock_id is not None
+    pool = envpool.make_gymnasium(task.stock_id, num_envs=width, num_threads=usable_cores())
+    actions = _actions(task, task.spec.horizon, width)
+
+    def rate() -> float:
+        pool.reset()
+        return len(actions) * width / seconds(lambda: [pool.step(batch)[1] for batch in actions])
+
+    rates = [rate() for _ in range(effort.repeats)]
+    return {"simulator": "envpool", "width": width} | summary("steps_per_second", rates)
+
+
+def _actions(task: Task, *shape: int) -> np.ndarray:
+    actions = np.random.default_rng(0).uniform(-1, 1, (*shape, task.spec.action_size))
+    return actions.astype(np.float32)
