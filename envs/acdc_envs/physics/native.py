@@ -56,6 +56,8 @@ class NativePhysics(Physics):
 
     def _simulate(self, packed: jax.Array, substeps: int) -> np.ndarray:
         rows = np.asarray(packed).reshape(-1, packed.shape[-1])
+        # A diverged run's episodes are skipped, or MuJoCo would print a warning for every step.
+        finite = np.isfinite(rows).all(axis=1)
         with self._lock:
             batch = self._batch(len(rows))
             column = 0
@@ -66,12 +68,12 @@ class NativePhysics(Physics):
             batch.warning[:] = 0
             stage = mujoco.mjtStage.mjSTAGE_VEL if self.model.nsensor else 0
             if substeps:
-                batch.step(nstep=substeps, stage=stage)
+                batch.step(finite, nstep=substeps, stage=stage)
             else:
-                batch.forward(stage=stage)
+                batch.forward(finite, stage=stage)
             result = np.concatenate([batch.bind(name) for name in _OUTPUTS], 1, dtype=np.float32)
             # MuJoCo restarts a simulation that blew up, which would pass for a real transition.
-            result[batch.warning[:, _BLOW_UPS, 1].any(axis=1)] = np.nan
+            result[~finite | batch.warning[:, _BLOW_UPS, 1].any(axis=1)] = np.nan
         return result.reshape(*packed.shape[:-1], -1)
 
     def _batch(self, size: int) -> Batch:
