@@ -16,7 +16,17 @@ class _Pytree:
         traced = [name for name, setting in settings_of(cls).items() if setting.traced]
         fields = dataclasses.fields(cls)  # type: ignore[arg-type]
         static = [field.name for field in fields if field.name not in traced]
-        jax.tree_util.register_dataclass(cls, data_fields=traced, meta_fields=static)
+
+        def flatten(component: Any) -> tuple[list, tuple]:
+            numbers = [getattr(component, name) for name in traced]
+            return numbers, tuple((name, getattr(component, name)) for name in static)
+
+        def unflatten(structure: tuple, numbers: Any) -> Any:
+            return cls(**dict(structure), **dict(zip(traced, numbers, strict=True)))
+
+        # Not `register_dataclass`: its structures compare equal across classes with equal fields,
+        # so a cache could hand one method another's program.
+        jax.tree_util.register_pytree_node(cls, flatten, unflatten)
 
 
 class Component(_Pytree):

@@ -8,7 +8,8 @@ import pytest
 
 from acdc_experiments.sweeps.plan import Plan, Room, Shard
 from acdc_experiments.sweeps.study import SHIPPED, Study
-from acdc_jax import loop
+from acdc_jax import Config, loop
+from acdc_jax.replay import STRATEGIES
 
 STUDY = """task = "probes:Point"
 preset = "smoke"
@@ -129,6 +130,17 @@ def test_shards_take_every_run_once_and_evenly(first, parts, study):
     shards = [Shard(number, parts).take(configs) for number in range(first, first + parts)]
     assert sorted(c["out"] for shard in shards for c in shard) == sorted(c["out"] for c in configs)
     assert np.ptp([len(shard) for shard in shards]) <= 1
+
+
+def test_no_two_methods_can_be_taken_for_one_program():
+    configs = [Config("fetch_push", replay=name, preset="smoke") for name in STRATEGIES]
+    structures = [jax.tree.structure(config.trainer()) for config in configs]
+    assert [structures.count(structure) for structure in structures] == [1] * len(STRATEGIES)
+
+
+def test_shards_of_unequal_groups_are_even_too():
+    configs = Study.read("figure13", {}).configs()
+    assert np.ptp([len(Shard(number, 4).take(configs)) for number in range(4)]) <= 1
 
 
 def test_two_shards_of_two_methods_compile_once_each(study, acdc):
