@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 X_AXES = ("epoch", "env_steps", "seconds")
 # Nobody may be there to log in, and the network may be gone: neither may hold a sweep for ever.
 _PATIENCE_SECONDS = 60
+_KILLED = 255  # The exit code by which wandb knows a run that was stopped.
 
 
 class WandbRun:
@@ -57,17 +58,18 @@ class WandbRun:
             if metrics["epoch"] >= self._next_epoch:
                 self._run.log(dict(metrics), step=int(metrics["epoch"]), commit=True)
 
-    def finish(self, failed: bool) -> None:
-        self._run.finish(exit_code=int(failed))
+    def finish(self, failed: bool, is_finished: bool) -> None:
+        self._run.finish(exit_code=1 if failed else 0 if is_finished else _KILLED)
 
 
 class WandbLogger:
-    """Talks to wandb from a thread, so training never waits. If wandb fails, it says so once."""
+    """Talks to wandb from a thread, so training never waits. A failure lasts for one wave."""
 
     def __init__(self) -> None:
         self._thread = ThreadPoolExecutor(max_workers=1)
         self._open: dict[Path, WandbRun] = {}
         self._has_failed = False
+        self._followed = 0
 
     def __enter__(self) -> Self:
         return self
@@ -77,15 +79,22 @@ class WandbLogger:
 
     @contextlib.contextmanager
     def following(self, run: "Run") -> Iterator[None]:
+        if not self._followed and run.config["wandb"] != "off":
+            self._thread.submit(self._start_afresh)
+        self._followed += 1
         self._later(self._start, run, list(run.history))
         try:
             yield
         finally:
+            self._followed -= 1
             self._later(self._finish, run)
 
     def log(self, run: "Run") -> None:
         """Send the run's newest epoch."""
         self._later(self._send, run, run.history[-1:])
+
+    def _start_afresh(self) -> None:
+        self._open, self._has_failed = {}, False
 
     def _start(self, run: "Run", history: list[dict[str, Any]]) -> None:
         has_fragment = any(run.folder.path.glob("wandb/offline-run-*"))
@@ -99,7 +108,7 @@ class WandbLogger:
         self._open[run.folder.path].log(lines)
 
     def _finish(self, run: "Run") -> None:
-        self._open.pop(run.folder.path).finish(failed=bool(run.failure))
+        self._open.pop(run.folder.path).finish(bool(run.failure), run.is_finished)
 
     def _later(self, action: Callable[..., None], run: "Run", *args: Any) -> None:
         def attempt() -> None:

@@ -67,6 +67,23 @@ def test_a_run_from_before_a_setting_pools_with_its_default(tmp_path):
     assert sorted(len(condition.records) for condition in conditions(tmp_path)) == [1, 2]
 
 
+def test_a_seed_added_by_another_command_joins_the_earlier_ones(tmp_path):
+    for seed, names in enumerate([["first", "never"], ["second"]]):
+        write_run(tmp_path / names[0], [0, 1], seed=seed)
+        write_manifest(tmp_path, "study", [{"out": tmp_path / n, "epochs": 2} for n in names], 1)
+    (condition,), (problem,) = read_results(tmp_path, None)
+    assert condition.scores.tolist() == [1, 1] and problem[:2] == ("never", "missing")
+
+
+def test_studies_that_score_different_windows_are_not_mixed(tmp_path, acdc):
+    write_run(tmp_path / "run", [0, 0, 1])
+    for name, epochs, window in [("a", 3, 1), ("b", 2, 2)]:
+        write_manifest(tmp_path, name, [{"out": tmp_path / "run", "epochs": epochs}], window)
+    code, _, error = acdc("report", tmp_path)
+    assert code == 2 and "last 1 and 2 epochs: choose with --last-epochs" in error
+    assert conditions(tmp_path, 1)[0].scores.tolist() == [1]
+
+
 def test_an_unfinished_sweep(unfinished, acdc):
     assert acdc("report", unfinished, "--last-epochs", 2)[0] == 0
     out = unfinished / "report"

@@ -50,6 +50,10 @@ def identity(records):
     return next(record.run for record in records if record.HasField("run"))
 
 
+def exit_code(records):
+    return next(record.exit.exit_code for record in records if record.HasField("exit"))
+
+
 @pytest.fixture(scope="module")
 def swept(tmp_path_factory):
     folder = tmp_path_factory.mktemp("sweep")
@@ -68,6 +72,7 @@ def test_eight_runs_hold_eight_separate_histories(swept):
         axes = {record.metric.name for record in records if record.HasField("metric")}
         assert axes >= {"epoch", "env_steps", "seconds"}
         groups.setdefault(named.run_group, []).append(config["actor_lr"])
+        assert exit_code(records) == 0
         losses.add(wandb_history(records)[-1]["actor_loss"])
     assert len(losses) == 8 and sorted(groups.values()) == [[3e-4] * 4, [1e-3] * 4]
 
@@ -104,6 +109,17 @@ def test_a_wandb_failure_ends_no_run(tmp_path, monkeypatch, capsys):
     assert capsys.readouterr().err.count("without wandb") == 1
 
 
+def test_the_next_wave_tries_again_and_a_stopped_run_shows_as_killed(tmp_path):
+    runs = [Run(Config("probes:Point", wandb="offline", out=tmp_path / name)) for name in "ab"]
+    runs[1].folder.path.mkdir()
+    runs[1].begin()  # The first has no config.json, so logging it fails.
+    with wandb_logger.WandbLogger() as logger:
+        for run in runs:
+            with logger.following(run):
+                pass
+    assert not fragments(runs[0].folder) and exit_code(*fragments(runs[1].folder)) == 255
+
+
 def test_a_hundred_runs_log_on_while_wandb_hangs(tmp_path, monkeypatch):
     released, sent = threading.Event(), []
 
@@ -115,7 +131,7 @@ def test_a_hundred_runs_log_on_while_wandb_hangs(tmp_path, monkeypatch):
 
         log = staticmethod(sent.extend)
 
-        def finish(self, failed):
+        def finish(self, failed, is_finished):
             pass
 
     monkeypatch.setattr(wandb_logger, "WandbRun", Hanging)

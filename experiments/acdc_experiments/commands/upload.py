@@ -25,7 +25,7 @@ def run(args: argparse.Namespace) -> Report:
         try:
             view = WandbRun(folder, args.wandb_project or config["wandb_project"], "on", quiet=True)
             view.log(lines)
-            view.finish(failed=bool(folder.read_failure()))
+            view.finish(bool(folder.read_failure()), len(lines) >= config["epochs"])
         except Exception as error:  # wandb's errors share no base class.
             raise ConnectionError(
                 f"wandb took {done} of {len(runs)} runs, then: {error}"

@@ -90,9 +90,11 @@ class Results(NamedTuple):
 
 
 def read_results(folder: Path, last_epochs: int | None) -> Results:
-    """Without `last_epochs`, a run is scored as its study says."""
+    """Without `last_epochs`, the runs are scored as their studies say."""
     runs, manifests = find_runs(folder), read_manifests(folder)
-    planned: dict[Path, Manifest] = {path: plan for plan in manifests for path in plan.epochs}
+    last_epochs = last_epochs or _common_window(manifests, folder)
+    # Of two studies that share a run, the longer counts.
+    planned = dict(sorted(pair for manifest in manifests for pair in manifest.epochs.items()))
     if not runs and not planned:
         raise UsageError(f"{folder} holds no runs")
     absent = sorted(planned.keys() - {run.path for run in runs})
@@ -124,19 +126,29 @@ def read_results(folder: Path, last_epochs: int | None) -> Results:
     return Results(conditions, sorted(map(Problem._make, named)))
 
 
+def _common_window(manifests: list[Manifest], folder: Path) -> int:
+    """Methods are ranked against each other, so all must be scored over one window."""
+    windows = sorted({manifest.last_epochs for manifest in manifests}) or [_LAST_EPOCHS]
+    if len(windows) > 1:
+        raise UsageError(
+            f"the studies in {folder} score the last {' and '.join(map(str, windows))} epochs: "
+            "choose with --last-epochs"
+        )
+    return windows[0]
+
+
 def _settings(record: Record) -> dict[str, Any]:
     lengths = {"epochs": record.config["epochs"], "last_epochs": record.last_epochs}
     return recipe(record.config) | lengths
 
 
-def _read(run: RunFolder, plan: Manifest | None, last_epochs: int | None) -> Record:
+def _read(run: RunFolder, planned_epochs: int | None, last_epochs: int) -> Record:
     config, lines = run.read_config(), run.read_metrics()
     config |= {key: str(config[key]) for key in ("agent", "replay")}
     config |= {key: int(config[key]) for key in ("seed", "epochs")}
     config = with_younger_settings(config)
     recipe(config)
-    if plan:
-        config["epochs"] = plan.epochs[run.path]
+    config["epochs"] = planned_epochs or config["epochs"]
     if [line["epoch"] for line in lines] != list(range(1, len(lines) + 1)):
         raise UsageError("metrics.jsonl should hold each epoch once, in order")
     success, steps = (
@@ -146,5 +158,4 @@ def _read(run: RunFolder, plan: Manifest | None, last_epochs: int | None) -> Rec
         raise UsageError("metrics.jsonl holds an impossible success_rate or env_steps")
     # An epoch that fails is logged, so a failure beyond the last one asked for does not count.
     failure = run.read_failure() if len(lines) <= config["epochs"] else None
-    last_epochs = last_epochs or (plan.last_epochs if plan else _LAST_EPOCHS)
     return Record(run.path, config, success, steps, failure, last_epochs)

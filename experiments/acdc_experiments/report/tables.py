@@ -1,6 +1,7 @@
 """The report's rows as tables for people, and as CSV and LaTeX. Users' text stays text."""
 
 import csv
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -90,10 +91,11 @@ def comparison_table(rows: list[Row]) -> Table:
     return Table(caption, cells, text_columns=3)
 
 
-def write_csv(file: Path, rows: list[Row]) -> None:
+def write_csv(file: Path, rows: list[Row], key_columns: Sequence[str]) -> None:
+    """Without rows, the file still has a header, of the columns that name a row."""
+    lines = [rows[0] if rows else key_columns, *(map(_csv_cell, row.values()) for row in rows)]
     with file.open("w", encoding="utf-8", newline="") as stream:
-        if rows:
-            csv.writer(stream).writerows([rows[0], *(map(_csv_cell, row.values()) for row in rows)])
+        csv.writer(stream).writerows(lines)
 
 
 def latex(table: Table) -> str:

@@ -10,7 +10,7 @@ import matplotlib
 from acdc_envs.errors import UsageError
 from acdc_experiments.report import figures, summaries, tables
 from acdc_experiments.report.labels import grouped, label_all
-from acdc_experiments.report.results import Results
+from acdc_experiments.report.results import Problem, Results
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).parent),
@@ -61,7 +61,8 @@ def write_report(
     _claim(out)
     shown = {name: table(rows[name]) for name, table in _TABLES.items()}
     for name in rows:
-        tables.write_csv(out / f"{name}.csv", rows[name])
+        keys = Problem._fields if name == "problems" else ("task", "method")
+        tables.write_csv(out / f"{name}.csv", rows[name], keys)
     for name, table in shown.items():
         (out / f"{name}.tex").write_text(tables.latex(table), "utf-8")
     inputs = "\n".join(rf"\input{{{name}}}" for name in shown)

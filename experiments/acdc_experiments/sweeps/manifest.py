@@ -21,12 +21,16 @@ class Manifest(NamedTuple):
 def write_manifest(
     out: Path, name: str, configs: Iterable[Mapping[str, Any]], last_epochs: int
 ) -> None:
-    runs = {Path(config["out"]).relative_to(out).as_posix(): config["epochs"] for config in configs}
-    record = {"format_version": FORMAT_VERSION, "last_epochs": last_epochs, "runs": runs}
+    """Runs that an earlier command planned stay on the list."""
+    file = out / f"{name}{_SUFFIX}"
     try:
         out.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(out / ".sweep.lock"):  # Every shard writes it.
-            replace_file(out / f"{name}{_SUFFIX}", f"{json.dumps(record, indent=2)}\n".encode())
+            planned = _read(file).epochs if file.exists() else {}
+            planned |= {Path(config["out"]): config["epochs"] for config in configs}
+            runs = {path.relative_to(out).as_posix(): count for path, count in planned.items()}
+            record = {"format_version": FORMAT_VERSION, "last_epochs": last_epochs, "runs": runs}
+            replace_file(file, f"{json.dumps(record, indent=2)}\n".encode())
     except OSError as error:
         raise UsageError(f"cannot write to {out}: {error.strerror}") from error
 

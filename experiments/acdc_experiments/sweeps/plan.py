@@ -27,13 +27,9 @@ class Shard(NamedTuple):
         groups = collections.defaultdict(list)
         for config in configs:
             groups[jax.tree.structure(config.trainer())].append(config)
-        # Cut the groups only as finely as gives every shard its share.
-        cuts = self.parts // math.gcd(self.parts, len(groups)) if len(groups) < self.parts else 1
-        pieces = [group[cut::cuts] for group in groups.values() for cut in range(cuts)]
-        shares: list[list[Config]] = [[] for _ in range(self.parts)]
-        for piece in sorted(pieces, key=len, reverse=True):
-            min(shares, key=len).extend(piece)
-        return shares[self.number % self.parts]
+        ordered = [config for group in groups.values() for config in group]
+        start, end = (len(ordered) * (self.number % self.parts + n) // self.parts for n in (0, 1))
+        return ordered[start:end]
 
 
 class Room(NamedTuple):
