@@ -115,6 +115,7 @@ def unsupported_features(model: mujoco.MjModel) -> list[str]:
     return problems
 
 
+@jax.named_scope("solve")
 def _solve(model: mjx.Model, data: mjx.Data) -> mjx.Data:
     """Solve, and give the integrator the force that the solved acceleration implies.
 
