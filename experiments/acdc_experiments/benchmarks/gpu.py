@@ -1,4 +1,4 @@
-"""The parts of `acdc gpu-check`. Each is sized to end within ten minutes on a large card."""
+"""The parts of `acdc gpu-check`. Each is meant to end within ten minutes on a large card."""
 
 import contextlib
 import tempfile
