@@ -29,13 +29,11 @@ class Mlp(nn.Module):
     """ReLU layers and a linear output, named `layer_0` onwards."""
 
     sizes: tuple[int, ...]
-    layer_norm: bool = False
     precision: str | None = None
 
     @nn.compact
     def __call__(self, inputs: jax.Array) -> jax.Array:
         for index, size in enumerate(self.sizes):
-            if index:
-                inputs = nn.relu(nn.LayerNorm()(inputs) if self.layer_norm else inputs)
+            inputs = nn.relu(inputs) if index else inputs
             inputs = linear(inputs, size, f"layer_{index}", self.precision)
         return inputs

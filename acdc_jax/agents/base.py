@@ -10,8 +10,10 @@ import numpy as np
 import optax
 from brax.training.acme import running_statistics
 
+from acdc_envs.errors import UsageError
 from acdc_envs.settings import setting
 from acdc_envs.task import Observation
+from acdc_jax.agents.mirroring import mirrored
 from acdc_jax.component import Component
 from acdc_jax.data import Batch, Metrics, Progress
 from acdc_jax.networks import Mlp
@@ -45,7 +47,8 @@ class Agent(Component, abc.ABC):
         0.0, "act with a running average of the actor, which keeps this share", at_least=0, below=1
     )
     goal_difference: bool = setting(False, "also give the networks desired minus achieved goal")
-    critic_layer_norm: bool = setting(False, "normalise each hidden layer of the critic")
+    relative_inputs: bool = setting(False, "hide from the networks where on the table things are")
+    mirror: bool = setting(False, "also learn from the task's mirror images of each transition")
     network_precision: Literal["float32", "tensorfloat32"] = setting(
         "float32", "of the actor's and critic's matrix products on a GPU"
     )
@@ -71,6 +74,14 @@ class Agent(Component, abc.ABC):
     ) -> tuple[jax.Array, Metrics]:
         """The sum of all losses. Each reaches only its own part of `params`."""
 
+    def check(self) -> None:
+        if self.mirror and not self.task.symmetry.mirrors:
+            raise UsageError("mirror needs a task that declares mirrors, and this one has none")
+        if self.relative_inputs and not self.task.symmetry.absolute_goals:
+            raise UsageError("relative_inputs needs a task that declares its absolute coordinates")
+        if self.relative_inputs and not self.goal_difference:
+            raise UsageError("relative_inputs would hide the goal: add goal_difference, or drop it")
+
     def init(self, key: jax.Array) -> AgentState:
         spec = self.task.spec
         goal = jnp.zeros(spec.goal_size)
@@ -82,15 +93,15 @@ class Agent(Component, abc.ABC):
 
     def observe(self, state: AgentState, batch: Batch) -> AgentState:
         """Add `batch` to the statistics by which inputs are standardised."""
-        normalizer = running_statistics.update(
-            state.normalizer, self._raw_inputs(batch.obs), std_min_value=_SMALLEST_STD
-        )
+        seen = self._raw_inputs(self._augmented(batch).obs)
+        normalizer = running_statistics.update(state.normalizer, seen, std_min_value=_SMALLEST_STD)
         return state._replace(normalizer=normalizer)
 
     def update(
         self, state: AgentState, batch: Batch, progress: Progress, key: jax.Array
     ) -> tuple[AgentState, Metrics]:
         """One gradient step. Every gradient is taken at the weights from before it."""
+        batch = self._augmented(batch)
         gradients, metrics = jax.grad(self.loss, has_aux=True)(state.params, state, batch, key)
         changes, optimizer = self._optimizer(state.params).update(gradients, state.optimizer)
         params = optax.apply_updates(state.params, changes)
@@ -115,23 +126,23 @@ class Agent(Component, abc.ABC):
             kept = slice(self.task.spec.action_size if index == self.hidden_layers else None)
             arrays[f"weight_{index}"] = layer["kernel"][:, kept]
             arrays[f"bias_{index}"] = layer["bias"][kept]
+        arrays["weight_0"] = arrays["weight_0"] * self._shown[:, None]
         return Policy({name: np.array(array) for name, array in arrays.items()})
 
     def inputs(self, state: AgentState, obs: Observation) -> jax.Array:
-        return running_statistics.normalize(
+        return self._shown * running_statistics.normalize(
             self._raw_inputs(obs), state.normalizer, NORMALIZED_INPUT_LIMIT
         )
 
-    def network(self, outputs: int, layer_norm: bool = False) -> Mlp:
-        sizes = (self.hidden_size,) * self.hidden_layers + (outputs,)
-        return Mlp(sizes, layer_norm, self.network_precision)
+    def network(self, outputs: int) -> Mlp:
+        return Mlp((self.hidden_size,) * self.hidden_layers + (outputs,), self.network_precision)
 
     def init_critic(self, inputs: jax.Array, key: jax.Array) -> Params:
-        return dict(self._critic.init(key, jnp.pad(inputs, (0, self.task.spec.action_size))))
+        return dict(self.network(1).init(key, jnp.pad(inputs, (0, self.task.spec.action_size))))
 
     def q_value(self, critic: Params, inputs: jax.Array, action: jax.Array) -> jax.Array:
         joined = jnp.concatenate([inputs, action], axis=-1)
-        return jnp.squeeze(jnp.asarray(self._critic.apply(critic, joined)), -1)
+        return jnp.squeeze(jnp.asarray(self.network(1).apply(critic, joined)), -1)
 
     def critic_target(self, batch: Batch, value: jax.Array) -> jax.Array:
         """r + γ·V′, clipped to the possible returns. `value` is that of `batch.bootstrap_obs`."""
@@ -142,9 +153,18 @@ class Agent(Component, abc.ABC):
         lowest, highest = (bound / (1 - self.discount) for bound in self.task.reward_range)
         return jnp.clip(batch.reward + self.discount * value, lowest, highest)
 
+    def _augmented(self, batch: Batch) -> Batch:
+        return mirrored(batch, self.task.symmetry.mirrors) if self.mirror else batch
+
     @property
-    def _critic(self) -> Mlp:
-        return self.network(1, self.critic_layer_norm)
+    def _shown(self) -> np.ndarray:
+        """Which of the inputs the networks see."""
+        spec = self.task.spec
+        shown = np.ones(spec.observation_size + (1 + self.goal_difference) * spec.goal_size, bool)
+        if self.relative_inputs:
+            shown[list(self.task.symmetry.absolute_observations)] = False
+            shown[spec.observation_size + np.array(self.task.symmetry.absolute_goals)] = False
+        return shown
 
     def _raw_inputs(self, obs: Observation) -> jax.Array:
         parts = [obs.observation, obs.desired_goal]

@@ -100,8 +100,7 @@ class Acdc(Curriculum):
         state = state._replace(learner=state.learner._replace(frames=frames))
 
         def score_new() -> tuple[jax.Array, jax.Array]:
-            encodings = self._encode(state.learner.encoder.params, new_frames, state)
-            norms = jnp.linalg.norm(encodings, axis=-1)
+            norms = self._norms_of(new_frames, state)
             return state.weights.at[slots].set(norms), state.learner.ranking
 
         def score_all() -> tuple[jax.Array, jax.Array]:
@@ -165,14 +164,18 @@ class Acdc(Curriculum):
     def _encode(self, params: Any, frames: jax.Array, state: CurriculumState) -> jax.Array:
         return jnp.asarray(Encoder(self.encoder_cell).apply(params, frames, state.quality_weight))
 
+    def _norms_of(self, frames: jax.Array, state: CurriculumState) -> jax.Array:
+        """Eq. 18 before it is normalised."""
+        return jnp.linalg.norm(self._encode(state.learner.encoder.params, frames, state), axis=-1)
+
     def _norms(self, state: CurriculumState, collected: jax.Array) -> jax.Array:
-        """Eq. 18 before it is normalised. Blocks that no episode has reached are skipped."""
-        frames, params = state.learner.frames, state.learner.encoder.params
+        """Of the whole buffer. Blocks that no episode has reached are skipped."""
+        frames = state.learner.frames
         block = min(_ENCODED_AT_ONCE, len(frames))
 
         def encode_block(index: jax.Array, norms: jax.Array) -> jax.Array:
             chosen = jax.lax.dynamic_slice_in_dim(frames, index * block, block)
-            fresh = jnp.linalg.norm(self._encode(params, chosen, state), axis=-1)
+            fresh = self._norms_of(chosen, state)
             return jax.lax.dynamic_update_slice_in_dim(norms, fresh, index * block, 0)
 
         blocks = -(-jnp.minimum(collected, len(frames)) // block)
@@ -186,8 +189,9 @@ class Acdc(Curriculum):
         self, state: CurriculumState, buffer: Buffer, key: jax.Array
     ) -> EncoderState:
         encoder, frames, ranking = state.learner
-        # Episodes newer than the last rescoring have no rank yet.
-        ranked = jnp.searchsorted(ranking == buffer.capacity, True)
+        ranked = buffer.size
+        if self.rescored_per_cycle:  # Episodes newer than the last rescoring have no rank yet.
+            ranked = jnp.searchsorted(ranking == buffer.capacity, True)
         chosen = (ranking, ranked, self.pair_fraction, self.set_sample)
         top_key, bottom_key = jax.random.split(key)
         top, in_top = contrastive.top_set(*chosen, top_key)

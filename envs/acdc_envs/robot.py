@@ -24,12 +24,16 @@ class MujocoTask(Task):
     substeps: ClassVar[int] = 10
     # Attributes of the `MjvCamera` that renders the task.
     camera: ClassVar[dict[str, Any]] = {}
+    # What the task usually needs. The two settings below take precedence.
+    limits: ClassVar[Limits] = Limits()
 
     contact_slots: int = setting(
-        24, "contacts per episode that mjx (for each condim) and warp have room for", at_least=1
+        0,
+        "contacts per episode that mjx (for each condim) and warp have room for; 0 is the task's",
+        at_least=0,
     )
     constraint_rows: int = setting(
-        256, "constraint rows per episode that warp has room for", at_least=1
+        0, "constraint rows per episode that warp has room for; 0 is the task's", at_least=0
     )
 
     @abc.abstractmethod
@@ -58,7 +62,10 @@ class MujocoTask(Task):
 
     @functools.cached_property
     def physics(self) -> Physics:
-        limits = Limits(self.contact_slots, self.constraint_rows)
+        rows = self.constraint_rows or self.limits.constraint_rows
+        limits = self.limits._replace(constraint_rows=rows)
+        if self.contact_slots:
+            limits = limits._replace(contact_slots=self.contact_slots, slots_by_condim={})
         # First use may be under `jit`, and the backend's constants must outlive that trace.
         with jax.ensure_compile_time_eval():
             return load_backend(self.backend)(self.model, self.substeps, limits)
@@ -74,7 +81,7 @@ class MujocoTask(Task):
             if faults[fault]:
                 raise SimulationError(
                     f"{self.backend} ran out of room ({faults[fault]:.0f} {fault}): "
-                    f"raise {name} above {getattr(self, name)}"
+                    f"raise {name} above {getattr(self.physics.limits, name)}"
                 )
 
     def provenance(self) -> dict[str, Any]:

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 
 from acdc_envs.settings import setting
+from acdc_envs.symmetry import Symmetry
 
 
 @dataclasses.dataclass(frozen=True)
@@ -107,6 +108,11 @@ class Task(_Settable, abc.ABC):
     @functools.cached_property
     def feature_size(self) -> int:
         return jax.eval_shape(self.goal_features, jnp.zeros(self.spec.goal_size)).size
+
+    @property
+    def symmetry(self) -> Symmetry:
+        """For `mirror` and `relative_inputs`. It may be approximate, and by default is none."""
+        return Symmetry()
 
     def faults(self, state: State) -> dict[str, jax.Array]:
         """Counts of what went wrong in the episode so far. They are summed and logged."""

@@ -131,14 +131,6 @@ def test_only_the_agent_s_networks_may_use_coarser_products(precision, kinds):
     assert len(precisions) == kinds and not any("None" in text for text in precisions)
 
 
-def test_a_normalised_critic_stays_bounded_far_from_the_data():
-    values = []
-    for layer_norm in (False, True):
-        agent, state = agent_and_state("ddpg", critic_layer_norm=layer_norm)
-        values.append(agent.q_value(state.params["critic"], jnp.full(6, 1e5), jnp.zeros(3)))
-    assert abs(values[1]) < 5 < abs(values[0])
-
-
 def test_target_networks_move_once_a_period():
     agent, state = agent_and_state("ddpg")
     update = jax.jit(agent.update)

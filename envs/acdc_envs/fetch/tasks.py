@@ -10,8 +10,9 @@ import numpy as np
 
 from acdc_envs import lean, rotations
 from acdc_envs.fetch import model as fetch
-from acdc_envs.physics.base import Sim
+from acdc_envs.physics.base import Limits, Sim
 from acdc_envs.robot import MujocoTask
+from acdc_envs.symmetry import Mirror, Reflection, Symmetry
 from acdc_envs.task import Observation, State, TaskSpec
 
 _METRES_PER_ACTION = 0.05
@@ -122,6 +123,7 @@ class FetchReach(Fetch):
     stock_id = "FetchReach-v4"
     spec = TaskSpec(observation_size=10, goal_size=3, action_size=4, horizon=50, goal_type="points")
     scene = fetch.Scene("reach.xml", base_x=0.4049, gripper_lift=0.2)
+    limits = Limits(slots_by_condim={3: 5, 4: 8}, iterations=(5, 5))
 
 
 class FetchWithObject(Fetch):
@@ -133,6 +135,22 @@ class FetchWithObject(Fetch):
     def sample_context(self, key: jax.Array) -> jax.Array:
         resting_height = fetch.settled_stock(self.scene).site("object0").xpos[2]
         return super().sample_context(key).at[2].set(resting_height)
+
+    @property
+    def symmetry(self) -> Symmetry:
+        """The gripper's, on an endless table. The arm behind it has none, and barely shows."""
+        return Symmetry((self._mirror(0), self._mirror(1)), (0, 1, 3, 4), (0, 1))
+
+    def _mirror(self, axis: int) -> Mirror:
+        """In the upright plane through the gripper's start, at right angles to `axis`."""
+        vector, fingers = np.where(np.arange(3) == axis, -1, 1), np.ones(2)
+        shift, turn = (1 - vector) * self._grip_start, -vector
+        signs = np.r_[vector, vector, vector, fingers, turn, vector, turn, vector, fingers]
+        return Mirror(
+            observation=Reflection(signs, np.pad(np.r_[shift, shift], (0, len(signs) - 6))),
+            goal=Reflection(vector, shift),
+            action=Reflection(np.r_[vector, 1], np.zeros(4)),
+        )
 
     def _scatter(self, qpos: jax.Array, key: jax.Array) -> jax.Array:
         def redraw(carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
@@ -166,11 +184,13 @@ class FetchWithObject(Fetch):
 class FetchPush(FetchWithObject):
     stock_id = "FetchPush-v4"
     scene = fetch.Scene("push.xml", 0.405, gripper_lift=0.0, object_position=(1.25, 0.53, 0.4))
+    limits = Limits(slots_by_condim={3: 9, 4: 12}, iterations=(5, 5))
 
 
 class FetchSlide(FetchWithObject):
     stock_id = "FetchSlide-v4"
     scene = fetch.Scene("slide.xml", 0.05, gripper_lift=-0.02, object_position=(1.7, 1.1, 0.41))
+    limits = Limits(slots_by_condim={3: 8})
     object_range = 0.1
     goal_range = 0.3
 
@@ -182,6 +202,11 @@ class FetchSlide(FetchWithObject):
     def substitute(self) -> str | None:
         return None if self.has_all_colliders else "a 16-sided prism on a square foot for the puck"
 
+    @property
+    def symmetry(self) -> Symmetry:
+        """Here it matters how far the arm can reach."""
+        return Symmetry((self._mirror(1),))
+
     def sample_context(self, key: jax.Array) -> jax.Array:
         return super().sample_context(key).at[0].add(0.4)
 
@@ -191,6 +216,7 @@ class FetchPickAndPlace(FetchWithObject):
     scene = fetch.Scene(
         "pick_and_place.xml", 0.405, gripper_lift=0.2, object_position=(1.25, 0.53, 0.4)
     )
+    limits = Limits(slots_by_condim={3: 9, 4: 20}, iterations=(5, 5))
     grasps = True
 
     def sample_context(self, key: jax.Array) -> jax.Array:

@@ -8,7 +8,7 @@ import mujoco
 
 from acdc_envs import lean
 from acdc_envs.hand import model as hand
-from acdc_envs.physics.base import Sim
+from acdc_envs.physics.base import Limits, Sim
 from acdc_envs.robot import MujocoTask
 from acdc_envs.task import State
 
@@ -17,6 +17,7 @@ class Hand(MujocoTask):
     """Twenty actions, each spanning the range of one position actuator."""
 
     substeps = hand.SUBSTEPS
+    limits = Limits(slots_by_condim={1: 8, 4: 8}, iterations=(7, 5))
     tolerance = 0.01
     camera: ClassVar = {"distance": 0.5, "azimuth": 55, "elevation": -25, "lookat": [1, 0.96, 0.14]}
     file: ClassVar[str]

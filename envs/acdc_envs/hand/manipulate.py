@@ -13,7 +13,7 @@ from mujoco.batch import Batch
 from acdc_envs import rotations
 from acdc_envs.hand import model as hand
 from acdc_envs.hand.base import Hand
-from acdc_envs.physics.base import Sim
+from acdc_envs.physics.base import Limits, Sim
 from acdc_envs.physics.native import usable_cores
 from acdc_envs.settings import setting
 from acdc_envs.task import Observation, State, TaskSpec
@@ -135,6 +135,7 @@ class BlockFull(Manipulate):
     stock_id = "HandManipulateBlockFull-v1"
     file = "manipulate_block.xml"
     spec = _FULL
+    limits = Limits(slots_by_condim={1: 8, 4: 12}, iterations=(7, 5))
 
 
 class BlockRotateXyz(BlockFull):

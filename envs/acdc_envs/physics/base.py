@@ -1,6 +1,7 @@
 """The small state that tasks and backends exchange."""
 
 import abc
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import jax
@@ -10,10 +11,14 @@ from jax.typing import ArrayLike
 
 
 class Limits(NamedTuple):
-    """Room for each episode, on backends whose arrays have fixed sizes."""
+    """Room and effort for each episode, on backends that pay for all that they allow."""
 
-    contact_slots: int
-    constraint_rows: int
+    contact_slots: int = 24
+    constraint_rows: int = 256
+    # For MJX alone. The slots for each condim, where they differ from `contact_slots`:
+    slots_by_condim: Mapping[int, int] = {}
+    # The most iterations of the solver and of its line search, if not the model's:
+    iterations: tuple[int, int] | None = None
 
 
 class Faults(NamedTuple):

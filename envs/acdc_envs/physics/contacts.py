@@ -11,6 +11,7 @@ from mujoco import mjx
 from mujoco.mjx._src import collision_driver, math
 
 from acdc_envs.physics import colliders
+from acdc_envs.physics.base import Limits
 
 
 class _Collider(NamedTuple):
@@ -71,23 +72,23 @@ def _repeats(dist: jax.Array, pos: jax.Array, pairs: int) -> jax.Array:
 
 
 @jax.named_scope("collision")
-def keep_deepest(data: mjx.Data, slots: int) -> tuple[mjx.Data, jax.Array]:
-    """Keep `slots` contacts of each dimension, and count the live ones lost.
+def keep_deepest(data: mjx.Data, limits: Limits) -> tuple[mjx.Data, jax.Array]:
+    """Keep the contacts of each dimension that have a slot, and count the live ones lost.
 
     MJX's `max_contact_points` does the same, but does not tell what it dropped.
     """
     contact = data._impl.contact
     depth = contact.includemargin - contact.dist
-    groups = [np.flatnonzero(contact.dim == dim) for dim in np.unique(contact.dim)]
-    if all(len(group) <= slots for group in groups):
-        return data, jnp.zeros((), jnp.int32)
-    kept = jnp.concatenate(
-        [
-            jnp.asarray(group)[jax.lax.top_k(depth[group], min(slots, len(group)))[1]]
-            for group in groups
-        ]
-    )
-    dims = np.concatenate([contact.dim[group[:slots]] for group in groups])
+
+    def deepest(dim: int) -> jax.Array:
+        group = np.flatnonzero(contact.dim == dim)
+        slots = limits.slots_by_condim.get(dim, limits.contact_slots)
+        chosen = jax.lax.top_k(depth[group], slots)[1] if slots < len(group) else slice(None)
+        return jnp.asarray(group)[chosen]
+
+    groups = {int(dim): deepest(dim) for dim in np.unique(contact.dim)}
+    kept = jnp.concatenate(list(groups.values()))
+    dims = np.repeat(list(groups), [len(group) for group in groups.values()])
     contact = jax.tree.map(lambda field: field[kept], contact).replace(dim=dims)
     data = data.tree_replace({"_impl.contact": contact, "_impl.ncon": len(dims)})
     return data, jnp.sum(depth > 0) - jnp.sum(depth[kept] > 0)

@@ -44,6 +44,9 @@ class MjxPhysics(Physics):
         if problems := unsupported_features(model):
             raise UsageError(f"the mjx backend cannot run this model: {'; '.join(problems)}")
         self._model = mjx.put_model(model, impl="jax")
+        if limits.iterations:
+            names = "opt.iterations", "opt.ls_iterations"
+            self._model = self._model.tree_replace(dict(zip(names, limits.iterations, strict=True)))
         self._blank = mjx.make_data(model, impl="jax")
         self._forward = on_flat_axis(jax.vmap(jax.jit(retrace(self._sense))))
         self._advance = on_flat_axis(jax.vmap(jax.jit(self._integrate)))
@@ -62,7 +65,7 @@ class MjxPhysics(Physics):
         dropped = jnp.zeros((), jnp.int32)
         if data._impl.ncon:
             data = contacts.find(model, data)
-            data, dropped = contacts.keep_deepest(data, self.limits.contact_slots)
+            data, dropped = contacts.keep_deepest(data, self.limits)
         data = mjx.make_constraint(model, data)
         rows = len(data._impl.efc_J)
         return data.tree_replace({"_impl.nefc": rows, "_impl.efc_force": jnp.zeros(rows)}), dropped

@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import mujoco
 
 from acdc_envs import lean
 from acdc_envs.physics.base import EVOLVING, INPUTS, Sim
@@ -35,7 +36,8 @@ def _physics(name: str) -> MjxPhysics:
 def _ours(name: str) -> Row:
     physics = _physics(name)
     data, _ = jax.eval_shape(physics.constrain, jax.eval_shape(physics.initial))
-    return {"step": "ours"} | _cost(physics, physics.substep, physics.substeps, data)
+    iterations = physics.limits.iterations or _iterations(physics.model)
+    return _row("ours", iterations) | _cost(physics, physics.substep, physics.substeps, data)
 
 
 def _plain(name: str) -> Row:
@@ -51,7 +53,15 @@ def _plain(name: str) -> Row:
         return sim._replace(**{name: getattr(data, name) for name in EVOLVING})
 
     substeps = round(lean.CONTROL_SECONDS / lean.STOCK_STEP_SECONDS)
-    return {"step": "plain"} | _cost(physics, substep, substeps, blank)
+    return _row("plain", _iterations(physics.model)) | _cost(physics, substep, substeps, blank)
+
+
+def _iterations(model: mujoco.MjModel) -> tuple[int, int]:
+    return model.opt.iterations, model.opt.ls_iterations
+
+
+def _row(step: str, iterations: tuple[int, int]) -> Row:
+    return {"step": step, "iterations": "{} × {}".format(*iterations)}
 
 
 def _cost(physics: MjxPhysics, substep: Callable[[Sim], Sim], substeps: int, data: Any) -> Row:

@@ -19,6 +19,8 @@ _CONTROL_FLOW = re.compile(r"while|body|cond|branch_\d+_fun|closed_call|physics|
 
 def by_scope(function: Any, *arguments: Any) -> Rows:
     """Of one call of a jitted function, after one that warms it up. No argument may be donated."""
+    # Or the disk cache could give an equal program with other names.
+    jax.config.update("jax_compilation_cache_include_metadata_in_key", True)
     compiled = function.lower(*arguments).compile(_OPTIONS)
     jax.block_until_ready(compiled(*arguments))
     with tempfile.TemporaryDirectory() as folder:
@@ -38,12 +40,26 @@ def by_scope(function: Any, *arguments: Any) -> Rows:
 
 
 def _scopes(program: str) -> dict[Any, str]:
-    """The outermost named scope of each operation in compiled HLO."""
-    scopes = {}
-    for name, kind, rest in re.findall(r"%([\w.-]+) = .*? ([a-z-]+)\((.*)", program):
-        if kind not in _CONTAINERS:
-            source = re.search(r'op_name="([^"]*)/', rest)
-            # Transformations wrap the names: vmap(update), but jit(a_function).
-            path = re.sub(r"jit\([^)]*\)|\w+\(|\)", "", source[1] if source else "").split("/")
-            scopes[name] = next((p for p in path if not _CONTROL_FLOW.fullmatch(p)), "other")
+    """The outermost named scope of each operation in compiled HLO.
+
+    An operation that XLA added, such as a copy, has that of the loop or branch it stands in.
+    """
+    scopes, inherited = {}, {}
+    # A computation is printed before those that call it.
+    for computation in reversed(program.split("\n}\n")):
+        heading = re.search(r"%([\w.-]+) \(.*\{\n", computation)
+        around = inherited.get(heading[1], "other") if heading else "other"
+        for name, kind, rest in re.findall(r"%([\w.-]+) = .*? ([a-z-]+)\((.*)", computation):
+            scope = _named_scope(rest) or around
+            if kind in _CONTAINERS:
+                inherited |= dict.fromkeys(re.findall(r"%([\w.-]+)", rest), scope)
+            else:
+                scopes[name] = scope
     return scopes
+
+
+def _named_scope(operation: str) -> str | None:
+    source = re.search(r'op_name="([^"]*)/', operation)
+    # Transformations wrap the names: vmap(update), but jit(a_function).
+    path = re.sub(r"jit\([^)]*\)|\w+\(|\)", "", source[1] if source else "").split("/")
+    return next((part for part in path if not _CONTROL_FLOW.fullmatch(part)), None)

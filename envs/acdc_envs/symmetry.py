@@ -1,0 +1,27 @@
+"""What a task may say of its own symmetry, for a learner to use if it is asked to."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Reflection(NamedTuple):
+    """x becomes `signs * x + offsets`."""
+
+    signs: np.ndarray
+    offsets: np.ndarray
+
+
+class Mirror(NamedTuple):
+    """Turns a transition into one that could also have happened, with the same reward."""
+
+    observation: Reflection
+    goal: Reflection
+    action: Reflection
+
+
+class Symmetry(NamedTuple):
+    mirrors: tuple[Mirror, ...] = ()
+    # Entries that only say where in the world things are, given the rest and the goal's offset.
+    absolute_observations: tuple[int, ...] = ()
+    absolute_goals: tuple[int, ...] = ()

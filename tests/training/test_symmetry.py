@@ -1,0 +1,82 @@
+import jax
+import numpy as np
+import pytest
+
+from acdc_envs import Observation, UsageError, make
+from acdc_envs.fetch.model import OBJECT_JOINT
+from acdc_experiments.scripted import push
+from acdc_jax import Batch, Config
+from acdc_jax.agents.mirroring import mirrored
+from acdc_jax.data import Sequel
+from acdc_jax.evaluation import episode_keys, play
+from probes import START
+
+
+def reflect(values, reflection):
+    return values * reflection.signs + reflection.offsets
+
+
+def pushed_aslant(obs):
+    """The scripted push, with a drift that makes the block turn."""
+    return push(obs) + np.float32([0.1, 0.1, 0, 0])
+
+
+def random_obs(seed, size=8):
+    rng = np.random.default_rng(seed)
+    return Observation(*(rng.normal(size=(size, width)).astype("f") for width in (25, 3, 3)))
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_mirrored_actions_from_a_mirrored_start_give_the_mirrored_episode(axis):
+    task = make("fetch_push", "native")
+    mirror, address = task.symmetry.mirrors[axis], task.model.joint(OBJECT_JOINT).qposadr[0]
+    states = list(play(task, pushed_aslant, episode_keys(32, seed=0)))[:25]
+    block = reflect(states[0].obs.achieved_goal, mirror.goal)
+    qpos = states[0].sim.qpos.at[:, address : address + 2].set(block[:, :2])
+    image = states[0]._replace(sim=states[0].sim._replace(qpos=qpos))
+    step, seen = jax.jit(jax.vmap(task.step)), []
+    for state in states[:-1]:
+        image = step(image, reflect(pushed_aslant(state.obs), mirror.action))
+        seen.append(image.obs.observation)
+
+    expected = reflect(np.array([s.obs.observation for s in states[1:]]), mirror.observation)
+    assert np.median(np.abs(seen - expected)[-1, :, :6].max(axis=1)) < 0.01
+    # A wrong sign would turn a correlation negative. The fingers are locked.
+    moving = [*range(9), *range(11, 23)]
+    pairs = np.reshape(seen, (-1, 25)).T[moving], expected.reshape(-1, 25).T[moving]
+    assert min(np.corrcoef(*pair)[0, 1] for pair in zip(*pairs, strict=True)) > 0.2
+
+
+def test_a_batch_holds_each_image_equally_often_and_keeps_its_rewards():
+    task, obs = make("fetch_push"), jax.tree.map(lambda x: x[[0] * 8], random_obs(0))
+    batch = Batch(obs, np.ones((8, 4)), -np.ones(8), obs, Sequel(np.zeros((8, 1)), np.ones(8), obs))
+    images = mirrored(batch, task.symmetry.mirrors)
+    assert images.action[:, :2].tolist() == [[1, 1], [-1, 1], [1, -1], [-1, -1]] * 2
+    for other in (images.next_obs, images.bootstrap_obs):
+        jax.tree.map(np.testing.assert_array_equal, images.obs, other)
+    assert len(np.unique(images.obs.desired_goal, axis=0)) == 4
+    np.testing.assert_allclose(task.distance(*images.obs[1:]), task.distance(*obs[1:]), 1e-5)
+
+
+def test_with_relative_inputs_moving_everything_along_the_table_changes_no_action():
+    agent = Config("fetch_push", relative_inputs=True).trainer().agent
+    state, obs, shift = agent.init(jax.random.key(0)), random_obs(0), np.float32([0.3, -0.2, 0])
+    offsets = np.pad(np.r_[shift, shift], (0, 19)), shift, shift
+    moved = Observation(*(part + offset for part, offset in zip(obs, offsets, strict=True)))
+    actions = jax.vmap(lambda obs: agent.act(state, obs, False, START, jax.random.key(0)))(obs)
+    policy = agent.policy(state)
+    np.testing.assert_allclose(policy(moved), actions, atol=1e-5)
+    assert np.abs(policy(obs._replace(desired_goal=moved.desired_goal)) - actions).max() > 1e-3
+
+
+@pytest.mark.parametrize(
+    ("task", "settings", "reason"),
+    [
+        ("hand_reach", {"mirror": True}, "has none"),
+        ("fetch_slide", {"relative_inputs": True}, "absolute coordinates"),
+        ("fetch_push", {"relative_inputs": True, "goal_difference": False}, "hide the goal"),
+    ],
+)
+def test_a_symmetry_that_cannot_be_used_is_refused(task, settings, reason):
+    with pytest.raises(UsageError, match=reason):
+        Config(task, **settings)
