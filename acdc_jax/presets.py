@@ -32,9 +32,18 @@ _FAST = {
     "lambda_max": 0.3,
     "set_sample": 64,
     "warmup_episodes": 100,
+    "rescored_per_cycle": 1000,
 }
 _FAST_WITH_A_CUBE = {
     "num_envs": 40,
+    "episodes_per_epoch": 800,
+    "updates_per_episode": 3,
+    "batch_size": 256,
+    "discount": 0.95,
+    "return_steps": 3,
+    "relabel_tries": 8,
+    "relative_inputs": True,
+    "mirror": True,
     "hidden_size": 128,
     "actor_lr": 2e-3,
     "critic_lr": 3e-3,
@@ -46,8 +55,8 @@ _FAST_WITH_A_CUBE = {
 # By the start of the task's Gymnasium id.
 _FAST_BY_TASK: dict[str, Values] = {
     "FetchReach": {"epochs": 3, "episodes_per_epoch": 500},
-    "FetchPush": _FAST_WITH_A_CUBE | {"epochs": 16},
-    "FetchPickAndPlace": _FAST_WITH_A_CUBE | {"epochs": 20},
+    "FetchPush": _FAST_WITH_A_CUBE | {"epochs": 12},
+    "FetchPickAndPlace": _FAST_WITH_A_CUBE | {"epochs": 16},
     "FetchSlide": {"epochs": 50},
     "HandReach": {
         "epochs": 20,
@@ -65,15 +74,15 @@ _FAST_BY_TASK: dict[str, Values] = {
     },
     "HandManipulate": {"epochs": 100, "episodes_per_epoch": 800, "updates_per_episode": 2},
 }
-# An epoch keeps about as many updates as on a CPU, with more episodes and a larger batch.
 _FAST_ON_A_GPU = {
     "num_envs": 2048,
     "episodes_per_epoch": 8192,
-    "updates_per_episode": 0.25,
+    "updates_per_episode": 0.5,
     "eval_episodes": 2048,
-    "batch_size": 2048,
+    "batch_size": 1024,
     "buffer_size": 5_000_000,
     "set_sample": 256,
+    "rescored_per_cycle": 50_000,
     "network_precision": "tensorfloat32",
 }
 
