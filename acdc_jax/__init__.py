@@ -5,16 +5,18 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from acdc_jax.config import Config
-    from acdc_jax.data import Batch, Episodes, Progress
+    from acdc_jax.data import Attempt, Batch, Episodes, Progress
     from acdc_jax.export import load_policy
     from acdc_jax.replay.base import Strategy
     from acdc_jax.replay.buffer import Buffer
     from acdc_jax.replay.contrastive import contrastive_loss
     from acdc_jax.replay.hindsight import Hindsight
     from acdc_jax.replay.scores import diversity_score, quality_score
+    from acdc_jax.teachers.base import Student, Teacher
     from acdc_jax.training import train
 
 __all__ = [
+    "Attempt",
     "Batch",
     "Buffer",
     "Config",
@@ -22,6 +24,8 @@ __all__ = [
     "Hindsight",
     "Progress",
     "Strategy",
+    "Student",
+    "Teacher",
     "contrastive_loss",
     "diversity_score",
     "load_policy",
@@ -31,6 +35,7 @@ __all__ = [
 
 # Imported on first use: the trainer's dependencies take seconds to load.
 _MODULES = {
+    "Attempt": "data",
     "Batch": "data",
     "Buffer": "replay.buffer",
     "Config": "config",
@@ -38,6 +43,8 @@ _MODULES = {
     "Hindsight": "replay.hindsight",
     "Progress": "data",
     "Strategy": "replay.base",
+    "Student": "teachers.base",
+    "Teacher": "teachers.base",
     "contrastive_loss": "replay.contrastive",
     "diversity_score": "replay.scores",
     "load_policy": "export",

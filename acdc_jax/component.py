@@ -1,7 +1,7 @@
 """Components are their own configuration, and pytrees, so that `vmap` sweeps their numbers."""
 
 import dataclasses
-from typing import Any, dataclass_transform
+from typing import Any, ClassVar, dataclass_transform
 
 import jax
 
@@ -31,6 +31,9 @@ class _Pytree:
 
 class Component(_Pytree):
     """A frozen dataclass of settings. Floats are traced; anything else selects a compilation."""
+
+    # Inherited settings that cannot affect this class. Giving one is an error.
+    ignores: ClassVar[frozenset[str]] = frozenset()
 
     task: Task
 

@@ -6,7 +6,6 @@ import functools
 import hashlib
 import json
 import os
-import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal
@@ -14,14 +13,22 @@ from typing import Any, Literal
 from acdc_envs import registry
 from acdc_envs.errors import UsageError, choose, fold
 from acdc_envs.physics import resolve_backend
-from acdc_envs.plugins import is_plugin, load_class
 from acdc_envs.settings import Setting, setting, settings_of
 from acdc_envs.task import Task
 from acdc_jax.agents import AGENTS
-from acdc_jax.loop import Trainer
+from acdc_jax.loop import OffPolicyTrainer, OnPolicyTrainer, Trainer
+from acdc_jax.methods import (
+    NO_REPLAY,
+    PARTS,
+    method_classes,
+    method_in_words,
+    method_names,
+    schedule_for,
+)
 from acdc_jax.presets import PRESETS
-from acdc_jax.replay import STRATEGIES, Strategy
-from acdc_jax.schedule import Schedule
+from acdc_jax.replay import STRATEGIES
+from acdc_jax.run_folder import method_name
+from acdc_jax.teachers import TEACHERS
 
 
 @dataclasses.dataclass
@@ -31,7 +38,9 @@ class RunSettings:
     task: str = setting("", "a task's name, a Gymnasium id or module:Name")
     agent: str = setting("ddpg", f"the learner: {', '.join(AGENTS)}")
     replay: str = setting("acdc", f"the replay strategy: {', '.join(STRATEGIES)} or module:Name")
-    teacher: Literal["default"] = setting("default", "who chooses the goals: the task itself")
+    teacher: str = setting(
+        "default", f"who chooses the training tasks: {', '.join(TEACHERS)} or module:Name"
+    )
     preset: str = setting("fast", f"the settings to start from: {', '.join(PRESETS)}")
     backend: str = setting("auto", "the physics: auto, native, mjx or warp")
     seed: int = setting(0, "seed of every random choice", at_least=0, below=2**31)
@@ -45,7 +54,7 @@ class RunSettings:
 
 # These may change between one command and the next that resumes it.
 HOST_ONLY = ("epochs", "out", "wandb", "wandb_project")
-_NAMES = ("task", "agent", "replay", "preset", "backend")
+_NAMES = ("task", "agent", "replay", "teacher", "preset", "backend")
 # Flags and keys of config.json that are not settings.
 _RESERVED = (
     "config", "help", "json", "device", "format_version", "given", "model_hash",
@@ -53,34 +62,25 @@ _RESERVED = (
 )  # fmt: skip
 
 
-def strategy_class(name: str) -> type[Strategy]:
-    return (
-        load_class(name, Strategy)
-        if is_plugin(name)
-        else STRATEGIES[choose("replay", name, STRATEGIES)]
-    )
-
-
 def built_in_settings() -> dict[str, Setting]:
-    classes = [*registry.TASKS.values(), *AGENTS.values(), *STRATEGIES.values()]
-    return {
-        key: setting
-        for cls in (RunSettings, Schedule, *classes)
-        for key, setting in settings_of(cls).items()
-    }
+    classes = [RunSettings, *registry.TASKS.values(), *PARTS]
+    return {key: setting for cls in classes for key, setting in settings_of(cls).items()}
 
 
 def usable_settings(given: Mapping[str, Any]) -> frozenset[str]:
-    """The settings that can affect a run with the task, agent and replay that `given` names."""
+    """The settings that can affect a run with the task and the method that `given` names."""
     return frozenset(_settings_for(_resolve_names(given))[1])
 
 
 def with_younger_settings(stored: Mapping[str, Any]) -> dict[str, Any]:
     """A config.json, and the default of each built-in setting that is younger than its run."""
-    named: dict[str, Any] = {"task": registry.TASKS, "agent": AGENTS, "replay": STRATEGIES}
+    named: dict[str, Any] = {
+        "task": registry.TASKS, "agent": AGENTS, "replay": STRATEGIES, "teacher": TEACHERS,
+    }  # fmt: skip
+    stored = {"teacher": "default", **stored}
     classes = [known[stored[key]] for key, known in named.items() if stored[key] in known]
-    settings = _distinct_settings(Schedule, *classes)
-    return {key: setting.default for key, setting in settings.items()} | dict(stored)
+    settings = _distinct_settings(schedule_for(stored["replay"]), *classes)
+    return {key: setting.default for key, setting in settings.items()} | stored
 
 
 class Config(Mapping[str, Any]):
@@ -93,7 +93,7 @@ class Config(Mapping[str, Any]):
     def __init__(self, task: str, **settings: Any) -> None:
         given = {fold(key): value for key, value in settings.items()} | {"task": task}
         names = _resolve_names(given)
-        self._components = _components(names)
+        self._components = method_classes(names)
         known, usable = _settings_for(names)
         self._known = known
         given = registry.implied_settings(str(task)) | given
@@ -101,7 +101,7 @@ class Config(Mapping[str, Any]):
 
         stock_task = registry.make(names["task"], names["backend"])
         preset = PRESETS[names["preset"]](stock_task, names["agent"])
-        start = _starting_values(stock_task, self._components, tuple(preset.items()))
+        start = _starting_values(stock_task, (*self._components.values(),), (*preset.items(),))
         self._values = start | given
         self.given = {key: value for key, value in given.items() if key not in HOST_ONLY}
         self._changed = {key: value for key, value in given.items() if value != start[key]}
@@ -129,7 +129,7 @@ class Config(Mapping[str, Any]):
 
         A setting that is younger than the run takes its own default, which is the old behaviour.
         """
-        if stored.get("given") != self.given:
+        if {"teacher": "default", **stored.get("given", {})} != self.given:
             return self
         continued = copy.copy(self)
         began = {**self.defaults, **stored}
@@ -151,23 +151,19 @@ class Config(Mapping[str, Any]):
         return registry.make(self["task"], self["backend"], **settings)
 
     def trainer(self) -> Trainer:
-        schedule, agent, replay = self._components
         task = self.make_task()
-        return Trainer(
-            schedule(task=task, **self._of(schedule)),
-            agent(task=task, **self._of(agent)),
-            replay(task=task, **self._of(replay)),
-            self["seed"],
-        )
+        parts = {role: cls(task=task, **self._of(cls)) for role, cls in self._components.items()}
+        trainer = OnPolicyTrainer if self["replay"] == NO_REPLAY else OffPolicyTrainer
+        return trainer(**parts, seed=self["seed"])
 
     @property
     def group(self) -> str:
         """A file name shared by the runs that differ from this one only in seed."""
-        name = "-".join(self[key] for key in ("task", "agent", "replay", "preset"))
+        name = method_name(self)
         ignored = (*_NAMES, *HOST_ONLY, "seed")
         if extra := {key: value for key, value in self._changed.items() if key not in ignored}:
             name += "-" + hashlib.sha256(json.dumps(extra, sort_keys=True).encode()).hexdigest()[:8]
-        return re.sub(r"[^\w-]", "_", name)
+        return name
 
     @property
     def folder(self) -> Path:
@@ -175,22 +171,19 @@ class Config(Mapping[str, Any]):
         return Path(os.path.expanduser(name))  # noqa: PTH111, which raises on an unknown user.
 
     def _check(self) -> None:
-        for part in self.trainer()[:3]:
+        for part in self.trainer()[:-1]:
             part.check()
 
     def _of(self, cls: type) -> dict[str, Any]:
         return {key: self._values[key] for key in settings_of(cls)}
 
 
-def _components(names: Mapping[str, str]) -> tuple[Any, Any, Any]:
-    return Schedule, AGENTS[names["agent"]], strategy_class(names["replay"])
-
-
 def _settings_for(names: Mapping[str, str]) -> tuple[dict[str, Setting], dict[str, Setting]]:
     """All of a run's settings, and those that can affect it."""
-    components = _components(names)
-    known = _distinct_settings(RunSettings, registry.task_class(names["task"]), *components)
-    return known, {key: known[key] for key in known if key not in components[-1].ignores}
+    classes = registry.task_class(names["task"]), *method_classes(names).values()
+    known = _distinct_settings(RunSettings, *classes)
+    ignored = frozenset().union(*(cls.ignores for cls in classes))
+    return known, {key: known[key] for key in known if key not in ignored}
 
 
 @functools.cache
@@ -206,13 +199,10 @@ def _starting_values(task: Task, components: tuple, preset: tuple) -> dict[str, 
 def _resolve_names(given: Mapping[str, Any]) -> dict[str, str]:
     run = settings_of(RunSettings)
     names = {key: run[key].parse(given.get(key, run[key].default)) for key in _NAMES}
-    replay = names["replay"]
-    if "replay" not in given and registry.make(names["task"], names["backend"]).feature_size < 2:
-        replay = "her"  # Diversity needs goals of two dimensions.
+    task = registry.make(names["task"], names["backend"])
     return {
         "task": registry.task_name(names["task"]),
-        "agent": choose("agent", names["agent"], AGENTS),
-        "replay": replay if is_plugin(replay) else choose("replay", replay, STRATEGIES),
+        **method_names(task, {key: name for key, name in names.items() if key in given}),
         "preset": choose("preset", names["preset"], PRESETS),
         "backend": resolve_backend(names["backend"]),
     }
@@ -234,7 +224,7 @@ def _distinct_settings(*classes: type) -> dict[str, Setting]:
 
 def _parse(key: str, value: Any, known: dict[str, Setting], names: dict[str, str]) -> Any:
     if key not in known and key in built_in_settings():
-        run = "{task} with {agent} and {replay} replay".format(**names)
+        run = f"{names['task']} with {method_in_words(names)}"
         raise UsageError(f"{key} has no effect on {run}; leave it out")
     if key == "wandb" and isinstance(value, bool):
         value = "on" if value else "off"

@@ -8,6 +8,7 @@ from rich import progress
 from rich.console import Console
 
 from acdc_jax.config import Config
+from acdc_jax.methods import method_in_words
 
 
 class _Console(Console):
@@ -26,8 +27,8 @@ def say(message: str) -> None:
 def describe_method(config: Config) -> str:
     device = jax.devices()[0].device_kind
     return (
-        f"{config['task']} on {config['backend']} physics ({device}): {config['agent']} with "
-        f"{config['replay']} replay, preset {config['preset']}"
+        f"{config['task']} on {config['backend']} physics ({device}): {method_in_words(config)}, "
+        f"preset {config['preset']}"
     )
 
 
@@ -40,9 +41,7 @@ def describe(config: Config) -> str:
         notes += "Training on the legacy pen reward; success is judged by the correct one\n"
     return (
         f"{describe_method(config)}, seed {config['seed']}\n"
-        f"{config['epochs']} epochs of {schedule.cycles} cycles; each cycle {schedule.num_envs} "
-        f"episodes and {schedule.updates_per_cycle} updates of batch {schedule.batch_size:,}; "
-        f"buffer {schedule.buffer_size:,} transitions\n"
+        f"{config['epochs']} epochs of {schedule.describe()}\n"
         f"{notes}Run folder: {config.folder}"
     )
 
@@ -73,6 +72,8 @@ class ProgressBar(progress.Progress):
         epoch, rates = runs[0]["epoch"], [metrics["success_rate"] for metrics in runs]
         minutes, seconds = divmod(round((self._epochs - epoch) * runs[0]["epoch_seconds"]), 60)
         spread = f" ({min(rates):.2f} to {max(rates):.2f})" if len(runs) > 1 else ""
+        if "eval_return" in runs[0]:
+            spread += f"  return {statistics.median(run['eval_return'] for run in runs):.2f}"
         self.update(self._bar, completed=epoch)
         self.phase(
             f"epoch {epoch}/{self._epochs}  success {statistics.median(rates):.2f}{spread}  "

@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -9,7 +10,8 @@ import jax
 import numpy as np
 
 from acdc_envs.stock import make_stock
-from acdc_envs.task import State, Task
+from acdc_envs.task import Outcome, State, Task
+from acdc_jax.policy import Policy
 
 Controller = Callable[[Any], np.ndarray]
 _WIDEST = 1024
@@ -51,6 +53,25 @@ def evaluate(task: Task, policy: Controller, episodes: int, seed: int = 0) -> Ou
     return Outcomes(np.asarray(task.success(*goals)), distance, faults)
 
 
+def evaluate_returns(task: Task, policy: Policy, episodes: int, seed: int = 0) -> dict[str, float]:
+    """For a task without goals, as training does: success without noise, and return with it."""
+    keys, rng = episode_keys(episodes, seed), np.random.default_rng(seed)
+
+    def scores(noise: float) -> tuple[np.ndarray, np.ndarray]:
+        def act(obs: Any) -> np.ndarray:
+            return policy.with_noise(obs, rng.normal(0, noise, (episodes, task.spec.action_size)))
+
+        running, returns, success = np.ones(episodes, bool), np.zeros(episodes), np.zeros(episodes)
+        for step, state in enumerate(itertools.islice(play(task, act, keys), 1, None)):
+            outcome = jax.device_get(_outcome(task, state))
+            returns += np.where(running, task.return_discount**step * outcome.reward, 0)
+            success = np.where(running, outcome.success, success)
+            running &= ~outcome.terminated
+        return success, returns
+
+    return {"success_rate": float(scores(0)[0].mean()), "eval_return": float(scores(1)[1].mean())}
+
+
 def evaluate_in_stock(task: Task, policy: Controller, episodes: int, seed: int = 0) -> Outcomes:
     """The same, with stock Gymnasium-Robotics as the simulator and the judge of success."""
     successes, finals = [], []
@@ -73,3 +94,8 @@ def _start(task: Task, keys: jax.Array) -> State:
 @functools.partial(jax.jit, static_argnums=0)
 def _step(task: Task, states: State, actions: jax.Array) -> State:
     return jax.vmap(task.step)(states, actions)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _outcome(task: Task, states: State) -> Outcome:
+    return jax.vmap(task.outcome)(states)

@@ -10,7 +10,7 @@ import jax
 import psutil
 
 from acdc_envs.robot import MujocoTask
-from acdc_jax.loop import Trainer
+from acdc_jax.loop import OffPolicyTrainer, Trainer
 from acdc_jax.replay.buffer import Buffer
 
 _FLOAT = 4
@@ -37,9 +37,10 @@ def footprint(trainer: Trainer) -> Footprint:
     """Peak bytes on the device. Nothing is compiled, and no physics is traced."""
     schedule, task = trainer.schedule, trainer.schedule.task
     episode = _bytes(jax.eval_shape(lambda: Buffer.empty(task.spec, 1)))
-    agent = _state_bytes(jax.tree.structure(trainer.agent))
-    replay = _state_bytes(jax.tree.structure(trainer.replay), schedule.capacity)
-    state = agent + replay + schedule.capacity * episode
+    agent, capacity = _state_bytes(trainer.agent), schedule.stored_steps // task.spec.horizon
+    state = agent + _state_bytes(trainer.teacher) + capacity * episode
+    if isinstance(trainer, OffPolicyTrainer):
+        state += _state_bytes(trainer.replay, capacity)
 
     units = trainer.agent.hidden_size * trainer.agent.hidden_layers
     learning = agent + 3 * _ACTIVATIONS_PER_NETWORK * schedule.batch_size * units * _FLOAT
@@ -68,9 +69,13 @@ def peak_bytes() -> int:
     return unit * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
-@functools.cache
-def _state_bytes(structure: Any, *sizes: int) -> int:
+def _state_bytes(component: Any, *sizes: int) -> int:
     """Of what a component's `init` gives. Traced settings cannot change it."""
+    return _bytes_for(jax.tree.structure(component), *sizes)
+
+
+@functools.cache
+def _bytes_for(structure: Any, *sizes: int) -> int:
     component = jax.tree.unflatten(structure, [1.0] * structure.num_leaves)
     return _bytes(jax.eval_shape(lambda part: part.init(*sizes, jax.random.key(0)), component))
 

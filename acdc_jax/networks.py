@@ -1,4 +1,4 @@
-"""Layers shared by the agents and the encoder."""
+"""Layers shared by the agents, the encoder and the teachers."""
 
 from collections.abc import Callable
 from typing import Any
@@ -26,14 +26,15 @@ def linear(inputs: jax.Array, size: int, name: str, precision: str | None = None
 
 
 class Mlp(nn.Module):
-    """ReLU layers and a linear output, named `layer_0` onwards."""
+    """Hidden layers and a linear output, named `layer_0` onwards."""
 
     sizes: tuple[int, ...]
     precision: str | None = None
+    activation: Callable[[jax.Array], jax.Array] = nn.relu
 
     @nn.compact
     def __call__(self, inputs: jax.Array) -> jax.Array:
         for index, size in enumerate(self.sizes):
-            inputs = nn.relu(inputs) if index else inputs
+            inputs = self.activation(inputs) if index else inputs
             inputs = linear(inputs, size, f"layer_{index}", self.precision)
         return inputs

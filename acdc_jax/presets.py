@@ -1,5 +1,6 @@
 """Named sets of settings. Each component's own defaults are the paper's, so `paper` adds little."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -85,14 +86,35 @@ _FAST_ON_A_GPU = {
     "rescored_per_cycle": 50_000,
     "network_precision": "tensorfloat32",
 }
+_FAST_FOR_PPO = {"epochs": 200, "num_envs": 16, "batch_size": 256, "teacher_period": 32}
+_PAPER_BY_AGENT: dict[str, Values] = {
+    "sac": {"normalizer_data": "new"},
+    "ppo": {"epochs": 200, "bootstrap_time_limits": False},
+}
+_SMOKE_TEACHERS = {
+    "particles": 6,
+    "episodes_per_update": 3,
+    "wait_for_gate": False,
+    "ensemble_size": 3,
+    "alp_period": 6,
+    "gan_contexts": 3,
+    "gan_iterations": 5,
+    "plr_levels": 4,
+    "vds_period": 32,
+    "vds_batches": 2,
+    "vds_candidates": 16,
+    "acl_cells": 27,
+}
 
 
 def paper(task: Task, agent: str) -> Values:
     values = {"epochs": 100, "pen_reward": "legacy"}
-    return values | ({"normalizer_data": "new"} if agent == "sac" else {})
+    return values | _PAPER_BY_AGENT.get(agent, {})
 
 
 def fast(task: Task, agent: str) -> Values:
+    if agent == "ppo":
+        return _FAST_FOR_PPO
     values = dict(_FAST)
     for family, changes in _FAST_BY_TASK.items():
         values |= changes if (task.stock_id or "").startswith(family) else {}
@@ -101,7 +123,9 @@ def fast(task: Task, agent: str) -> Values:
 
 
 def smoke(task: Task, agent: str) -> Values:
-    return {
+    return _SMOKE_TEACHERS | {
+        "steps_per_cycle": 128 * math.ceil(task.spec.horizon / 16),
+        "passes": 2,
         "epochs": 2,
         "num_envs": 4,
         "episodes_per_epoch": 8,

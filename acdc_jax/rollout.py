@@ -1,43 +1,48 @@
 """Running whole episodes."""
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from acdc_envs.task import Observation, State, Task
-from acdc_jax.data import Episodes, Metrics
+from acdc_jax.data import Attempt, Metrics
 
+Act = Callable[[Observation, jax.Array], jax.Array]
 # No robot here gets near this, in metres, radians or either per second.
 _EXPLODED = 1e4
 
 
 def run_episode(
     task: Task,
-    act: Callable[[Observation, jax.Array], jax.Array],
+    act: Act,
     key: jax.Array,
     noise_hold: int = 1,
-) -> tuple[Episodes, Metrics]:
-    """One episode, for the caller to `vmap`, and its faults. `key` fixes its start and goal.
+    choose_context: Callable[[jax.Array], jax.Array] | None = None,
+) -> tuple[Attempt, Metrics]:
+    """One episode, for the caller to `vmap`, and its faults. `key` fixes its start and context.
 
     `act` gets a new key every `noise_hold` steps.
     """
 
-    def step(state: State, key: jax.Array) -> tuple[State, tuple[Observation, jax.Array]]:
+    def step(state: State, key: jax.Array) -> tuple[State, tuple]:
         action = act(state.obs, key)
-        return task.step(state, action), (state.obs, action)
+        after = task.step(state, action)
+        return after, (state.obs, task.spec.clip_action(action), task.outcome(after))
 
     start_key, action_key = jax.random.split(key)
+    context_key, reset_key = jax.random.split(start_key)
+    context = (choose_context or task.sample_context)(context_key)
     horizon = task.spec.horizon
     step_keys = jax.random.split(action_key, horizon)[jnp.arange(horizon) // noise_hold]
-    last, steps = jax.lax.scan(step, task.start(start_key), step_keys)
-    obs, action = steps
+    last, (obs, action, outcomes) = jax.lax.scan(step, task.reset(reset_key, context), step_keys)
     obs = jax.tree.map(lambda seen, final: jnp.concatenate([seen, final[None]]), obs, last.obs)
-    episode = Episodes(obs.observation, obs.achieved_goal, action, last.obs.desired_goal)
-    return episode, task.faults(last)
+    length = outcomes.terminated.at[-1].set(True).argmax() + 1
+    return Attempt.of(context, obs, action, outcomes, length), task.faults(last)
 
 
-def is_sound(episodes: Episodes) -> jax.Array:
-    """Which episodes are finite and did not explode."""
-    bounded = [(jnp.abs(field) < _EXPLODED).reshape(len(field), -1) for field in episodes]
-    return jnp.concatenate(bounded, axis=1).all(axis=1)
+def is_sound(rows: Any) -> jax.Array:
+    """Along the first axis of a pytree's arrays: which rows are finite and did not explode."""
+    bounded = [jnp.abs(field) < _EXPLODED for field in jax.tree.leaves(rows)]
+    return jnp.stack([field.all(range(1, field.ndim)) for field in bounded]).all(axis=0)

@@ -10,12 +10,13 @@ from collections.abc import Mapping
 from typing import Any
 
 import jax
+import numpy as np
 
 from acdc_envs.errors import SimulationError
 from acdc_jax import checkpoint
 from acdc_jax.config import HOST_ONLY, Config
 from acdc_jax.display import say
-from acdc_jax.loop import RunState, Trainer
+from acdc_jax.loop import Trainer
 from acdc_jax.run_folder import RunFolder
 
 _PACKAGES = (
@@ -64,11 +65,16 @@ class Run:
         self.history = self.folder.history(self.saved_epochs)
         self._write_config()
         self.folder.write_metrics(self.history)
+        self.folder.keep_contexts(self.saved_epochs)
         self.failure = None
         self.folder.write_failure(None)
 
-    def log(self, measured: Mapping[str, float], seconds: float, epoch_seconds: float) -> None:
+    def log(self, results: Mapping[str, Any], seconds: float, epoch_seconds: float) -> None:
         """Record an epoch that ended `seconds` after the last. If it went wrong, the run fails."""
+        measured = {name: _plain(value) for name, value in results.items() if not value.ndim}
+        if (contexts := results.get("contexts")) is not None:
+            finite = contexts[np.isfinite(contexts).all(axis=1)].astype(float)
+            self.folder.append_contexts(len(self.history) + 1, finite.round(4).tolist())
         work_after = self.trainer.schedule.work_after
         timings = {
             "seconds": seconds + (self.history[-1]["seconds"] if self.history else 0),
@@ -83,12 +89,12 @@ class Run:
             self.failure = str(error)
             self.folder.write_failure(self.failure)
 
-    def save(self, state: RunState) -> None:
+    def save(self, state: Any) -> None:
         policy = self.trainer.agent.policy(state.agent)
         checkpoint.save(self.folder.checkpoints, len(self.history), state, policy)
         self.saved_epochs = len(self.history)
 
-    def restore(self, shapes: RunState) -> RunState:
+    def restore(self, shapes: Any) -> Any:
         return checkpoint.restore(self.folder.checkpoints, self.saved_epochs, shapes)
 
     def _write_config(self) -> None:
@@ -106,7 +112,8 @@ class Run:
     def _require_health(self, metrics: dict[str, float]) -> None:
         schedule = self.trainer.schedule
         schedule.task.raise_on_faults(metrics)
-        episodes = (schedule.cycles + schedule.eval_rounds) * schedule.num_envs
+        before = self.history[-2]["episodes"] if len(self.history) > 1 else 0
+        episodes = metrics["episodes"] - before + schedule.evaluated
         if not math.isfinite(metrics["critic_loss"] + metrics["actor_loss"]):
             raise SimulationError(
                 f"the agent diverged in epoch {metrics['epoch']}: lower its step sizes"
@@ -116,3 +123,8 @@ class Run:
                 f"{metrics['dropped_episodes']:.0f} of {episodes} episodes were non-finite or "
                 f"exploded in epoch {metrics['epoch']}"
             )
+
+
+def _plain(value: np.generic) -> float:
+    # Through text, a float32 0.96 stays 0.96.
+    return float(str(value)) if isinstance(value, np.floating) else int(value.item())

@@ -92,16 +92,7 @@ class RunFolder:
             lock.release()
 
     def read_metrics(self) -> list[dict[str, Any]]:
-        """Every epoch's line. A last one that a kill cut short is left out."""
-        file, epochs = self._metrics_file, []
-        lines = file.read_bytes().splitlines(keepends=True) if file.exists() else []
-        for number, line in enumerate(lines, start=1):
-            try:
-                epochs += [json.loads(line)] if line.strip() else []
-            except ValueError as error:
-                if line.endswith(b"\n"):
-                    raise UsageError(f"line {number} of {file} is not JSON") from error
-        return epochs
+        return _read_lines(self._metrics_file)
 
     def history(self, saved_epochs: int) -> list[dict[str, Any]]:
         """The lines that a checkpoint vouches for. Training redoes the epochs after it."""
@@ -122,10 +113,22 @@ class RunFolder:
     def append_metrics(self, metrics: Mapping[str, float]) -> None:
         finite = {key: value if math.isfinite(value) else None for key, value in metrics.items()}
         with self._metrics_file.open("a", encoding="utf-8") as file:
-            file.write(json.dumps(finite) + "\n")
+            file.write(_text([finite]))
 
     def write_metrics(self, lines: list[dict[str, Any]]) -> None:
-        replace_file(self._metrics_file, "".join(json.dumps(x) + "\n" for x in lines).encode())
+        replace_file(self._metrics_file, _text(lines).encode())
+
+    def read_contexts(self) -> list[dict[str, Any]]:
+        """For each epoch of a run with a teacher, a sample of the contexts that it chose."""
+        return _read_lines(self._contexts_file)
+
+    def append_contexts(self, epoch: int, contexts: list[list[float]]) -> None:
+        with self._contexts_file.open("a", encoding="utf-8") as file:
+            file.write(_text([{"epoch": epoch, "contexts": contexts}]))
+
+    def keep_contexts(self, epochs: int) -> None:
+        if self._contexts_file.exists():
+            replace_file(self._contexts_file, _text(self.read_contexts()[:epochs]).encode())
 
     def read_failure(self) -> str | None:
         """Why the run failed, if it did."""
@@ -141,6 +144,10 @@ class RunFolder:
     @property
     def _failure_file(self) -> Path:
         return self.path / "failure.txt"
+
+    @property
+    def _contexts_file(self) -> Path:
+        return self.path / "contexts.jsonl"
 
     @property
     def _config_file(self) -> Path:
@@ -168,8 +175,13 @@ def recipe(config: Mapping[str, Any]) -> dict[str, Any]:
 def group_name(config: Mapping[str, Any]) -> str:
     """A name that the runs of one recipe share."""
     digest = hashlib.sha256(json.dumps(recipe(config), sort_keys=True).encode()).hexdigest()[:8]
-    names = [config[key] for key in ("task", "agent", "replay", "preset")]
-    return re.sub(r"[^\w-]", "_", "-".join([*names, digest]))
+    return f"{method_name(config)}-{digest}"
+
+
+def method_name(config: Mapping[str, Any]) -> str:
+    """The names that select a run's parts, as a file name."""
+    names = [config.get(key, "default") for key in ("task", "agent", "replay", "teacher", "preset")]
+    return re.sub(r"[^\w-]", "_", "-".join(n for n in names if n not in ("none", "default")))
 
 
 def require_known_format(version: int, path: Path) -> None:
@@ -187,3 +199,20 @@ def replace_file(file: Path, content: bytes) -> None:
 
 def _draft(file: Path) -> Path:
     return file.with_name(f".{file.name}.draft")
+
+
+def _read_lines(file: Path) -> list[dict[str, Any]]:
+    """Every epoch's line. A last one that a kill cut short is left out."""
+    epochs = []
+    lines = file.read_bytes().splitlines(keepends=True) if file.exists() else []
+    for number, line in enumerate(lines, start=1):
+        try:
+            epochs += [json.loads(line)] if line.strip() else []
+        except ValueError as error:
+            if line.endswith(b"\n"):
+                raise UsageError(f"line {number} of {file} is not JSON") from error
+    return epochs
+
+
+def _text(lines: list[dict[str, Any]]) -> str:
+    return "".join(json.dumps(line) + "\n" for line in lines)

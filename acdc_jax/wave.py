@@ -6,7 +6,7 @@ import os
 import time
 from collections.abc import Generator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -54,9 +54,8 @@ class Wave(NamedTuple):
                 results, now = jax.device_get(results), time.monotonic()
                 logged = self._healthy
                 for lane, run in logged.items():
-                    # Through text, a float32 0.96 stays 0.96.
-                    measured = {name: float(str(values[lane])) for name, values in results.items()}
-                    run.log(measured, now - clock, now - started)
+                    own = {name: values[lane] for name, values in results.items()}
+                    run.log(own, now - clock, now - started)
                     wandb.log(run)
                 clock = now
                 bar.epoch([run.history[-1] for run in logged.values()])
@@ -77,7 +76,7 @@ class Wave(NamedTuple):
     def _healthy(self) -> dict[int, Run]:
         return {lane: run for lane, run in enumerate(self.runs) if not run.failure}
 
-    def _load(self) -> tuple[loop.Trainer, loop.RunState]:
+    def _load(self) -> tuple[loop.Trainer, Any]:
         use_compile_cache()
         spare = self.runs[-1:] * (self.width - len(self.runs))
         trainers = loop.stack([run.trainer for run in self.runs + spare])
@@ -88,7 +87,7 @@ class Wave(NamedTuple):
                 states = jax.block_until_ready(_with_lane(states, lane, run.restore(shapes)))
         return trainers, states
 
-    def _save(self, states: loop.RunState) -> float:
+    def _save(self, states: Any) -> float:
         """Save a run at a time, so that the host never holds the wave. Gives the next due time."""
         started = time.monotonic()
         for lane, run in self._healthy.items():
@@ -107,10 +106,10 @@ def _claimed(run: Run) -> Generator[None, None, None]:
 
 
 @jax.jit
-def _lane(states: loop.RunState, lane: int) -> loop.RunState:
+def _lane(states: Any, lane: int) -> Any:
     return jax.tree.map(lambda leaf: leaf[lane], states)
 
 
 @functools.partial(jax.jit, donate_argnums=0)
-def _with_lane(states: loop.RunState, lane: int, state: loop.RunState) -> loop.RunState:
+def _with_lane(states: Any, lane: int, state: Any) -> Any:
     return jax.tree.map(lambda leaf, own: leaf.at[lane].set(own), states, state)

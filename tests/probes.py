@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import stats
 
-from acdc_envs import Observation, State, Task, TaskSpec, setting
+from acdc_envs import ContextSpace, Observation, State, Task, TaskSpec, setting
 from acdc_envs.fetch.tasks import FetchPush
 from acdc_jax import Buffer, Config, Episodes, Hindsight, Progress
 
@@ -31,6 +31,12 @@ class Point(Task):
     def step(self, state, action):
         position = state.obs.observation + state.sim * action
         return State(state.sim, Observation(position, position, state.obs.desired_goal))
+
+
+class BoxedPoint(Point):
+    @property
+    def context_space(self):
+        return ContextSpace(np.zeros(3), np.ones(3), solved_return=-4)
 
 
 class Blinker(Task):

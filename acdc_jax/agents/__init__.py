@@ -6,6 +6,7 @@ import io
 with contextlib.redirect_stdout(io.StringIO()):  # Brax loads MJX, which prints if Warp is absent.
     from acdc_jax.agents.base import Agent
     from acdc_jax.agents.ddpg import Ddpg
+    from acdc_jax.agents.ppo import Ppo
     from acdc_jax.agents.sac import Sac
 
-AGENTS: dict[str, type[Agent]] = {"ddpg": Ddpg, "sac": Sac}
+AGENTS: dict[str, type[Agent]] = {"ddpg": Ddpg, "sac": Sac, "ppo": Ppo}

@@ -5,11 +5,12 @@ import jax.numpy as jnp
 
 from acdc_envs.settings import setting
 from acdc_envs.task import Observation
-from acdc_jax.agents.base import Agent, AgentState, Params
+from acdc_jax.agents.base import Params
+from acdc_jax.agents.off_policy import AgentState, OffPolicyAgent
 from acdc_jax.data import Batch, Metrics, Progress
 
 
-class Ddpg(Agent):
+class Ddpg(OffPolicyAgent):
     action_penalty: float = setting(
         1.0, "weight of the mean squared action in the actor's loss", at_least=0
     )

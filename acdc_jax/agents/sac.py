@@ -8,11 +8,12 @@ from brax.training.distribution import NormalTanhDistribution
 
 from acdc_envs.settings import setting
 from acdc_envs.task import Observation, Task
-from acdc_jax.agents.base import Agent, AgentState, Params
+from acdc_jax.agents.base import Params
+from acdc_jax.agents.off_policy import AgentState, OffPolicyAgent
 from acdc_jax.data import Batch, Metrics, Progress
 
 
-class Sac(Agent):
+class Sac(OffPolicyAgent):
     alpha_initial: float = setting(1.0, "the entropy temperature α at the start", above=0)
     alpha_lr: float = setting(3e-4, "Adam step size of log α", at_least=0)
     entropy_per_action: float = setting(-1.0, "target entropy for each action dimension")
@@ -53,13 +54,13 @@ class Sac(Agent):
         alpha = jnp.exp(state.params["alpha"])
 
         next_action, next_log_prob = self._sample(state.params["actor"], next_inputs, next_key)
-        next_q = self._twin_q(state.targets["critic"], next_inputs, next_action).min(0)
+        next_q = self.q_estimate(state.targets["critic"], next_inputs, next_action)
         target = self.critic_target(batch, next_q - alpha * next_log_prob)
         q = self._twin_q(params["critic"], inputs, batch.action)
         critic_loss = jnp.mean(jnp.square(q - target), axis=1).sum()
 
         action, log_prob = self._sample(params["actor"], inputs, action_key)
-        value = self._twin_q(state.params["critic"], inputs, action).min(0)
+        value = self.q_estimate(state.params["critic"], inputs, action)
         actor_loss = jnp.mean(alpha * log_prob - value)
 
         entropy = jax.lax.stop_gradient(-jnp.mean(log_prob))
@@ -72,6 +73,9 @@ class Sac(Agent):
             "alpha": alpha,
             "entropy": entropy,
         }
+
+    def q_estimate(self, critic: Any, inputs: jax.Array, action: jax.Array) -> jax.Array:
+        return self._twin_q(critic, inputs, action).min(0)
 
     @property
     def _distribution(self) -> NormalTanhDistribution:

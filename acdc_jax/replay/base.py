@@ -1,6 +1,6 @@
 """The interface of every replay strategy, built in or a user's own."""
 
-from typing import Any, ClassVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,9 +17,6 @@ class Strategy(Component):
 
     Methods are pure and describe one run. `state` is any pytree of arrays; it is checkpointed.
     """
-
-    # Inherited settings that cannot change what this strategy draws. Giving one is an error.
-    ignores: ClassVar[frozenset[str]] = frozenset()
 
     return_steps: int = setting(1, "rewards in a critic's target, before it bootstraps", at_least=1)
 

@@ -5,16 +5,19 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from acdc_envs.brax_adapter import make_brax
+    from acdc_envs.contexts import ContextSpace
     from acdc_envs.errors import SimulationError, UsageError
     from acdc_envs.gymnasium_adapter import make_gymnasium
     from acdc_envs.registry import make
     from acdc_envs.robot import MujocoTask
     from acdc_envs.settings import setting
-    from acdc_envs.task import Observation, State, Task, TaskSpec
+    from acdc_envs.task import Observation, Outcome, State, Task, TaskSpec
 
 __all__ = [
+    "ContextSpace",
     "MujocoTask",
     "Observation",
+    "Outcome",
     "SimulationError",
     "State",
     "Task",
@@ -28,8 +31,10 @@ __all__ = [
 
 # Imported on first use, so that the command line starts without JAX.
 _MODULES = {
+    "ContextSpace": "contexts",
     "MujocoTask": "robot",
     "Observation": "task",
+    "Outcome": "task",
     "SimulationError": "errors",
     "State": "task",
     "Task": "task",

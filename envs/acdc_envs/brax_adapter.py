@@ -11,7 +11,7 @@ from acdc_envs.task import State, Task
 
 
 class TaskBraxEnv(envs.Env):
-    """Observations are the task's, followed by the desired goal.
+    """Observations are the task's, followed by the desired goal. Actions lie in [-1, 1].
 
     It starts each new episode itself, from a key kept in `info`. Brax's auto-reset wrapper puts
     back the first `pipeline_state`, which would freeze the goal, so the task's state is in `info`.
@@ -27,22 +27,21 @@ class TaskBraxEnv(envs.Env):
         return envs.State(None, _flatten(state), zero, zero, {"success": zero}, info)
 
     def step(self, state: envs.State, action: jax.Array) -> envs.State:
-        moved = self.task.step(state.info["task_state"], action)
-        goals = moved.obs.achieved_goal, moved.obs.desired_goal
-        steps = (state.info["task_steps"] + 1) % self.task.spec.horizon
+        moved = self.task.step(state.info["task_state"], self.task.spec.action_limit * action)
+        reward, success, terminated = self.task.outcome(moved)
+        steps = ~terminated * (state.info["task_steps"] + 1) % self.task.spec.horizon
         key, start_key = jax.random.split(state.info["task_key"])
         following = jax.lax.cond(steps == 0, lambda: self.task.start(start_key), lambda: moved)
         info = state.info | {"task_state": following, "task_key": key, "task_steps": steps}
         if "first_obs" in info:  # The auto-reset wrapper shows this when an episode ends.
             info["first_obs"] = _flatten(following)
-        # The episode wrapper reports the end as a truncation, unless it is reported here.
-        done = (steps == 0) & ("truncation" not in info)
+        # The episode wrapper reports a time limit as a truncation, unless it is reported here.
+        done = terminated | ((steps == 0) & ("truncation" not in info))
         return state.replace(
             obs=_flatten(following),
-            reward=self.task.reward(*goals).astype(float),
+            reward=reward.astype(float),
             done=done.astype(float),
-            metrics=state.metrics
-            | {"success": (self.task.success(*goals) & (steps == 0)).astype(float)},
+            metrics=state.metrics | {"success": (success & (steps == 0)).astype(float)},
             info=info,
         )
 

@@ -10,7 +10,7 @@ from gymnasium.envs.registration import EnvSpec
 from acdc_envs.errors import choose
 from acdc_envs.registry import make
 from acdc_envs.rendering import Renderer
-from acdc_envs.task import State
+from acdc_envs.task import Observation, State
 
 
 class TaskEnv(gymnasium.Env):
@@ -24,30 +24,31 @@ class TaskEnv(gymnasium.Env):
         self.render_mode = render_mode and choose(
             "render_mode", render_mode, self.metadata["render_modes"]
         )
-        sizes = {
-            "observation": task.spec.observation_size,
-            "achieved_goal": task.spec.goal_size,
-            "desired_goal": task.spec.goal_size,
+        spec = task.spec
+        sizes = spec.observation_size, spec.goal_size, spec.goal_size
+        boxes: dict[str, Any] = {
+            key: gymnasium.spaces.Box(-np.inf, np.inf, (size,), np.float64)
+            for key, size in zip(Observation._fields, sizes, strict=True)
         }
-        self.observation_space = gymnasium.spaces.Dict(
-            {
-                key: gymnasium.spaces.Box(-np.inf, np.inf, (size,), np.float64)
-                for key, size in sizes.items()
-            }
+        self.observation_space = (
+            gymnasium.spaces.Dict(boxes) if task.has_goals else boxes["observation"]
         )
-        self.action_space = gymnasium.spaces.Box(-1, 1, (task.spec.action_size,), np.float32)
+        self.action_space = gymnasium.spaces.Box(
+            -spec.action_limit, spec.action_limit, (spec.action_size,), np.float32
+        )
         self._start, self._step = jax.jit(task.start), jax.jit(task.step)
-        self._reward, self._success = jax.jit(task.reward), jax.jit(task.success)
+        self._reward, self._outcome = jax.jit(task.reward), jax.jit(task.outcome)
         self._replay_reward = jax.jit(task.replay_reward)
         self._state: State
         self._renderer: Renderer | None = None
 
-    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[dict, dict]:
+    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[Any, dict]:
         super().reset(seed=seed)
         self._state = self._start(jax.random.key(self.np_random.integers(2**32)))
-        return self._observe()
+        obs, *_, info = self._observe()
+        return obs, info
 
-    def step(self, action: Any) -> tuple[dict, float, bool, bool, dict]:
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict]:
         action = np.asarray(action, np.float32)
         if action.shape != self.action_space.shape:
             raise ValueError(
@@ -55,9 +56,7 @@ class TaskEnv(gymnasium.Env):
             )
         self._state = self._step(self._state, action)
         self.task.raise_on_faults(jax.device_get(self.task.faults(self._state)))
-        obs, info = self._observe()
-        reward = self.compute_reward(obs["achieved_goal"], obs["desired_goal"], info)
-        return obs, float(reward), False, False, info
+        return self._observe()
 
     def compute_reward(self, achieved_goal: Any, desired_goal: Any, info: Any = None) -> np.ndarray:
         """The reward of one pair of goals, or of a batch of them."""
@@ -81,10 +80,11 @@ class TaskEnv(gymnasium.Env):
             self._renderer.close()
         self._renderer = None
 
-    def _observe(self) -> tuple[dict, dict]:
-        obs = self._state.obs
-        info = {"is_success": np.float32(self._success(obs.achieved_goal, obs.desired_goal))}
-        return {key: np.array(value, np.float64) for key, value in obs._asdict().items()}, info
+    def _observe(self) -> tuple[Any, float, bool, bool, dict]:
+        reward, success, terminated = self._outcome(self._state)
+        obs = {key: np.array(value, np.float64) for key, value in self._state.obs._asdict().items()}
+        seen = obs if self.task.has_goals else obs["observation"]
+        return seen, float(reward), bool(terminated), False, {"is_success": np.float32(success)}
 
 
 def make_gymnasium(

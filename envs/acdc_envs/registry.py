@@ -9,6 +9,7 @@ from acdc_envs.hand import manipulate
 from acdc_envs.hand.reach import HandReach
 from acdc_envs.physics import resolve_backend
 from acdc_envs.plugins import is_plugin, load_class
+from acdc_envs.point_mass import PointMass
 from acdc_envs.settings import settings_of
 from acdc_envs.task import Task
 
@@ -26,8 +27,10 @@ TASKS: dict[str, type[Task]] = {
     "hand_egg_rotate": manipulate.EggRotate,
     "hand_pen_full": manipulate.PenFull,
     "hand_pen_rotate": manipulate.PenRotate,
+    "point_mass": PointMass,
 }
-_STOCK_IDS = {task.stock_id: name for name, task in TASKS.items() if task.stock_id}
+PORTS = [name for name, task in TASKS.items() if task.stock_id]
+_STOCK_IDS = {str(TASKS[name].stock_id): name for name in PORTS}
 # Gymnasium also registers each Full task without that word.
 _STOCK_IDS |= {id.replace("Full", ""): name for id, name in _STOCK_IDS.items()}
 _DENSE_IDS = {id.replace("-v", "Dense-v"): name for id, name in _STOCK_IDS.items()}

@@ -9,16 +9,18 @@ from typing import Any, ClassVar, Literal, NamedTuple, dataclass_transform
 import jax
 import jax.numpy as jnp
 
+from acdc_envs.contexts import ContextSpace
 from acdc_envs.settings import setting
 from acdc_envs.symmetry import Symmetry
 
 
 @dataclasses.dataclass(frozen=True)
 class TaskSpec:
-    """Sizes and facts that a learner needs. Actions lie in [-1, 1].
+    """Sizes and facts that a learner needs. Actions lie within ±`action_limit`.
 
     `goal_type` says how to read a goal: `points` is one or more xyz positions, `pose` a position
     and a quaternion, `rotation` a pose of which only the quaternion counts, `vector` anything else.
+    A task without goals has a `goal_size` of 0, and is scored by return.
     """
 
     observation_size: int
@@ -27,6 +29,10 @@ class TaskSpec:
     horizon: int
     goal_type: Literal["vector", "points", "pose", "rotation"] = "vector"
     step_seconds: float = 0.04
+    action_limit: float = 1.0
+
+    def clip_action(self, action: jax.Array) -> jax.Array:
+        return jnp.clip(action, -self.action_limit, self.action_limit)
 
 
 class Observation(NamedTuple):
@@ -40,6 +46,14 @@ class State(NamedTuple):
     obs: Observation
 
 
+class Outcome(NamedTuple):
+    """Of the step that led to a state. A time limit is no termination."""
+
+    reward: jax.Array
+    success: jax.Array
+    terminated: jax.Array
+
+
 @dataclass_transform(frozen_default=True, kw_only_default=True, eq_default=False)
 class _Settable:
     def __init_subclass__(cls) -> None:
@@ -47,7 +61,7 @@ class _Settable:
 
 
 class Task(_Settable, abc.ABC):
-    """A goal-reaching task with a fixed horizon: it never ends early and never resets itself.
+    """A task that never resets itself. One with goals never ends before its horizon either.
 
     Subclasses are frozen dataclasses, and their `setting` fields become flags.
     """
@@ -57,6 +71,10 @@ class Task(_Settable, abc.ABC):
     tolerance: ClassVar[float] = 0.05
     # The Gymnasium-Robotics environment that this task ports, if any.
     stock_id: ClassVar[str | None] = None
+    # Of the return by which teachers, and evaluation without goals, score an episode.
+    return_discount: ClassVar[float] = 1.0
+    # Inherited settings that cannot affect this task. Giving one is an error.
+    ignores: ClassVar[frozenset[str]] = frozenset()
 
     backend: str = "native"
     reward_type: Literal["sparse", "dense"] = setting(
@@ -79,6 +97,28 @@ class Task(_Settable, abc.ABC):
         """Reset with a context from the task's own distribution."""
         context_key, reset_key = jax.random.split(key)
         return self.reset(reset_key, self.sample_context(context_key))
+
+    def outcome(self, state: State) -> Outcome:
+        """A task without goals overrides this, and needs none of the methods on goals."""
+        goals = state.obs.achieved_goal, state.obs.desired_goal
+        return Outcome(self.reward(*goals), self.success(*goals), jnp.zeros((), bool))
+
+    @property
+    def has_goals(self) -> bool:
+        return self.spec.goal_size > 0
+
+    @property
+    def context_space(self) -> ContextSpace | None:
+        """What teachers may choose from. Without it, only the default teacher serves."""
+        return None
+
+    def context_metrics(self, contexts: jax.Array) -> dict[str, jax.Array]:
+        """A number for each context. The medians over an epoch's episodes are logged."""
+        return {}
+
+    def without_context(self, observations: jax.Array) -> jax.Array:
+        """The part of the observations that is the state of the world."""
+        return observations
 
     def distance(self, achieved: jax.Array, desired: jax.Array) -> jax.Array:
         """How far from the goal, over any leading batch axes."""

@@ -8,7 +8,7 @@ import pytest
 
 from acdc_experiments.sweeps.plan import Plan, Room, Shard
 from acdc_experiments.sweeps.study import SHIPPED, Study
-from acdc_jax import Config, loop
+from acdc_jax import Config
 from acdc_jax.replay import STRATEGIES
 
 STUDY = """task = "probes:Point"
@@ -66,7 +66,7 @@ def test_the_estimate_grows_by_what_a_larger_buffer_takes(study):
     for size in (10**5, 10**6):
         configs = Study.read(study(), {"replay": "acdc", "buffer_size": size}).configs()
         six, five = (Plan.of(configs[:count], Room(99)).summary()["bytes"] for count in (6, 5))
-        state = jax.eval_shape(loop.Trainer.init, configs[0].trainer())
+        state = jax.eval_shape(configs[0].trainer().init)
         estimates.append(six - five)
         states.append(sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(state)))
     assert np.diff(estimates) == pytest.approx(np.diff(states), rel=0.05)
@@ -168,6 +168,6 @@ def test_the_shipped_studies():
     assert counts == {
         "table1": 300, "table3": 20, "table4": 20, "table5": 15, "table6": 80, "laptop": 9,
         "figure8": 80, "figure9": 100, "figure10": 20, "figure11": 80, "figure12": 25,
-        "figure13": 45,
+        "figure13": 45, "levers": 27, "point_mass": 40, "point_mass_teachers": 80,
     }  # fmt: skip
     assert Study.read("Table6", {}).report.last_epochs == 5

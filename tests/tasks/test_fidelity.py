@@ -9,7 +9,7 @@ import pytest
 from acdc_envs import make
 from acdc_envs.fetch.tasks import FetchPush
 from acdc_envs.hand.manipulate import BlockFull
-from acdc_envs.registry import TASKS
+from acdc_envs.registry import PORTS, TASKS
 from acdc_experiments import fidelity
 from probes import FarGoals
 
@@ -67,7 +67,7 @@ def test_open_loop_tracking_on_mjx(name, kind):
 
 
 @pytest.mark.parametrize(
-    "name", [name if name in ("fetch_push", "hand_reach") else slow(name) for name in TASKS]
+    "name", [name if name in ("fetch_push", "hand_reach") else slow(name) for name in PORTS]
 )
 def test_starts_and_goals_are_distributed_as_stock_s(name):
     task = make(name, "native", **({"start_pool": 1024} if TASKS[name].spec.horizon > 50 else {}))

@@ -10,7 +10,7 @@ from acdc_envs import SimulationError, make, make_gymnasium
 from acdc_envs.physics.base import Limits
 from acdc_envs.physics.flat import on_flat_axis
 from acdc_envs.physics.mjx import MjxPhysics, unsupported_features
-from acdc_envs.registry import TASKS
+from acdc_envs.registry import PORTS
 from acdc_experiments import agreement
 from acdc_experiments.commands.gpu_check import PAPER_TASKS
 from acdc_jax import Config, loop
@@ -23,7 +23,7 @@ BALLS = """
 """
 
 
-@pytest.mark.parametrize("name", TASKS)
+@pytest.mark.parametrize("name", PORTS)
 def test_mjx_can_collide_every_pair_and_the_run_records_any_substitute(name):
     task = make(name, "mjx")
     assert unsupported_features(task.model) == []

@@ -4,15 +4,15 @@ import numpy as np
 import pytest
 
 from acdc_envs import make
-from acdc_envs.registry import TASKS
+from acdc_envs.registry import PORTS
 from acdc_envs.stock import make_stock
 from acdc_experiments import fidelity, scripted
 from acdc_jax.evaluation import episode_keys, evaluate, play
 
-FETCH = [name for name in TASKS if name.startswith("fetch")]
+FETCH = [name for name in PORTS if name.startswith("fetch")]
 
 
-@pytest.mark.parametrize("name", TASKS)
+@pytest.mark.parametrize("name", PORTS)
 def test_sizes_and_horizon_are_stock_s(name):
     task = make(name, "native")
     with make_stock(task) as env:

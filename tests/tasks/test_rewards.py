@@ -4,7 +4,7 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from acdc_envs import make, rotations
-from acdc_envs.registry import TASKS
+from acdc_envs.registry import PORTS
 from acdc_envs.stock import make_stock
 
 
@@ -31,7 +31,7 @@ def stock_rewards(task, *batches):
 
 
 @pytest.mark.parametrize("reward_type", ["sparse", "dense"])
-@pytest.mark.parametrize("name", TASKS)
+@pytest.mark.parametrize("name", PORTS)
 def test_a_batch_s_rewards_are_stock_s_row_by_row(name, reward_type):
     task = make(name, "native", reward_type=reward_type)
     achieved, desired = goal_pairs(task)

@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from acdc_jax import Config, loop
+from acdc_jax import Config, Episodes, loop
 
 
 def run(*configs, epochs=2):
@@ -18,7 +18,7 @@ def smoke(**settings):
 
 
 def test_every_episode_has_its_own_start_goal_and_true_last_state():
-    (_, _, buffer), _ = run(smoke())
+    (_, _, buffer, _), _ = run(smoke())
     assert buffer.size[0] == 16
     observation, _, action, goal = (field[0, :16] for field in buffer.episodes)
     assert len(np.unique(goal, axis=0)) == len(np.unique(observation[:, 0], axis=0)) == 16
@@ -46,8 +46,9 @@ def test_the_encoder_trains_at_every_fifth_update_after_its_warm_up():
 def test_evaluation_is_noise_free_on_goals_that_all_methods_share_and_training_never_sees():
     def collect(config, number):
         trainer = config.trainer()
-        agent = trainer.agent.init(jax.random.key(0))
-        return trainer.agent.policy(agent), jax.jit(trainer.collect)(agent, 0, number)[0]
+        state = jax.jit(trainer.init)()
+        attempts, _ = jax.jit(trainer.collect)(state, 0, number)
+        return trainer.agent.policy(state.agent), Episodes.of(attempts)
 
     policy, evaluated = collect(smoke(), 2)
     _, by_another = collect(smoke(agent="sac", replay="her", num_envs=8), 1)
@@ -60,7 +61,7 @@ def test_evaluation_is_noise_free_on_goals_that_all_methods_share_and_training_n
 @pytest.mark.parametrize("hold", [1, 3])
 def test_a_draw_of_noise_lasts_as_long_as_it_is_held(hold):
     trainer = smoke(noise_hold=hold, random_action_rate=1).trainer()
-    episodes, _ = jax.jit(trainer.collect)(trainer.agent.init(jax.random.key(0)), 0, 0)
+    episodes, _ = jax.jit(trainer.collect)(jax.jit(trainer.init)(), 0, 0)
     changes = np.diff(episodes.action, axis=1).any(axis=(0, 2))
     assert (np.flatnonzero(changes) + 1).tolist() == list(range(hold, 8, hold))
 

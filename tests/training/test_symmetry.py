@@ -1,6 +1,7 @@
 import jax
 import numpy as np
 import pytest
+from scipy.spatial.transform import Rotation
 
 from acdc_envs import Observation, UsageError, make
 from acdc_envs.fetch.model import OBJECT_JOINT
@@ -41,10 +42,27 @@ def test_mirrored_actions_from_a_mirrored_start_give_the_mirrored_episode(axis):
 
     expected = reflect(np.array([s.obs.observation for s in states[1:]]), mirror.observation)
     assert np.median(np.abs(seen - expected)[-1, :, :6].max(axis=1)) < 0.01
-    # A wrong sign would turn a correlation negative. The fingers are locked.
-    moving = [*range(9), *range(11, 23)]
-    pairs = np.reshape(seen, (-1, 25)).T[moving], expected.reshape(-1, 25).T[moving]
-    assert min(np.corrcoef(*pair)[0, 1] for pair in zip(*pairs, strict=True)) > 0.2
+    # Positions and linear velocities. Open-loop, the block's turning is too chaotic to compare.
+    for column in (0, 1, 2, 3, 4, 6, 7, 8, 14, 15, 16, 20, 21, 22):
+        pair = np.array(seen)[..., column].ravel(), expected[..., column].ravel()
+        assert np.corrcoef(*pair)[0, 1] > 0.9
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_the_block_s_turn_and_spin_are_mirrored_as_rotations_are(axis):
+    task, rng = make("fetch_push", "native"), np.random.default_rng(axis)
+    start, flip = jax.jit(task.start)(jax.random.key(0)), np.diag(1 - 2 * np.eye(3)[axis])
+
+    def turning_of(turn, spin):
+        qpos = start.sim.qpos.at[-5:].set(np.r_[2, turn.as_quat(scalar_first=True)])
+        sim = start.sim._replace(qpos=qpos, qvel=start.sim.qvel.at[-3:].set(spin.as_rotvec()))
+        return jax.jit(task.step)(start._replace(sim=sim), np.zeros(4)).obs.observation
+
+    turns = [Rotation.from_rotvec(rng.uniform(0.2, 0.8, 3)) for _ in range(2)]
+    image = turning_of(*(Rotation.from_matrix(flip @ turn.as_matrix() @ flip) for turn in turns))
+    expected = reflect(turning_of(*turns), task.symmetry.mirrors[axis].observation)
+    columns = np.r_[11:14, 17:20]
+    np.testing.assert_allclose(image[columns], expected[columns], atol=1e-4)
 
 
 def test_a_batch_holds_each_image_equally_often_and_keeps_its_rewards():

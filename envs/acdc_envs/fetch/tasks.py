@@ -9,6 +9,7 @@ import mujoco
 import numpy as np
 
 from acdc_envs import lean, rotations
+from acdc_envs.contexts import ContextSpace
 from acdc_envs.fetch import model as fetch
 from acdc_envs.physics.base import Limits, Sim
 from acdc_envs.robot import MujocoTask
@@ -17,6 +18,10 @@ from acdc_envs.task import Observation, State, TaskSpec
 
 _METRES_PER_ACTION = 0.05
 _OBJECT_CLEARANCE = 0.1
+_SLIDE_GOAL_OFFSET = 0.4
+_HIGHEST_LIFT = 0.45
+# Of an episode's steps: with this share spent at the goal, a teacher counts it as mastered.
+_MASTERED_SHARE = 0.3
 
 
 class Fetch(MujocoTask):
@@ -48,6 +53,16 @@ class Fetch(MujocoTask):
     def sample_context(self, key: jax.Array) -> jax.Array:
         spread = self.goal_range
         return self._grip_start + jax.random.uniform(key, (3,), minval=-spread, maxval=spread)
+
+    @property
+    def context_space(self) -> ContextSpace:
+        low, high = self._goal_bounds
+        step_cost = 1 if self.reward_type == "sparse" else self.goal_range
+        return ContextSpace(low, high, -(1 - _MASTERED_SHARE) * self.spec.horizon * step_cost)
+
+    @property
+    def _goal_bounds(self) -> np.ndarray:
+        return self._grip_start + self.goal_range * np.array([[-1], [1]])
 
     def reset(self, key: jax.Array, context: jax.Array) -> State:
         settled = fetch.settled_stock(self.scene)
@@ -133,8 +148,15 @@ class FetchWithObject(Fetch):
     object_range: ClassVar[float] = 0.15
 
     def sample_context(self, key: jax.Array) -> jax.Array:
-        resting_height = fetch.settled_stock(self.scene).site("object0").xpos[2]
-        return super().sample_context(key).at[2].set(resting_height)
+        return super().sample_context(key).at[2].set(self._resting_height)
+
+    @property
+    def _goal_bounds(self) -> np.ndarray:
+        return np.c_[super()._goal_bounds[:, :2], [self._resting_height] * 2]
+
+    @property
+    def _resting_height(self) -> float:
+        return fetch.settled_stock(self.scene).site("object0").xpos[2]
 
     @property
     def symmetry(self) -> Symmetry:
@@ -208,7 +230,11 @@ class FetchSlide(FetchWithObject):
         return Symmetry((self._mirror(1),))
 
     def sample_context(self, key: jax.Array) -> jax.Array:
-        return super().sample_context(key).at[0].add(0.4)
+        return super().sample_context(key).at[0].add(_SLIDE_GOAL_OFFSET)
+
+    @property
+    def _goal_bounds(self) -> np.ndarray:
+        return super()._goal_bounds + np.array([_SLIDE_GOAL_OFFSET, 0, 0])
 
 
 class FetchPickAndPlace(FetchWithObject):
@@ -221,5 +247,9 @@ class FetchPickAndPlace(FetchWithObject):
 
     def sample_context(self, key: jax.Array) -> jax.Array:
         table_key, air_key, height_key = jax.random.split(key, 3)
-        lift = jax.random.bernoulli(air_key) * jax.random.uniform(height_key, maxval=0.45)
+        lift = jax.random.bernoulli(air_key) * jax.random.uniform(height_key, maxval=_HIGHEST_LIFT)
         return super().sample_context(table_key).at[2].add(lift)
+
+    @property
+    def _goal_bounds(self) -> np.ndarray:
+        return super()._goal_bounds + np.array([[0, 0, 0], [0, 0, _HIGHEST_LIFT]])

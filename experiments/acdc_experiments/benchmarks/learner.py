@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -20,7 +20,8 @@ from acdc_experiments.benchmarks.measuring import (
 from acdc_experiments.checks.strategy import made_up_episodes
 from acdc_jax.config import Config
 from acdc_jax.data import Episodes, Progress
-from acdc_jax.loop import RunState, Trainer, stack
+from acdc_jax.loop import stack
+from acdc_jax.loop.off_policy import OffPolicyTrainer, RunState
 from acdc_jax.replay import STRATEGIES
 
 _FILLED_AT_ONCE = 2000
@@ -53,7 +54,7 @@ def efficiency(effort: Effort) -> Rows:
 
 class UpdateTimer:
     def __init__(self, config: Config) -> None:
-        self.trainer = config.trainer()
+        self.trainer = cast(OffPolicyTrainer, config.trainer())
         self.runs = stack([self.trainer])
         self.state = jax.jit(jax.vmap(_filled))(self.runs)
         self._cycle, self.compile_seconds = compile_timed(learn, self.runs, self.state, 0)
@@ -104,7 +105,7 @@ def _against_products(settings: Row, repeats: int) -> Row:
     }
 
 
-def _update_flops(trainer: Trainer) -> float:
+def _update_flops(trainer: OffPolicyTrainer) -> float:
     def update(state: RunState, key: jax.Array) -> Any:
         slots = jnp.zeros(trainer.schedule.batch_size, int)
         batch = trainer.replay.transitions(state.buffer, slots, key)
@@ -115,7 +116,7 @@ def _update_flops(trainer: Trainer) -> float:
     return float(costs["flops"])
 
 
-def _product_rate(trainer: Trainer) -> Callable[[], float]:
+def _product_rate(trainer: OffPolicyTrainer) -> Callable[[], float]:
     """FLOPs a second in a chain of products of a hidden layer's shape and precision."""
     agent, rows = trainer.agent, trainer.schedule.batch_size
     inputs = jax.random.normal(jax.random.key(0), (rows, agent.hidden_size))
@@ -130,7 +131,7 @@ def _product_rate(trainer: Trainer) -> Callable[[], float]:
     return lambda: 2 * rows * turn.size * _PRODUCTS / seconds(lambda: chain(inputs, turn))
 
 
-def _filled(trainer: Trainer) -> RunState:
+def _filled(trainer: OffPolicyTrainer) -> RunState:
     capacity = trainer.schedule.capacity
     count = min(capacity, _FILLED_AT_ONCE)
 
@@ -140,19 +141,19 @@ def _filled(trainer: Trainer) -> RunState:
         buffer, slots = state.buffer.insert(episodes, jnp.ones(count, bool))
         progress = Progress(*jnp.zeros(3, jnp.int32))
         replay = trainer.replay.observe(state.replay, buffer, episodes, slots, progress, key)
-        return RunState(state.agent, replay, buffer)
+        return state._replace(replay=replay, buffer=buffer)
 
     return jax.lax.fori_loop(0, -(-capacity // count), fill, trainer.init())
 
 
-def _learn(trainer: Trainer, state: RunState, cycle: jax.Array) -> RunState:
+def _learn(trainer: OffPolicyTrainer, state: RunState, cycle: jax.Array) -> RunState:
     schedule = trainer.schedule
     progress = Progress(*jnp.array([schedule.capacity + cycle * schedule.num_envs, 0, 0]))
     episodes = _walks(trainer, schedule.num_envs, jax.random.key(cycle))
     return trainer.learn(state, episodes, progress)[0]
 
 
-def _walks(trainer: Trainer, count: int, key: jax.Array) -> Episodes:
+def _walks(trainer: OffPolicyTrainer, count: int, key: jax.Array) -> Episodes:
     return made_up_episodes(trainer.replay, jax.random.normal(key, (count,)), 0.01, key)
 
 

@@ -12,7 +12,7 @@ from acdc_envs.registry import make
 from acdc_envs.robot import MujocoTask
 from acdc_envs.task import State
 from acdc_experiments.checks import Check
-from acdc_jax.data import Episodes
+from acdc_jax.data import Attempt
 from acdc_jax.evaluation import episode_keys
 from acdc_jax.rollout import is_sound, run_episode
 
@@ -29,10 +29,12 @@ class TaskChecks:
         checks = {
             "shapes": self.shapes,
             "finite episodes": self.finite_episodes,
-            "batched rewards": self.batched_rewards,
+            **({"batched rewards": self.batched_rewards} if self._task.has_goals else {}),
             "reset variety": self.reset_variety,
             "repeatable episodes": self.repeatable_episodes,
         }
+        if self._task.context_space:
+            checks |= {"contexts within bounds": self.contexts_within_bounds}
         if isinstance(self._task, MujocoTask):
             checks |= {"mjx support": self.mjx_support, "light meshes": self.light_meshes}
         return checks
@@ -72,15 +74,21 @@ class TaskChecks:
         return None
 
     def reset_variety(self) -> str | None:
-        distinct = len(np.unique(self._episodes.desired_goal, axis=0))
+        distinct = len(np.unique(self._episodes.context, axis=0))
         if distinct <= _EPISODES // 2:
-            return f"{_EPISODES} keys gave only {distinct} distinct goals"
+            noun = "goals" if self._task.has_goals else "contexts"
+            return f"{_EPISODES} keys gave only {distinct} distinct {noun}"
+        return None
+
+    def contexts_within_bounds(self) -> str | None:
+        space, contexts = self._task.context_space, self._episodes.context
+        if space and np.any(np.abs(space.clip(contexts) - contexts) > 1e-5):
+            return "sample_context leaves the context_space, so no teacher could reach the target"
         return None
 
     def repeatable_episodes(self) -> str | None:
-        if not np.array_equal(
-            self._episodes.observation, self._roll_out().observation, equal_nan=True
-        ):
+        first, again = self._episodes.obs.observation, self._roll_out().obs.observation
+        if not np.array_equal(first, again, equal_nan=True):
             return "the same keys and actions gave other episodes"
         return None
 
@@ -108,19 +116,20 @@ class TaskChecks:
         return task.model
 
     @functools.cached_property
-    def _episodes(self) -> Episodes:
+    def _episodes(self) -> Attempt:
         return self._roll_out()
 
-    def _roll_out(self) -> Episodes:
+    def _roll_out(self) -> Attempt:
         def act(_: object, key: jax.Array) -> jax.Array:
-            return jax.random.uniform(key, (self._task.spec.action_size,), minval=-1)
+            spec = self._task.spec
+            return spec.action_limit * jax.random.uniform(key, (spec.action_size,), minval=-1)
 
         episodes = jax.jit(jax.vmap(lambda key: run_episode(self._task, act, key)[0]))
         return jax.device_get(episodes(episode_keys(_EPISODES, seed=0)))
 
     def _goal_pairs(self, count: int) -> tuple[np.ndarray, np.ndarray]:
         """As hindsight makes them: each achieved goal with a later one, so that some succeed."""
-        rng, goals = np.random.default_rng(0), np.asarray(self._episodes.achieved_goal)
+        rng, goals = np.random.default_rng(0), np.asarray(self._episodes.obs.achieved_goal)
         episode, step = rng.integers(0, goals.shape[:2], (count, 2)).T
         later = np.minimum(step + rng.geometric(0.2, count) - 1, goals.shape[1] - 1)
         return goals[episode, step], goals[episode, later]

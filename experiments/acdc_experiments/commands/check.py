@@ -1,6 +1,7 @@
 """`acdc check`."""
 
 import argparse
+from typing import Any
 
 from acdc_envs import registry
 from acdc_envs.errors import choose
@@ -9,27 +10,33 @@ from acdc_envs.task import Task
 from acdc_experiments.checks import run_checks
 from acdc_experiments.checks.strategy import StrategyChecks
 from acdc_experiments.checks.task import TaskChecks
+from acdc_experiments.checks.teacher import TeacherChecks
 from acdc_experiments.cli import Parser, Report
 from acdc_jax.replay import STRATEGIES, Strategy
+from acdc_jax.teachers import TEACHERS, Teacher
+
+_CHECKS: dict[type, Any] = {Task: TaskChecks, Strategy: StrategyChecks, Teacher: TeacherChecks}
+_BUILT_IN = dict.fromkeys(registry.SPELLINGS, Task) | STRATEGIES | TEACHERS
 
 
 def configure(parser: Parser, argv: list[str]) -> None:
-    parser.add_argument("target", metavar="TARGET", help="a task, a strategy or module:Name")
     parser.add_argument(
-        "--task", default="fetch_push", help="the task to check a strategy on [fetch_push]"
+        "target", metavar="TARGET", help="a task, a strategy, a teacher or module:Name"
+    )
+    parser.add_argument(
+        "--task", help="the task to check a strategy or a teacher on [fetch_push, point_mass]"
     )
 
 
 def run(args: argparse.Namespace) -> Report:
     target = args.target
     if is_plugin(target):
-        is_task = issubclass(load_class(target, (Task, Strategy)), Task)
+        found = load_class(target, tuple(_CHECKS))
     else:
-        target = choose("task or strategy", target, [*registry.SPELLINGS, *STRATEGIES])
-        is_task = target not in STRATEGIES
-    findings = run_checks(
-        (TaskChecks(target) if is_task else StrategyChecks(target, args.task)).all()
-    )
+        found = _BUILT_IN[target := choose("task, strategy or teacher", target, _BUILT_IN)]
+    (kind,) = (base for base in _CHECKS if issubclass(found, base))
+    on_task = [args.task] if args.task and kind is not Task else []
+    findings = run_checks(_CHECKS[kind](target, *on_task).all())
     passed = not any(problem for _, problem in findings)
     lines = [
         f"FAILED  {name}: {problem}" if problem else f"ok      {name}" for name, problem in findings

@@ -63,6 +63,10 @@ def run(args: argparse.Namespace) -> Report:
         say(f"Warning: trained on physics model {config.get('model_hash')}, scored on {model_hash}")
     if args.video:
         _film(task, policy, min(args.episodes, _FILMED_EPISODES), args.seed, args.video)
+    if not (task.has_goals or args.reference):
+        scores = evaluation.evaluate_returns(task, policy, args.episodes, args.seed)
+        text = "success rate {success_rate:.3f}, return {eval_return:.3f}, over {episodes} episodes"
+        return Report(scores := scores | {"episodes": args.episodes}, text.format(**scores))
     evaluate = evaluation.evaluate_in_stock if args.reference else evaluation.evaluate
     outcomes = evaluate(task, policy, args.episodes, args.seed)
     if not np.isfinite(outcomes.distance).any():

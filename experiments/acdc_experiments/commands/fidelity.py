@@ -34,7 +34,7 @@ def configure(parser: Parser, argv: list[str]) -> None:
 def run(args: argparse.Namespace) -> Report:
     use_compile_cache()
     rows = []
-    for name in [registry.task_name(name) for name in args.tasks or registry.TASKS]:
+    for name in [registry.task_name(name) for name in args.tasks or registry.PORTS]:
         task = registry.make(name, args.backend)
         if not (isinstance(task, MujocoTask) and task.stock_id):
             raise UsageError(f"{name} has no stock counterpart to compare with")

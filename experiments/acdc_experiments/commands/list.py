@@ -4,13 +4,12 @@ import argparse
 
 from acdc_envs.physics import BACKEND_NAMES
 from acdc_envs.registry import TASKS
-from acdc_envs.settings import settings_of
 from acdc_experiments.cli import Parser, Report
 from acdc_experiments.sweeps.study import SHIPPED
 from acdc_jax.agents import AGENTS
-from acdc_jax.config import RunSettings
 from acdc_jax.presets import PRESETS
 from acdc_jax.replay import STRATEGIES
+from acdc_jax.teachers import TEACHERS
 
 
 def configure(parser: Parser, argv: list[str]) -> None:
@@ -22,7 +21,7 @@ def run(args: argparse.Namespace) -> Report:
         "tasks": [*TASKS],
         "agents": [*AGENTS],
         "replays": [*STRATEGIES],
-        "teachers": [*settings_of(RunSettings)["teacher"].choices],
+        "teachers": [*TEACHERS],
         "presets": [*PRESETS],
         "backends": [*BACKEND_NAMES],
         "studies": [*SHIPPED],

@@ -9,7 +9,8 @@ from acdc_envs.plugins import is_plugin
 from acdc_envs.settings import Setting, settings_of
 from acdc_experiments.cli import Parser, Report
 from acdc_experiments.settings_input import add_flags, read_toml
-from acdc_jax.config import Config, built_in_settings, strategy_class
+from acdc_jax.config import Config, built_in_settings
+from acdc_jax.methods import PLUGGABLE, part_class
 from acdc_jax.run_folder import RunFolder
 from acdc_jax.training import train
 
@@ -38,7 +39,9 @@ def run(args: argparse.Namespace) -> Report:
         raise UsageError(f"with {args.config}: {error}") if args.config else error from None
     folder = train(config)
     last = RunFolder(folder).read_metrics()[-1]
-    summary = f"{folder}: success rate {last['success_rate']:.2f} after {last['env_steps']:,} steps"
+    scores = f"success rate {last['success_rate']:.2f}"
+    scores += f" and return {last['eval_return']:.2f}" if "eval_return" in last else ""
+    summary = f"{folder}: {scores} after {last['env_steps']:,} steps"
     return Report({"run": str(folder), **last}, summary)
 
 
@@ -47,13 +50,16 @@ def _read_settings(file: str | None) -> dict[str, Any]:
 
 
 def _plugin_settings(argv: list[str]) -> dict[str, Setting]:
-    """The settings of a user's own task and strategy, which become flags too."""
+    """The settings of a user's own task, strategy and teacher, which become flags too."""
     early = Parser(prog="acdc train", add_help=False, allow_abbrev=False)
     early.add_argument("--config")
-    early.add_argument("--replay")
+    for role in PLUGGABLE:
+        early.add_argument(f"--{role}")
     named, _ = early.parse_known_args(argv)
     from_file = _read_settings(named.config)
     task = str(argv[0] if argv and not argv[0].startswith("-") else from_file.get("task", ""))
-    replay = str(named.replay or from_file.get("replay", ""))
     settings = settings_of(registry.task_class(task)) if is_plugin(task) else {}
-    return settings | (settings_of(strategy_class(replay)) if is_plugin(replay) else {})
+    for role in PLUGGABLE:
+        name = str(getattr(named, role) or from_file.get(role, ""))
+        settings |= settings_of(part_class(role, name)) if is_plugin(name) else {}
+    return settings

@@ -32,18 +32,16 @@ def learning_curves(tasks: Mapping[str, list[Condition]]) -> Figure:
     drawn = {task: _best(conditions) for task, conditions in tasks.items()}
     labels = list(dict.fromkeys(one.label for group in drawn.values() for one in group))
     legend_lines = max(sum(_lines(one.label) for one in group) for group in drawn.values())
-    figure, panels = _grid(len(tasks), 3 + _LINE_INCHES * legend_lines)
+    figure, panels = panel_grid(len(tasks), 3 + _LINE_INCHES * legend_lines)
     for panel, (task, conditions) in zip(panels, drawn.items(), strict=True):
         lines, names = [], []
         for condition in conditions:
             epochs = np.arange(1, condition.epochs + 1)
             low, median, high = np.percentile(condition.curves, [25, 50, 75], axis=0)
-            # A method keeps its look in every panel.
-            turn, index = divmod(labels.index(condition.label), len(_COLOURS))
-            dashes, marker = ("-", "--", ":", "-.")[turn % 4], "o" if len(epochs) == 1 else ""
-            panel.fill_between(epochs, low, high, color=_COLOURS[index], alpha=0.18, linewidth=0)
-            lines += panel.plot(epochs, median, color=_COLOURS[index], ls=dashes, marker=marker)
-            names.append(f"{_wrapped(condition.label)} (n={len(condition.counted)})")
+            style = look(labels.index(condition.label), len(epochs))
+            panel.fill_between(epochs, low, high, color=style["color"], alpha=0.18, linewidth=0)
+            lines += panel.plot(epochs, median, **style)
+            names.append(f"{wrapped(condition.label)} (n={len(condition.counted)})")
         panel.set(xlabel="Epoch", ylabel="Success rate", ylim=(-0.02, 1.02))
         panel.set_title(_title(task, len(tasks[task])))
         panel.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
@@ -55,20 +53,27 @@ def interquartile_means(rankings: Mapping[str, list[Row]]) -> Figure:
     """A panel for each task: a point for each method, on its interval."""
     drawn = {task: rows[:MOST_COMPARED] for task, rows in rankings.items()}
     lines = max(len(rows) * max(_lines(row["method"]) for row in rows) for rows in drawn.values())
-    figure, panels = _grid(len(drawn), 1 + 1.3 * _LINE_INCHES * lines)
+    figure, panels = panel_grid(len(drawn), 1 + 1.3 * _LINE_INCHES * lines)
     for panel, (task, rows) in zip(panels, drawn.items(), strict=True):
         for place, row in enumerate(rows):
             if row["low"] is not None:
                 panel.hlines(place, row["low"], row["high"], _COLOURS[0], linewidth=6, alpha=0.35)
             panel.plot(row["interquartile_mean"], place, "o", color=_COLOURS[0], markersize=4)
-        names = [f"{_wrapped(row['method'])} (n={row['runs']})" for row in rows]
+        names = [f"{wrapped(row['method'])} (n={row['runs']})" for row in rows]
         panel.set_yticks(range(len(rows)), names)
         panel.set(xlabel="Interquartile mean", xlim=(-0.03, 1.03), ylim=(len(rows) - 0.5, -0.5))
         panel.set_title(_title(task, len(rankings[task])))
     return figure
 
 
-def _grid(count: int, row_inches: float) -> tuple[Figure, Sequence[Axes]]:
+def look(method: int, points: int) -> dict[str, Any]:
+    """Of a method's line, which it keeps in every panel."""
+    turn, index = divmod(method, len(_COLOURS))
+    dashes = ("-", "--", ":", "-.")[turn % 4]
+    return {"color": _COLOURS[index], "ls": dashes, "marker": "o" if points == 1 else ""}
+
+
+def panel_grid(count: int, row_inches: float) -> tuple[Figure, Sequence[Axes]]:
     columns = 2 if count == 4 else min(count, 3)
     rows = math.ceil(count / columns)
     figure = Figure((max(6, 4.4 * columns), row_inches * rows), layout="constrained")
@@ -84,9 +89,9 @@ def _title(task: str, methods: int) -> str:
     return f"{task}: the best {MOST_COMPARED} of {methods}" if methods > MOST_COMPARED else task
 
 
-def _wrapped(label: str) -> str:
+def wrapped(label: str) -> str:
     return textwrap.fill(label, 34)
 
 
 def _lines(label: str) -> int:
-    return _wrapped(label).count("\n") + 1
+    return wrapped(label).count("\n") + 1

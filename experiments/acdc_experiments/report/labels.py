@@ -7,7 +7,8 @@ from typing import Any, TypeVar
 from acdc_experiments.report.results import Condition
 
 Key = TypeVar("Key", bound=Hashable)
-_IN_THE_NAME = ("task", "agent", "replay")
+_IN_THE_NAME = ("task", "agent", "replay", "teacher")
+_UNSAID = ("uniform", "none", "default")
 # Whether or not they were given, a reader must know if these differ.
 _ALWAYS_SHOWN = ("preset", "backend", "epochs", "last_epochs")
 
@@ -45,8 +46,8 @@ def _varies(key: str, conditions: list[Condition]) -> bool:
 
 def _label(condition: Condition, shown: list[str]) -> str:
     settings = condition.settings
-    replay = settings["replay"] if ":" in settings["replay"] else settings["replay"].upper()
-    method = f"{settings['agent'].upper()}+{replay}".removesuffix("+UNIFORM")
+    names = [settings[role] for role in _IN_THE_NAME[1:] if settings[role] not in _UNSAID]
+    method = "+".join(name if ":" in name else name.upper().replace("CP_", "CP-") for name in names)
     return ", ".join([method, *(f"{key}={settings[key]}" for key in shown if key in settings)])
 
 

@@ -16,6 +16,7 @@ from acdc_jax.config import with_younger_settings
 from acdc_jax.run_folder import RunFolder, find_runs, recipe
 
 _LAST_EPOCHS = 20
+_OPTIONAL_SERIES = ("eval_return", "gate_position_distance", "gate_width_distance")
 
 
 class Record(NamedTuple):
@@ -27,6 +28,8 @@ class Record(NamedTuple):
     env_steps: np.ndarray
     failure: str | None
     last_epochs: int
+    series: dict[str, np.ndarray]  # Those of `_OPTIONAL_SERIES` that it logs.
+    contexts: np.ndarray  # Each row is an epoch, then a context that a teacher chose in it.
 
     @property
     def is_finished(self) -> bool:
@@ -82,6 +85,16 @@ class Condition:
     @functools.cached_property
     def scores(self) -> np.ndarray:
         return statistics.final_scores(self.curves, self.last_epochs)
+
+    def logs(self, key: str) -> bool:
+        return bool(self.counted) and all(key in record.series for record in self.counted)
+
+    def series(self, key: str) -> np.ndarray:
+        return np.array([record.series[key][: self.epochs] for record in self.counted])
+
+    @functools.cached_property
+    def returns(self) -> np.ndarray:
+        return statistics.final_scores(self.series("eval_return"), self.last_epochs)
 
 
 class Results(NamedTuple):
@@ -158,4 +171,8 @@ def _read(run: RunFolder, planned_epochs: int | None, last_epochs: int) -> Recor
         raise UsageError("metrics.jsonl holds an impossible success_rate or env_steps")
     # An epoch that fails is logged, so a failure beyond the last one asked for does not count.
     failure = run.read_failure() if len(lines) <= config["epochs"] else None
-    return Record(run.path, config, success, steps, failure, last_epochs)
+    logged = [key for key in _OPTIONAL_SERIES if lines and key in lines[0]]
+    series = {key: np.array([line[key] for line in lines], float) for key in logged}
+    chosen = [[line["epoch"], *one] for line in run.read_contexts() for one in line["contexts"]]
+    contexts = np.array(chosen, float)
+    return Record(run.path, config, success, steps, failure, last_epochs, series, contexts)

@@ -30,6 +30,13 @@ def deviation(scores: np.ndarray) -> float | None:
     return float(scores.std(ddof=1)) if len(scores) > 1 else None
 
 
+def mean_with_interval(samples: np.ndarray) -> np.ndarray:
+    """Over the seeds on axis 0: the mean, and the ends of Student's 95% interval, or NaN."""
+    mean, count = samples.mean(axis=0), len(samples)
+    half = stats.t.ppf(0.975, count - 1) * stats.sem(samples) if count > 1 else np.nan
+    return np.array([mean, mean - half, mean + half])
+
+
 def time_to_threshold(curve: np.ndarray, threshold: float) -> int | None:
     """Appendix B.2: the first epoch, counted from 1, that reaches `threshold`."""
     chex.assert_rank(curve, 1)

@@ -35,6 +35,14 @@ def final_row(condition: Condition) -> Row:
     }
 
 
+def return_row(condition: Condition) -> Row:
+    mean, *ends = statistics.mean_with_interval(condition.returns)
+    low, high = (float(end) if np.isfinite(end) else None for end in ends)
+    scores = {"median": float(np.median(condition.returns)), "mean": float(mean)}
+    window = {"last_epochs": condition.last_epochs}
+    return _identity(condition) | window | scores | {"low": low, "high": high}
+
+
 def efficiency_row(condition: Condition, threshold: float | None) -> Row:
     """Of the median curve, as in the paper. Without `threshold`, it is the paper's for the task."""
     usual = THRESHOLDS.get(condition.task, _OTHER_THRESHOLD)
@@ -93,7 +101,7 @@ def comparison_rows(task: str, entrants: list[Entrant], ranking: list[Row]) -> l
 def _identity(condition: Condition) -> Row:
     settings = condition.settings
     return {
-        **{key: settings[key] for key in ("task", "agent", "replay")},
+        **{key: settings[key] for key in ("task", "agent", "replay", "teacher")},
         "method": condition.label,
         "seeds": len(condition.counted),
         "failed_seeds": sum(bool(record.failure) for record in condition.records),

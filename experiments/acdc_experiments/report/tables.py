@@ -47,6 +47,20 @@ def final_table(rows: list[Row]) -> Table:
     return Table(caption, cells)
 
 
+def return_table(rows: list[Row]) -> Table:
+    caption = (
+        "Final return in evaluation. Each seed is averaged over its last epochs; then the median, "
+        "and the mean with Student's 95% interval."
+    )
+    cells = [
+        _names(row)
+        | {"Last": str(row["last_epochs"]), "Median": f"{row['median']:.2f}"}
+        | {"Mean": f"{row['mean']:.2f}", "Interval": _interval(row)}
+        for row in rows
+    ]
+    return Table(caption, cells)
+
+
 def efficiency_table(rows: list[Row]) -> Table:
     caption = (
         "Sample efficiency of the median curve: the first epoch that reaches the threshold, and "

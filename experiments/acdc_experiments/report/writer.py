@@ -1,6 +1,7 @@
 """Writing a report's files."""
 
 import base64
+from collections.abc import Sized
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,7 @@ import jinja2
 import matplotlib
 
 from acdc_envs.errors import UsageError
-from acdc_experiments.report import figures, summaries, tables
+from acdc_experiments.report import curricula, figures, summaries, tables
 from acdc_experiments.report.labels import grouped, label_all
 from acdc_experiments.report.results import Problem, Results
 
@@ -21,6 +22,7 @@ _TEMPLATES = jinja2.Environment(
 )
 _TABLES = {
     "final": tables.final_table,
+    "returns": tables.return_table,
     "efficiency": tables.efficiency_table,
     "interquartile": tables.interquartile_table,
     "comparisons": tables.comparison_table,
@@ -44,10 +46,13 @@ def write_report(
     """Write everything into `out`, and give the rows of each table."""
     label_all(results.conditions)
     scored = [condition for condition in results.conditions if condition.counted]
+    by_return = [condition for condition in scored if condition.logs("eval_return")]
+    taught = [one for one in scored if all(record.contexts.size for record in one.counted)]
     contests = summaries.contests(results.conditions)
     rankings = {task: summaries.interquartile_rows(task, contests[task]) for task in contests}
     rows = {
         "final": [summaries.final_row(condition) for condition in results.conditions],
+        "returns": [summaries.return_row(condition) for condition in by_return],
         "efficiency": [summaries.efficiency_row(condition, threshold) for condition in scored],
         "interquartile": [row for ranking in rankings.values() for row in ranking],
         "comparisons": [
@@ -72,6 +77,10 @@ def write_report(
     pictures = {
         "curves": _draw(figures.learning_curves, by_task, out / "curves"),
         "interquartile": _draw(figures.interquartile_means, rankings, out / "interquartile"),
+        "returns": _draw(
+            curricula.return_curves, grouped(by_return, lambda one: one.task), out / "returns"
+        ),
+        "contexts": _draw(curricula.context_paths, taught, out / "contexts"),
     }
     page = _TEMPLATES.get_template("page.html").render(
         title=title, results=results, tables=shown, pictures=pictures, most=summaries.MOST_COMPARED
@@ -90,7 +99,7 @@ def _claim(out: Path) -> None:
     page.write_bytes(_GENERATOR)
 
 
-def _draw(plot: Any, panels: dict[str, Any], stem: Path) -> str | None:
+def _draw(plot: Any, panels: Sized, stem: Path) -> str | None:
     """Save a PDF and a PNG, and give the PNG as an address for the page."""
     for suffix in (".pdf", ".png"):
         stem.with_suffix(suffix).unlink(missing_ok=True)

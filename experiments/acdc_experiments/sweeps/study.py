@@ -94,7 +94,7 @@ def _with_usable(table: Settings) -> Iterator[tuple[Settings, frozenset[str]]]:
     usable: dict[str, frozenset[str]] = {}
     for values in itertools.product(*map(_axis, table.values())):
         settings = dict(zip(table, values, strict=True))
-        method = repr([settings.get(key) for key in ("task", "agent", "replay")])
+        method = repr([settings.get(key) for key in ("task", "agent", "replay", "teacher")])
         if method not in usable:
             usable[method] = usable_settings(settings)
         yield settings, usable[method]

@@ -1,48 +1,44 @@
-"""The training loop as pure functions of one run. `train_epoch` maps it over many."""
+"""The loop of an agent that learns from a buffer of whole episodes."""
 
-import enum
 import functools
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from acdc_jax.agents.base import Agent, AgentState
-from acdc_jax.data import Episodes, Metrics, Progress
+from acdc_jax.agents.base import AgentAsStudent
+from acdc_jax.agents.off_policy import AgentState, OffPolicyAgent
+from acdc_jax.data import Attempt, Episodes, Metrics, Progress
+from acdc_jax.loop.keys import Purpose, key_for
+from acdc_jax.loop.schedules import OffPolicySchedule
+from acdc_jax.loop.teaching import Lesson, Round, teach, teaching_metrics
 from acdc_jax.replay.base import Strategy
 from acdc_jax.replay.buffer import Buffer
 from acdc_jax.rollout import is_sound, run_episode
-from acdc_jax.schedule import Schedule
-
-
-class Stream(enum.IntEnum):
-    """Independent random streams. Every key comes from the seed, a stream and a count."""
-
-    AGENT = 0
-    REPLAY = 1
-    EXPLORATION = 2
-    EVALUATION = 3
-    LEARNING = 4
+from acdc_jax.teachers.base import Teacher
 
 
 class RunState(NamedTuple):
     agent: AgentState
     replay: Any
     buffer: Buffer
+    teacher: Any
 
 
-class Trainer(NamedTuple):
-    schedule: Schedule
-    agent: Agent
+class OffPolicyTrainer(NamedTuple):
+    schedule: OffPolicySchedule
+    agent: OffPolicyAgent
     replay: Strategy
+    teacher: Teacher
     seed: Any
 
     def init(self) -> RunState:
         capacity = self.schedule.capacity
         return RunState(
-            self.agent.init(self._key(Stream.AGENT)),
-            self.replay.init(capacity, self._key(Stream.REPLAY)),
+            self.agent.init(key_for(self.seed, Purpose.AGENT)),
+            self.replay.init(capacity, key_for(self.seed, Purpose.REPLAY)),
             Buffer.empty(self.schedule.task.spec, capacity),
+            self.teacher.init(key_for(self.seed, Purpose.TEACHER)),
         )
 
     def epoch(self, state: RunState, index: jax.Array) -> tuple[RunState, Metrics]:
@@ -50,46 +46,55 @@ class Trainer(NamedTuple):
 
         One loop runs both, because every place that calls MJX is compiled anew.
         """
-        cycles, task = self.schedule.cycles, self.schedule.task
+        cycles = self.schedule.cycles
 
         def run_round(state: RunState, number: jax.Array) -> tuple[RunState, tuple]:
             progress, training = self._progress(index, number), number < cycles
             with jax.named_scope("collect"):
-                episodes, faults = self.collect(state.agent, index, number)
+                attempts, faults = self.collect(state, index, number)
+                episodes = Episodes.of(attempts)
             learn = jax.jit(lambda state: self.learn(state, episodes, progress))
             no_losses = jax.tree.map(jnp.zeros_like, learn.eval_shape(state)[1])
             state, losses = jax.lax.cond(training, learn, lambda state: (state, no_losses), state)
-            succeeded = task.success(episodes.achieved_goal[:, -1], episodes.desired_goal)
-            return state, (losses, succeeded, faults | {"dropped_episodes": ~is_sound(episodes)})
+            with jax.named_scope("teach"):
+                practice = Round(attempts, training & is_sound(episodes))
+                state, lesson = self._teach(state, practice, progress)
+            faults["dropped_episodes"] = ~is_sound(episodes)
+            return state, (losses, attempts.success, lesson, faults)
 
         rounds = jnp.arange(cycles + self.schedule.eval_rounds)
-        state, (losses, succeeded, faults) = jax.lax.scan(run_round, state, rounds)
+        state, (losses, succeeded, lessons, faults) = jax.lax.scan(run_round, state, rounds)
         success_rate = succeeded[cycles:].ravel()[: self.schedule.eval_episodes].mean()
         metrics = {
+            **self.replay.metrics(state.replay, state.buffer),
+            **teaching_metrics(self.teacher, state.teacher, lessons),
             "success_rate": success_rate,
             "train_success_rate": succeeded[:cycles].mean(),
             **{name: values[:cycles].mean() for name, values in losses.items()},
             **{name: counts.sum() for name, counts in faults.items()},
         }
-        metrics = self.replay.metrics(state.replay, state.buffer) | metrics
         return state._replace(replay=self.replay.end_epoch(state.replay, success_rate)), metrics
 
     def collect(
-        self, agent: AgentState, epoch: jax.Array, number: jax.Array
-    ) -> tuple[Episodes, Metrics]:
+        self, state: RunState, epoch: jax.Array, number: jax.Array
+    ) -> tuple[Attempt, Metrics]:
         """Round `number` of an epoch. Evaluation's goals depend on the seed and epoch alone."""
-        cycles, width = self.schedule.cycles, self.schedule.num_envs
+        task, cycles, width = self.schedule.task, self.schedule.cycles, self.schedule.num_envs
         progress, training = self._progress(epoch, number), number < cycles
-        stream = self._key(jnp.where(training, Stream.EXPLORATION, Stream.EVALUATION))
+        purpose = jnp.where(training, Purpose.EXPLORATION, Purpose.EVALUATION)
         first = jnp.where(training, number, number - cycles) * width
 
-        def episode(lane: jax.Array) -> tuple[Episodes, Metrics]:
-            key = jax.random.fold_in(jax.random.fold_in(stream, epoch), first + lane)
+        def episode(lane: jax.Array) -> tuple[Attempt, Metrics]:
+            def choose_context(key: jax.Array) -> jax.Array:
+                proposed = self.teacher.propose(state.teacher, progress.episodes + lane, key)
+                return jnp.where(training, proposed, task.sample_context(key))
+
             return run_episode(
-                self.schedule.task,
-                lambda obs, key: self.agent.act(agent, obs, training, progress, key),
-                key,
+                task,
+                lambda obs, key: self.agent.act(state.agent, obs, training, progress, key),
+                key_for(self.seed, purpose, epoch, first + lane),
                 self.schedule.noise_hold,
+                choose_context,
             )
 
         return jax.vmap(episode)(jnp.arange(width))
@@ -100,7 +105,7 @@ class Trainer(NamedTuple):
         self, state: RunState, episodes: Episodes, progress: Progress
     ) -> tuple[RunState, Metrics]:
         """The rest of a cycle: store, score, update."""
-        key = jax.random.fold_in(self._key(Stream.LEARNING), progress.episodes)
+        key = key_for(self.seed, Purpose.LEARNING, progress.episodes)
         score_key, normalizer_key, update_key = jax.random.split(key, 3)
         with jax.named_scope("store"):
             buffer, slots = state.buffer.insert(episodes, is_sound(episodes))
@@ -114,7 +119,16 @@ class Trainer(NamedTuple):
                 (agent, replay, progress),
                 jax.random.split(update_key, self.schedule.updates_per_cycle),
             )
-        return RunState(agent, replay, buffer), jax.tree.map(jnp.mean, losses)
+        return RunState(agent, replay, buffer, state.teacher), jax.tree.map(jnp.mean, losses)
+
+    def _teach(
+        self, state: RunState, practice: Round, progress: Progress
+    ) -> tuple[RunState, Lesson]:
+        student = AgentAsStudent(self.agent, state.agent)
+        key = key_for(self.seed, Purpose.TEACHING, progress.episodes)
+        teacher, totals = teach(self.teacher, state.teacher, student, practice, key)
+        lesson = Lesson(practice.attempts.context, practice.complete, totals)
+        return state._replace(teacher=teacher), lesson
 
     def _gradient_step(self, buffer: Buffer, carry: tuple, key: jax.Array) -> tuple[tuple, Metrics]:
         agent, replay, progress = carry
@@ -146,15 +160,3 @@ class Trainer(NamedTuple):
         cycles = epoch * schedule.cycles + number
         updates = schedule.updates_per_cycle
         return Progress(cycles * schedule.num_envs, cycles * updates, number * updates)
-
-    def _key(self, stream: Any) -> jax.Array:
-        return jax.random.fold_in(jax.random.key(self.seed), stream)
-
-
-def stack(trainers: list[Trainer]) -> Trainer:
-    """Trainers that differ only in seeds and traced settings, as one with a leading run axis."""
-    return jax.tree.map(lambda *values: jnp.array(values), *trainers)
-
-
-init_runs = jax.jit(jax.vmap(Trainer.init))
-train_epoch = jax.jit(jax.vmap(Trainer.epoch, in_axes=(0, 0, None)), donate_argnums=1)

@@ -1,0 +1,173 @@
+"""Proximal policy optimisation (Schulman et al. 2017), set up as CURROT's student is."""
+
+from typing import Any, NamedTuple
+
+import chex
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from acdc_envs.settings import setting
+from acdc_envs.task import Observation, Task
+from acdc_jax.agents.base import Agent, Params
+from acdc_jax.data import Metrics, Progress, Steps
+from acdc_jax.policy import Policy
+
+
+class PpoState(NamedTuple):
+    params: Params
+    optimizer: optax.OptState
+
+
+class Samples(NamedTuple):
+    """Steps, and what the policy that took them made of them."""
+
+    inputs: jax.Array
+    action: jax.Array
+    log_prob: jax.Array
+    advantage: jax.Array
+    target: jax.Array
+    sound: jax.Array
+
+
+class ActorCritic(nn.Module):
+    """A shared tanh trunk. It gives the actions' mean and log deviation, and the value."""
+
+    sizes: tuple[int, ...]
+    precision: str
+
+    @nn.compact
+    def __call__(self, inputs: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+        def dense(size: int, gain: float, name: str) -> nn.Dense:
+            initialize = nn.initializers.orthogonal(gain)
+            return nn.Dense(size, kernel_init=initialize, precision=self.precision, name=name)
+
+        *hidden, actions = self.sizes
+        for index, size in enumerate(hidden):
+            inputs = jnp.tanh(dense(size, 2**0.5, f"layer_{index}")(inputs))
+        mean = dense(actions, 0.01, f"layer_{len(hidden)}")(inputs)
+        log_std = self.param("log_std", nn.initializers.zeros, (actions,))
+        return mean, log_std, dense(1, 1.0, "value")(inputs)[..., 0]
+
+
+def advantages(
+    errors: jax.Array, ended: jax.Array, discount: float, gae_lambda: float
+) -> jax.Array:
+    """Eq. 11 of the PPO paper, from each step's temporal-difference error. Time is axis 0."""
+    chex.assert_equal_shape([errors, ended])
+
+    def earlier(later: jax.Array, step: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        advantage = step[0] + discount * gae_lambda * ~step[1] * later
+        return advantage, advantage
+
+    return jax.lax.scan(earlier, jnp.zeros_like(errors[0]), (errors, ended), reverse=True)[1]
+
+
+def clipped_objective(ratio: jax.Array, advantage: jax.Array, clip: float) -> jax.Array:
+    """Eq. 7 of the PPO paper, for each step."""
+    chex.assert_equal_shape([ratio, advantage])
+    return jnp.minimum(ratio * advantage, jnp.clip(ratio, 1 - clip, 1 + clip) * advantage)
+
+
+class Ppo(Agent):
+    replays = False
+
+    ppo_lr: float = setting(3e-4, "Adam step size of PPO's network", above=0)
+    gae_lambda: float = setting(0.99, "λ of the advantage estimate", at_least=0, at_most=1)
+    ratio_clip: float = setting(0.2, "how far from 1 a probability ratio still pays", above=0)
+    value_weight: float = setting(0.5, "weight of the value's squared error", at_least=0)
+    entropy_weight: float = setting(0.0, "weight of the policy's entropy", at_least=0)
+    gradient_clip: float = setting(0.5, "largest norm of a gradient", above=0)
+    bootstrap_time_limits: bool = setting(
+        True, "complete with its value the return of an episode that ran out of time"
+    )
+
+    @classmethod
+    def defaults(cls, task: Task) -> dict[str, Any]:
+        return {"hidden_size": 128, "discount": 0.95}
+
+    def init(self, key: jax.Array) -> PpoState:
+        spec = self.task.spec
+        params = dict(self._network.init(key, jnp.zeros(spec.observation_size + spec.goal_size)))
+        return PpoState(params, self._optimizer.init(params))
+
+    def act(
+        self, state: PpoState, obs: Observation, explore: Any, progress: Progress, key: jax.Array
+    ) -> jax.Array:
+        """Unclipped, since the update needs its density. The task clips it."""
+        mean, log_std, _ = self._outputs(state.params, _inputs(obs))
+        return mean + explore * jnp.exp(log_std) * jax.random.normal(key, mean.shape)
+
+    def value(self, state: PpoState, obs: Observation) -> jax.Array:
+        return self._outputs(state.params, _inputs(obs))[2]
+
+    def appraise(self, state: PpoState, steps: Steps) -> Samples:
+        """`steps`, of shape [time, episodes at once], as one axis of samples."""
+        mean, log_std, value = self._outputs(state.params, _inputs(steps.obs))
+        is_final = steps.outcome.terminated if self.bootstrap_time_limits else steps.ended
+        later = jnp.where(is_final, 0, self.value(state, steps.next_obs))
+        errors = jnp.where(steps.sound, steps.outcome.reward + self.discount * later - value, 0)
+        advantage = advantages(errors, steps.ended, self.discount, self.gae_lambda)
+        log_prob = _log_prob(steps.action, mean, log_std)
+        samples = Samples(
+            _inputs(steps.obs), steps.action, log_prob, advantage, value + advantage, steps.sound
+        )
+        return jax.tree.map(lambda field: jax.lax.collapse(field, 0, 2), samples)
+
+    def update(self, state: PpoState, samples: Samples) -> tuple[PpoState, Metrics]:
+        gradients, metrics = jax.grad(self.loss, has_aux=True)(state.params, samples)
+        changes, optimizer = self._optimizer.update(gradients, state.optimizer)
+        return PpoState(optax.apply_updates(state.params, changes), optimizer), metrics
+
+    def loss(self, params: Params, samples: Samples) -> tuple[jax.Array, Metrics]:
+        count = samples.sound.sum()
+
+        def mean_of(values: jax.Array, lost: int = 0) -> jax.Array:
+            return values.sum(where=samples.sound) / jnp.maximum(count - lost, 1)
+
+        centred = samples.advantage - mean_of(samples.advantage)
+        advantage = centred / (jnp.sqrt(mean_of(jnp.square(centred), lost=1)) + 1e-8)
+        mean, log_std, value = self._outputs(params, samples.inputs)
+        ratio = jnp.exp(_log_prob(samples.action, mean, log_std) - samples.log_prob)
+        actor_loss = -mean_of(clipped_objective(ratio, advantage, self.ratio_clip))
+        critic_loss = mean_of(jnp.square(value - samples.target))
+        entropy = jnp.sum(log_std + jnp.log(2 * np.pi * np.e) / 2)
+        total = actor_loss + self.value_weight * critic_loss - self.entropy_weight * entropy
+        return total, {
+            "critic_loss": critic_loss,
+            "actor_loss": actor_loss,
+            "entropy": entropy,
+            "clipped_share": mean_of(jnp.abs(ratio - 1) > self.ratio_clip),
+        }
+
+    def policy(self, state: PpoState) -> Policy:
+        params = state.params["params"]
+        arrays = {"action_std": np.exp(params["log_std"])}
+        arrays["action_limit"] = self.task.spec.action_limit
+        for index in range(self.hidden_layers + 1):
+            layer = params[f"layer_{index}"]
+            arrays |= {f"weight_{index}": layer["kernel"], f"bias_{index}": layer["bias"]}
+        return Policy({name: np.array(array) for name, array in arrays.items()})
+
+    def _outputs(self, params: Params, inputs: jax.Array) -> Any:
+        return self._network.apply(params, inputs)
+
+    @property
+    def _network(self) -> ActorCritic:
+        sizes = (self.hidden_size,) * self.hidden_layers + (self.task.spec.action_size,)
+        return ActorCritic(sizes, self.network_precision)
+
+    @property
+    def _optimizer(self) -> optax.GradientTransformation:
+        adam = optax.adam(self.ppo_lr, eps=1e-5)
+        return optax.chain(optax.clip_by_global_norm(self.gradient_clip), adam)
+
+
+def _inputs(obs: Observation) -> jax.Array:
+    return jnp.concatenate([obs.observation, obs.desired_goal], axis=-1)
+
+
+def _log_prob(action: jax.Array, mean: jax.Array, log_std: jax.Array) -> jax.Array:
+    return jax.scipy.stats.norm.logpdf(action, mean, jnp.exp(log_std)).sum(axis=-1)

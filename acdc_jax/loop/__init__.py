@@ -1,0 +1,27 @@
+"""The training loops, as pure functions of one run. `train_epoch` maps them over many."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from acdc_jax.loop.off_policy import OffPolicyTrainer
+from acdc_jax.loop.on_policy import OnPolicyTrainer
+
+Trainer = OffPolicyTrainer | OnPolicyTrainer
+
+
+def stack(trainers: list) -> Any:
+    """Trainers that differ only in seeds and traced settings, as one with a leading run axis."""
+    return jax.tree.map(lambda *values: jnp.array(values), *trainers)
+
+
+# It runs once, so a quick compilation matters more than quick code.
+@jax.jit(compiler_options={"xla_backend_optimization_level": 0})
+def init_runs(trainers: Trainer) -> Any:
+    return jax.vmap(type(trainers).init)(trainers)
+
+
+@jax.jit(donate_argnums=1)
+def train_epoch(trainers: Trainer, states: Any, epoch: int) -> tuple[Any, Any]:
+    return jax.vmap(type(trainers).epoch, in_axes=(0, 0, None))(trainers, states, epoch)

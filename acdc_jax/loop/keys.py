@@ -1,0 +1,24 @@
+"""Every random key comes from the seed, a purpose and a count, so a resumed run needs none."""
+
+import enum
+from typing import Any
+
+import jax
+
+
+class Purpose(enum.IntEnum):
+    AGENT = 0
+    REPLAY = 1
+    EXPLORATION = 2
+    EVALUATION = 3
+    LEARNING = 4
+    TEACHER = 5
+    TEACHING = 6
+    FIRST_EPISODES = 7
+
+
+def key_for(seed: Any, purpose: Any, *counts: Any) -> jax.Array:
+    key = jax.random.key(seed)
+    for count in (purpose, *counts):
+        key = jax.random.fold_in(key, count)
+    return key

@@ -1,0 +1,75 @@
+"""Showing a teacher the episodes that have ended, and logging what it chose and saw."""
+
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+
+from acdc_jax.data import Attempt, Metrics
+from acdc_jax.teachers.base import Student, Teacher
+
+_LOGGED_CONTEXTS = 24
+
+
+class Source(Protocol):
+    @property
+    def complete(self) -> jax.Array:
+        """A flat mask of the episodes to show."""
+
+    def attempt(self, index: jax.Array) -> Attempt: ...
+
+
+class Round(NamedTuple):
+    """Episodes that ran side by side."""
+
+    attempts: Attempt
+    complete: jax.Array
+
+    def attempt(self, index: jax.Array) -> Attempt:
+        return jax.tree.map(lambda field: field[index], self.attempts)
+
+
+class Lesson(NamedTuple):
+    """What one call of `teach` leaves to be logged."""
+
+    contexts: jax.Array
+    complete: jax.Array
+    totals: Metrics
+
+
+# Runs fall due for a teacher's costly updates at different times. Under a plain `vmap`, each would
+# pay for one after every episode.
+@jax.custom_batching.sequential_vmap
+def teach(
+    teacher: Teacher, state: Any, student: Student, source: Source, key: jax.Array
+) -> tuple[Any, Metrics]:
+    """Show it each complete episode in turn. Gives its state, and the sums of its metrics."""
+    (order,) = jnp.nonzero(source.complete, size=len(source.complete))
+
+    @jax.jit
+    def observe(state: Any, turn: jax.Array) -> tuple[Any, Metrics]:
+        attempt = source.attempt(order[turn])
+        return teacher.observe(state, attempt, student, jax.random.fold_in(key, turn))
+
+    def show(turn: jax.Array, carry: tuple[Any, Metrics]) -> tuple[Any, Metrics]:
+        state, metrics = observe(carry[0], turn)
+        return state, jax.tree.map(jnp.add, carry[1], metrics)
+
+    with jax.default_matmul_precision("float32"):
+        zeros = dict.fromkeys(observe.eval_shape(state, order[0])[1], jnp.zeros(()))
+        return jax.lax.fori_loop(0, source.complete.sum(), show, (state, zeros))
+
+
+def teaching_metrics(teacher: Teacher, state: Any, lessons: Lesson) -> Metrics:
+    """Of an epoch's lessons. `contexts` is an even sample of those that were practised."""
+    complete = lessons.complete.ravel()
+    contexts = lessons.contexts.reshape(len(complete), -1)
+    metrics = teacher.metrics(state)
+    metrics |= {name: totals.sum() / complete.sum() for name, totals in lessons.totals.items()}
+    for name, values in teacher.task.context_metrics(contexts).items():
+        metrics[name] = jnp.nanmedian(jnp.where(complete, values, jnp.nan))
+    if teacher.needs_context_space:
+        ranks = jnp.arange(_LOGGED_CONTEXTS) * complete.sum() // _LOGGED_CONTEXTS
+        chosen = contexts[jnp.searchsorted(jnp.cumsum(complete), ranks, side="right")]
+        metrics["contexts"] = jnp.where(complete.any(), chosen, jnp.nan)
+    return metrics

@@ -1,0 +1,119 @@
+"""CP-DRL's four ensembles, and how much the members of each disagree."""
+
+from typing import Any, NamedTuple
+
+import chex
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import optax
+
+from acdc_jax.networks import Mlp, linear
+
+TERMS = ("state", "action", "transition", "reward")
+
+
+class Experience(NamedTuple):
+    """Steps along the first axis. States leave the context out."""
+
+    state: jax.Array
+    action: jax.Array
+    next_state: jax.Array
+    reward: jax.Array
+    live: jax.Array
+
+
+class Sizes(NamedTuple):
+    state_latents: int
+    action_latents: int
+    transition_hidden: int
+    reward_hidden: int
+
+
+class Ensembles(NamedTuple):
+    """Each array has a leading axis of members."""
+
+    params: Any
+    optimizer: optax.OptState
+
+
+class Vae(nn.Module):
+    """Linear both ways. It gives the decoding of a sampled latent, and each step's KL."""
+
+    latents: int
+
+    @nn.compact
+    def __call__(self, inputs: jax.Array, key: jax.Array) -> tuple[jax.Array, jax.Array]:
+        mean, log_variance = jnp.split(linear(inputs, 2 * self.latents, "encoder"), 2, axis=-1)
+        latent = mean + jnp.exp(log_variance / 2) * jax.random.normal(key, mean.shape)
+        kl = jnp.sum(jnp.square(mean) + jnp.exp(log_variance) - log_variance - 1, axis=-1) / 2
+        return linear(latent, inputs.shape[-1], "decoder"), kl
+
+
+class Member(nn.Module):
+    """One of each model. They share no weights, so one loss trains each on its own term."""
+
+    sizes: Sizes
+
+    @nn.compact
+    def __call__(self, seen: Experience, key: jax.Array) -> tuple[dict[str, jax.Array], jax.Array]:
+        state_key, action_key = jax.random.split(key)
+        state, state_kl = Vae(self.sizes.state_latents, name="state")(seen.state, state_key)
+        action, action_kl = Vae(self.sizes.action_latents, name="action")(seen.action, action_key)
+        both = jnp.concatenate([seen.state, seen.action], axis=-1)
+        transition = Mlp((self.sizes.transition_hidden, state.shape[-1]), name="transition")(both)
+        reward = Mlp((self.sizes.reward_hidden, 1), name="reward")(both)
+        predictions = dict(zip(TERMS, (state, action, transition, reward), strict=True))
+        return predictions, state_kl + action_kl
+
+
+def member_loss(
+    predictions: dict[str, jax.Array], kl: jax.Array, seen: Experience, kl_weight: float
+) -> jax.Array:
+    """The poster's four losses, scaled as in the authors' code: errors averaged, KL summed."""
+    chex.assert_equal_shape([kl, seen.live])
+    truths = seen.state, seen.action, seen.next_state, seen.reward[:, None]
+    errors = [jnp.square(predictions[t] - truth) for t, truth in zip(TERMS, truths, strict=True)]
+    error = sum(_live_mean(squares, seen.live) for squares in errors)
+    return error + kl_weight * kl.sum(where=seen.live)
+
+
+def disagreement(predictions: jax.Array, live: jax.Array) -> jax.Array:
+    """Dis: the deviation between members, averaged over steps and outputs."""
+    chex.assert_shape(predictions, (None, len(live), None))
+    return _live_mean(predictions.std(axis=0, ddof=1), live)
+
+
+class CausalModels(NamedTuple):
+    members: int
+    sizes: Sizes
+    learning_rate: float
+    kl_weight: float
+
+    def init(self, example: Experience, key: jax.Array) -> Ensembles:
+        def member(key: jax.Array) -> Ensembles:
+            params = Member(self.sizes).init(key, example, key)
+            return Ensembles(params, optax.adam(self.learning_rate).init(params))
+
+        return jax.vmap(member)(jax.random.split(key, self.members))
+
+    def learn(
+        self, ensembles: Ensembles, seen: Experience, key: jax.Array
+    ) -> tuple[Ensembles, dict[str, jax.Array]]:
+        """One Adam step of every member on all of `seen`, and the disagreements before it."""
+
+        def loss(params: Any, key: jax.Array) -> tuple[jax.Array, dict[str, jax.Array]]:
+            outputs: Any = Member(self.sizes).apply(params, seen, key)
+            return member_loss(*outputs, seen, self.kl_weight), outputs[0]
+
+        def step(member: Ensembles, key: jax.Array) -> tuple[Ensembles, dict[str, jax.Array]]:
+            gradients, predictions = jax.grad(loss, has_aux=True)(member.params, key)
+            changes, optimizer = optax.adam(self.learning_rate).update(gradients, member.optimizer)
+            return Ensembles(optax.apply_updates(member.params, changes), optimizer), predictions
+
+        ensembles, predictions = jax.vmap(step)(ensembles, jax.random.split(key, self.members))
+        return ensembles, {term: disagreement(predictions[term], seen.live) for term in TERMS}
+
+
+def _live_mean(values: jax.Array, live: jax.Array) -> jax.Array:
+    return values.mean(axis=-1).sum(where=live) / jnp.maximum(live.sum(), 1)

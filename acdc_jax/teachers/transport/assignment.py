@@ -1,0 +1,30 @@
+"""Exact assignment between sets of contexts."""
+
+import chex
+import jax
+import jax.numpy as jnp
+import optax
+
+
+def squared_distances(first: jax.Array, second: jax.Array) -> jax.Array:
+    chex.assert_rank([first, second], 2)
+    # Coordinate by coordinate: a sum over a short last axis is slow.
+    return sum(jnp.square(a[:, None] - b) for a, b in zip(first.T, second.T, strict=True))
+
+
+def assign(costs: jax.Array, columns: jax.Array, rows: jax.Array | None = None) -> jax.Array:
+    """A distinct column for each row, or each in the mask `rows`, of least total cost.
+
+    They come from the mask `columns`, which must hold enough. Other rows get nothing of use.
+    """
+    chex.assert_shape(costs, (None, len(columns)))
+    costs -= costs.min()
+    # Any cost above all others bars a pair, and a larger one would blunt float32.
+    barred = 2 * costs.max() + 1
+    costs = jnp.where(columns, costs, barred)
+    if rows is not None:
+        # An idle row has a free column of its own. Ties among shared ones would be slow to break.
+        own = jnp.where(jnp.diag(~rows), 0, barred)
+        costs = jnp.hstack([jnp.where(rows[:, None], costs, barred), own])
+    row, column = optax.assignment.hungarian_algorithm(costs)
+    return jnp.zeros(len(costs), int).at[row].set(column)

@@ -1,0 +1,31 @@
+"""The performance model: Nadaraya-Watson regression over scored contexts."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from acdc_jax.teachers.transport.assignment import squared_distances
+from acdc_jax.teachers.transport.records import Records
+
+_BANDWIDTHS_IN_REACH = 3
+_FALLBACK_NEIGHBOURS = 10
+
+
+class Estimate(NamedTuple):
+    score: jax.Array
+    appeal: jax.Array
+
+
+def estimate(records: Records, bandwidth: jax.Array, contexts: jax.Array) -> Estimate:
+    """At each of `contexts`, from the records in reach, or else from the ten nearest.
+
+    Of those in reach, the first count, up to half of all. Shuffled records thin at random.
+    """
+    distances = jnp.where(records.filled, squared_distances(contexts, records.contexts), jnp.inf)
+    near = distances < jnp.square(_BANDWIDTHS_IN_REACH * bandwidth)
+    near &= jnp.cumsum(near, axis=1) <= records.filled.sum() // 2
+    nearest = -jax.lax.top_k(-distances, min(_FALLBACK_NEIGHBOURS, records.size))[0]
+    used = jnp.where(near.any(axis=1, keepdims=True), near, distances <= nearest[:, -1:])
+    weights = jax.nn.softmax(-distances / (2 * bandwidth**2), where=used & records.filled)
+    return Estimate(weights @ records.scores, weights @ records.appeal)

@@ -1,0 +1,125 @@
+"""Checks of a teacher, on made-up episodes whose returns fall with the distance from a corner."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from acdc_envs.task import Observation, Outcome, Task
+from acdc_experiments.checks import Check
+from acdc_jax.config import Config
+from acdc_jax.data import Attempt, Metrics
+from acdc_jax.loop import stack
+from acdc_jax.loop.teaching import Round, teach
+from acdc_jax.teachers import Teacher
+
+_WIDTH = 4
+_ROUNDS = 16
+# Each case's return at the easiest context and at the hardest, less the task's solved return.
+_CASES = {"graded": (2, -2), "always solved": (1, 1), "never solved": (-1, -1)}
+
+
+class IdleStudent(NamedTuple):
+    """It does nothing, and expects nothing."""
+
+    idle_action: jax.Array
+    discount: float = 0.95
+
+    def action(self, obs: Observation) -> jax.Array:
+        return self.idle_action
+
+    def value(self, obs: Observation) -> jax.Array:
+        return jnp.zeros(())
+
+
+class Trace(NamedTuple):
+    """For each round."""
+
+    contexts: Any
+    metrics: Metrics
+
+
+class TeacherChecks:
+    def __init__(self, name: str, task: str = "point_mass") -> None:
+        self._trainer = Config(task, teacher=name, preset="smoke", backend="native").trainer()
+        self._teacher, self._task = self._trainer.teacher, self._trainer.teacher.task
+
+    def all(self) -> dict[str, Check]:
+        return {
+            "shapes": self.shapes,
+            "finite, with equal returns too": self.finite,
+            "contexts within bounds": self.within_bounds,
+            "state that can be saved": self.can_be_saved,
+        }
+
+    def shapes(self) -> str | None:
+        key = jax.random.key(0)
+        state, wanted = (
+            jax.eval_shape(self._teacher.init, key),
+            self._task.sample_context(key).shape,
+        )
+        if (shape := jax.eval_shape(self._teacher.propose, state, 0, key).shape) != wanted:
+            return f"propose gives shape {shape}, and a context has {wanted}"
+        metrics = self._traces["graded"].metrics
+        arrays = [name for name, values in metrics.items() if values.ndim != 1]
+        return f"metrics must be scalars: {arrays}" if arrays else None
+
+    def finite(self) -> str | None:
+        for case, trace in self._traces.items():
+            for name, values in {"a context": trace.contexts, **trace.metrics}.items():
+                if not np.isfinite(values).all():
+                    return f"{name} is not finite ({case})"
+        return None
+
+    def within_bounds(self) -> str | None:
+        for case, trace in self._traces.items():
+            space = self._task.context_space
+            if space and np.any(np.abs(space.clip(trace.contexts) - trace.contexts) > 1e-5):
+                return f"a context lies outside {space.low} to {space.high} ({case})"
+        return None
+
+    def can_be_saved(self) -> str | None:
+        leaves = jax.tree.leaves(jax.eval_shape(self._teacher.init, jax.random.key(0)))
+        if any(jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key) for leaf in leaves):
+            return "the state holds a random key: use the one that each method is given"
+        return None
+
+    @functools.cached_property
+    def _traces(self) -> dict[str, Trace]:
+        """The cases run side by side under `vmap`, as the runs of a sweep would."""
+        teachers = stack([self._trainer] * len(_CASES)).teacher
+        leads = jnp.array(list(_CASES.values()), float)
+        traces = jax.device_get(jax.jit(jax.vmap(_exercise))(teachers, leads))
+        return {case: jax.tree.map(lambda x, i=i: x[i], traces) for i, case in enumerate(_CASES)}
+
+
+def made_up_attempt(task: Task, context: jax.Array, score: Any, success: Any) -> Attempt:
+    """It rests where it starts, and earns its whole return at the first step."""
+    horizon, start = task.spec.horizon, task.reset(jax.random.key(0), context).obs
+    obs = jax.tree.map(lambda field: jnp.tile(field, (horizon + 1, 1)), start)
+    never = jnp.zeros(horizon, bool)
+    steps = Outcome(jnp.zeros(horizon).at[0].set(score), never | success, never)
+    return Attempt.of(context, obs, jnp.zeros((horizon, task.spec.action_size)), steps, horizon)
+
+
+def _exercise(teacher: Teacher, leads: jax.Array) -> Trace:
+    task, space = teacher.task, teacher.task.context_space
+    student = IdleStudent(jnp.zeros(task.spec.action_size))
+
+    def attempt(context: jax.Array) -> Attempt:
+        lead = leads[0] + (leads[1] - leads[0]) * (space.to_unit(context).mean() if space else 0)
+        return made_up_attempt(
+            task, context, lead + (space.solved_return if space else 0), lead > 0
+        )
+
+    def run_round(state: Any, number: jax.Array) -> tuple[Any, Trace]:
+        keys = jax.random.split(jax.random.fold_in(jax.random.key(0), number), _WIDTH + 1)
+        numbers = number * _WIDTH + jnp.arange(_WIDTH)
+        contexts = jax.vmap(teacher.propose, (None, 0, 0))(state, numbers, keys[1:])
+        practice = Round(jax.vmap(attempt)(contexts), jnp.ones(_WIDTH, bool))
+        state, totals = teach(teacher, state, student, practice, keys[0])
+        return state, Trace(contexts, totals | teacher.metrics(state))
+
+    return jax.lax.scan(run_round, teacher.init(jax.random.key(1)), jnp.arange(_ROUNDS))[1]

@@ -1,0 +1,62 @@
+"""Figures of what teachers achieved and chose: those of CP-DRL's Figure 6, and the contexts."""
+
+from collections.abc import Mapping
+
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+
+from acdc_experiments.report import statistics
+from acdc_experiments.report.figures import look, panel_grid, wrapped
+from acdc_experiments.report.results import Condition
+from acdc_experiments.report.summaries import MOST_COMPARED
+
+_AXES = {
+    "eval_return": "Return in evaluation",
+    "gate_position_distance": "Median distance to the target gate's position",
+    "gate_width_distance": "Median distance to the target gate's width",
+}
+_POOLED_SEEDS = 3
+
+
+def return_curves(tasks: Mapping[str, list[Condition]]) -> Figure:
+    """For each task, a panel for each of `_AXES` that it logs: the mean, in its 95% interval."""
+    drawn = {task: _best(conditions) for task, conditions in tasks.items()}
+    labels = list(dict.fromkeys(one.label for group in drawn.values() for one in group))
+    shown = [(task, key) for task in drawn for key in _AXES if drawn[task][0].logs(key)]
+    figure, panels = panel_grid(len(shown), 3.6 + 0.1 * len(labels))
+    legend = {}
+    for panel, (task, key) in zip(panels, shown, strict=True):
+        for condition in drawn[task]:
+            steps = condition.counted[0].env_steps[: condition.epochs]
+            mean, low, high = statistics.mean_with_interval(condition.series(key))
+            style = look(labels.index(condition.label), len(steps))
+            panel.fill_between(steps, low, high, color=style["color"], alpha=0.18, linewidth=0)
+            name = f"{condition.label} (n={len(condition.counted)})"
+            (legend[name],) = panel.plot(steps, mean, **style)
+        panel.set(xlabel="Steps", ylabel=_AXES[key], title=task)
+        panel.ticklabel_format(axis="x", scilimits=(-3, 3))
+    figure.legend(legend.values(), legend, loc="outside lower center", ncols=2, frameon=False)
+    return figure
+
+
+def context_paths(conditions: list[Condition]) -> Figure:
+    """A panel for each teacher: the two coordinates that varied most, coloured by epoch."""
+    drawn = conditions[: 2 * MOST_COMPARED]
+    figure, panels = panel_grid(len(drawn), 3.4)
+    for panel, condition in zip(panels, drawn, strict=True):
+        rows = np.concatenate([run.contexts for run in condition.counted[:_POOLED_SEEDS]])
+        rows = rows[np.argsort(rows[:, 0], kind="stable")]
+        # A context of one number is drawn against the epoch.
+        x, y = sorted(1 + np.argsort(-rows[:, 1:].std(axis=0))[:2]) if rows.shape[1] > 2 else (0, 1)
+        colours = matplotlib.colormaps["viridis"]
+        dots = panel.scatter(*rows.T[[x, y]], 4, rows[:, 0], cmap=colours, lw=0, rasterized=True)
+        panel.set(xlabel=f"Context[{x - 1}]" if x else "Epoch", ylabel=f"Context[{y - 1}]")
+        panel.set_title(f"{condition.task}\n{wrapped(condition.label)}")
+        figure.colorbar(dots, label="Epoch")
+    return figure
+
+
+def _best(conditions: list[Condition]) -> list[Condition]:
+    best = sorted(conditions, key=lambda one: -one.returns.mean())[:MOST_COMPARED]
+    return [condition for condition in conditions if condition in best]
