@@ -63,7 +63,7 @@ _RESERVED = (
 
 
 def built_in_settings() -> dict[str, Setting]:
-    classes = [RunSettings, *registry.TASKS.values(), *PARTS]
+    classes: list[type] = [RunSettings, *registry.TASKS.values(), *PARTS]
     return {key: setting for cls in classes for key, setting in settings_of(cls).items()}
 
 

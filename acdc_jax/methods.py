@@ -17,7 +17,7 @@ PLUGGABLE: dict[str, tuple[Any, dict]] = {
     "replay": (Strategy, STRATEGIES),
     "teacher": (Teacher, TEACHERS),
 }
-PARTS = [
+PARTS: list[type] = [
     OffPolicySchedule,
     OnPolicySchedule,
     *AGENTS.values(),

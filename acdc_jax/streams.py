@@ -60,7 +60,7 @@ class Streams(NamedTuple):
             return (lanes, used + steps.ended.sum()), (steps, faults)
 
         keys = jax.random.split(action_key, (length, width))
-        (lanes, used), (steps, faults) = jax.lax.scan(step, (self.lanes, 0), keys)
+        (lanes, used), (steps, faults) = jax.lax.scan(step, (self.lanes, jnp.array(0)), keys)
         stretch = Stretch(self.recent, steps, task.spec.action_limit)
         recent = jax.tree.map(lambda field: field[length:], stretch.joined)
         faults["dropped_episodes"] = ~steps.sound
@@ -104,9 +104,9 @@ def _step(task: Task, lanes: Lanes, action: jax.Array) -> tuple[Lanes, Steps]:
     outcome = jax.vmap(task.outcome)(state)
     seen = lanes.state.obs, action, outcome, state.obs
     sound = is_sound(seen)
-    seen = _choose(sound, seen, jax.tree.map(jnp.zeros_like, seen))
+    obs, action, outcome, next_obs = _choose(sound, seen, jax.tree.map(jnp.zeros_like, seen))
     ended = outcome.terminated | (lanes.age + 1 == task.spec.horizon) | ~sound
-    steps = Steps(*seen, lanes.context, lanes.age, ended, sound)
+    steps = Steps(obs, action, outcome, next_obs, lanes.context, lanes.age, ended, sound)
     return Lanes(state, lanes.context, lanes.age + 1), steps
 
 

@@ -19,9 +19,9 @@ def stack(trainers: list) -> Any:
 # It runs once, so a quick compilation matters more than quick code.
 @jax.jit(compiler_options={"xla_backend_optimization_level": 0})
 def init_runs(trainers: Trainer) -> Any:
-    return jax.vmap(type(trainers).init)(trainers)
+    return jax.vmap(lambda trainer: trainer.init())(trainers)
 
 
 @jax.jit(donate_argnums=1)
 def train_epoch(trainers: Trainer, states: Any, epoch: int) -> tuple[Any, Any]:
-    return jax.vmap(type(trainers).epoch, in_axes=(0, 0, None))(trainers, states, epoch)
+    return jax.vmap(lambda trainer, state: trainer.epoch(state, epoch))(trainers, states)

@@ -34,7 +34,7 @@ class Acl(Teacher):
 
     def init(self, key: jax.Array) -> AclState:
         zeros = jnp.zeros(self._grid).ravel()
-        return AclState(zeros, zeros, *jnp.array([jnp.inf, 0]), jnp.zeros((), int))
+        return AclState(zeros, zeros, jnp.array(jnp.inf, float), jnp.zeros(()), jnp.zeros((), int))
 
     def probabilities(self, state: AclState) -> jax.Array:
         even = self.acl_exploration / len(state.scores)

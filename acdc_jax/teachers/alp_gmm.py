@@ -90,4 +90,6 @@ def fit(recent: jax.Array, seed: jax.Array) -> Mixture:
     factors = np.linalg.cholesky(best.covariances_[:, :-1, :-1])
     fields = best.means_[:, -1].clip(0), best.means_[:, :-1], factors
     spare = [np.zeros((_MOST_COMPONENTS - len(field), *field.shape[1:])) for field in fields]
-    return Mixture(*(np.concatenate(pair, dtype="f") for pair in zip(fields, spare, strict=True)))
+    return Mixture._make(
+        np.concatenate(pair, dtype="f") for pair in zip(fields, spare, strict=True)
+    )

@@ -104,7 +104,8 @@ class CausalModels(NamedTuple):
 
         def loss(params: Any, key: jax.Array) -> tuple[jax.Array, dict[str, jax.Array]]:
             outputs: Any = Member(self.sizes).apply(params, seen, key)
-            return member_loss(*outputs, seen, self.kl_weight), outputs[0]
+            predictions, kl = outputs
+            return member_loss(predictions, kl, seen, self.kl_weight), predictions
 
         def step(member: Ensembles, key: jax.Array) -> tuple[Ensembles, dict[str, jax.Array]]:
             gradients, predictions = jax.grad(loss, has_aux=True)(member.params, key)

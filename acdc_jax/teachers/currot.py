@@ -147,8 +147,8 @@ class Currot(PacedTeacher):
         sources = successes.anchor_sources(curriculum.successes, curriculum.searching, source_key)
         worst = jnp.maximum(self.return_threshold - curriculum.lowest_score, 1e-6)
         shortfall = jnp.clip((self.return_threshold - sources.scores) / worst, 0, 1)
-        std = _ANCHOR_NOISE_PER_EPSILON * self.transport_epsilon
-        std += shortfall[:, None] * self.space.extent / 4
+        least_std = _ANCHOR_NOISE_PER_EPSILON * self.transport_epsilon
+        std = least_std + shortfall[:, None] * self.space.extent / 4
         return successes.scatter(sources.contexts, std, self.space, noise_key)
 
     def _repair(self, curriculum: Curriculum, model: Model, key: jax.Array) -> jax.Array:

@@ -95,8 +95,8 @@ class GoalGan(Teacher):
         old = solved[jax.random.randint(keys[2], (count,), 0, solved_count.clip(max=_REMEMBERED))]
         is_old = jax.random.bernoulli(keys[3], self.gan_replay_share, (count, 1))
         contexts = jnp.where(is_old & (solved_count > 0), old, self.space.from_unit(points))
-        tallies = jnp.zeros((2, count), int)
-        return GanState(gan, contexts, *tallies, solved, solved_count, jnp.zeros((), int))
+        untried = jnp.zeros(count, int)
+        return GanState(gan, contexts, untried, untried, solved, solved_count, jnp.zeros((), int))
 
     def _train(self, gan: Gan, contexts: jax.Array, labels: jax.Array, key: jax.Array) -> Gan:
         """Least squares: 1 for positive contexts, -1 for others and for fakes, which aim at 0."""

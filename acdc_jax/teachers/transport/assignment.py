@@ -9,7 +9,8 @@ import optax
 def squared_distances(first: jax.Array, second: jax.Array) -> jax.Array:
     chex.assert_rank([first, second], 2)
     # Coordinate by coordinate: a sum over a short last axis is slow.
-    return sum(jnp.square(a[:, None] - b) for a, b in zip(first.T, second.T, strict=True))
+    gaps = [a[:, None] - b for a, b in zip(first.T, second.T, strict=True)]
+    return sum(map(jnp.square, gaps), jnp.zeros(()))
 
 
 def assign(costs: jax.Array, columns: jax.Array, rows: jax.Array | None = None) -> jax.Array:

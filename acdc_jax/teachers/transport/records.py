@@ -14,7 +14,8 @@ class Records(NamedTuple):
 
     @classmethod
     def empty(cls, size: int, dimensions: int) -> "Records":
-        return cls(jnp.zeros((size, dimensions)), *jnp.zeros((2, size)), jnp.zeros(size, bool))
+        zeros = jnp.zeros(size)
+        return cls(jnp.zeros((size, dimensions)), zeros, zeros, jnp.zeros(size, bool))
 
     @property
     def size(self) -> int:

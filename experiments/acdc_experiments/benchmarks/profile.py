@@ -44,7 +44,8 @@ def _scopes(program: str) -> dict[Any, str]:
 
     An operation that XLA added, such as a copy, has that of the loop or branch it stands in.
     """
-    scopes, inherited = {}, {}
+    scopes: dict[Any, str] = {}
+    inherited: dict[str, str] = {}
     # A computation is printed before those that call it.
     for computation in reversed(program.split("\n}\n")):
         heading = re.search(r"%([\w.-]+) \(.*\{\n", computation)

@@ -1,7 +1,7 @@
 """Checks of a replay strategy, on made-up episodes that carry their own serial numbers."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,7 @@ import numpy as np
 from acdc_experiments.checks import Check
 from acdc_jax.config import Config
 from acdc_jax.data import Batch, Episodes, Metrics, Progress
-from acdc_jax.loop import stack
+from acdc_jax.loop import OffPolicyTrainer, stack
 from acdc_jax.replay import Strategy
 from acdc_jax.replay.buffer import Buffer
 
@@ -33,7 +33,8 @@ class Trace(NamedTuple):
 
 class StrategyChecks:
     def __init__(self, name: str, task: str = "fetch_push") -> None:
-        self._trainer = Config(task, replay=name, preset="smoke", backend="native").trainer()
+        config = Config(task, replay=name, preset="smoke", backend="native")
+        self._trainer = cast(OffPolicyTrainer, config.trainer())
         self._task = self._trainer.replay.task
 
     def all(self) -> dict[str, Check]:

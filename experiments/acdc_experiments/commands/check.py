@@ -31,7 +31,7 @@ def configure(parser: Parser, argv: list[str]) -> None:
 def run(args: argparse.Namespace) -> Report:
     target = args.target
     if is_plugin(target):
-        found = load_class(target, tuple(_CHECKS))
+        found: type = load_class(target, tuple(_CHECKS))
     else:
         found = _BUILT_IN[target := choose("task, strategy or teacher", target, _BUILT_IN)]
     (kind,) = (base for base in _CHECKS if issubclass(found, base))

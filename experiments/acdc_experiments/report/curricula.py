@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 
-import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
@@ -49,8 +48,7 @@ def context_paths(conditions: list[Condition]) -> Figure:
         rows = rows[np.argsort(rows[:, 0], kind="stable")]
         # A context of one number is drawn against the epoch.
         x, y = sorted(1 + np.argsort(-rows[:, 1:].std(axis=0))[:2]) if rows.shape[1] > 2 else (0, 1)
-        colours = matplotlib.colormaps["viridis"]
-        dots = panel.scatter(*rows.T[[x, y]], 4, rows[:, 0], cmap=colours, lw=0, rasterized=True)
+        dots = panel.scatter(rows[:, x], rows[:, y], s=4, c=rows[:, 0], lw=0, rasterized=True)
         panel.set(xlabel=f"Context[{x - 1}]" if x else "Epoch", ylabel=f"Context[{y - 1}]")
         panel.set_title(f"{condition.task}\n{wrapped(condition.label)}")
         figure.colorbar(dots, label="Epoch")
