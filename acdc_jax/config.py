@@ -99,9 +99,10 @@ class Config(Mapping[str, Any]):
         given = registry.implied_settings(str(task)) | given
         given = {key: _parse(key, value, usable, names) for key, value in given.items()} | names
 
-        stock_task = registry.make(names["task"], names["backend"])
-        preset = PRESETS[names["preset"]](stock_task, names["agent"])
-        start = _starting_values(stock_task, (*self._components.values(),), (*preset.items(),))
+        own = settings_of(registry.task_class(names["task"])).keys() & given.keys()
+        asked = registry.make(names["task"], names["backend"], **{key: given[key] for key in own})
+        preset = PRESETS[names["preset"]](asked, names["agent"])
+        start = _starting_values(asked, (*self._components.values(),), (*preset.items(),))
         self._values = start | given
         self.given = {key: value for key, value in given.items() if key not in HOST_ONLY}
         self._changed = {key: value for key, value in given.items() if value != start[key]}

@@ -53,7 +53,7 @@ class Steps(NamedTuple):
     """Of episodes that follow one another in each lane: [time, lanes, ...]."""
 
     obs: Observation
-    action: jax.Array  # As drawn, before the task clipped it.
+    action: jax.Array  # As drawn, before it was clipped.
     outcome: Outcome
     next_obs: Observation  # Of the same episode, even if it has ended.
     context: jax.Array

@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 
+from acdc_envs.registry import TASKS
 from acdc_envs.task import Task
 
 Values = dict[str, Any]
@@ -89,7 +90,7 @@ _FAST_ON_A_GPU = {
 _FAST_FOR_PPO = {"epochs": 200, "num_envs": 16, "batch_size": 256, "teacher_period": 32}
 _PAPER_BY_AGENT: dict[str, Values] = {
     "sac": {"normalizer_data": "new"},
-    "ppo": {"epochs": 200, "bootstrap_time_limits": False},
+    "ppo": {"epochs": 200, "bootstrap_time_limits": False, "pen_reward": "correct"},
 }
 _SMOKE_TEACHERS = {
     "particles": 6,
@@ -118,6 +119,8 @@ def fast(task: Task, agent: str) -> Values:
     values = dict(_FAST)
     for family, changes in _FAST_BY_TASK.items():
         values |= changes if (task.stock_id or "").startswith(family) else {}
+    if type(task) not in TASKS.values():  # A user's subclass may have broken the symmetry.
+        values |= {"relative_inputs": False, "mirror": False}
     on_a_gpu = jax.default_backend() == "gpu" and task.backend != "native"
     return values | (_FAST_ON_A_GPU if on_a_gpu else {})
 

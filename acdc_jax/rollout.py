@@ -27,9 +27,9 @@ def run_episode(
     """
 
     def step(state: State, key: jax.Array) -> tuple[State, tuple]:
-        action = act(state.obs, key)
+        action = task.spec.clip_action(act(state.obs, key))
         after = task.step(state, action)
-        return after, (state.obs, task.spec.clip_action(action), task.outcome(after))
+        return after, (state.obs, action, task.outcome(after))
 
     start_key, action_key = jax.random.split(key)
     context_key, reset_key = jax.random.split(start_key)

@@ -118,6 +118,11 @@ class Run:
             raise SimulationError(
                 f"the agent diverged in epoch {metrics['epoch']}: lower its step sizes"
             )
+        for name in self.trainer.teacher.vital_metrics:
+            if metrics["episodes"] > before and not math.isfinite(metrics[name]):
+                raise SimulationError(
+                    f"{name} diverged in epoch {metrics['epoch']}: lower its models' step size"
+                )
         if metrics["dropped_episodes"] > _MOST_DROPPED_EPISODES * episodes:
             raise SimulationError(
                 f"{metrics['dropped_episodes']:.0f} of {episodes} episodes were non-finite or "

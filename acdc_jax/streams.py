@@ -100,7 +100,7 @@ def _fresh(task: Task, propose: Propose, numbers: jax.Array, key: jax.Array) -> 
 
 
 def _step(task: Task, lanes: Lanes, action: jax.Array) -> tuple[Lanes, Steps]:
-    state = jax.vmap(task.step)(lanes.state, action)
+    state = jax.vmap(task.step)(lanes.state, task.spec.clip_action(action))
     outcome = jax.vmap(task.outcome)(state)
     seen = lanes.state.obs, action, outcome, state.obs
     sound = is_sound(seen)

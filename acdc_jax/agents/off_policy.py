@@ -61,12 +61,16 @@ class OffPolicyAgent(Agent):
     def check(self) -> None:
         if self.task.spec.action_limit != 1:
             raise UsageError("ddpg and sac act within ±1: give the task that range, or use ppo")
-        if self.mirror and not self.task.symmetry.mirrors:
-            raise UsageError("mirror needs a task that declares mirrors, and this one has none")
+        mirrors = self.task.symmetry.mirrors if self.mirror else ()
+        sizes = {len(mirror.observation.signs) for mirror in mirrors}
+        if self.mirror and sizes != {self.task.spec.observation_size}:
+            raise UsageError("mirror needs mirrors of the task's observation, and it has none")
         if self.relative_inputs and not self.task.symmetry.absolute_goals:
             raise UsageError("relative_inputs needs a task that declares its absolute coordinates")
         if self.relative_inputs and not self.goal_difference:
-            raise UsageError("relative_inputs would hide the goal: add goal_difference, or drop it")
+            raise UsageError(
+                "without goal_difference, relative_inputs would hide the goal: set it to false too"
+            )
 
     def init(self, key: jax.Array) -> AgentState:
         spec = self.task.spec

@@ -73,6 +73,7 @@ def clipped_objective(ratio: jax.Array, advantage: jax.Array, clip: float) -> ja
 
 class Ppo(Agent):
     replays = False
+    ignores = frozenset({"pen_reward"})  # The legacy fault is in replayed rewards.
 
     ppo_lr: float = setting(3e-4, "Adam step size of PPO's network", above=0)
     gae_lambda: float = setting(0.99, "λ of the advantage estimate", at_least=0, at_most=1)
@@ -96,7 +97,7 @@ class Ppo(Agent):
     def act(
         self, state: PpoState, obs: Observation, explore: Any, progress: Progress, key: jax.Array
     ) -> jax.Array:
-        """Unclipped, since the update needs its density. The task clips it."""
+        """Unclipped, since the update needs its density."""
         mean, log_std, _ = self._outputs(state.params, _inputs(obs))
         return mean + explore * jnp.exp(log_std) * jax.random.normal(key, mean.shape)
 

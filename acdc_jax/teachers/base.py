@@ -33,6 +33,8 @@ class Teacher(Component, abc.ABC):
 
     # If so, a task without a `context_space` is refused.
     needs_context_space: ClassVar[bool] = True
+    # Metrics of `observe`. If one turns non-finite, the run fails.
+    vital_metrics: ClassVar[tuple[str, ...]] = ()
 
     def init(self, key: jax.Array) -> Any:
         return ()

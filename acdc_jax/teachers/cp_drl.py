@@ -5,6 +5,7 @@ from typing import Literal
 import jax
 import jax.numpy as jnp
 
+from acdc_envs.errors import UsageError
 from acdc_envs.settings import setting
 from acdc_jax.data import Attempt, Metrics
 from acdc_jax.teachers.base import Student
@@ -16,6 +17,8 @@ _OWN_KEYS = 2**31 - 1
 
 
 class CpDrl(Currot):
+    vital_metrics = ("causal_metric",)
+
     causal_form: Literal["return", "transport"] = setting(
         "return", "where the causal metric enters: as in the authors' code, or as in their poster"
     )
@@ -32,6 +35,11 @@ class CpDrl(Currot):
     stale_action: bool = setting(
         False, "pair each state with the action before it, as the authors' Point Mass code does"
     )
+
+    def check(self) -> None:
+        super().check()
+        if self.causal_form == "return" and self.improvement_weight not in (0, 1):
+            raise UsageError("improvement_weight has no effect unless causal_form is transport")
 
     def init(self, key: jax.Array) -> CurrotState:
         spec = self.task.spec

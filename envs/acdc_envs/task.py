@@ -4,7 +4,7 @@ import abc
 import dataclasses
 import functools
 from collections.abc import Mapping
-from typing import Any, ClassVar, Literal, NamedTuple, dataclass_transform
+from typing import Any, ClassVar, Literal, NamedTuple, dataclass_transform, final
 
 import jax
 import jax.numpy as jnp
@@ -93,6 +93,7 @@ class Task(_Settable, abc.ABC):
     def step(self, state: State, action: jax.Array) -> State:
         """Advance one control step."""
 
+    @final
     def start(self, key: jax.Array) -> State:
         """Reset with a context from the task's own distribution."""
         context_key, reset_key = jax.random.split(key)

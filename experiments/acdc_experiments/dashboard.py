@@ -18,6 +18,11 @@ SECTIONS: dict[str, list[tuple[str, ...]]] = {
         ("epoch", "norm_loss"),
         ("epoch", "positive_norm", "negative_norm"),
     ],
+    "Teacher": [
+        ("env_steps", "eval_return", "train_return"),
+        ("env_steps", "gate_position_distance", "gate_width_distance"),
+        ("env_steps", "causal_metric"),
+    ],
     "Learner": [("epoch", "critic_loss"), ("epoch", "mean_q"), ("epoch", "dropped_episodes")],
     "Speed": [("epoch", "steps_per_second"), ("epoch", "epoch_seconds")],
 }

@@ -153,5 +153,6 @@ def test_the_workspace_draws_metrics_that_runs_log():
     plots = [panel["config"] for section in sections for panel in section["panels"]]
     drawn = {name for plot in plots for name in [plot["xAxis"], *plot["metrics"]]}
     assert {"success_rate", "lambda", "positive_norm", "steps_per_second"} <= drawn
-    assert drawn <= run.read_metrics()[-1].keys()
+    of_teachers = {name for plot in dashboard.SECTIONS["Teacher"] for name in plot}
+    assert drawn - of_teachers <= run.read_metrics()[-1].keys()
     assert spec["section"]["runSets"][0]["grouping"] == [{"section": "run", "name": "group"}]

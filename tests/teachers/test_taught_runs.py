@@ -7,9 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy.spatial.distance import pdist
 
 from acdc_envs import make
 from acdc_envs.registry import PORTS
+from acdc_experiments.dashboard import SECTIONS
 from acdc_jax import Config, Teacher, loop
 from acdc_jax.evaluation import episode_keys
 from acdc_jax.run_folder import RunFolder, find_runs
@@ -59,6 +61,8 @@ def test_a_swept_teacher_resumes_to_the_same_runs(name, acdc, tmp_path):
     metrics, chosen = whole[0]
     assert np.isfinite(list(metrics[-1].values())).all()
     assert [line["epoch"] for line in chosen] == ([] if name == "default" else [1, 2, 3])
+    if name == "cp_drl":
+        assert {key for plot in SECTIONS["Teacher"] for key in plot} <= metrics[-1].keys()
     assert acdc("report", tmp_path / "whole")[0] == 0
     assert (tmp_path / "whole/report/contexts.png").exists() == (name != "default")
 
@@ -97,6 +101,8 @@ def test_a_teacher_chooses_a_robot_s_goals(task, agent, name, acdc, tmp_path):
     assert -50 <= run.read_metrics()[-1]["train_return"] <= 0
     goals = np.array(run.read_contexts()[-1]["contexts"])
     np.testing.assert_allclose(goals, space.clip(goals), atol=1e-4)
+    if name == "cp_drl":  # A cycle's goals come from six particles; the task's own never repeat.
+        assert pdist(np.unique(goals, axis=0)).min() < 2e-3
 
 
 def test_evaluation_never_asks_the_teacher():
@@ -107,6 +113,21 @@ def test_evaluation_never_asks_the_teacher():
 
     np.testing.assert_array_equal(goals("random", 2), goals("default", 2))
     assert goals("random", 0).min() < 0.4
+
+
+def test_the_threshold_follows_the_task_s_reward():
+    thresholds = [
+        Config(task, teacher="currot")["return_threshold"]
+        for task in ("FetchPush-v4", "FetchPushDense-v4")
+    ]
+    assert thresholds == pytest.approx([-35, -5.25])
+
+
+@pytest.mark.slow
+def test_a_run_whose_ensembles_diverge_fails(acdc, tmp_path):
+    flags = "--teacher cp_drl --preset smoke --ensemble-lr 1e30 --out"
+    code, _, error = acdc("train", "point_mass", *flags.split(), tmp_path)
+    assert code == 1 and "causal_metric diverged" in error
 
 
 @pytest.mark.parametrize("name", [name for name in PORTS if name.startswith("fetch")])
@@ -125,6 +146,8 @@ def test_a_robot_s_contexts_are_the_bounds_of_its_own_goals(name):
         ("point_mass --reward-type dense", "has no effect"),
         ("fetch_push --particles 5", "has no effect"),
         ("point_mass --teacher currot --particles 40", "must be below particles"),
+        ("point_mass --teacher cp_drl --improvement-weight 2", "unless causal_form"),
+        ("hand_pen_rotate --agent ppo --pen-reward legacy", "has no effect"),
         ("point_mass --num-envs 3", "multiple of num_envs"),
         ("point_mass --teacher curot", "currot"),
     ],

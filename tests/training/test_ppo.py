@@ -65,6 +65,16 @@ def test_streams_give_each_episode_whole_and_once(streamed):
         np.testing.assert_allclose(one.reward, np.pad(rewards, (0, 100 - one.length)), atol=1e-6)
 
 
+def test_a_task_that_does_not_clip_gets_actions_within_its_limit():
+    task = make("probes:Point")
+    _, [(stretch, _)] = stretches(
+        task, lambda obs, key: jnp.full(3, 3.0), lambda n, key: task.sample_context(key), 1
+    )
+    steps = stretch.steps
+    np.testing.assert_allclose(steps.next_obs.observation - steps.obs.observation, 0.05, 1e-4)
+    assert (steps.action == 3).all()
+
+
 def test_an_exploded_step_ends_its_episode_and_reaches_nothing():
     task = make("probes:Point", broken_share=0.3)
     _, [(stretch, faults)] = stretches(

@@ -98,3 +98,7 @@ def test_with_relative_inputs_moving_everything_along_the_table_changes_no_actio
 def test_a_symmetry_that_cannot_be_used_is_refused(task, settings, reason):
     with pytest.raises(UsageError, match=reason):
         Config(task, **settings)
+
+
+def test_a_user_s_subclass_is_not_taken_to_be_symmetric():
+    assert Config("fetch_push")["mirror"] and not Config("probes:FarGoals")["mirror"]

@@ -10,7 +10,7 @@ import numpy as np
 from acdc_envs.physics.mjx import unsupported_features
 from acdc_envs.registry import make
 from acdc_envs.robot import MujocoTask
-from acdc_envs.task import State
+from acdc_envs.task import State, Task
 from acdc_experiments.checks import Check
 from acdc_jax.data import Attempt
 from acdc_jax.evaluation import episode_keys
@@ -40,6 +40,8 @@ class TaskChecks:
         return checks
 
     def shapes(self) -> str | None:
+        if type(self._task).start is not Task.start:
+            return "training never calls start: override sample_context and reset instead"
         spec = self._task.spec
         first = jax.eval_shape(self._task.start, jax.random.key(0))
         second = jax.eval_shape(self._task.step, first, jnp.zeros(spec.action_size))
