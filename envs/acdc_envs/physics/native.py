@@ -3,6 +3,7 @@
 import functools
 import os
 import threading
+import time
 
 import jax
 import jax.numpy as jnp
@@ -35,6 +36,7 @@ class NativePhysics(Physics):
         super().__init__(model, substeps, limits)
         self._batches: dict[int, Batch] = {}
         self._lock = threading.Lock()
+        self.seconds_stepping = 0.0  # Inside MuJoCo, for the benchmark.
 
     def forward(self, sim: Sim) -> Sim:
         return self._call(sim, substeps=0) if self.model.nsensor else sim
@@ -68,7 +70,9 @@ class NativePhysics(Physics):
             batch.warning[:] = 0
             stage = mujoco.mjtStage.mjSTAGE_VEL if self.model.nsensor else 0
             if substeps:
+                started = time.perf_counter()
                 batch.step(finite, nstep=substeps, stage=stage)
+                self.seconds_stepping += time.perf_counter() - started
             else:
                 batch.forward(finite, stage=stage)
             result = np.concatenate([batch.bind(name) for name in _OUTPUTS], 1, dtype=np.float32)

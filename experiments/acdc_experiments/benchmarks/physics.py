@@ -3,8 +3,9 @@
 import jax
 import numpy as np
 
-from acdc_envs.physics.native import usable_cores
+from acdc_envs.physics.native import NativePhysics, usable_cores
 from acdc_envs.registry import make
+from acdc_envs.robot import MujocoTask
 from acdc_envs.stock import make_stock
 from acdc_envs.task import State, Task
 from acdc_experiments.benchmarks.measuring import (
@@ -41,11 +42,13 @@ def speed(task: Task, width: int, steps: int, repeats: int) -> Row:
     compiled, compile_seconds = compile_timed(run, first, actions)
     faults = task.faults(compiled(first, actions))
     task.raise_on_faults({name: float(count.sum()) for name, count in faults.items()})
-    rates = [width * steps / seconds(lambda: compiled(first, actions)) for _ in range(repeats)]
+    before = _seconds_in_mujoco(task)
+    times = [seconds(lambda: compiled(first, actions)) for _ in range(repeats)]
     return {
         "width": width,
-        **summary("steps_per_second", rates),
+        **summary("steps_per_second", [width * steps / time for time in times]),
         "compile_seconds": compile_seconds,
+        "share_in_c_mujoco": (_seconds_in_mujoco(task) - before) / sum(times),
     }
 
 
@@ -86,6 +89,11 @@ def _envpool(name: str, effort: Effort) -> Row:
 
     rates = [rate() for _ in range(effort.repeats)]
     return {"simulator": "envpool", "width": width} | summary("steps_per_second", rates)
+
+
+def _seconds_in_mujoco(task: Task) -> float:
+    is_native = isinstance(task, MujocoTask) and isinstance(task.physics, NativePhysics)
+    return task.physics.seconds_stepping if is_native else 0.0  # type: ignore[attr-defined]
 
 
 def _actions(task: Task, *shape: int) -> np.ndarray:
