@@ -130,6 +130,7 @@ def smoke(task: Task, agent: str) -> Values:
         "steps_per_cycle": 128 * math.ceil(task.spec.horizon / 16),
         "passes": 2,
         "epochs": 2,
+        "quick_compile": True,
         "num_envs": 4,
         "episodes_per_epoch": 8,
         "updates_per_episode": 2.5,

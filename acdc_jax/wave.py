@@ -43,7 +43,7 @@ class Wave(NamedTuple):
             bar = cleanup.enter_context(ProgressBar(done, epochs))
             bar.phase(f"compiling, to resume after epoch {done}" if done else "compiling")
             trainers, states = self._load()
-            run_epoch = loop.train_epoch.lower(trainers, states, done).compile()
+            run_epoch = loop.compile_epoch(trainers, states)
             bar.phase(f"compiled in {time.monotonic() - clock:.0f} s")
 
             signals = cleanup.enter_context(deferred_signals())

@@ -9,6 +9,8 @@ from acdc_jax.loop.off_policy import OffPolicyTrainer
 from acdc_jax.loop.on_policy import OnPolicyTrainer
 
 Trainer = OffPolicyTrainer | OnPolicyTrainer
+# For code that runs so briefly that compiling it takes longer.
+_UNOPTIMISED: dict[str, Any] = {"xla_backend_optimization_level": 0}
 
 
 def stack(trainers: list) -> Any:
@@ -16,8 +18,7 @@ def stack(trainers: list) -> Any:
     return jax.tree.map(lambda *values: jnp.array(values), *trainers)
 
 
-# It runs once, so a quick compilation matters more than quick code.
-@jax.jit(compiler_options={"xla_backend_optimization_level": 0})
+@jax.jit(compiler_options=_UNOPTIMISED)
 def init_runs(trainers: Trainer) -> Any:
     return jax.vmap(lambda trainer: trainer.init())(trainers)
 
@@ -25,3 +26,8 @@ def init_runs(trainers: Trainer) -> Any:
 @jax.jit(donate_argnums=1)
 def train_epoch(trainers: Trainer, states: Any, epoch: int) -> tuple[Any, Any]:
     return jax.vmap(lambda trainer, state: trainer.epoch(state, epoch))(trainers, states)
+
+
+def compile_epoch(trainers: Trainer, states: Any) -> Any:
+    options = _UNOPTIMISED if trainers.schedule.quick_compile else None
+    return train_epoch.lower(trainers, states, 0).compile(options)

@@ -14,6 +14,7 @@ class Schedule(Component, abc.ABC):
     num_envs: int = setting(20, "episodes simulated at once", at_least=1)
     batch_size: int = setting(2560, "transitions in a gradient step, in all", at_least=1)
     eval_episodes: int = setting(100, "noise-free episodes after each epoch", at_least=1)
+    quick_compile: bool = setting(False, "compile in half the time, into slower code")
 
     @abc.abstractmethod
     def work_after(self, epochs: int) -> dict[str, int]:

@@ -37,13 +37,23 @@ class Lesson(NamedTuple):
     totals: Metrics
 
 
-# Runs fall due for a teacher's costly updates at different times. Under a plain `vmap`, each would
-# pay for one after every episode.
-@jax.custom_batching.sequential_vmap
 def teach(
     teacher: Teacher, state: Any, student: Student, source: Source, key: jax.Array
 ) -> tuple[Any, Metrics]:
-    """Show it each complete episode in turn. Gives its state, and the sums of its metrics."""
+    """Show it each complete episode in turn. Gives its state, and the sums of its metrics.
+
+    Runs fall due for a teacher's costly updates at different times. Under a plain `vmap` each would
+    pay for one after every episode, so they take turns.
+    """
+    # As plain leaves: JAX would put booleans in the pytrees, which Brax's normaliser converts.
+    leaves, structure = jax.tree.flatten((teacher, state, student, source, key))
+    in_turns = jax.custom_batching.sequential_vmap(lambda own: _teach(*structure.unflatten(own)))
+    return in_turns(leaves)
+
+
+def _teach(
+    teacher: Teacher, state: Any, student: Student, source: Source, key: jax.Array
+) -> tuple[Any, Metrics]:
     (order,) = jnp.nonzero(source.complete, size=len(source.complete))
 
     @jax.jit
