@@ -44,7 +44,7 @@ def counting_compilations():
     seen = []
 
     def listen(event, _, fun_name="", **rest):
-        if event.endswith("backend_compile_duration") and fun_name == "jit(epoch)":
+        if event.endswith("backend_compile_duration") and fun_name == "jit(train_epoch)":
             seen.append(fun_name)
 
     loop.train_epoch.clear_cache()
