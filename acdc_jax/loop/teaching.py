@@ -47,8 +47,8 @@ def teach(
     """
     # As plain leaves: JAX would put booleans in the pytrees, which Brax's normaliser converts.
     leaves, structure = jax.tree.flatten((teacher, state, student, source, key))
-    in_turns = jax.custom_batching.sequential_vmap(lambda own: _teach(*structure.unflatten(own)))
-    return in_turns(leaves)
+    in_turns = jax.custom_batching.sequential_vmap
+    return in_turns(lambda own: _teach(*jax.tree.unflatten(structure, own)))(leaves)
 
 
 def _teach(

@@ -18,7 +18,9 @@ _BATCH = 64
 _PRETRAINING_CONTEXTS = 1000
 _REMEMBERED = 1000
 _DISCRIMINATOR = Mlp((128, 128, 1))
-_OPTIMIZER = optax.rmsprop(1e-3)
+_PRETRAINING_ROUNDS = 4
+# With a shorter memory, the generator collapses to a point that wanders.
+_OPTIMIZER = optax.rmsprop(1e-3, decay=0.99, initial_scale=1.0, eps=1e-10)
 
 
 class Gan(NamedTuple):
@@ -50,7 +52,7 @@ class GoalGan(Teacher):
         }
         uniform = self.space.uniform(keys[2], _PRETRAINING_CONTEXTS)
         gan = Gan(params, _OPTIMIZER.init(params))
-        gan = self._train(gan, uniform, jnp.ones(len(uniform), bool), keys[3])
+        gan = self._train(gan, uniform, jnp.ones(len(uniform), bool), keys[3], _PRETRAINING_ROUNDS)
         solved = jnp.zeros((_REMEMBERED, uniform.shape[1]))
         return self._next_round(gan, solved, jnp.zeros((), int), keys[4])
 
@@ -98,7 +100,9 @@ class GoalGan(Teacher):
         untried = jnp.zeros(count, int)
         return GanState(gan, contexts, untried, untried, solved, solved_count, jnp.zeros((), int))
 
-    def _train(self, gan: Gan, contexts: jax.Array, labels: jax.Array, key: jax.Array) -> Gan:
+    def _train(
+        self, gan: Gan, contexts: jax.Array, labels: jax.Array, key: jax.Array, rounds: int = 1
+    ) -> Gan:
         """Least squares: 1 for positive contexts, -1 for others and for fakes, which aim at 0."""
 
         def judge(params: dict[str, Any], points: jax.Array) -> jax.Array:
@@ -117,7 +121,7 @@ class GoalGan(Teacher):
             changes, optimizer = _OPTIMIZER.update(jax.grad(loss)(gan.params, key), gan.optimizer)
             return Gan(optax.apply_updates(gan.params, changes), optimizer), None
 
-        return jax.lax.scan(step, gan, jax.random.split(key, self.gan_iterations))[0]
+        return jax.lax.scan(step, gan, jax.random.split(key, rounds * self.gan_iterations))[0]
 
     def _generate(self, params: dict[str, Any], count: int, key: jax.Array) -> jax.Array:
         noise = jax.random.normal(key, (count, _NOISE_SIZE))

@@ -101,7 +101,7 @@ def test_a_crash_ends_a_return_and_a_time_limit_may_not(streamed, bootstrap):
 
 def test_the_loss_is_the_clipped_objective_and_the_value_s_error(streamed):
     agent, state = ppo(entropy_weight=0.1)
-    steps = streamed[2]._replace(action=streamed[2].action.clip(-2, 2))
+    steps = streamed[2]._replace(action=jax.random.normal(KEY, streamed[2].action.shape))
     samples = jax.device_get(jax.jit(agent.appraise)(state, steps))
     moved = jax.tree.map(lambda leaf: leaf + 0.05, state)
     policy, inputs = agent.policy(moved), samples.inputs
