@@ -92,5 +92,9 @@ class Progress(NamedTuple):
     updates: jax.Array
     updates_this_epoch: jax.Array
 
+    @classmethod
+    def none(cls) -> "Progress":
+        return cls(*jnp.zeros(3, int))
+
 
 Metrics = dict[str, jax.Array]

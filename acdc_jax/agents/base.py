@@ -4,7 +4,6 @@ import abc
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import jax
-import jax.numpy as jnp
 
 from acdc_envs.settings import setting
 from acdc_envs.task import Observation
@@ -54,7 +53,7 @@ class AgentAsStudent(NamedTuple):
         return self.agent.discount
 
     def action(self, obs: Observation) -> jax.Array:
-        progress = Progress(*jnp.zeros(3, int))
+        progress = Progress.none()
         action = self.agent.act(self.state, obs, False, progress, jax.random.key(0))
         return self.agent.task.spec.clip_action(action)
 

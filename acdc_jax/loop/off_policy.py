@@ -56,10 +56,10 @@ class OffPolicyTrainer(NamedTuple):
             learn = jax.jit(lambda state: self.learn(state, episodes, progress))
             no_losses = jax.tree.map(jnp.zeros_like, learn.eval_shape(state)[1])
             state, losses = jax.lax.cond(training, learn, lambda state: (state, no_losses), state)
+            sound = is_sound(episodes)
             with jax.named_scope("teach"):
-                practice = Round(attempts, training & is_sound(episodes))
-                state, lesson = self._teach(state, practice, progress)
-            faults["dropped_episodes"] = ~is_sound(episodes)
+                state, lesson = self._teach(state, Round(attempts, training & sound), progress)
+            faults["dropped_episodes"] = ~sound
             return state, (losses, attempts.success, lesson, faults)
 
         rounds = jnp.arange(cycles + self.schedule.eval_rounds)

@@ -111,7 +111,7 @@ class OnPolicyTrainer(NamedTuple):
         return scores, faults | {"dropped_episodes": ~is_sound(attempts)}
 
     def _acting(self, agent: PpoState, explore: Any) -> Act:
-        progress = Progress(*jnp.zeros(3, int))
+        progress = Progress.none()
         return lambda obs, key: self.agent.act(agent, obs, explore, progress, key)
 
     def _proposals(self, teacher: Any) -> Propose:

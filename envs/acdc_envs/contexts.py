@@ -27,6 +27,10 @@ class ContextSpace(NamedTuple):
     def clip(self, contexts: jax.Array) -> jax.Array:
         return jnp.clip(contexts, self.low, self.high)
 
+    def holds(self, contexts: jax.Array) -> bool:
+        """On the host: whether none lies outside, beyond float32's rounding."""
+        return not np.any(np.abs(self.clip(contexts) - contexts) > 1e-5)
+
     def uniform(self, key: jax.Array, *shape: int) -> jax.Array:
         return self.from_unit(jax.random.uniform(key, (*shape, len(self.free))))
 

@@ -109,7 +109,7 @@ def _update_flops(trainer: OffPolicyTrainer) -> float:
     def update(state: RunState, key: jax.Array) -> Any:
         slots = jnp.zeros(trainer.schedule.batch_size, int)
         batch = trainer.replay.transitions(state.buffer, slots, key)
-        return trainer.agent.update(state.agent, batch, Progress(*jnp.zeros(3, int)), key)
+        return trainer.agent.update(state.agent, batch, Progress.none(), key)
 
     lowered = jax.jit(update).lower(jax.eval_shape(trainer.init), jax.random.key(0))
     costs: Any = lowered.cost_analysis()
@@ -139,7 +139,7 @@ def _filled(trainer: OffPolicyTrainer) -> RunState:
         key = jax.random.fold_in(jax.random.key(0), number)
         episodes = _walks(trainer, count, key)
         buffer, slots = state.buffer.insert(episodes, jnp.ones(count, bool))
-        progress = Progress(*jnp.zeros(3, jnp.int32))
+        progress = Progress.none()
         replay = trainer.replay.observe(state.replay, buffer, episodes, slots, progress, key)
         return state._replace(replay=replay, buffer=buffer)
 

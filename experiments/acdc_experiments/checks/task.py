@@ -84,7 +84,7 @@ class TaskChecks:
 
     def contexts_within_bounds(self) -> str | None:
         space, contexts = self._task.context_space, self._episodes.context
-        if space and np.any(np.abs(space.clip(contexts) - contexts) > 1e-5):
+        if space and not space.holds(contexts):
             return "sample_context leaves the context_space, so no teacher could reach the target"
         return None
 

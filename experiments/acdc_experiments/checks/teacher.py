@@ -76,7 +76,7 @@ class TeacherChecks:
     def within_bounds(self) -> str | None:
         for case, trace in self._traces.items():
             space = self._task.context_space
-            if space and np.any(np.abs(space.clip(trace.contexts) - trace.contexts) > 1e-5):
+            if space and not space.holds(trace.contexts):
                 return f"a context lies outside {space.low} to {space.high} ({case})"
         return None
 
