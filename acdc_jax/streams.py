@@ -1,5 +1,6 @@
 """Episodes of any length, back to back, so that no step is padding."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
@@ -47,8 +48,9 @@ class Streams(NamedTuple):
     ) -> tuple["Streams", "Stretch", Metrics]:
         """`length` steps in every lane, and the faults of the episodes that ended."""
         width, (start_key, action_key) = len(self.lanes.age), jax.random.split(key)
-        # One vectorised draw, enough for every step to end an episode, is cheaper than one a step.
-        waiting = _fresh(task, propose, self.begun + jnp.arange(length * width), start_key)
+        # One vectorised draw of as many starts as could be needed is cheaper than one a step.
+        most = width * math.ceil(length / task.spec.shortest_episode)
+        waiting = _fresh(task, propose, self.begun + jnp.arange(most), start_key)
 
         def step(carry: tuple[Lanes, jax.Array], keys: jax.Array) -> tuple[tuple, tuple]:
             lanes, used = carry

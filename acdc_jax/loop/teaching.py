@@ -59,7 +59,10 @@ def _teach(
     @jax.jit
     def observe(state: Any, turn: jax.Array) -> tuple[Any, Metrics]:
         attempt = source.attempt(order[turn])
-        return teacher.observe(state, attempt, student, jax.random.fold_in(key, turn))
+        state, metrics = teacher.observe(state, attempt, student, jax.random.fold_in(key, turn))
+        # Without a metric, the default teacher's turns are compiled away.
+        scored = {"train_return": teacher.score(attempt)} if teacher.needs_context_space else {}
+        return state, scored | metrics
 
     def show(turn: jax.Array, carry: tuple[Any, Metrics]) -> tuple[Any, Metrics]:
         state, metrics = observe(carry[0], turn)

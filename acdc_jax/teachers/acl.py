@@ -62,7 +62,7 @@ class Acl(Teacher):
         episodes = state.episodes + 1
         log_weights = share_weights(state.log_weights.at[cell].add(gain), 1 / episodes)
         state = AclState(log_weights, state.scores.at[cell].set(score), least, most, episodes)
-        return state, {"train_return": score}
+        return state, {}
 
     @property
     def _grid(self) -> tuple[int, ...]:

@@ -74,7 +74,7 @@ class AlpGmm(Teacher):
             state.scores.at[seen % _HISTORY].set(score),
             recent,
             seen + 1,
-        ), {"train_return": score, "learning_progress": progress}
+        ), {"learning_progress": progress}
 
 
 def fit(recent: jax.Array, seed: jax.Array) -> Mixture:

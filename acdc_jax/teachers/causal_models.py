@@ -1,5 +1,6 @@
 """CP-DRL's four ensembles, and how much the members of each disagree."""
 
+import functools
 from typing import Any, NamedTuple
 
 import chex
@@ -11,6 +12,8 @@ import optax
 from acdc_jax.networks import Mlp, linear
 
 TERMS = ("state", "action", "transition", "reward")
+# A long episode is worked through in pieces, and only as far as it lasted.
+_PIECE = 128
 
 
 class Experience(NamedTuple):
@@ -68,14 +71,21 @@ class Member(nn.Module):
 
 
 def member_loss(
-    predictions: dict[str, jax.Array], kl: jax.Array, seen: Experience, kl_weight: float
+    predictions: dict[str, jax.Array],
+    kl: jax.Array,
+    seen: Experience,
+    kl_weight: float,
+    share: Any = 1.0,
 ) -> jax.Array:
-    """The poster's four losses, scaled as in the authors' code: errors averaged, KL summed."""
+    """The poster's four losses, scaled as in the authors' code: errors averaged, KL summed.
+
+    `seen` is this `share` of the steps that are averaged over.
+    """
     chex.assert_equal_shape([kl, seen.live])
     truths = seen.state, seen.action, seen.next_state, seen.reward[:, None]
     errors = [jnp.square(predictions[t] - truth) for t, truth in zip(TERMS, truths, strict=True)]
     error = sum(_live_mean(squares, seen.live) for squares in errors)
-    return error + kl_weight * kl.sum(where=seen.live)
+    return share * error + kl_weight * kl.sum(where=seen.live)
 
 
 def disagreement(predictions: jax.Array, live: jax.Array) -> jax.Array:
@@ -93,7 +103,7 @@ class CausalModels(NamedTuple):
     def init(self, example: Experience, key: jax.Array) -> Ensembles:
         def member(key: jax.Array) -> Ensembles:
             params = Member(self.sizes).init(key, example, key)
-            return Ensembles(params, optax.adam(self.learning_rate).init(params))
+            return Ensembles(params, self._optimizer.init(params))
 
         return jax.vmap(member)(jax.random.split(key, self.members))
 
@@ -101,19 +111,43 @@ class CausalModels(NamedTuple):
         self, ensembles: Ensembles, seen: Experience, key: jax.Array
     ) -> tuple[Ensembles, dict[str, jax.Array]]:
         """One Adam step of every member on all of `seen`, and the disagreements before it."""
+        size = min(_PIECE, len(seen.live))
+        pieces = jax.tree.map(functools.partial(_in_pieces, size), seen)
+        shares = pieces.live.sum(axis=1) / jnp.maximum(seen.live.sum(), 1)
+
+        def add_piece(index: jax.Array, sums: tuple) -> tuple:
+            piece = jax.tree.map(lambda field: field[index], pieces)
+            own = self._study(ensembles, piece, shares[index], jax.random.fold_in(key, index))
+            return jax.tree.map(jnp.add, sums, own)
+
+        zeros = optax.tree.zeros_like(ensembles.params), dict.fromkeys(TERMS, jnp.zeros(()))
+        used = len(shares) - jnp.argmax(shares[::-1] > 0)
+        gradients, disagreements = jax.lax.fori_loop(0, used, add_piece, zeros)
+        changes, optimizer = jax.vmap(self._optimizer.update)(gradients, ensembles.optimizer)
+        return Ensembles(optax.apply_updates(ensembles.params, changes), optimizer), disagreements
+
+    def _study(
+        self, ensembles: Ensembles, piece: Experience, share: jax.Array, key: jax.Array
+    ) -> tuple[Any, dict[str, jax.Array]]:
+        """A piece's part of the gradients, and of the disagreements."""
 
         def loss(params: Any, key: jax.Array) -> tuple[jax.Array, dict[str, jax.Array]]:
-            outputs: Any = Member(self.sizes).apply(params, seen, key)
+            outputs: Any = Member(self.sizes).apply(params, piece, key)
             predictions, kl = outputs
-            return member_loss(predictions, kl, seen, self.kl_weight), predictions
+            return member_loss(predictions, kl, piece, self.kl_weight, share), predictions
 
-        def step(member: Ensembles, key: jax.Array) -> tuple[Ensembles, dict[str, jax.Array]]:
-            gradients, predictions = jax.grad(loss, has_aux=True)(member.params, key)
-            changes, optimizer = optax.adam(self.learning_rate).update(gradients, member.optimizer)
-            return Ensembles(optax.apply_updates(member.params, changes), optimizer), predictions
+        keys = jax.random.split(key, self.members)
+        gradients, predictions = jax.vmap(jax.grad(loss, has_aux=True))(ensembles.params, keys)
+        return gradients, {t: share * disagreement(predictions[t], piece.live) for t in TERMS}
 
-        ensembles, predictions = jax.vmap(step)(ensembles, jax.random.split(key, self.members))
-        return ensembles, {term: disagreement(predictions[term], seen.live) for term in TERMS}
+    @property
+    def _optimizer(self) -> optax.GradientTransformation:
+        return optax.flatten(optax.adam(self.learning_rate))  # One array compiles sooner than 16.
+
+
+def _in_pieces(size: int, steps: jax.Array) -> jax.Array:
+    padding = jnp.zeros((-len(steps) % size, *steps.shape[1:]), steps.dtype)
+    return jnp.concatenate([steps, padding]).reshape(-1, size, *steps.shape[1:])
 
 
 def _live_mean(values: jax.Array, live: jax.Array) -> jax.Array:

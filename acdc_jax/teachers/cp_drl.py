@@ -58,7 +58,7 @@ class CpDrl(Currot):
         )
         score, causal = self.score(attempt), self.causal_metric(disagreements)
         metrics = {f"{term}_disagreement": value for term, value in disagreements.items()}
-        metrics |= {"train_return": score, "causal_metric": causal}
+        metrics["causal_metric"] = causal
         if self.causal_form == "return":
             score, appeal = score + causal, jnp.zeros(())
         else:

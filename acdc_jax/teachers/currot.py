@@ -84,8 +84,7 @@ class Currot(PacedTeacher):
     def observe(
         self, state: CurrotState, attempt: Attempt, student: Student, key: jax.Array
     ) -> tuple[CurrotState, Metrics]:
-        score = self.score(attempt)
-        return self.record(state, attempt.context, score, 0.0, key), {"train_return": score}
+        return self.record(state, attempt.context, self.score(attempt), 0.0, key), {}
 
     def record(
         self, state: CurrotState, context: jax.Array, score: jax.Array, appeal: Any, key: jax.Array

@@ -71,7 +71,7 @@ class GoalGan(Teacher):
         )
         is_due = state.episodes == _ROLLOUTS * self.gan_contexts
         state = jax.lax.cond(is_due, lambda: self._retrain(state, key), lambda: state)
-        return state, {"train_return": self.score(attempt)}
+        return state, {}
 
     def _retrain(self, state: GanState, key: jax.Array) -> GanState:
         train_key, round_key = jax.random.split(key)

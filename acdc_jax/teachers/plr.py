@@ -64,5 +64,5 @@ class Plr(Teacher):
         slot = jnp.where(is_known | (regret > levels.regrets[slot]), slot, self.plr_levels)
         entry = attempt.context, regret, best, state.episodes
         levels = Levels(*(old.at[slot].set(new) for old, new in zip(levels, entry, strict=True)))
-        metrics = {"train_return": self.score(attempt), "level_regret": regret}
+        metrics = {"level_regret": regret}
         return PlrState(levels, state.episodes + 1), metrics

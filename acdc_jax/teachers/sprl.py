@@ -68,7 +68,7 @@ class Sprl(PacedTeacher):
         )
         is_due = slot == self.episodes_per_update - 1
         gaussian = jax.lax.cond(is_due, lambda: self._step(state, key), lambda: state.gaussian)
-        return state._replace(gaussian=gaussian), {"train_return": score}
+        return state._replace(gaussian=gaussian), {}
 
     def _step(self, state: SprlState, key: jax.Array) -> jax.Array:
         target_key, noise_key = jax.random.split(key)

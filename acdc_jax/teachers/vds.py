@@ -75,7 +75,7 @@ class Vds(Teacher):
         critics = jax.lax.cond(
             is_due, lambda: self._train(after, student, key), lambda: state.critics
         )
-        return after._replace(critics=critics), {"train_return": self.score(attempt)}
+        return after._replace(critics=critics), {}
 
     def metrics(self, state: VdsState) -> Metrics:
         return {"value_disagreement": state.critics.disagreements.mean()}

@@ -33,6 +33,7 @@ class PointMass(Task):
         horizon=100,
         step_seconds=_SUBSTEPS * _SUBSTEP_SECONDS,
         action_limit=10.0,
+        shortest_episode=7,
     )
     tolerance = 0.25
     return_discount = 0.95

@@ -20,7 +20,8 @@ class TaskSpec:
 
     `goal_type` says how to read a goal: `points` is one or more xyz positions, `pose` a position
     and a quaternion, `rotation` a pose of which only the quaternion counts, `vector` anything else.
-    A task without goals has a `goal_size` of 0, and is scored by return.
+    A task without goals has a `goal_size` of 0, and is scored by return. If it says that no episode
+    ends before `shortest_episode` steps, fewer starts are prepared in vain.
     """
 
     observation_size: int
@@ -30,6 +31,7 @@ class TaskSpec:
     goal_type: Literal["vector", "points", "pose", "rotation"] = "vector"
     step_seconds: float = 0.04
     action_limit: float = 1.0
+    shortest_episode: int = 1
 
     def clip_action(self, action: jax.Array) -> jax.Array:
         return jnp.clip(action, -self.action_limit, self.action_limit)

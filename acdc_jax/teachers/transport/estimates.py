@@ -24,7 +24,8 @@ def estimate(records: Records, bandwidth: jax.Array, contexts: jax.Array) -> Est
     """
     distances = jnp.where(records.filled, squared_distances(contexts, records.contexts), jnp.inf)
     near = distances < jnp.square(_BANDWIDTHS_IN_REACH * bandwidth)
-    near &= jnp.cumsum(near, axis=1) <= records.filled.sum() // 2
+    running_count = near @ jnp.tri(records.size).T  # On a CPU, far faster than `cumsum`.
+    near &= running_count <= records.filled.sum() // 2
     nearest = -jax.lax.top_k(-distances, min(_FALLBACK_NEIGHBOURS, records.size))[0]
     used = jnp.where(near.any(axis=1, keepdims=True), near, distances <= nearest[:, -1:])
     weights = jax.nn.softmax(-distances / (2 * bandwidth**2), where=used & records.filled)
