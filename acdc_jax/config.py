@@ -16,15 +16,8 @@ from acdc_envs.physics import resolve_backend
 from acdc_envs.settings import Setting, setting, settings_of
 from acdc_envs.task import Task
 from acdc_jax.agents import AGENTS
-from acdc_jax.loop import OffPolicyTrainer, OnPolicyTrainer, Trainer
-from acdc_jax.methods import (
-    NO_REPLAY,
-    PARTS,
-    method_classes,
-    method_in_words,
-    method_names,
-    schedule_for,
-)
+from acdc_jax.loop import Trainer
+from acdc_jax.methods import PARTS, TRAINERS, method_classes, method_in_words, method_names
 from acdc_jax.presets import PRESETS
 from acdc_jax.replay import STRATEGIES
 from acdc_jax.run_folder import method_name
@@ -79,7 +72,8 @@ def with_younger_settings(stored: Mapping[str, Any]) -> dict[str, Any]:
     }  # fmt: skip
     stored = {"teacher": "default", **stored}
     classes = [known[stored[key]] for key, known in named.items() if stored[key] in known]
-    settings = _distinct_settings(schedule_for(stored["replay"]), *classes)
+    schedule = max(TRAINERS, key=lambda cls: len(settings_of(cls).keys() & stored))
+    settings = {key: one for cls in (schedule, *classes) for key, one in settings_of(cls).items()}
     return {key: setting.default for key, setting in settings.items()} | stored
 
 
@@ -93,7 +87,7 @@ class Config(Mapping[str, Any]):
     def __init__(self, task: str, **settings: Any) -> None:
         given = {fold(key): value for key, value in settings.items()} | {"task": task}
         names = _resolve_names(given)
-        self._components = method_classes(names)
+        self._components = _parts_for(names)
         known, usable = _settings_for(names)
         self._known = known
         given = registry.implied_settings(str(task)) | given
@@ -154,8 +148,7 @@ class Config(Mapping[str, Any]):
     def trainer(self) -> Trainer:
         task = self.make_task()
         parts = {role: cls(task=task, **self._of(cls)) for role, cls in self._components.items()}
-        trainer = OnPolicyTrainer if self["replay"] == NO_REPLAY else OffPolicyTrainer
-        return trainer(**parts, seed=self["seed"])
+        return TRAINERS[self._components["schedule"]](**parts, seed=self["seed"])
 
     @property
     def group(self) -> str:
@@ -179,9 +172,13 @@ class Config(Mapping[str, Any]):
         return {key: self._values[key] for key in settings_of(cls)}
 
 
+def _parts_for(names: Mapping[str, str]) -> dict[str, Any]:
+    return method_classes(registry.make(names["task"], names["backend"]), names)
+
+
 def _settings_for(names: Mapping[str, str]) -> tuple[dict[str, Setting], dict[str, Setting]]:
     """All of a run's settings, and those that can affect it."""
-    classes = registry.task_class(names["task"]), *method_classes(names).values()
+    classes = registry.task_class(names["task"]), *_parts_for(names).values()
     known = _distinct_settings(RunSettings, *classes)
     ignored = frozenset().union(*(cls.ignores for cls in classes))
     return known, {key: known[key] for key in known if key not in ignored}

@@ -71,13 +71,14 @@ class Sequel(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """Transitions. There is no terminal flag: a time limit is always bootstrapped through."""
+    """Transitions. A time limit is always bootstrapped through."""
 
     obs: Observation
     action: jax.Array
     reward: jax.Array
     next_obs: Observation
     sequel: Sequel | None = None
+    terminated: jax.Array | None = None  # At `bootstrap_obs`. No task with goals ever is.
 
     @property
     def bootstrap_obs(self) -> Observation:

@@ -2,7 +2,6 @@
 
 import collections
 import functools
-import itertools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -10,7 +9,8 @@ import jax
 import numpy as np
 
 from acdc_envs.stock import make_stock
-from acdc_envs.task import Outcome, State, Task
+from acdc_envs.task import State, Task
+from acdc_jax.exam import examine, starts
 from acdc_jax.policy import Policy
 
 Controller = Callable[[Any], np.ndarray]
@@ -53,23 +53,21 @@ def evaluate(task: Task, policy: Controller, episodes: int, seed: int = 0) -> Ou
     return Outcomes(np.asarray(task.success(*goals)), distance, faults)
 
 
-def evaluate_returns(task: Task, policy: Policy, episodes: int, seed: int = 0) -> dict[str, float]:
-    """For a task without goals, as training does: success without noise, and return with it."""
-    keys, rng = episode_keys(episodes, seed), np.random.default_rng(seed)
+def evaluate_returns(task: Task, policy: Policy, episodes: int, seed: int = 0) -> dict[str, Any]:
+    """For a task without goals, as training does."""
 
-    def scores(noise: float) -> tuple[np.ndarray, np.ndarray]:
-        def act(obs: Any) -> np.ndarray:
-            return policy.with_noise(obs, rng.normal(0, noise, (episodes, task.spec.action_size)))
+    def act(obs: Any, explore: jax.Array, key: jax.Array) -> jax.Array:
+        noise = explore * jax.random.normal(key, (task.spec.action_size,))
+        arguments = (policy.with_noise, obs, noise) if task.return_with_noise else (policy, obs)
+        return jax.pure_callback(arguments[0], noise, *arguments[1:], vmap_method="expand_dims")
 
-        running, returns, success = np.ones(episodes, bool), np.zeros(episodes), np.zeros(episodes)
-        for step, state in enumerate(itertools.islice(play(task, act, keys), 1, None)):
-            outcome = jax.device_get(_outcome(task, state))
-            returns += np.where(running, task.return_discount**step * outcome.reward, 0)
-            success = np.where(running, outcome.success, success)
-            running &= ~outcome.terminated
-        return success, returns
-
-    return {"success_rate": float(scores(0)[0].mean()), "eval_return": float(scores(1)[1].mean())}
+    grades = jax.jit(lambda keys: examine(task, act, keys, _WIDEST))(episode_keys(episodes, seed))
+    scores: dict[str, Any] = {
+        name: float(grades.scores[name]) for name in ("success_rate", "eval_return")
+    }
+    if task.test_contexts is not None:
+        scores["test_returns"] = grades.scores["test_returns"].tolist()
+    return scores | {name: int(count) for name, count in grades.faults.items()}
 
 
 def evaluate_in_stock(task: Task, policy: Controller, episodes: int, seed: int = 0) -> Outcomes:
@@ -88,14 +86,9 @@ def evaluate_in_stock(task: Task, policy: Controller, episodes: int, seed: int =
 
 @functools.partial(jax.jit, static_argnums=0)
 def _start(task: Task, keys: jax.Array) -> State:
-    return jax.vmap(task.start)(keys)
+    return jax.vmap(task.start)(keys) if task.has_goals else starts(task, keys)[1]
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def _step(task: Task, states: State, actions: jax.Array) -> State:
     return jax.vmap(task.step)(states, actions)
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def _outcome(task: Task, states: State) -> Outcome:
-    return jax.vmap(task.outcome)(states)

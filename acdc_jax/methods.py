@@ -7,7 +7,8 @@ from acdc_envs.errors import UsageError, choose, fold
 from acdc_envs.plugins import is_plugin, load_class
 from acdc_envs.task import Task
 from acdc_jax.agents import AGENTS
-from acdc_jax.loop.schedules import OffPolicySchedule, OnPolicySchedule, Schedule
+from acdc_jax.loop import GoalFreeTrainer, OffPolicyTrainer, OnPolicyTrainer
+from acdc_jax.loop.schedules import GoalFreeSchedule, OffPolicySchedule, OnPolicySchedule, Schedule
 from acdc_jax.replay import STRATEGIES, Strategy
 from acdc_jax.teachers import TEACHERS, Teacher
 
@@ -17,9 +18,13 @@ PLUGGABLE: dict[str, tuple[Any, dict]] = {
     "replay": (Strategy, STRATEGIES),
     "teacher": (Teacher, TEACHERS),
 }
+TRAINERS: dict[type[Schedule], Any] = {
+    GoalFreeSchedule: GoalFreeTrainer,
+    OnPolicySchedule: OnPolicyTrainer,
+    OffPolicySchedule: OffPolicyTrainer,
+}
 PARTS: list[type] = [
-    OffPolicySchedule,
-    OnPolicySchedule,
+    *TRAINERS,
     *AGENTS.values(),
     *STRATEGIES.values(),
     *TEACHERS.values(),
@@ -31,18 +36,11 @@ def part_class(role: str, name: str) -> Any:
     return load_class(name, base) if is_plugin(name) else known[name]
 
 
-def schedule_for(replay: str) -> type[Schedule]:
-    return OnPolicySchedule if replay == NO_REPLAY else OffPolicySchedule
-
-
 def method_names(task: Task, given: Mapping[str, str]) -> dict[str, str]:
     """What is not given suits the task. What is given and does not is refused."""
-    agent = choose("agent", given.get("agent", "ddpg" if task.has_goals else "ppo"), AGENTS)
+    usual = "ddpg" if task.has_goals else "sac" if task.spec.action_limit == 1 else "ppo"
+    agent = choose("agent", given.get("agent", usual), AGENTS)
     teacher = _registered("teacher", given.get("teacher", "default"))
-    if AGENTS[agent].replays and not task.has_goals:
-        raise UsageError(
-            f"{agent} replays whole episodes towards goals, and this task has none: use ppo"
-        )
     if part_class("teacher", teacher).needs_context_space and task.context_space is None:
         raise UsageError(
             f"the teacher {teacher} picks points in a box of contexts, and this task has no such "
@@ -51,11 +49,15 @@ def method_names(task: Task, given: Mapping[str, str]) -> dict[str, str]:
     return {"agent": agent, "replay": _replay(task, agent, given.get("replay")), "teacher": teacher}
 
 
-def method_classes(names: Mapping[str, str]) -> dict[str, Any]:
+def method_classes(task: Task, names: Mapping[str, str]) -> dict[str, Any]:
     """By their roles in a trainer."""
-    roles = [role for role in PLUGGABLE if names[role] != NO_REPLAY]
-    classes = {"schedule": schedule_for(names["replay"]), "agent": AGENTS[names["agent"]]}
-    return classes | {role: part_class(role, names[role]) for role in roles}
+    classes = {"agent": AGENTS[names["agent"]], "teacher": part_class("teacher", names["teacher"])}
+    if names["replay"] == NO_REPLAY:
+        return {"schedule": OnPolicySchedule} | classes
+    if not task.has_goals:
+        return {"schedule": GoalFreeSchedule} | classes
+    replay = part_class("replay", names["replay"])
+    return {"schedule": OffPolicySchedule, "replay": replay} | classes
 
 
 def method_in_words(names: Mapping[str, Any]) -> str:
@@ -64,6 +66,13 @@ def method_in_words(names: Mapping[str, Any]) -> str:
 
 
 def _replay(task: Task, agent: str, given: str | None) -> str:
+    if AGENTS[agent].replays and not task.has_goals:
+        if (name := _registered("replay", "uniform" if given is None else given)) != "uniform":
+            raise UsageError(
+                f"replay {name} relabels or ranks episodes by their goals, and this task has none: "
+                "leave it out, for uniform replay"
+            )
+        return name
     if AGENTS[agent].replays:
         usual = "her" if task.feature_size < 2 else "acdc"  # Diversity needs two dimensions.
         return _registered("replay", usual if given is None else given)

@@ -8,6 +8,7 @@ import jax
 
 from acdc_envs.registry import TASKS
 from acdc_envs.task import Task
+from acdc_envs.walker.tasks import Walker
 
 Values = dict[str, Any]
 
@@ -88,6 +89,51 @@ _FAST_ON_A_GPU = {
     "network_precision": "tensorfloat32",
 }
 _FAST_FOR_PPO = {"epochs": 200, "num_envs": 16, "batch_size": 256, "teacher_period": 32}
+_FAST_WITHOUT_GOALS = {
+    "epochs": 20,
+    "num_envs": 32,
+    "steps_per_cycle": 512,
+    "cycles_per_epoch": 200,
+    "updates_per_step": 0.25,
+    "batch_size": 256,
+    "buffer_size": 1_000_000,
+    "return_steps": 3,
+    "normalize_inputs": True,
+    "hidden_size": 128,
+    "hidden_layers": 2,
+    "discount": 0.99,
+    "actor_lr": 1e-3,
+    "critic_lr": 1e-3,
+    "target_rate": 0.05,
+    "target_period": 5,
+    "actor_averaging": 0.995,
+    "alpha_initial": 0.05,
+}
+_FAST_WITHOUT_GOALS_ON_A_GPU = {
+    "epochs": 40,
+    "num_envs": 1024,
+    "steps_per_cycle": 16_384,
+    "cycles_per_epoch": 32,
+    "updates_per_step": 0.0625,
+    "batch_size": 1024,
+    "buffer_size": 2_000_000,
+    "hidden_size": 256,
+    "network_precision": "tensorfloat32",
+}
+# TeachMyAgent's student.
+_PAPER_WITHOUT_GOALS = {
+    "epochs": 40,
+    "hidden_size": 400,
+    "last_hidden_size": 300,
+    "hidden_layers": 2,
+    "discount": 0.99,
+    "actor_lr": 1e-3,
+    "critic_lr": 1e-3,
+    "target_rate": 0.005,
+    "target_period": 1,
+    "alpha_initial": 0.005,
+    "alpha_lr": 0,
+}
 _PAPER_BY_AGENT: dict[str, Values] = {
     "sac": {"normalizer_data": "new"},
     "ppo": {"epochs": 200, "bootstrap_time_limits": False, "pen_reward": "correct"},
@@ -109,13 +155,19 @@ _SMOKE_TEACHERS = {
 
 
 def paper(task: Task, agent: str) -> Values:
-    values = {"epochs": 100, "pen_reward": "legacy"}
-    return values | _PAPER_BY_AGENT.get(agent, {})
+    values = {"epochs": 100, "pen_reward": "legacy"} | _PAPER_BY_AGENT.get(agent, {})
+    if agent != "ppo" and not task.has_goals:
+        values |= _PAPER_WITHOUT_GOALS
+    return values | _walker_teachers(task, particles=500, episodes_per_update=50, alp_period=150)
 
 
 def fast(task: Task, agent: str) -> Values:
+    teachers = _walker_teachers(task, particles=100, episodes_per_update=20)
     if agent == "ppo":
-        return _FAST_FOR_PPO
+        return _FAST_FOR_PPO | teachers
+    if not task.has_goals:
+        on_a_gpu = jax.default_backend() == "gpu"
+        return _FAST_WITHOUT_GOALS | (_FAST_WITHOUT_GOALS_ON_A_GPU if on_a_gpu else {}) | teachers
     values = dict(_FAST)
     for family, changes in _FAST_BY_TASK.items():
         values |= changes if (task.stock_id or "").startswith(family) else {}
@@ -127,7 +179,10 @@ def fast(task: Task, agent: str) -> Values:
 
 def smoke(task: Task, agent: str) -> Values:
     return _SMOKE_TEACHERS | {
-        "steps_per_cycle": 128 * math.ceil(task.spec.horizon / 16),
+        "steps_per_cycle": 128 * min(math.ceil(task.spec.horizon / 16), 16),
+        "cycles_per_epoch": 1,
+        "updates_per_step": 1 / 64,
+        "random_steps": 1,
         "passes": 2,
         "epochs": 2,
         "quick_compile": True,
@@ -147,6 +202,21 @@ def smoke(task: Task, agent: str) -> Values:
         "dher_cell": 0.05 if (task.stock_id or "").startswith("Hand") else 0.2,
         "faher_goals": 4,
         "faher_clusters": 2,
+    }
+
+
+def _walker_teachers(task: Task, **sizes: int) -> Values:
+    """The published values, but for CP-DRL's weight and SPRL's blur, which are ours."""
+    if not isinstance(task, Walker):
+        return {}
+    return sizes | {
+        "transport_epsilon": round(0.05 * math.hypot(*task.context_space.extent), 6),
+        "wait_for_gate": False,
+        "alp_uniform_share": 0.05,
+        "gan_contexts": 100,
+        "gan_noise": 0.01,
+        "transition_weight": 450,  # Point Mass's, in proportion to the threshold.
+        "sprl_target_std": 1,
     }
 
 

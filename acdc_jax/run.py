@@ -17,7 +17,7 @@ from acdc_jax import checkpoint
 from acdc_jax.config import HOST_ONLY, Config
 from acdc_jax.display import say
 from acdc_jax.loop import Trainer
-from acdc_jax.run_folder import RunFolder
+from acdc_jax.run_folder import POINT_LOGS, RunFolder
 
 _PACKAGES = (
     "acdc-jax", "brax", "flax", "gymnasium-robotics", "jax", "mujoco-core",
@@ -65,16 +65,16 @@ class Run:
         self.history = self.folder.history(self.saved_epochs)
         self._write_config()
         self.folder.write_metrics(self.history)
-        self.folder.keep_contexts(self.saved_epochs)
+        self.folder.keep_points(self.saved_epochs)
         self.failure = None
         self.folder.write_failure(None)
 
     def log(self, results: Mapping[str, Any], seconds: float, epoch_seconds: float) -> None:
         """Record an epoch that ended `seconds` after the last. If it went wrong, the run fails."""
         measured = {name: _plain(value) for name, value in results.items() if not value.ndim}
-        if (contexts := results.get("contexts")) is not None:
-            finite = contexts[np.isfinite(contexts).all(axis=1)].astype(float)
-            self.folder.append_contexts(len(self.history) + 1, finite.round(4).tolist())
+        for name in results.keys() & POINT_LOGS:
+            finite = results[name][np.isfinite(results[name]).all(axis=1)].astype(float)
+            self.folder.append_points(name, len(self.history) + 1, finite.round(4).tolist())
         work_after = self.trainer.schedule.work_after
         timings = {
             "seconds": seconds + (self.history[-1]["seconds"] if self.history else 0),

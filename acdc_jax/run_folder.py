@@ -15,6 +15,8 @@ import filelock
 from acdc_envs.errors import UsageError
 
 FORMAT_VERSION = 1
+# Results that are rows of numbers. Each has a file of its own.
+POINT_LOGS = ("contexts", "test_returns")
 _LOCK = ".lock"
 # Keys of config.json in which repeats of one experiment may differ.
 _INCIDENTAL = (
@@ -118,17 +120,18 @@ class RunFolder:
     def write_metrics(self, lines: list[dict[str, Any]]) -> None:
         replace_file(self._metrics_file, _text(lines).encode())
 
-    def read_contexts(self) -> list[dict[str, Any]]:
-        """For each epoch of a run with a teacher, a sample of the contexts that it chose."""
-        return _read_lines(self._contexts_file)
+    def read_points(self, name: str) -> list[dict[str, Any]]:
+        """For each epoch, the rows of one of `POINT_LOGS`, if the run has it."""
+        return _read_lines(self.path / f"{name}.jsonl")
 
-    def append_contexts(self, epoch: int, contexts: list[list[float]]) -> None:
-        with self._contexts_file.open("a", encoding="utf-8") as file:
-            file.write(_text([{"epoch": epoch, "contexts": contexts}]))
+    def append_points(self, name: str, epoch: int, rows: list[list[float]]) -> None:
+        with (self.path / f"{name}.jsonl").open("a", encoding="utf-8") as file:
+            file.write(_text([{"epoch": epoch, name: rows}]))
 
-    def keep_contexts(self, epochs: int) -> None:
-        if self._contexts_file.exists():
-            replace_file(self._contexts_file, _text(self.read_contexts()[:epochs]).encode())
+    def keep_points(self, epochs: int) -> None:
+        for name in POINT_LOGS:
+            if (file := self.path / f"{name}.jsonl").exists():
+                replace_file(file, _text(self.read_points(name)[:epochs]).encode())
 
     def read_failure(self) -> str | None:
         """Why the run failed, if it did."""
@@ -144,10 +147,6 @@ class RunFolder:
     @property
     def _failure_file(self) -> Path:
         return self.path / "failure.txt"
-
-    @property
-    def _contexts_file(self) -> Path:
-        return self.path / "contexts.jsonl"
 
     @property
     def _config_file(self) -> Path:

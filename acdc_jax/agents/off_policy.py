@@ -35,6 +35,7 @@ class OffPolicyAgent(Agent):
 
     replays = True
 
+    last_hidden_size: int = setting(0, "units in the last hidden layer; 0 for as many", at_least=0)
     actor_lr: float = setting(1e-3, "Adam step size of the actor", above=0)
     critic_lr: float = setting(1e-3, "Adam step size of the critic", above=0)
     target_rate: float = setting(
@@ -133,7 +134,9 @@ class OffPolicyAgent(Agent):
         )
 
     def network(self, outputs: int) -> Mlp:
-        return Mlp((self.hidden_size,) * self.hidden_layers + (outputs,), self.network_precision)
+        hidden = [self.hidden_size] * self.hidden_layers
+        hidden[-1] = self.last_hidden_size or self.hidden_size
+        return Mlp((*hidden, outputs), self.network_precision)
 
     def init_critic(self, inputs: jax.Array, key: jax.Array) -> Params:
         return dict(self.network(1).init(key, jnp.pad(inputs, (0, self.task.spec.action_size))))
@@ -145,6 +148,8 @@ class OffPolicyAgent(Agent):
     def critic_target(self, batch: Batch, value: jax.Array) -> jax.Array:
         """r + γ·V′, clipped to the possible returns. `value` is that of `batch.bootstrap_obs`."""
         chex.assert_equal_shape([batch.reward, value])
+        if batch.terminated is not None:
+            value = jnp.where(batch.terminated, 0, value)
         if sequel := batch.sequel:
             discounts = self.discount ** jnp.arange(sequel.rewards.shape[1])
             value = (discounts * sequel.rewards).sum(1) + self.discount**sequel.length * value

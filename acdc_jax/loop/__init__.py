@@ -5,10 +5,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from acdc_jax.loop.goal_free import GoalFreeTrainer
 from acdc_jax.loop.off_policy import OffPolicyTrainer
 from acdc_jax.loop.on_policy import OnPolicyTrainer
 
-Trainer = OffPolicyTrainer | OnPolicyTrainer
+Trainer = OffPolicyTrainer | OnPolicyTrainer | GoalFreeTrainer
 # For code that runs so briefly that compiling it takes longer.
 _UNOPTIMISED: dict[str, Any] = {"xla_backend_optimization_level": 0}
 

@@ -4,10 +4,15 @@ import abc
 import math
 from typing import Any, Literal
 
+import jax
+import jax.numpy as jnp
+
 from acdc_envs.errors import UsageError
 from acdc_envs.settings import setting
 from acdc_envs.task import Task
 from acdc_jax.component import Component
+
+_BUFFER_HELP = "transitions that the buffer holds, in all"
 
 
 class Schedule(Component, abc.ABC):
@@ -43,7 +48,7 @@ class OffPolicySchedule(Schedule):
     updates_per_episode: float = setting(
         2.0, "gradient steps for each episode", static=True, above=0
     )
-    buffer_size: int = setting(10_000_000, "transitions that the buffer holds, in all", at_least=1)
+    buffer_size: int = setting(10_000_000, _BUFFER_HELP, at_least=1)
     noise_hold: int = setting(1, "steps for which a draw of exploration noise lasts", at_least=1)
     normalizer_data: Literal["buffer", "new"] = setting(
         "buffer", "whether input statistics sample the whole buffer or each cycle's new episodes"
@@ -91,32 +96,24 @@ class OffPolicySchedule(Schedule):
         }
 
     def check(self) -> None:
-        updates = self.updates_per_episode * self.num_envs
-        if not math.isclose(updates, self.updates_per_cycle):
-            raise UsageError(
-                f"updates_per_episode ({self.updates_per_episode}) times num_envs "
-                f"({self.num_envs}) must be a whole number of updates, not {updates:g}"
-            )
-        if self.capacity < self.num_envs:
-            raise UsageError(
-                f"buffer_size must hold one cycle, {self.num_envs * self.task.spec.horizon} "
-                f"transitions, not {self.buffer_size}"
-            )
+        _require_whole_updates(self, "updates_per_episode", "num_envs")
+        _require_room(self.buffer_size, self.num_envs * self.task.spec.horizon)
 
 
-class OnPolicySchedule(Schedule):
+class StreamSchedule(Schedule):
     """A cycle is a number of steps. Episodes run on from one into the next."""
 
-    steps_per_cycle: int = setting(4096, "steps between PPO's updates, in all", at_least=1)
-    cycles_per_epoch: int = setting(1, "PPO's updates between evaluations", at_least=1)
-    passes: int = setting(10, "over a cycle's steps, in each of PPO's updates", at_least=1)
+    steps_per_cycle: int = setting(
+        4096, "steps between updates, in all, with PPO or without goals", at_least=1
+    )
+    cycles_per_epoch: int = setting(1, "such cycles between evaluations", at_least=1)
     teacher_period: int = setting(
-        128, "most steps of an episode's lane before PPO's teacher sees what has ended", at_least=1
+        128, "most steps of a lane before the teacher sees what has ended in it", at_least=1
     )
 
-    @classmethod
-    def defaults(cls, task: Task) -> dict[str, Any]:
-        return {"num_envs": 1, "batch_size": 128}
+    @property
+    @abc.abstractmethod
+    def updates_per_cycle(self) -> int: ...
 
     @property
     def stretch(self) -> int:
@@ -129,18 +126,25 @@ class OnPolicySchedule(Schedule):
         return self.steps_per_cycle // self.num_envs // self.stretch
 
     @property
-    def updates_per_cycle(self) -> int:
-        return self.passes * self.steps_per_cycle // self.batch_size
+    def steps_per_epoch(self) -> int:
+        return self.cycles_per_epoch * self.steps_per_cycle
 
     @property
     def evaluated(self) -> int:
-        return self.eval_episodes * (1 if self.task.has_goals else 2)
+        return self.eval_episodes * (1 + self.task.return_with_noise)
+
+    @property
+    def eval_lanes(self) -> int:
+        """A lane idles for less than a horizon, so this many idle for less than an epoch."""
+        return max(1, self.steps_per_epoch // self.task.spec.horizon)
 
     @property
     def stored_steps(self) -> int:
         """A step is kept with both its observations, and a cycle's again as samples."""
-        whole_episodes = 2 * self.num_envs + self.evaluated
-        return 3 * self.steps_per_cycle + whole_episodes * self.task.spec.horizon
+        return 3 * self.steps_per_cycle + 4 * self.num_envs * self.task.spec.horizon
+
+    def cycles_of(self, epoch: jax.Array) -> jax.Array:
+        return epoch * self.cycles_per_epoch + jnp.arange(self.cycles_per_epoch)
 
     def describe(self) -> str:
         return (
@@ -149,17 +153,83 @@ class OnPolicySchedule(Schedule):
         )
 
     def work_after(self, epochs: int) -> dict[str, int]:
-        cycles = epochs * self.cycles_per_epoch
         return {
             "epoch": epochs,
-            "env_steps": cycles * self.steps_per_cycle,
-            "updates": cycles * self.updates_per_cycle,
+            "env_steps": epochs * self.steps_per_epoch,
+            "updates": epochs * self.cycles_per_epoch * self.updates_per_cycle,
         }
 
     def check(self) -> None:
-        for name in ("num_envs", "batch_size"):
-            if self.steps_per_cycle % (size := getattr(self, name)):
-                raise UsageError(
-                    f"steps_per_cycle ({self.steps_per_cycle}) must be a multiple of "
-                    f"{name} ({size})"
-                )
+        self._require_divisor("num_envs")
+
+    def _require_divisor(self, name: str) -> None:
+        if self.steps_per_cycle % (size := getattr(self, name)):
+            raise UsageError(
+                f"steps_per_cycle ({self.steps_per_cycle}) must be a multiple of {name} ({size})"
+            )
+
+
+class OnPolicySchedule(StreamSchedule):
+    passes: int = setting(10, "over a cycle's steps, in each of PPO's updates", at_least=1)
+
+    @classmethod
+    def defaults(cls, task: Task) -> dict[str, Any]:
+        return {"num_envs": 1, "batch_size": 128}
+
+    @property
+    def updates_per_cycle(self) -> int:
+        return self.passes * self.steps_per_cycle // self.batch_size
+
+    def check(self) -> None:
+        super().check()
+        self._require_divisor("batch_size")
+
+
+class GoalFreeSchedule(StreamSchedule):
+    """Its defaults are those of TeachMyAgent's student."""
+
+    ignores = frozenset({"random_episodes", "goal_difference", "relative_inputs", "mirror"})
+
+    updates_per_step: float = setting(
+        0.1, "without goals, gradient steps for each step", static=True, above=0
+    )
+    buffer_size: int = setting(2_000_000, _BUFFER_HELP, at_least=1)
+    random_steps: int = setting(
+        10_000, "without goals, steps of uniform actions at the start", at_least=0
+    )
+    return_steps: int = setting(1, "rewards in a critic's target, before it bootstraps", at_least=1)
+    normalize_inputs: bool = setting(False, "without goals, standardise the networks' inputs")
+
+    @classmethod
+    def defaults(cls, task: Task) -> dict[str, Any]:
+        return {"num_envs": 1, "batch_size": 1000, "steps_per_cycle": 500, "cycles_per_epoch": 1000}
+
+    @property
+    def updates_per_cycle(self) -> int:
+        return round(self.updates_per_step * self.steps_per_cycle)
+
+    @property
+    def stored_steps(self) -> int:
+        return super().stored_steps + (2 + (self.return_steps > 1)) * self.buffer_size
+
+    def describe(self) -> str:
+        return f"{super().describe()}; buffer {self.buffer_size:,} transitions"
+
+    def check(self) -> None:
+        super().check()
+        _require_whole_updates(self, "updates_per_step", "steps_per_cycle")
+        _require_room(self.buffer_size, self.steps_per_cycle)
+
+
+def _require_whole_updates(schedule: Schedule, rate: str, size: str) -> None:
+    first, second = getattr(schedule, rate), getattr(schedule, size)
+    if not math.isclose(first * second, round(first * second)):
+        raise UsageError(
+            f"{rate} ({first}) times {size} ({second}) must be a whole number of updates, "
+            f"not {first * second:g}"
+        )
+
+
+def _require_room(buffer_size: int, cycle: int) -> None:
+    if buffer_size < cycle:
+        raise UsageError(f"buffer_size must hold one cycle, {cycle} transitions, not {buffer_size}")

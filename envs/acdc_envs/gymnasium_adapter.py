@@ -9,7 +9,7 @@ from gymnasium.envs.registration import EnvSpec
 
 from acdc_envs.errors import choose
 from acdc_envs.registry import make
-from acdc_envs.rendering import Renderer
+from acdc_envs.rendering import Renderer, Sketcher, renderer_for
 from acdc_envs.task import Observation, State
 
 
@@ -40,7 +40,7 @@ class TaskEnv(gymnasium.Env):
         self._reward, self._outcome = jax.jit(task.reward), jax.jit(task.outcome)
         self._replay_reward = jax.jit(task.replay_reward)
         self._state: State
-        self._renderer: Renderer | None = None
+        self._renderer: Renderer | Sketcher | None = None
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[Any, dict]:
         super().reset(seed=seed)
@@ -72,7 +72,7 @@ class TaskEnv(gymnasium.Env):
     def render(self) -> Any:
         if self.render_mode is None:
             return None
-        self._renderer = self._renderer or Renderer(self.task)
+        self._renderer = self._renderer or renderer_for(self.task)
         return self._renderer.frame(self._state)
 
     def close(self) -> None:

@@ -37,6 +37,7 @@ class PointMass(Task):
     )
     tolerance = 0.25
     return_discount = 0.95
+    return_with_noise = True
     ignores = frozenset({"reward_type"})
 
     force_noise: float = setting(

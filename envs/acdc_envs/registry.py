@@ -12,6 +12,7 @@ from acdc_envs.plugins import is_plugin, load_class
 from acdc_envs.point_mass import PointMass
 from acdc_envs.settings import settings_of
 from acdc_envs.task import Task
+from acdc_envs.walker.tasks import MostlyInfeasible, MostlyTrivial
 
 TASKS: dict[str, type[Task]] = {
     "fetch_reach": fetch.FetchReach,
@@ -28,6 +29,8 @@ TASKS: dict[str, type[Task]] = {
     "hand_pen_full": manipulate.PenFull,
     "hand_pen_rotate": manipulate.PenRotate,
     "point_mass": PointMass,
+    "walker_trivial": MostlyTrivial,
+    "walker_infeasible": MostlyInfeasible,
 }
 PORTS = [name for name, task in TASKS.items() if task.stock_id]
 _STOCK_IDS = {str(TASKS[name].stock_id): name for name in PORTS}

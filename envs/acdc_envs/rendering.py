@@ -20,12 +20,27 @@ _INSTALL_HINT = (
 )
 
 
-class Renderer:
+def renderer_for(task: Task) -> "Renderer | Sketcher":
+    return Renderer(task) if isinstance(task, MujocoTask) else Sketcher(task)
+
+
+class Sketcher:
+    """For a task that draws itself."""
+
     def __init__(self, task: Task) -> None:
-        if not isinstance(task, MujocoTask):
+        if not hasattr(task, "draw"):
             raise UsageError(
-                f"{type(task).__name__} is not a MuJoCo task, so it cannot be rendered"
+                f"{type(task).__name__} is not a MuJoCo task, so it cannot be rendered "
+                "without a draw method"
             )
+        self.frame = task.draw
+
+    def close(self) -> None:
+        pass
+
+
+class Renderer:
+    def __init__(self, task: MujocoTask) -> None:
         self._task, self._data = task, task.visual_data()
         model = self._data.model
         model.vis.global_.offwidth = model.vis.global_.offheight = _SIZE

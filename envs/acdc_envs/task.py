@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, dataclass_transform, fina
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from acdc_envs.contexts import ContextSpace
 from acdc_envs.settings import setting
@@ -75,6 +76,8 @@ class Task(_Settable, abc.ABC):
     stock_id: ClassVar[str | None] = None
     # Of the return by which teachers, and evaluation without goals, score an episode.
     return_discount: ClassVar[float] = 1.0
+    # Whether that evaluation keeps the policy's noise.
+    return_with_noise: ClassVar[bool] = False
     # Inherited settings that cannot affect this task. Giving one is an error.
     ignores: ClassVar[frozenset[str]] = frozenset()
 
@@ -113,6 +116,11 @@ class Task(_Settable, abc.ABC):
     @property
     def context_space(self) -> ContextSpace | None:
         """What teachers may choose from. Without it, only the default teacher serves."""
+        return None
+
+    @property
+    def test_contexts(self) -> np.ndarray | None:
+        """For a task without goals: those to evaluate on, in place of draws from its own."""
         return None
 
     def context_metrics(self, contexts: jax.Array) -> dict[str, jax.Array]:

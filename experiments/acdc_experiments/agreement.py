@@ -1,11 +1,13 @@
-"""One control step on a backend against C MuJoCo, from the same states."""
+"""One control step from the same states: a backend against C MuJoCo, or a GPU against the CPU."""
+
+from typing import Any
 
 import jax
 import numpy as np
 
 from acdc_envs.registry import make
 from acdc_envs.robot import MujocoTask
-from acdc_envs.task import Observation
+from acdc_envs.task import Observation, Task
 from acdc_experiments.scripted import CONTROLLERS
 from acdc_jax.evaluation import episode_keys, play
 
@@ -38,6 +40,17 @@ def one_step_errors(name: str, backend: str, width: int = 32, moments: int = 5) 
         for t in np.linspace(0, 28, moments, dtype=int)
     ]
     return np.concatenate(errors)
+
+
+def walker_on_two_devices(task: Task, width: int) -> dict[str, Any]:
+    """Single steps on the default device against the CPU's, along episodes of random actions."""
+    cpu, step, errors = jax.devices("cpu")[0], jax.jit(jax.vmap(task.step)), []
+    state = jax.device_put(jax.vmap(task.start)(episode_keys(width, seed=0)), cpu)
+    for action in np.random.default_rng(0).uniform(-1, 1, (50, width, 4)).astype(np.float32):
+        ours = step(jax.device_put(state, jax.devices()[0]), action).sim.motion.pose
+        state = step(state, action)
+        errors += np.abs(np.array(ours) - np.array(state.sim.motion.pose)).max(axis=(1, 2)).tolist()
+    return summarize(np.array(errors)) | {"passed": agrees(np.array(errors))}
 
 
 def agrees(errors: np.ndarray) -> bool:

@@ -20,6 +20,7 @@ COMMANDS = {
     "list": "list the tasks, agents, strategies, presets, backends and studies",
     "check": "check a task or a replay strategy, built in or your own",
     "fidelity": "compare the ports with stock Gymnasium-Robotics",
+    "disagreement": "reproduce the CP-DRL poster's study of its ensembles",
     "bench": "time us beside the peers",
     "gpu-check": "test and time the GPU path",
 }
@@ -71,7 +72,7 @@ def main(argv: list[str] | None = None) -> int:
 def _run(argv: list[str]) -> int:
     if not argv or argv[0] in ("-h", "--help"):
         print("usage: acdc COMMAND [--help]\n\nGoal-conditioned RL in JAX.\n")
-        print("\n".join(f"  {name:<11}{summary}" for name, summary in COMMANDS.items()))
+        print("\n".join(f"  {name:<14}{summary}" for name, summary in COMMANDS.items()))
         return 0 if argv else 2
     name = choose("command", argv[0], COMMANDS)
     parser = Parser(prog=f"acdc {name}", description=COMMANDS[name], allow_abbrev=False)

@@ -46,7 +46,7 @@ def record(run):
         {key: value for key, value in line.items() if "second" not in key}
         for line in run.read_metrics()
     ]
-    return timeless, run.read_contexts()
+    return timeless, run.read_points("contexts")
 
 
 @pytest.mark.slow
@@ -99,7 +99,7 @@ def test_a_teacher_chooses_a_robot_s_goals(task, agent, name, acdc, tmp_path):
     assert acdc("train", task, *flags)[0] == 0
     run, space = RunFolder(tmp_path), make(task).context_space
     assert -50 <= run.read_metrics()[-1]["train_return"] <= 0
-    goals = np.array(run.read_contexts()[-1]["contexts"])
+    goals = np.array(run.read_points("contexts")[-1]["contexts"])
     np.testing.assert_allclose(goals, space.clip(goals), atol=1e-4)
     if name == "cp_drl":  # A cycle's goals come from six particles; the task's own never repeat.
         assert pdist(np.unique(goals, axis=0)).min() < 2e-3

@@ -46,6 +46,7 @@ class Scene:
     base_x: float
     gripper_lift: float
     object_position: tuple[float, float, float] | None = None
+    cube_edge: float | None = None
 
 
 @functools.cache
@@ -96,6 +97,8 @@ def _spec_with_weld(scene: Scene) -> mujoco.MjSpec:
     spec = lean.stock_spec(f"fetch/{scene.file}")
     # No anchor, no offset, no turn: the gripper follows the mocap body exactly.
     spec.equalities[0].data[:10] = [0, 0, 0, 0, 0, 0, 1, 0, 0, 0]
+    if scene.cube_edge:
+        spec.geom("object0").size = [scene.cube_edge / 2] * 3
     return spec
 
 

@@ -10,7 +10,7 @@ import jax
 
 from acdc_envs.registry import make
 from acdc_experiments import agreement
-from acdc_experiments.benchmarks import learner, physics, profile
+from acdc_experiments.benchmarks import learner, physics, profile, walker
 from acdc_experiments.benchmarks.measuring import Row, Rows
 from acdc_experiments.sweeps.plan import Plan, Room
 from acdc_experiments.sweeps.study import Study
@@ -69,6 +69,20 @@ def learning(task: str, budget: Budget) -> Rows:
         yield {key: epoch[key] for key in _SHOWN} | {"seconds_after_compiling": spent}
     if target and not budget.toy:
         yield {"target": target, "passed": is_reached()}
+
+
+def walking(task: str, budget: Budget) -> Rows:
+    """Steps that agree with this machine's CPU, their speed, and then training under `fast`."""
+    deadline = time.monotonic() + budget.seconds
+    yield agreement.walker_on_two_devices(make(task), 4 if budget.toy else 256)
+    for width in (2,) if budget.toy else _WIDTHS:
+        yield walker.speed(width, 3)
+    sizes = {"preset": "smoke"} if budget.toy else {"epochs": 10**6}
+    with contextlib.closing(train_epochs(Config(task, out=budget.runs / task, **sizes))) as epochs:
+        for metrics in epochs:
+            yield {key: metrics[key] for key in (*_SHOWN, "eval_return", "live_share")}
+            if time.monotonic() > deadline:
+                break
 
 
 def sweep_gain(task: str, budget: Budget) -> Rows:

@@ -41,8 +41,14 @@ def summary(name: str, values: Sequence[float]) -> Row:
 
 def apart(measure: Callable[..., Row], *arguments: Any) -> Row:
     """Measure in a new process, so that threads, caches and the peak of memory are its own."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(_with_peak, measure, *arguments).result()
+    return together(1, measure, *arguments)[0]
+
+
+def together(copies: int, measure: Callable[..., Row], *arguments: Any) -> list[Row]:
+    """The same in several new processes at once."""
+    with ProcessPoolExecutor(copies, multiprocessing.get_context("spawn")) as processes:
+        results = [processes.submit(_with_peak, measure, *arguments) for _ in range(copies)]
+        return [result.result() for result in results]
 
 
 def _with_peak(measure: Callable[..., Row], *arguments: Any) -> Row:

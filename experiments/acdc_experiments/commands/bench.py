@@ -5,7 +5,7 @@ import importlib.util
 from pathlib import Path
 
 from acdc_envs.errors import UsageError, choose
-from acdc_experiments.benchmarks import learner, mjx_cost, physics, training
+from acdc_experiments.benchmarks import learner, mjx_cost, physics, training, walker
 from acdc_experiments.benchmarks.figures_file import FiguresFile, describe_machine
 from acdc_experiments.benchmarks.measuring import Effort, apart
 from acdc_experiments.cli import Parser, Report, at_least
@@ -19,8 +19,9 @@ _PARTS = {
     "start": training.start_up,
     "solution": training.time_to_solution,
     "mjx": mjx_cost.before_and_after,
+    "walker": walker.beside_box2d,
 }
-_PEERS = {"physics": "envpool", "training": "stable_baselines3"}
+_PEERS = {"physics": "envpool", "training": "stable_baselines3", "walker": "Box2D"}
 
 
 def configure(parser: Parser, argv: list[str]) -> None:

@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 from pathlib import Path
+from typing import Any
 
 import imageio.v3 as imageio
 import jax
@@ -11,11 +12,12 @@ import numpy as np
 from acdc_envs import registry
 from acdc_envs.errors import SimulationError, UsageError, choose
 from acdc_envs.plugins import is_plugin
-from acdc_envs.rendering import Renderer
+from acdc_envs.rendering import renderer_for
 from acdc_envs.settings import settings_of
 from acdc_envs.task import Task
+from acdc_envs.walker.tasks import MASTERED_RETURN, Walker
 from acdc_experiments.cli import Parser, Report, at_least
-from acdc_jax import evaluation
+from acdc_jax import evaluation, exam
 from acdc_jax.compile_cache import use_compile_cache
 from acdc_jax.display import say
 from acdc_jax.export import load_policy
@@ -33,7 +35,9 @@ def configure(parser: Parser, argv: list[str]) -> None:
     )
     where = parser.add_mutually_exclusive_group()
     where.add_argument("--backend", default="auto", help="auto, native, mjx or warp [auto]")
-    where.add_argument("--reference", action="store_true", help="score in stock Gymnasium-Robotics")
+    where.add_argument(
+        "--reference", action="store_true", help="score in stock Gymnasium-Robotics, or Box2D"
+    )
     parser.add_argument(
         "--video",
         type=Path,
@@ -63,8 +67,9 @@ def run(args: argparse.Namespace) -> Report:
         say(f"Warning: trained on physics model {config.get('model_hash')}, scored on {model_hash}")
     if args.video:
         _film(task, policy, min(args.episodes, _FILMED_EPISODES), args.seed, args.video)
-    if not (task.has_goals or args.reference):
-        scores = evaluation.evaluate_returns(task, policy, args.episodes, args.seed)
+    if isinstance(task, Walker) or not (task.has_goals or args.reference):
+        score = _in_box2d if args.reference else evaluation.evaluate_returns
+        scores = score(task, policy, args.episodes, args.seed)
         text = "success rate {success_rate:.3f}, return {eval_return:.3f}, over {episodes} episodes"
         return Report(scores := scores | {"episodes": args.episodes}, text.format(**scores))
     evaluate = evaluation.evaluate_in_stock if args.reference else evaluation.evaluate
@@ -87,17 +92,34 @@ def run(args: argparse.Namespace) -> Report:
     return Report(result, text.format(**result))
 
 
+def _in_box2d(task: Task, policy: Policy, episodes: int, seed: int) -> dict[str, Any]:
+    """On the same tracks as ours."""
+    from acdc_experiments.box2d_walker import Box2dWalker
+
+    contexts, states, _ = exam.starts(task, evaluation.episode_keys(episodes, seed))
+    pushes = np.random.default_rng(seed).uniform(-5, 5, episodes).tolist()
+    tracks = zip(*(field.tolist() for field in states.sim.track), pushes, strict=True)
+    returns = np.array([Box2dWalker(*track).play(policy) for track in tracks])
+    return {
+        "success_rate": float(np.mean(returns > MASTERED_RETURN)),
+        "eval_return": float(returns.mean()),
+        "test_returns": np.column_stack([contexts, returns]).tolist(),
+    }
+
+
 def _film(task: Task, policy: Policy, episodes: int, seed: int, file: Path) -> None:
     suffix = choose("video format", file.suffix, (".mp4", ".gif"))
-    with contextlib.closing(Renderer(task)) as renderer:
+    with contextlib.closing(renderer_for(task)) as renderer:
         file.parent.mkdir(parents=True, exist_ok=True)
-        states = jax.device_get(
-            list(evaluation.play(task, policy, evaluation.episode_keys(episodes, seed)))
-        )
+        states = list(evaluation.play(task, policy, evaluation.episode_keys(episodes, seed)))
+        outcome = jax.jit(jax.vmap(task.outcome))
+        has_ended = np.cumsum([outcome(state).terminated for state in states], axis=0) > 1
+        states = jax.device_get(states)
         frames = [
             renderer.frame(jax.tree.map(lambda leaf, episode=episode: leaf[episode], state))
             for episode in range(episodes)
-            for state in states
+            for state, is_over in zip(states, has_ended[:, episode], strict=True)
+            if not is_over
         ]
     seconds = task.spec.step_seconds
     timing: dict = (

@@ -7,7 +7,7 @@ from pathlib import Path
 from acdc_envs.errors import UsageError
 from acdc_experiments.cli import Parser, Report, at_least
 from acdc_experiments.report.results import read_results
-from acdc_experiments.report.tables import final_table
+from acdc_experiments.report.tables import final_table, return_table
 from acdc_experiments.report.writer import write_report
 from acdc_experiments.tables import markdown_table
 
@@ -33,10 +33,11 @@ def run(args: argparse.Namespace) -> Report:
     results = read_results(folder, args.last_epochs)
     rows = write_report(results, folder.resolve().name, out, args.threshold)
 
-    table = final_table(rows["final"])
-    columns = table.columns
-    shown = [{key: row[key] for key in columns} for row in table.rows]
-    lines = [markdown_table(shown)] if shown else []
+    lines = [
+        markdown_table([{key: row[key] for key in table.columns} for row in table.rows]) + "\n"
+        for table in (final_table(rows["final"]), return_table(rows["returns"]))
+        if table.rows
+    ]
     states = collections.Counter(problem.state for problem in results.problems)
     lines += [f"Runs {state}: {count}" for state, count in states.items()]
     return Report({"report": str(out), **rows}, "\n".join([*lines, str(out / "index.html")]))

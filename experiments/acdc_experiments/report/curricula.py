@@ -1,10 +1,11 @@
-"""Figures of what teachers achieved and chose: those of CP-DRL's Figure 6, and the contexts."""
+"""Figures of what teachers achieved and chose: CP-DRL's Figures 6 and 7, and maps."""
 
 from collections.abc import Mapping
 
 import numpy as np
 from matplotlib.figure import Figure
 
+from acdc_envs.walker.tasks import MASTERED_RETURN
 from acdc_experiments.report import statistics
 from acdc_experiments.report.figures import look, panel_grid, wrapped
 from acdc_experiments.report.results import Condition
@@ -52,6 +53,25 @@ def context_paths(conditions: list[Condition]) -> Figure:
         panel.set(xlabel=f"Context[{x - 1}]" if x else "Epoch", ylabel=f"Context[{y - 1}]")
         panel.set_title(f"{condition.task}\n{wrapped(condition.label)}")
         figure.colorbar(dots, label="Epoch")
+    return figure
+
+
+def mastery_maps(conditions: list[Condition]) -> Figure:
+    """A panel for each method on the walker: the share of its seeds that master each track."""
+    drawn = conditions[: 2 * MOST_COMPARED]
+    figure, panels = panel_grid(len(drawn), 3.4)
+    for panel, condition in zip(panels, drawn, strict=True):
+        rows = np.concatenate([run.tests for run in condition.counted])
+        (heights, row), (gaps, column) = (np.unique(x, return_inverse=True) for x in rows.T[:2])
+        counts = np.zeros((2, len(heights), len(gaps)))
+        np.add.at(counts, (0, row, column), rows[:, 2] > MASTERED_RETURN)
+        np.add.at(counts, (1, row, column), 1)
+        cells = panel.pcolormesh(gaps, heights, np.ma.divide(*counts), vmin=0, vmax=1)
+        panel.set(xlabel="Gap between stumps, m", ylabel="Stump height, in stump widths")
+        panel.set_title(
+            f"{condition.task}\n{wrapped(condition.label)} (n={len(condition.counted)})"
+        )
+        figure.colorbar(cells, label="Share of seeds")
     return figure
 
 

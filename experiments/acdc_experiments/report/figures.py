@@ -2,7 +2,8 @@
 
 import math
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import matplotlib
@@ -15,7 +16,7 @@ from acdc_experiments.report.results import Condition
 from acdc_experiments.report.summaries import MOST_COMPARED, Row
 
 # A dollar in a label is no formula, and publishers want TrueType fonts.
-STYLE: Any = {
+_STYLE: Any = {
     "text.parse_math": False,
     "pdf.fonttype": 42,
     "font.size": 9,
@@ -61,9 +62,19 @@ def interquartile_means(rankings: Mapping[str, list[Row]]) -> Figure:
             panel.plot(row["interquartile_mean"], place, "o", color=_COLOURS[0], markersize=4)
         names = [f"{wrapped(row['method'])} (n={row['runs']})" for row in rows]
         panel.set_yticks(range(len(rows)), names)
-        panel.set(xlabel="Interquartile mean", xlim=(-0.03, 1.03), ylim=(len(rows) - 0.5, -0.5))
+        panel.set(xlabel=f"Interquartile mean of {rows[0]['of']}", ylim=(len(rows) - 0.5, -0.5))
+        if rows[0]["of"] == "success":
+            panel.set_xlim(-0.03, 1.03)
         panel.set_title(_title(task, len(rankings[task])))
     return figure
+
+
+def save(plot: Callable[[Any], Figure], panels: Any, stem: Path) -> None:
+    """As a PDF and a PNG."""
+    with matplotlib.rc_context(_STYLE):
+        figure = plot(panels)
+        figure.savefig(stem.with_suffix(".pdf"), metadata={"CreationDate": None})
+        figure.savefig(stem.with_suffix(".png"))
 
 
 def look(method: int, points: int) -> dict[str, Any]:

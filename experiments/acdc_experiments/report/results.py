@@ -30,6 +30,7 @@ class Record(NamedTuple):
     last_epochs: int
     series: dict[str, np.ndarray]  # Those of `_OPTIONAL_SERIES` that it logs.
     contexts: np.ndarray  # Each row is an epoch, then a context that a teacher chose in it.
+    tests: np.ndarray  # Each row is a test context, then its return in the last epoch.
 
     @property
     def is_finished(self) -> bool:
@@ -173,6 +174,10 @@ def _read(run: RunFolder, planned_epochs: int | None, last_epochs: int) -> Recor
     failure = run.read_failure() if len(lines) <= config["epochs"] else None
     logged = [key for key in _OPTIONAL_SERIES if lines and key in lines[0]]
     series = {key: np.array([line[key] for line in lines], float) for key in logged}
-    chosen = [[line["epoch"], *one] for line in run.read_contexts() for one in line["contexts"]]
+    chosen = [
+        [line["epoch"], *one] for line in run.read_points("contexts") for one in line["contexts"]
+    ]
     contexts = np.array(chosen, float)
-    return Record(run.path, config, success, steps, failure, last_epochs, series, contexts)
+    tested = run.read_points("test_returns")[: config["epochs"]]
+    tests = np.array(tested[-1]["test_returns"] if tested else [], float)
+    return Record(run.path, config, success, steps, failure, last_epochs, series, contexts, tests)

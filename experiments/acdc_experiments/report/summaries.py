@@ -23,6 +23,7 @@ class Entrant(NamedTuple):
 
     label: str
     scores: list[np.ndarray]
+    of: str = "success"
 
 
 def final_row(condition: Condition) -> Row:
@@ -67,7 +68,7 @@ def contests(conditions: list[Condition]) -> dict[str, list[Entrant]]:
     """The finished methods of each task. Then those that were asked for alike on every task."""
     finished = [condition for condition in conditions if condition.is_finished]
     found = {
-        task: [Entrant(one.label, [one.scores]) for one in group]
+        task: [_entrant(one) for one in group]
         for task, group in grouped(finished, lambda one: one.task).items()
     }
     tasks = {condition.task for condition in conditions}
@@ -80,15 +81,15 @@ def contests(conditions: list[Condition]) -> dict[str, list[Entrant]]:
 def interquartile_rows(task: str, entrants: list[Entrant]) -> list[Row]:
     """The best first."""
     rows: list[Row] = []
-    for label, scores in entrants:
+    for label, scores, of in entrants:
         value, low, high = statistics.interquartile_mean(scores)
-        names = {"task": task, "method": label, "runs": sum(map(len, scores))}
+        names = {"task": task, "method": label, "runs": sum(map(len, scores)), "of": of}
         rows.append(names | {"interquartile_mean": value, "low": low, "high": high})
     return sorted(rows, key=lambda row: -row["interquartile_mean"])
 
 
 def comparison_rows(task: str, entrants: list[Entrant], ranking: list[Row]) -> list[Row]:
-    scores, rows = dict(entrants), []
+    scores, rows = {one.label: one.scores for one in entrants}, []
     for ours, theirs in itertools.combinations(ranking[:MOST_COMPARED], 2):
         samples = scores[ours["method"]], scores[theirs["method"]]
         value, low, high = statistics.probability_of_beating(*samples)
@@ -96,6 +97,12 @@ def comparison_rows(task: str, entrants: list[Entrant], ranking: list[Row]) -> l
         names |= {"rival": theirs["method"], "rival_runs": theirs["runs"]}
         rows.append(names | {"probability": value, "low": low, "high": high})
     return rows
+
+
+def _entrant(condition: Condition) -> Entrant:
+    if condition.logs("eval_return"):
+        return Entrant(condition.label, [condition.returns], "return")
+    return Entrant(condition.label, [condition.scores])
 
 
 def _identity(condition: Condition) -> Row:

@@ -82,7 +82,10 @@ def efficiency_table(rows: list[Row]) -> Table:
 
 
 def interquartile_table(rows: list[Row]) -> Table:
-    caption = "Interquartile mean of the seeds' final success, with a 95% bootstrap interval."
+    caption = (
+        "Interquartile mean of the seeds' final success, or of their return on a task scored by "
+        "it, with a 95% bootstrap interval."
+    )
     cells = [
         {"Task": row["task"], "Method": row["method"], "Runs": str(row["runs"])}
         | {"Interquartile mean": f"{row['interquartile_mean']:.2f}", "Interval": _interval(row)}

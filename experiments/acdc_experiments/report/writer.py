@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
-import matplotlib
 
 from acdc_envs.errors import UsageError
 from acdc_experiments.report import curricula, figures, summaries, tables
@@ -48,6 +47,7 @@ def write_report(
     scored = [condition for condition in results.conditions if condition.counted]
     by_return = [condition for condition in scored if condition.logs("eval_return")]
     taught = [one for one in scored if all(record.contexts.size for record in one.counted)]
+    tested = [one for one in scored if all(record.tests.size for record in one.counted)]
     contests = summaries.contests(results.conditions)
     rankings = {task: summaries.interquartile_rows(task, contests[task]) for task in contests}
     rows = {
@@ -81,6 +81,7 @@ def write_report(
             curricula.return_curves, grouped(by_return, lambda one: one.task), out / "returns"
         ),
         "contexts": _draw(curricula.context_paths, taught, out / "contexts"),
+        "mastered": _draw(curricula.mastery_maps, tested, out / "mastered"),
     }
     page = _TEMPLATES.get_template("page.html").render(
         title=title, results=results, tables=shown, pictures=pictures, most=summaries.MOST_COMPARED
@@ -105,10 +106,7 @@ def _draw(plot: Any, panels: Sized, stem: Path) -> str | None:
         stem.with_suffix(suffix).unlink(missing_ok=True)
     if not panels:
         return None
-    with matplotlib.rc_context(figures.STYLE):
-        figure = plot(panels)
-        figure.savefig(stem.with_suffix(".pdf"), metadata={"CreationDate": None})
-        figure.savefig(stem.with_suffix(".png"))
+    figures.save(plot, panels, stem)
     return (
         "data:image/png;base64," + base64.b64encode(stem.with_suffix(".png").read_bytes()).decode()
     )

@@ -1,0 +1,54 @@
+"""A buffer of single steps. It holds no padding, however the episodes' lengths differ."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from acdc_jax.data import Batch, Sequel, Steps
+
+
+class Ring(NamedTuple):
+    rows: Batch
+    head: jax.Array
+    size: jax.Array
+
+    @classmethod
+    def empty(cls, example: Batch, capacity: int) -> "Ring":
+        rows = jax.tree.map(lambda x: jnp.zeros((capacity, *x.shape[1:]), x.dtype), example)
+        return cls(rows, *jnp.zeros(2, int))
+
+    def insert(self, new: Batch, keep: jax.Array) -> "Ring":
+        capacity = len(self.rows.reward)
+        slots = jnp.where(keep, (self.head + jnp.cumsum(keep) - 1) % capacity, capacity)
+        rows = jax.tree.map(lambda old, x: old.at[slots].set(x, mode="drop"), self.rows, new)
+        added = keep.sum()
+        return Ring(rows, (self.head + added) % capacity, jnp.minimum(self.size + added, capacity))
+
+    def sample(self, count: int, key: jax.Array) -> Batch:
+        slots = jax.random.randint(key, (count,), 0, self.size)
+        return jax.tree.map(lambda field: field[slots], self.rows)
+
+
+def transitions(steps: Steps, return_steps: int) -> tuple[Batch, jax.Array]:
+    """`steps` along one axis, and which are sound. A sequel stops with its episode, or `steps`."""
+    length, width = steps.ended.shape
+    times = jnp.arange(length)[:, None] + jnp.arange(1, return_steps)
+    following = times.clip(max=length - 1)
+    goes_on = (times < length)[..., None] & ~steps.ended[following - 1] & steps.sound[following]
+    counts = jnp.cumprod(goes_on.astype(int), axis=1)
+    last = jnp.arange(length)[:, None] + counts.sum(axis=1), jnp.arange(width)
+    sequel = Sequel(
+        (counts * steps.outcome.reward[following]).swapaxes(1, 2),
+        counts.sum(axis=1),
+        jax.tree.map(lambda field: field[last], steps.next_obs),
+    )
+    batch = Batch(
+        steps.obs,
+        steps.action,
+        steps.outcome.reward,
+        steps.next_obs,
+        sequel if return_steps > 1 else None,
+        steps.outcome.terminated[last],
+    )
+    return jax.tree.map(lambda field: jax.lax.collapse(field, 0, 2), (batch, steps.sound))

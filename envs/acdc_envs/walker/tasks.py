@@ -1,0 +1,135 @@
+"""TeachMyAgent's stump tracks (Romac et al. 2021). The context is the stumps' height and gap."""
+
+from typing import ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from acdc_envs.contexts import ContextSpace
+from acdc_envs.task import Observation, Outcome, State, Task, TaskSpec
+from acdc_envs.walker import body, drawing
+from acdc_envs.walker.physics import STEP_SECONDS, Motion, advance
+from acdc_envs.walker.plane import place
+from acdc_envs.walker.track import FINISH, Track
+
+MASTERED_RETURN = 230
+_FALL_REWARD = -100.0
+_REWARD_PER_METRE, _COST_OF_TILT, _COST_OF_EFFORT = 130 / 30, 5, 0.028
+_HULL_SCALES = np.array([0.12, 0.08, 0.04])
+_LARGEST_PUSH = 5
+_GAPS, _TEST_HEIGHTS, _TEST_POINTS = (0.0, 6.0), (0.0, 3.0), 10
+# The original makes its legs out of joint, and starts from where one idle step of Box2D has thrown
+# them. This is that pose and velocity, without the push.
+_START = np.array(
+    [
+        [[4.64362, 2.34531, 0.00275], [0, -0.2, 0]],
+        [[4.68963, 1.51907, 0.04490], [0, -0.2, 0]],
+        [[4.65022, 0.58906, -0.09482], [-0.0135, -0.00122, 0.0232]],
+        [[4.71267, 1.51963, 0.08530], [0, -0.2, 0]],
+        [[4.67229, 0.58695, -0.06095], [0, 0, 0]],
+    ]
+)
+
+
+class Walk(NamedTuple):
+    motion: Motion
+    track: Track
+    reward: jax.Array
+    total: jax.Array
+
+
+class Walker(Task):
+    """It sees the context only by lidar. Success is a return above `MASTERED_RETURN`."""
+
+    spec = TaskSpec(
+        observation_size=24,
+        goal_size=0,
+        action_size=4,
+        horizon=2000,
+        step_seconds=STEP_SECONDS,
+        shortest_episode=8,
+    )
+    ignores = frozenset({"reward_type"})
+    heights: ClassVar[tuple[float, float]]
+
+    @property
+    def context_space(self) -> ContextSpace:
+        low, high = np.transpose([self.heights, _GAPS])
+        return ContextSpace(low, high, solved_return=180.0)
+
+    @property
+    def test_contexts(self) -> np.ndarray:
+        sides = (np.linspace(*ends, _TEST_POINTS) for ends in (_TEST_HEIGHTS, _GAPS))
+        return np.stack(np.meshgrid(*sides, indexing="ij"), axis=-1).reshape(-1, 2)
+
+    @property
+    def reward_range(self) -> tuple[float, float]:
+        return -np.inf, np.inf
+
+    def sample_context(self, key: jax.Array) -> jax.Array:
+        return self.context_space.uniform(key)
+
+    def reset(self, key: jax.Array, context: jax.Array) -> State:
+        track_key, push_key = jax.random.split(key)
+        push = _LARGEST_PUSH * jax.random.uniform(push_key, minval=-1)
+        pose, velocity = jnp.asarray(_START).swapaxes(0, 1)
+        velocity = velocity.at[:, 0].add(STEP_SECONDS * push / body.INERTIA[:, 0].sum())
+        motion = Motion.of(pose, velocity, jnp.array([False, False, True, False, True]))
+        track = Track.draw(track_key, jnp.asarray(context, float))
+        return _state(Walk(motion, track, *jnp.zeros(2)))
+
+    def step(self, state: State, action: jax.Array) -> State:
+        before, track, _, total = state.sim
+        action = self.spec.clip_action(action)
+        motion = advance(before, track, action)
+        reward = _potential(motion) - _potential(before) - _COST_OF_EFFORT * jnp.abs(action).sum()
+        reward = jnp.where(_has_fallen(motion), _FALL_REWARD, reward)
+        after = _state(Walk(motion, track, reward, total + reward))
+        # Nothing holds up a fallen hull, so it stays where it is, for a caller that steps on.
+        has_ended = self.outcome(state).terminated
+        return jax.tree.map(lambda old, new: jnp.where(has_ended, old, new), state, after)
+
+    def outcome(self, state: State) -> Outcome:
+        motion, _, reward, total = state.sim
+        has_ended = _has_fallen(motion) | (origin(motion).real > FINISH)
+        return Outcome(reward, total > MASTERED_RETURN, has_ended)
+
+    def faults(self, state: State) -> dict[str, jax.Array]:
+        return {"dropped_contacts": state.sim.motion.dropped_contacts}
+
+    def draw(self, state: State) -> np.ndarray:
+        return drawing.draw(state.sim.motion.pose, state.sim.track)
+
+
+class MostlyTrivial(Walker):
+    heights = (-3.0, 3.0)
+
+
+class MostlyInfeasible(Walker):
+    heights = (0.0, 9.0)
+
+
+def origin(motion: Motion) -> jax.Array:
+    """The point of the hull that is measured, and from which the lidar looks."""
+    return place(motion.pose[0], body.HULL_ORIGIN)
+
+
+def observe(motion: Motion, track: Track) -> jax.Array:
+    vx, vy, spin = _HULL_SCALES * motion.velocity[0]
+    hips, knees = body.joint_angles(motion.pose).reshape(2, 2).T
+    speeds = (body.joint_speeds(motion.velocity) / body.MOTOR_SPEEDS).reshape(2, 2).T
+    legs = jnp.stack([hips, speeds[0], knees + 1, speeds[1], motion.touching[2::2]], axis=1)
+    return jnp.hstack([motion.pose[0, 2], spin, vx, vy, *legs, track.lidar(origin(motion))])
+
+
+def _state(walk: Walk) -> State:
+    return State(walk, Observation(observe(walk.motion, walk.track), jnp.zeros(0), jnp.zeros(0)))
+
+
+def _potential(motion: Motion) -> jax.Array:
+    return _REWARD_PER_METRE * origin(motion).real - _COST_OF_TILT * jnp.abs(motion.pose[0, 2])
+
+
+def _has_fallen(motion: Motion) -> jax.Array:
+    return motion.touching[0] | (origin(motion).real < 0)

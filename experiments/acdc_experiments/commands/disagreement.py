@@ -1,0 +1,34 @@
+"""`acdc disagreement`."""
+
+import argparse
+from pathlib import Path
+
+from acdc_experiments.cli import Parser, Report, at_least
+from acdc_experiments.disagreement import protocol
+from acdc_experiments.disagreement.figure import disagreement_curves
+from acdc_experiments.report.figures import save
+from acdc_experiments.report.tables import write_csv
+from acdc_experiments.tables import markdown_table
+from acdc_jax.compile_cache import use_compile_cache
+from acdc_jax.display import say
+
+
+def configure(parser: Parser, argv: list[str]) -> None:
+    add = parser.add_argument
+    add("--out", type=Path, default=Path("runs/disagreement"), metavar="DIR", help="[%(default)s]")
+    add("--seeds", type=at_least(2), default=10, metavar="N", help="[10]")
+    add("--training-steps", type=at_least(1), default=5, metavar="N", help="of the ensembles [5]")
+
+
+def run(args: argparse.Namespace) -> Report:
+    use_compile_cache()
+    out = args.out.expanduser()
+    out.mkdir(parents=True, exist_ok=True)
+    measured = {}
+    for name, variant in protocol.VARIANTS.items():
+        say(f"Measuring {name}")
+        measured[name] = protocol.measure(variant, args.seeds, args.training_steps)
+    rows = [row for name, values in measured.items() for row in protocol.rows(name, values)]
+    write_csv(out / "disagreement.csv", rows, ())
+    save(disagreement_curves, measured, out / "disagreement")
+    return Report(rows, f"{markdown_table(rows)}\n{out / 'disagreement.png'}")
