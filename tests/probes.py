@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import stats
 
-from acdc_envs import ContextSpace, Observation, State, Task, TaskSpec, setting
+from acdc_envs import ContextSpace, Observation, Outcome, State, Task, TaskSpec, setting
 from acdc_envs.fetch.tasks import FetchPush
 from acdc_jax import Buffer, Config, Episodes, Hindsight, Progress
 
@@ -53,6 +53,30 @@ class Blinker(Task):
     def step(self, state, action):
         position = 1 - state.obs.observation
         return State((), Observation(position, position, state.obs.desired_goal))
+
+
+class Countdown(Task):
+    """Pays 1 a step, and ends once its context has been counted down. It sees that and its age."""
+
+    spec = TaskSpec(observation_size=2, goal_size=0, action_size=1, horizon=8)
+
+    broken_share: float = setting(0.0, "share of episodes whose third step is NaN", at_least=0)
+
+    def sample_context(self, key):
+        return jax.random.randint(key, (1,), 0, 16) + 0.5
+
+    def reset(self, key, context):
+        seen = Observation(jnp.append(context, 0), jnp.zeros(0), jnp.zeros(0))
+        return State(jax.random.bernoulli(key, self.broken_share), seen)
+
+    def step(self, state, action):
+        seen = state.obs.observation + jnp.array([-1, 1])
+        seen = jnp.where(state.sim & (seen[1] == 3), jnp.nan, seen)
+        return State(state.sim, state.obs._replace(observation=seen))
+
+    def outcome(self, state):
+        has_ended = state.obs.observation[0] < 0
+        return Outcome(jnp.ones(()), has_ended, has_ended)
 
 
 class FarGoals(FetchPush):

@@ -150,6 +150,8 @@ class Task(_Settable, abc.ABC):
     @property
     def reward_range(self) -> tuple[float, float]:
         """Bounds on one step's reward, from which agents clip their targets."""
+        if not self.has_goals:
+            return -jnp.inf, jnp.inf
         return (-1.0 if self.reward_type == "sparse" else -jnp.inf, 0.0)
 
     def goal_features(self, goals: jax.Array) -> jax.Array:

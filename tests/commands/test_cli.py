@@ -98,7 +98,7 @@ def test_list(acdc):
         "studies",
     ]
     assert " ".join(names["replays"]) == "uniform her ebp dher cher dtgsh faher ac_d ac_q ac acdc"
-    assert len(names["tasks"]) == 14
+    assert len(names["tasks"]) == 16
 
 
 def test_help_imports_nothing_heavy():

@@ -32,6 +32,13 @@ def test_gpu_check_sweeps_on_mjx_with_contacts(acdc, tmp_path):
     assert code == 0 and [(row["runs"], row["passed"]) for row in rows] == [(1, True), (2, True)]
 
 
+@pytest.mark.slow
+def test_gpu_check_has_a_walker_part(acdc, tmp_path):
+    code, printed, _ = acdc("gpu-check", "walker", "--toy", "--json", "--out", tmp_path / "o.json")
+    agreement, speed, *epochs = json.loads(printed)["parts"]["walker:walker_trivial"]
+    assert code == 0 and agreement["passed"] and speed["passed"] and len(epochs) == 2
+
+
 def test_figures_of_another_machine_are_left_alone(acdc, tmp_path):
     (file := tmp_path / "figures.json").write_text(before := '{"device": "other", "parts": {}}')
     code, _, error = acdc("gpu-check", "--toy", "--out", file)
@@ -52,8 +59,9 @@ def test_a_profile_names_the_scope_that_holds_the_work():
 def test_bench_runs_every_part_beside_the_peers(acdc, tmp_path):
     code, printed, _ = acdc("bench", "--toy", "--repeats", 1, "--out", tmp_path / "bench.json")
     parts = json.loads((tmp_path / "bench.json").read_text())["parts"]
-    assert code == 0 and "toy sizes" in printed and len(parts) == 8
+    assert code == 0 and "toy sizes" in printed and len(parts) == 9
     assert [row["simulator"] for row in parts["physics"]] == ["native", "stock", "envpool"]
+    assert [row["simulator"] for row in parts["walker"]] == ["ours", "box2d"]
     ours, _, peer = parts["training"]
     assert ours["over_peer"] == ours["steps_per_second"] / peer["steps_per_second"]
     assert [row["substeps"] for row in parts["mjx"]] == [20, 10]

@@ -3,6 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from acdc_jax.teachers import causal_models
 from acdc_jax.teachers.causal_models import TERMS, Experience, disagreement, member_loss
 from classroom import STUDENT, practise, scoring, teacher
 
@@ -29,6 +30,19 @@ def test_the_loss_and_the_disagreement_leave_out_padding():
     assert member_loss(guesses, kl, seen, 3) == pytest.approx(errors + 3 * kl[:4].sum(), 1e-5)
     members = rng.normal(size=(5, 6, 3))
     assert disagreement(members, live) == pytest.approx(members[:, :4].std(0, ddof=1).mean(), 1e-5)
+
+
+@pytest.mark.slow
+def test_a_long_episode_in_pieces_teaches_as_it_would_whole(monkeypatch):
+    rng, live = np.random.default_rng(0), np.arange(400) < 200
+    seen = Experience(*(rng.normal(size=(400, *n)) for n in [(4,), (2,), (4,), ()]), live)
+    models = causal_models.CausalModels(3, causal_models.Sizes(2, 2, 8, 8), 1e-3, 1.0)
+    start, found = models.init(seen, KEY), []
+    for piece in (128, 400):
+        monkeypatch.setattr(causal_models, "_PIECE", piece)
+        after, disagreements = jax.jit(lambda: models.learn(start, seen, KEY))()
+        found.append([(after.params["params"][t], disagreements[t]) for t in TERMS[2:]])
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-6), *found)
 
 
 @pytest.mark.parametrize("stale", [False, True])

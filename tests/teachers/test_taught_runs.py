@@ -141,7 +141,9 @@ def test_a_robot_s_contexts_are_the_bounds_of_its_own_goals(name):
     ("words", "reason"),
     [
         ("hand_reach --teacher currot", "no such box"),
-        ("point_mass --agent sac", "has none: use ppo"),
+        ("point_mass --agent sac", "or use ppo"),
+        ("walker_trivial --replay her", "by their goals, and this task has none"),
+        ("walker_trivial --mirror", "has no effect"),
         ("point_mass --replay her", "leave out replay her"),
         ("point_mass --reward-type dense", "has no effect"),
         ("fetch_push --particles 5", "has no effect"),

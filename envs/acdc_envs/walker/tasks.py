@@ -63,10 +63,6 @@ class Walker(Task):
         sides = (np.linspace(*ends, _TEST_POINTS) for ends in (_TEST_HEIGHTS, _GAPS))
         return np.stack(np.meshgrid(*sides, indexing="ij"), axis=-1).reshape(-1, 2)
 
-    @property
-    def reward_range(self) -> tuple[float, float]:
-        return -np.inf, np.inf
-
     def sample_context(self, key: jax.Array) -> jax.Array:
         return self.context_space.uniform(key)
 

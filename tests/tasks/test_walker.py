@@ -1,0 +1,216 @@
+"""The walker against Box2D."""
+
+import functools
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from acdc_envs import make, make_gymnasium
+from acdc_envs.walker import body, physics, tasks
+from acdc_envs.walker.track import Track
+from acdc_experiments.box2d_walker import Box2dWalker
+from acdc_jax import load_policy
+from acdc_jax.evaluation import episode_keys
+
+TASK = make("walker_trivial")
+POLICY = Path(__file__).parents[1] / "fixtures" / "walker_policy.npz"
+LANES, STEPS = 8, 150
+# For nine steps in ten, the largest error of any part: in metres or radians, and those a second.
+TOLERANCES = {
+    "flight": (0.01, 0.01),
+    "standing": (0.005, 0.01),
+    "walking": (0.02, 0.3),
+    "stump": (0.02, 0.3),
+}
+
+
+def heights(rng, mean):
+    return 14 / 30 * rng.normal(mean, 0.1, 177).clip(0.05)
+
+
+def stand(walker, rng):
+    seen = walker.observation()
+    wanted = np.array([0.55, -0.3, -0.25, -0.2]) - seen[[4, 6, 9, 11]] + [0, 1, 0, 1]
+    return (2 * wanted + 3 * seen[0] * np.array([1, 0, 1, 0]) + rng.normal(0, 0.02, 4)).clip(-1, 1)
+
+
+def lift(walker, height):
+    for part in walker.parts:
+        part.position += (0, height)
+
+
+@functools.cache
+def recording(scene):
+    """Box2D's steps, [lanes, steps]. Each scene is checked to be what its name says."""
+    policy, rows = load_policy(POLICY), []
+    for lane in range(LANES):
+        rng = np.random.default_rng(lane)
+        track = heights(rng, 2.5 if scene == "stump" else 0), 0.5 * lane + 0.01
+        walker = Box2dWalker(*track)
+        walks = scene in ("walking", "stump")
+        for _ in range(2000 if walks else 20):
+            walker.step(policy(walker.observation()) if walks else stand(walker, rng))
+            if walker.pose[2::2, 0].max() > 8.3:
+                break
+        lift(walker, 60 * (scene == "flight"))
+        for _ in range(STEPS):
+            action = policy(walker.observation()) if walks else stand(walker, rng)
+            action = rng.uniform(-1, 1, 4) if scene == "flight" else action
+            before = walker.pose, walker.velocity
+            is_live = not any(edge.contact.touching for edge in walker.parts[0].contacts)
+            reward, ended = walker.step(action)
+            seen = walker.observation()
+            after = walker.pose, walker.velocity, seen, reward, is_live and not ended
+            counts = {
+                "flight": not seen[[8, 13]].any(),
+                "standing": seen[[8, 13]].all() and np.abs(walker.velocity[0]).max() < 0.5,
+                "walking": walker.velocity[0, 0] > 1,
+                "stump": any(
+                    edge.contact.touching and abs(edge.contact.worldManifold.normal.x) > 0.5
+                    for part in walker.parts
+                    for edge in part.contacts
+                ),
+            }[scene]
+            rows.append((*before, action, *track, *after[:-1], after[-1] and counts))
+    return [
+        np.reshape(field, (LANES, STEPS, *np.shape(field[0]))) for field in zip(*rows, strict=True)
+    ]
+
+
+def replay(pose, velocity, action, stumps, gap):
+    """Our step from each of Box2D's states. Only the solver's first guess is carried along."""
+
+    def step(walk, given):
+        motion = walk.motion._replace(pose=given[0], velocity=given[1], touching=jnp.zeros(5, bool))
+        state = TASK.step(tasks.State(walk._replace(motion=motion), start.obs), given[2])
+        return state.sim, state
+
+    start = TASK.start(jax.random.key(0))
+    walk = start.sim._replace(track=Track(stumps[0], gap[0]))
+    return jax.lax.scan(step, walk, (pose, velocity, action))[1]
+
+
+REPLAY = jax.jit(jax.vmap(replay))
+
+
+def errors(scene, stepper=REPLAY):
+    *given, pose, velocity, seen, reward, counts = recording(scene)
+    assert counts.sum() > 200
+    ours = jax.device_get(stepper(*given))
+    pairs = {
+        "pose": (ours.sim.motion.pose, pose),
+        "velocity": (ours.sim.motion.velocity, velocity),
+        "observation": (ours.obs.observation, seen),
+        "reward": (ours.sim.reward, reward),
+    }
+    return {
+        name: np.percentile(np.abs(a - b).reshape(LANES, STEPS, -1).max(-1)[counts], [50, 90])
+        for name, (a, b) in pairs.items()
+    }
+
+
+def agrees(found, scene):
+    pose, velocity = TOLERANCES[scene]
+    return found["pose"][1] < pose and found["velocity"][1] < velocity
+
+
+@pytest.mark.parametrize("scene", TOLERANCES)
+def test_single_steps_agree_with_box2d(scene):
+    found = errors(scene)
+    assert agrees(found, scene), found
+    assert found["velocity"][0] < 0.01 and found["observation"][0] < 0.01 > found["reward"][0]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("module", "name", "wrong", "scene"),
+    [
+        (body, "MOTOR_TORQUE", 72.0, "walking"),
+        (body, "MOTOR_SPEEDS", np.array([4.0, 4, 4, 4]), "flight"),
+        (physics, "_FRICTION", np.hypot(0.2, 2.5), "walking"),
+        (physics, "_FRICTION", 0.2 * 2.5, "walking"),
+    ],
+)
+def test_a_wrong_motor_or_friction_rule_does_not(module, name, wrong, scene, monkeypatch):
+    monkeypatch.setattr(module, name, wrong)
+    found = errors(scene, jax.jit(jax.vmap(lambda *given: replay(*given))))
+    assert not agrees(found, scene), found
+
+
+def test_the_masses_and_the_start_are_box2d_s():
+    walker = Box2dWalker([], 1)
+    inertias = [(p.mass, p.inertia - p.mass * p.localCenter.lengthSquared) for p in walker.parts]
+    np.testing.assert_allclose(body.INERTIA[:, 1:], inertias, 1e-5)
+    states = jax.jit(jax.vmap(TASK.start))(episode_keys(500, 0))
+    seen = np.array(states.obs.observation)
+    ends = np.sort([Box2dWalker([], 1, push).observation() for push in (-5, 5)], axis=0)
+    np.testing.assert_allclose([seen.min(0), seen.max(0)], ends, atol=3e-3)
+    np.testing.assert_allclose([seen[:, 2].min(), seen[:, 2].max()], ends[:, 2], atol=1e-4)
+    np.testing.assert_allclose(states.sim.motion.pose[0], walker.pose, atol=1e-5)
+
+
+def test_the_lidar_agrees_on_any_track():
+    rng, lidar = np.random.default_rng(0), jax.jit(Track.lidar)
+    for gap in (0.01, 0.3, 1.5, 6):
+        stumps = heights(rng, rng.uniform(0, 4))
+        walker = Box2dWalker(stumps, gap)
+        for x, y in rng.uniform((0, stumps.max()), (95, 5), (200, 2)):
+            walker.parts[0].position = x, y
+            ours = lidar(Track(stumps, gap), complex(x, y))
+            np.testing.assert_allclose(ours, walker.observation()[14:], atol=1e-3)
+
+
+def test_stumps_and_contexts_are_as_stated():
+    track = Track.draw(jax.random.key(0), jnp.array([2.0, -1.0]))
+    assert track.gap == pytest.approx(0.01)
+    np.testing.assert_allclose(
+        [track.heights.mean(), track.heights.std()], [0.933, 0.047], atol=0.01
+    )
+    np.testing.assert_allclose(Track.draw(jax.random.key(0), -jnp.ones(2)).heights, 0.7 / 30, 1e-6)
+    assert np.array(TASK.context_space[:2]).tolist() == [[-3, 0], [3, 6]]
+    assert np.array(make("walker_infeasible").context_space[:2]).tolist() == [[0, 0], [9, 6]]
+    assert TASK.test_contexts[[0, 9, 33, 99]].tolist() == [[0, 0], [0, 6], [1, 2], [3, 6]]
+
+
+@pytest.fixture(scope="module")
+def env():
+    with make_gymnasium("walker_trivial", render_mode="rgb_array") as env:
+        yield env
+
+
+def test_a_limp_walker_falls_as_in_box2d(env):
+    """In both, a few come to rest on their knees instead."""
+
+    def fall(step):
+        rewards, ended = [], False
+        while not ended and len(rewards) < 300:
+            reward, ended = step(np.zeros(4))
+            rewards.append(reward)
+        return len(rewards), sum(rewards), rewards[-1]
+
+    def ours(seed):
+        env.reset(seed=seed)
+        return fall(lambda action: env.step(action)[1:3])
+
+    theirs = [fall(Box2dWalker([], 1, push).step) for push in np.linspace(-5, 5, 11)]
+    steps, total, last = np.median([ours(seed) for seed in range(11)], axis=0)
+    expected = np.median(theirs, axis=0)
+    assert last == expected[2] == -100
+    assert steps == pytest.approx(expected[0], abs=15) and total == pytest.approx(
+        expected[1], abs=2
+    )
+    assert len(np.unique(env.render().reshape(-1, 3), axis=0)) > 5
+
+
+@pytest.mark.slow
+def test_a_trained_policy_walks_here_and_scores_alike_in_box2d():
+    from acdc_experiments.commands.eval import _in_box2d
+    from acdc_jax.evaluation import evaluate_returns
+
+    policy = load_policy(POLICY)
+    ours, theirs = (score(TASK, policy, 100, 0) for score in (evaluate_returns, _in_box2d))
+    assert np.array(ours["test_returns"])[:10, 2].mean() > 230
+    assert ours["eval_return"] == pytest.approx(theirs["eval_return"], abs=40)
