@@ -56,10 +56,12 @@ def evaluate(task: Task, policy: Controller, episodes: int, seed: int = 0) -> Ou
 def evaluate_returns(task: Task, policy: Policy, episodes: int, seed: int = 0) -> dict[str, Any]:
     """For a task without goals, as training does."""
 
+    def on_host(obs: Any, noise: Any) -> np.ndarray:
+        return policy.with_noise(obs, noise) if task.return_with_noise else policy(obs)
+
     def act(obs: Any, explore: jax.Array, key: jax.Array) -> jax.Array:
         noise = explore * jax.random.normal(key, (task.spec.action_size,))
-        arguments = (policy.with_noise, obs, noise) if task.return_with_noise else (policy, obs)
-        return jax.pure_callback(arguments[0], noise, *arguments[1:], vmap_method="expand_dims")
+        return jax.pure_callback(on_host, noise, obs, noise, vmap_method="broadcast_all")
 
     grades = jax.jit(lambda keys: examine(task, act, keys, _WIDEST))(episode_keys(episodes, seed))
     scores: dict[str, Any] = {

@@ -90,11 +90,11 @@ _FAST_ON_A_GPU = {
 }
 _FAST_FOR_PPO = {"epochs": 200, "num_envs": 16, "batch_size": 256, "teacher_period": 32}
 _FAST_WITHOUT_GOALS = {
-    "epochs": 20,
+    "epochs": 10,
     "num_envs": 32,
     "steps_per_cycle": 512,
     "cycles_per_epoch": 200,
-    "updates_per_step": 0.25,
+    "updates_per_step": 0.125,
     "batch_size": 256,
     "buffer_size": 1_000_000,
     "return_steps": 3,

@@ -32,9 +32,10 @@ def heights(rng, mean):
 
 
 def stand(walker, rng):
+    """Astride, with the hull level."""
     seen = walker.observation()
-    wanted = np.array([0.55, -0.3, -0.25, -0.2]) - seen[[4, 6, 9, 11]] + [0, 1, 0, 1]
-    return (2 * wanted + 3 * seen[0] * np.array([1, 0, 1, 0]) + rng.normal(0, 0.02, 4)).clip(-1, 1)
+    lag = np.array([0.6, 0.8, -0.4, 0.8]) - seen[[4, 6, 9, 11]] + seen[0] * np.array([2, 0, 2, 0])
+    return (3 * lag + rng.normal(0, 0.02, 4)).clip(-1, 1)
 
 
 def lift(walker, height):
