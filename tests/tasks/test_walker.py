@@ -20,10 +20,10 @@ POLICY = Path(__file__).parents[1] / "fixtures" / "walker_policy.npz"
 LANES, STEPS = 8, 150
 # For nine steps in ten, the largest error of any part: in metres or radians, and those a second.
 TOLERANCES = {
-    "flight": (0.01, 0.01),
-    "standing": (0.005, 0.01),
-    "walking": (0.02, 0.3),
-    "stump": (0.02, 0.3),
+    "flight": (0.005, 0.001),
+    "standing": (0.005, 0.05),
+    "walking": (0.01, 0.1),
+    "stump": (0.005, 0.05),
 }
 
 
@@ -34,8 +34,8 @@ def heights(rng, mean):
 def stand(walker, rng):
     """Astride, with the hull level."""
     seen = walker.observation()
-    lag = np.array([0.6, 0.8, -0.4, 0.8]) - seen[[4, 6, 9, 11]] + seen[0] * np.array([2, 0, 2, 0])
-    return (3 * lag + rng.normal(0, 0.02, 4)).clip(-1, 1)
+    lag = np.array([0.6, 0.8, -0.4, 0.8]) - seen[[4, 6, 9, 11]] + seen[0] * np.array([1, 0, 1, 0])
+    return (lag / 2 + rng.normal(0, 0.02, 4)).clip(-1, 1)
 
 
 def lift(walker, height):
