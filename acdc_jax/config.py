@@ -39,6 +39,7 @@ class RunSettings:
     seed: int = setting(0, "seed of every random choice", at_least=0, below=2**31)
     epochs: int = setting(100, "epochs to train for; a larger number extends a run", at_least=1)
     out: str = setting("", "the run folder; by default one under runs/ named for the settings")
+    require_gpu: bool = setting(False, "refuse to train if JAX finds no GPU")
     wandb: Literal["off", "on", "online", "offline"] = setting(
         "off", "log to Weights & Biases; on follows wandb's own configuration"
     )
@@ -46,7 +47,7 @@ class RunSettings:
 
 
 # These may change between one command and the next that resumes it.
-HOST_ONLY = ("epochs", "out", "wandb", "wandb_project")
+HOST_ONLY = ("epochs", "out", "require_gpu", "wandb", "wandb_project")
 _NAMES = ("task", "agent", "replay", "teacher", "preset", "backend")
 # Flags and keys of config.json that are not settings.
 _RESERVED = (

@@ -1,27 +1,14 @@
-"""What training shows on the terminal. It all goes to standard error."""
+"""What training shows on the terminal."""
 
 import statistics
 from collections.abc import Mapping, Sequence
 
 import jax
 from rich import progress
-from rich.console import Console
 
 from acdc_jax.config import Config
+from acdc_jax.console import Console
 from acdc_jax.methods import method_in_words
-
-
-class _Console(Console):
-    def __init__(self) -> None:
-        super().__init__(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
-
-    def on_broken_pipe(self) -> None:
-        """Ctrl-C also ends a `tee` that reads us, and the run must live on to be saved."""
-        self.quiet = True
-
-
-def say(message: str) -> None:
-    _Console().print(message)
 
 
 def describe_method(config: Config) -> str:
@@ -50,7 +37,7 @@ class ProgressBar(progress.Progress):
     """A live bar on a terminal. A line for each epoch is printed everywhere, for logs."""
 
     def __init__(self, done: int, epochs: int) -> None:
-        console = _Console()
+        console = Console()
         super().__init__(
             progress.SpinnerColumn(),
             progress.BarColumn(bar_width=20),

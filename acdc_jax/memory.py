@@ -1,5 +1,6 @@
 """How much memory a wave needs, from shapes alone, and how much there is."""
 
+import dataclasses
 import functools
 import os
 import resource
@@ -9,11 +10,13 @@ from typing import Any, NamedTuple
 import jax
 import psutil
 
+from acdc_envs.errors import UsageError
 from acdc_envs.robot import MujocoTask
 from acdc_jax.loop import OffPolicyTrainer, Trainer
 from acdc_jax.replay.buffer import Buffer
 
 _FLOAT = 4
+_SIZES = ("buffer_size", "num_envs", "batch_size", "steps_per_cycle")
 # What follows is fitted to XLA's own accounts.
 _ACTIVATIONS_PER_NETWORK = 2
 # One episode's share of an MJX step of the Block, the largest port. Push takes half as much.
@@ -53,12 +56,34 @@ def footprint(trainer: Trainer) -> Footprint:
     return Footprint(fixed, state + learning + simulating)
 
 
-def available_bytes() -> int:
-    """What a wave may take: most of JAX's pool on a GPU, or of the machine's or job's memory."""
+def require_room(trainer: Trainer, name: str, budget: float) -> None:
+    """For one run alone. If there is none, name the setting that takes the most."""
+    if (needed := footprint(trainer).of(1)) <= budget:
+        return
+
+    def when_halved(setting: str) -> int:
+        part = "agent" if setting == "hidden_size" else "schedule"
+        whole = getattr(trainer, part)
+        halved = dataclasses.replace(whole, **{setting: getattr(whole, setting) // 2 + 1})
+        return footprint(trainer._replace(**{part: halved})).of(1)
+
+    sizes = [size for size in _SIZES if hasattr(trainer.schedule, size)]
+    raise UsageError(
+        f"one run of {name} needs {needed / 1e9:.1f} GB, and there are {budget / 1e9:.1f}: "
+        f"lower {min([*sizes, 'hidden_size'], key=when_halved)}"
+    )
+
+
+def total_bytes() -> int:
+    """JAX's pool on a GPU, or else the job's or the machine's memory."""
     if stats := jax.devices()[0].memory_stats():
-        return int(0.9 * stats["bytes_limit"])
-    allotted = int(os.environ.get("SLURM_MEM_PER_NODE", 0)) * 2**20
-    return int(0.8 * (allotted or psutil.virtual_memory().total))
+        return int(stats["bytes_limit"])
+    return int(os.environ.get("SLURM_MEM_PER_NODE", 0)) * 2**20 or psutil.virtual_memory().total
+
+
+def available_bytes() -> int:
+    """What a wave may take."""
+    return int((0.8 if jax.default_backend() == "cpu" else 0.9) * total_bytes())
 
 
 def peak_bytes() -> int:

@@ -6,16 +6,16 @@ import importlib.metadata
 import math
 import platform
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import jax
 import numpy as np
 
-from acdc_envs.errors import SimulationError
+from acdc_envs.errors import SimulationError, UsageError
 from acdc_jax import checkpoint
 from acdc_jax.config import HOST_ONLY, Config
-from acdc_jax.display import say
+from acdc_jax.console import say
 from acdc_jax.loop import Trainer
 from acdc_jax.run_folder import POINT_LOGS, RunFolder
 
@@ -33,6 +33,23 @@ def environment() -> dict[str, Any]:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):  # Run from a checkout.
             versions[package] = importlib.metadata.version(package)
     return {"device": jax.devices()[0].device_kind, "versions": versions}
+
+
+def _writing(method: Callable[..., None]) -> Callable[..., None]:
+    """Say what a failure to write means for the run."""
+
+    @functools.wraps(method)
+    def explained(run: "Run", *arguments: Any) -> None:
+        try:
+            method(run, *arguments)
+        except OSError as error:
+            kept = f"after epoch {run.saved_epochs}" if run.saved_epochs else "from the start"
+            raise OSError(
+                f"cannot write to {run.folder.path}: {error}. "
+                f"Once that is mended, the same command resumes {kept}."
+            ) from error
+
+    return explained
 
 
 class Run:
@@ -60,8 +77,23 @@ class Run:
     def is_finished(self) -> bool:
         return self.saved_epochs >= self.config["epochs"]
 
+    def fall_back_if_damaged(self) -> None:
+        """Stand at the newest checkpoint that is sound."""
+        if self.saved_epochs:
+            with self.claimed():
+                self.saved_epochs = checkpoint.newest_sound(self.folder.checkpoints)
+                checkpoint.set_aside_after(self.folder.checkpoints, self.saved_epochs)
+
+    @contextlib.contextmanager
+    def claimed(self) -> Iterator[None]:
+        with self.folder.locked():
+            if checkpoint.latest_epoch(self.folder.checkpoints) != self.saved_epochs:
+                raise UsageError(f"another process has trained in {self.folder.path} meanwhile")
+            yield
+
+    @_writing
     def begin(self) -> None:
-        """With the folder locked: go back to the last checkpoint, and write config.json."""
+        """With the folder claimed: go back to the last checkpoint, and write config.json."""
         self.history = self.folder.history(self.saved_epochs)
         self._write_config()
         self.folder.write_metrics(self.history)
@@ -69,6 +101,7 @@ class Run:
         self.failure = None
         self.folder.write_failure(None)
 
+    @_writing
     def log(self, results: Mapping[str, Any], seconds: float, epoch_seconds: float) -> None:
         """Record an epoch that ended `seconds` after the last. If it went wrong, the run fails."""
         measured = {name: _plain(value) for name, value in results.items() if not value.ndim}
@@ -89,6 +122,7 @@ class Run:
             self.failure = str(error)
             self.folder.write_failure(self.failure)
 
+    @_writing
     def save(self, state: Any) -> None:
         policy = self.trainer.agent.policy(state.agent)
         checkpoint.save(self.folder.checkpoints, len(self.history), state, policy)

@@ -5,6 +5,7 @@ import dataclasses
 import hashlib
 import json
 import math
+import os
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -20,8 +21,8 @@ POINT_LOGS = ("contexts", "test_returns")
 _LOCK = ".lock"
 # Keys of config.json in which repeats of one experiment may differ.
 _INCIDENTAL = (
-    "device", "epochs", "format_version", "given", "run_id", "seed", "versions", "wandb",
-    "wandb_project",
+    "device", "epochs", "format_version", "given", "require_gpu", "run_id", "seed", "versions",
+    "wandb", "wandb_project",
 )  # fmt: skip
 _SIMULATORS = ("acdc-jax", "gymnasium-robotics", "jax", "mujoco-core", "mujoco-mjx")
 
@@ -114,8 +115,7 @@ class RunFolder:
 
     def append_metrics(self, metrics: Mapping[str, float]) -> None:
         finite = {key: value if math.isfinite(value) else None for key, value in metrics.items()}
-        with self._metrics_file.open("a", encoding="utf-8") as file:
-            file.write(_text([finite]))
+        _write(self._metrics_file, "ab", _text([finite]).encode())
 
     def write_metrics(self, lines: list[dict[str, Any]]) -> None:
         replace_file(self._metrics_file, _text(lines).encode())
@@ -125,8 +125,7 @@ class RunFolder:
         return _read_lines(self.path / f"{name}.jsonl")
 
     def append_points(self, name: str, epoch: int, rows: list[list[float]]) -> None:
-        with (self.path / f"{name}.jsonl").open("a", encoding="utf-8") as file:
-            file.write(_text([{"epoch": epoch, name: rows}]))
+        _write(self.path / f"{name}.jsonl", "ab", _text([{"epoch": epoch, name: rows}]).encode())
 
     def keep_points(self, epochs: int) -> None:
         for name in POINT_LOGS:
@@ -192,8 +191,16 @@ def require_known_format(version: int, path: Path) -> None:
 
 def replace_file(file: Path, content: bytes) -> None:
     """Write so that a kill leaves the old content or the new, never a part."""
-    _draft(file).write_bytes(content)
+    _write(_draft(file), "wb", content)
     _draft(file).replace(file)
+
+
+def _write(file: Path, mode: str, content: bytes) -> None:
+    """Through to the disk, so that after a power cut no checkpoint is ahead of its metrics."""
+    with file.open(mode) as stream:
+        stream.write(content)
+        stream.flush()
+        os.fsync(stream.fileno())
 
 
 def _draft(file: Path) -> Path:

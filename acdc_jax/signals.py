@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from acdc_jax.display import say
+from acdc_jax.console import say
 
 
 class Interrupted(KeyboardInterrupt):

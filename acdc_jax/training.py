@@ -6,8 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from acdc_envs.errors import SimulationError
+from acdc_jax import memory
 from acdc_jax.config import Config
-from acdc_jax.display import describe, say
+from acdc_jax.console import say
+from acdc_jax.display import describe
 from acdc_jax.run import Run
 from acdc_jax.signals import Interrupted
 from acdc_jax.wandb_logger import WandbLogger
@@ -25,10 +27,12 @@ def train(config: Config | Mapping[str, Any]) -> Path:
 def train_epochs(config: Config) -> Generator[dict[str, float], None, None]:
     """The same, giving each epoch's metrics once they are logged."""
     run = Run(config)
+    run.fall_back_if_damaged()
     if run.is_finished:
         done = len(run.folder.history(run.saved_epochs))
         say(f"{run.folder.path} has finished {done} epochs. A larger --epochs extends it.")
         return
+    memory.require_room(run.config.trainer(), run.config.group, memory.total_bytes())
     say(describe(run.config))
     with WandbLogger() as wandb, contextlib.closing(Wave([run], 1).train(wandb)) as epochs:
         try:

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from acdc_jax.display import say
+from acdc_jax.console import say
 from acdc_jax.run_folder import RunFolder, group_name
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from acdc_envs.errors import UsageError
-from acdc_jax import checkpoint, loop
+from acdc_jax import loop
 from acdc_jax.compile_cache import use_compile_cache
 from acdc_jax.display import ProgressBar
 from acdc_jax.run import Run
@@ -34,11 +34,16 @@ class Wave(NamedTuple):
 
     def train(self, wandb: WandbLogger) -> Generator[None, None, None]:
         """Pause after each epoch, once it is logged. A run that fails leaves the others be."""
+        if jax.default_backend() != "gpu" and any(run.config["require_gpu"] for run in self.runs):
+            raise UsageError(
+                'require_gpu is set, and JAX found no GPU. Check nvidia-smi, and the "cuda" extra.'
+            )
         clock = time.monotonic()
         done, epochs = self.runs[0].saved_epochs, self.runs[0].config["epochs"]
         with contextlib.ExitStack() as cleanup:
             for run in self.runs:
-                cleanup.enter_context(_claimed(run))
+                cleanup.enter_context(run.claimed())
+                run.begin()
                 cleanup.enter_context(wandb.following(run))
             bar = cleanup.enter_context(ProgressBar(done, epochs))
             bar.phase(f"compiling, to resume after epoch {done}" if done else "compiling")
@@ -94,15 +99,6 @@ class Wave(NamedTuple):
             run.save(jax.tree.map(np.asarray, _lane(states, lane)))
         now = time.monotonic()
         return now + _WORK_PER_SAVE * (now - started)
-
-
-@contextlib.contextmanager
-def _claimed(run: Run) -> Generator[None, None, None]:
-    with run.folder.locked():
-        if checkpoint.latest_epoch(run.folder.checkpoints) != run.saved_epochs:
-            raise UsageError(f"another process has trained in {run.folder.path} meanwhile")
-        run.begin()
-        yield
 
 
 @jax.jit

@@ -12,6 +12,8 @@ from acdc_jax.loop.on_policy import OnPolicyTrainer
 Trainer = OffPolicyTrainer | OnPolicyTrainer | GoalFreeTrainer
 # For code that runs so briefly that compiling it takes longer.
 _UNOPTIMISED: dict[str, Any] = {"xla_backend_optimization_level": 0}
+# No atomic sums, and no kernels chosen by a race.
+_REPEATABLE: dict[str, Any] = {"xla_gpu_deterministic_ops": True, "xla_gpu_autotune_level": 0}
 
 
 def stack(trainers: list) -> Any:
@@ -19,7 +21,7 @@ def stack(trainers: list) -> Any:
     return jax.tree.map(lambda *values: jnp.array(values), *trainers)
 
 
-@jax.jit(compiler_options=_UNOPTIMISED)
+@jax.jit(compiler_options=_UNOPTIMISED | _REPEATABLE)
 def init_runs(trainers: Trainer) -> Any:
     return jax.vmap(lambda trainer: trainer.init())(trainers)
 
@@ -30,5 +32,6 @@ def train_epoch(trainers: Trainer, states: Any, epoch: int) -> tuple[Any, Any]:
 
 
 def compile_epoch(trainers: Trainer, states: Any) -> Any:
-    options = _UNOPTIMISED if trainers.schedule.quick_compile else None
-    return train_epoch.lower(trainers, states, 0).compile(options)
+    options = _UNOPTIMISED if trainers.schedule.quick_compile else {}
+    options = options | (_REPEATABLE if trainers.schedule.task.deterministic else {})
+    return train_epoch.lower(trainers, states, 0).compile(options or None)

@@ -63,7 +63,7 @@ class MujocoTask(Task):
     @functools.cached_property
     def physics(self) -> Physics:
         rows = self.constraint_rows or self.limits.constraint_rows
-        limits = self.limits._replace(constraint_rows=rows)
+        limits = self.limits._replace(constraint_rows=rows, deterministic=self.deterministic)
         if self.contact_slots:
             limits = limits._replace(contact_slots=self.contact_slots, slots_by_condim={})
         # First use may be under `jit`, and the backend's constants must outlive that trace.

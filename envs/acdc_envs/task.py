@@ -85,6 +85,7 @@ class Task(_Settable, abc.ABC):
     reward_type: Literal["sparse", "dense"] = setting(
         "sparse", "sparse is 0 at the goal and -1 elsewhere; dense is minus the distance"
     )
+    deterministic: bool = setting(False, "ask XLA and Warp for repeatable results on a GPU")
 
     @abc.abstractmethod
     def sample_context(self, key: jax.Array) -> jax.Array:

@@ -1,6 +1,7 @@
 """Settings as users give them: flags on the command line, and tables in TOML files."""
 
 import argparse
+import collections
 import tomllib
 from collections.abc import Iterable
 from pathlib import Path
@@ -8,6 +9,8 @@ from typing import Any
 
 from acdc_envs.errors import UsageError, fold
 from acdc_envs.settings import Setting
+
+_MOST_BYTES = 2**20
 
 
 def add_flags(parser: argparse.ArgumentParser, settings: Iterable[Setting], shown: bool) -> None:
@@ -29,8 +32,12 @@ def add_flags(parser: argparse.ArgumentParser, settings: Iterable[Setting], show
 
 def read_toml(file: Path | str) -> dict[str, Any]:
     try:
-        table = tomllib.loads(Path(file).read_text("utf-8-sig"))
-    except (OSError, ValueError) as error:
+        with Path(file).open("rb") as stream:
+            content = stream.read(_MOST_BYTES + 1)
+        if len(content) > _MOST_BYTES:
+            raise ValueError("it is over the limit of 1 MB")
+        table = tomllib.loads(content.decode("utf-8-sig"))
+    except (OSError, ValueError, RecursionError) as error:
         raise UsageError(f"cannot read {file} as UTF-8 TOML: {error}") from error
     return with_folded_keys(table, str(file))
 
@@ -40,6 +47,7 @@ def with_folded_keys(table: Any, place: str) -> dict[str, Any]:
         raise UsageError(f"{place} must be a table of settings, not {table!r}")
     folded = {fold(key): value for key, value in table.items()}
     if len(folded) < len(table):
-        twice = [key for key in table if sum(fold(key) == fold(other) for other in table) > 1]
+        counts = collections.Counter(map(fold, table))
+        twice = [key for key in table if counts[fold(key)] > 1]
         raise UsageError(f"{place} gives one setting twice: {', '.join(twice)}")
     return folded

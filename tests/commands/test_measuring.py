@@ -39,6 +39,12 @@ def test_gpu_check_has_a_walker_part(acdc, tmp_path):
     assert code == 0 and agreement["passed"] and speed["passed"] and len(epochs) == 2
 
 
+@pytest.mark.slow
+def test_gpu_check_runs_twice(acdc, tmp_path):
+    code, printed, _ = acdc("gpu-check", "repeat", "--toy", "--json", "--out", tmp_path / "o.json")
+    assert code == 0 and json.loads(printed)["parts"]["repeat:fetch_push"][0]["passed"]
+
+
 def test_figures_of_another_machine_are_left_alone(acdc, tmp_path):
     (file := tmp_path / "figures.json").write_text(before := '{"device": "other", "parts": {}}')
     code, _, error = acdc("gpu-check", "--toy", "--out", file)

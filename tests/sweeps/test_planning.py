@@ -116,6 +116,13 @@ def test_a_file_as_people_save_it_gives_the_same_runs(study):
         ("runs = 3\n" + STUDY, "must be a table"),
         ("[grid]\nseed = [0]", "name a task"),
         ("task = ", "cannot read"),
+        pytest.param(STUDY + "#" * 2**20, "limit of 1 MB", id="too long"),
+        pytest.param("seed = " + "[" * 5000, "cannot read", id="too deep"),
+        pytest.param(
+            f"{STUDY}batch_size = {[*range(1, 10001)]}\nhidden_size = {[*range(1, 10001)]}",
+            "1,200,000,000 runs are too many",
+            id="too many",
+        ),
     ],
 )
 def test_a_wrong_study_names_the_file_and_the_cause(text, cause, study, acdc):
@@ -161,6 +168,11 @@ def test_two_shards_of_two_methods_compile_once_each(study, acdc):
 def test_wrong_flags(words, cause, study, acdc):
     code, _, error = acdc("sweep", study(), *words)
     assert code == 2 and cause in error
+
+
+def test_a_study_s_name_cannot_lead_out_of_the_runs_folder(tmp_path):
+    (file := tmp_path / "...toml").write_text(STUDY)
+    assert Study.read(str(file), {}).out.parts == ("runs", "study")
 
 
 def test_the_shipped_studies():

@@ -29,8 +29,13 @@ def resolve_backend(name: str) -> str:
     name = choose("backend", name, BACKEND_NAMES)
     if name == "warp" and importlib.util.find_spec("warp") is None:
         raise UsageError('the warp backend needs its extra: pip install ".[warp]"')
+    try:
+        has_gpu = jax.default_backend() == "gpu"
+    except (RuntimeError, AssertionError) as error:
+        asked = jax.config.values["jax_platforms"]
+        raise UsageError(f"JAX found no device for JAX_PLATFORMS={asked}. {error}") from error
     if name == "auto":
-        return "mjx" if jax.default_backend() == "gpu" else "native"
+        return "mjx" if has_gpu else "native"
     return name
 
 

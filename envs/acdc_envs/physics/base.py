@@ -19,6 +19,8 @@ class Limits(NamedTuple):
     slots_by_condim: Mapping[int, int] = {}
     # The most iterations of the solver and of its line search, if not the model's:
     iterations: tuple[int, int] | None = None
+    # For Warp alone: whether contacts, constraints and sums keep one order.
+    deterministic: bool = False
 
 
 class Faults(NamedTuple):

@@ -8,7 +8,7 @@ import mujoco
 import numpy as np
 import warp
 from mujoco import mjx
-from mujoco.mjx.third_party.mujoco_warp import OverflowType
+from mujoco.mjx.third_party.mujoco_warp import DeterminismType, OverflowType
 
 from acdc_envs.physics.base import EVOLVING, INPUTS, Limits, Physics, Sim
 from acdc_envs.physics.flat import on_flat_axis
@@ -32,7 +32,9 @@ class WarpPhysics(Physics):
             f"_impl.{name}": np.int64(getattr(warp_model._impl, name))
             for name in ("sensor_plain_types", "sensor_maybe_plain_types")
         }
-        self._model = warp_model.tree_replace({"opt._impl.warn_overflow": 0, **masks})
+        ordered = DeterminismType.ALL if limits.deterministic else DeterminismType.NONE
+        options = {"opt._impl.warn_overflow": 0, "opt._impl.deterministic": int(ordered)}
+        self._model = warp_model.tree_replace(options | masks)
         self._forward = on_flat_axis(lambda sims: self._simulate(sims, 0))
         self._advance = on_flat_axis(lambda sims: self._simulate(sims, substeps))
 

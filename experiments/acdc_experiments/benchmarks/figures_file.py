@@ -10,7 +10,7 @@ from acdc_envs.errors import UsageError
 from acdc_envs.physics.native import usable_cores
 from acdc_experiments.benchmarks.measuring import Row, Rows
 from acdc_experiments.tables import markdown_table
-from acdc_jax.display import say
+from acdc_jax.console import say
 from acdc_jax.run import environment
 from acdc_jax.run_folder import replace_file
 

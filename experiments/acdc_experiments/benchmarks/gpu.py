@@ -1,6 +1,7 @@
 """The parts of `acdc gpu-check`. Each is meant to end within ten minutes on a large card."""
 
 import contextlib
+import importlib.util
 import tempfile
 import time
 from pathlib import Path
@@ -17,6 +18,7 @@ from acdc_experiments.sweeps.study import Study
 from acdc_jax import memory
 from acdc_jax.config import Config
 from acdc_jax.evaluation import episode_keys
+from acdc_jax.export import load_policy
 from acdc_jax.run_folder import RunFolder
 from acdc_jax.training import train_epochs
 from acdc_jax.wandb_logger import WandbLogger
@@ -83,6 +85,26 @@ def walking(task: str, budget: Budget) -> Rows:
             yield {key: metrics[key] for key in (*_SHOWN, "eval_return", "live_share")}
             if time.monotonic() > deadline:
                 break
+
+
+def run_twice(task: str, budget: Budget) -> Rows:
+    """A short run twice, with `deterministic`, which must agree, and without."""
+    has_warp = importlib.util.find_spec("warp") and not budget.toy
+    for backend in ["native"] if budget.toy else ["mjx", "warp"] if has_warp else ["mjx"]:
+        for deterministic in (True, False):
+            settings = {"task": task, "backend": backend, "deterministic": deterministic}
+            first, second = (_short_run(settings, budget.toy) for _ in range(2))
+            same = first["weights"] == second["weights"]
+            verdict = {"passed": same} if deterministic else {}
+            yield settings | {"same": same, "epoch_seconds": first["epoch_seconds"]} | verdict
+
+
+def _short_run(settings: Row, toy: bool) -> Row:
+    sizes = {} if toy else {"num_envs": 256, "episodes_per_epoch": 256, "buffer_size": 50_000}
+    with tempfile.TemporaryDirectory() as folder:
+        *_, last = train_epochs(Config(preset="smoke", out=folder, **settings, **sizes))
+        weights = [array.tobytes() for array in load_policy(folder).arrays.values()]
+    return {"weights": weights, "epoch_seconds": last["epoch_seconds"]}
 
 
 def sweep_gain(task: str, budget: Budget) -> Rows:

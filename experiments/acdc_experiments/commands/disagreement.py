@@ -10,7 +10,7 @@ from acdc_experiments.report.figures import save
 from acdc_experiments.report.tables import write_csv
 from acdc_experiments.tables import markdown_table
 from acdc_jax.compile_cache import use_compile_cache
-from acdc_jax.display import say
+from acdc_jax.console import say
 
 
 def configure(parser: Parser, argv: list[str]) -> None:

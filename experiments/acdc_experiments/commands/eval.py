@@ -19,7 +19,7 @@ from acdc_envs.walker.tasks import MASTERED_RETURN, Walker
 from acdc_experiments.cli import Parser, Report, at_least
 from acdc_jax import evaluation, exam
 from acdc_jax.compile_cache import use_compile_cache
-from acdc_jax.display import say
+from acdc_jax.console import say
 from acdc_jax.export import load_policy
 from acdc_jax.policy import Policy
 from acdc_jax.run_folder import RunFolder

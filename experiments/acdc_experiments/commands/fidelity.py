@@ -9,7 +9,7 @@ from acdc_experiments import agreement, fidelity
 from acdc_experiments.cli import Parser, Report, at_least
 from acdc_experiments.tables import markdown_table
 from acdc_jax.compile_cache import use_compile_cache
-from acdc_jax.display import say
+from acdc_jax.console import say
 
 
 def configure(parser: Parser, argv: list[str]) -> None:

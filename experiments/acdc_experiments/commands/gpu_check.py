@@ -25,6 +25,7 @@ _KINDS = {
     "sweep": (gpu.sweep_gain, ("fetch_push",)),
     "table1": (gpu.table1_share, PAPER_TASKS),
     "profile": (gpu.scopes, ("fetch_push", "hand_block_full")),
+    "repeat": (gpu.run_twice, ("fetch_push",)),
     "walker": (gpu.walking, ("walker_trivial",)),
 }
 _PARTS = [f"{kind}:{task}" for kind, (_, tasks) in _KINDS.items() for task in tasks]

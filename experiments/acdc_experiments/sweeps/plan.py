@@ -54,13 +54,15 @@ class Plan:
     budget_bytes: float
 
     @classmethod
-    def of(cls, configs: list[Config], room: Room) -> "Plan":
-        """Finished and failed runs get no wave."""
+    def of(cls, configs: list[Config], room: Room, mend: bool = False) -> "Plan":
+        """Finished and failed runs get no wave. To `mend` is to pass over damaged checkpoints."""
         runs = [Run(config) for config in configs]
         budget = room.memory_bytes or memory.available_bytes()
         cohorts = collections.defaultdict(list)
         for run in runs:
             if not (run.is_finished or run.failure):
+                if mend:
+                    run.fall_back_if_damaged()
                 structure = jax.tree.structure(run.trainer)
                 cohorts[structure, run.saved_epochs, run.config["epochs"]].append(run)
 
@@ -92,10 +94,8 @@ class Plan:
 
     def require_fit(self) -> None:
         for program in self.programs:
-            if program.peak_bytes > self.budget_bytes:
-                config = program.waves[0].runs[0].config
-                raise UsageError(
-                    f"one run of {config.group} needs {program.peak_bytes / 1e9:.1f} GB, and there "
-                    f"are {self.budget_bytes / 1e9:.1f}: lower buffer_size or num_envs, or raise "
-                    "--memory"
-                )
+            run = program.waves[0].runs[0]
+            try:
+                memory.require_room(run.trainer, run.config.group, self.budget_bytes)
+            except UsageError as error:
+                raise UsageError(f"{error}, or raise --memory") from None

@@ -46,7 +46,7 @@ class Study:
             raise UsageError(f"{file} gives {', '.join(sorted(twice))} both above and in [grid]")
 
         top |= flags
-        out = top.pop("out", f"runs/{file.stem}")
+        out = top.pop("out", f"runs/{file.stem.strip('.') or 'study'}")
         if not (out and isinstance(out, str)) or any("out" in table for table in [grid, *runs]):
             raise UsageError(f"in {file}: out names one folder for the whole sweep, at the top")
         grid, *runs = [

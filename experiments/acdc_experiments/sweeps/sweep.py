@@ -5,7 +5,8 @@ from acdc_experiments.sweeps.manifest import write_manifest
 from acdc_experiments.sweeps.plan import Plan, Room, Shard
 from acdc_experiments.sweeps.study import Study
 from acdc_jax import loop
-from acdc_jax.display import describe_method, say
+from acdc_jax.console import say
+from acdc_jax.display import describe_method
 from acdc_jax.run_folder import RunFolder
 from acdc_jax.wandb_logger import WandbLogger
 from acdc_jax.wave import Wave
@@ -14,7 +15,7 @@ from acdc_jax.wave import Wave
 def sweep(study: Study, shard: Shard, room: Room) -> Plan:
     """Train what is left of this shard. The plan's runs then say how each ended."""
     configs = study.configs()
-    plan = Plan.of(shard.take(configs), room)
+    plan = Plan.of(shard.take(configs), room, mend=True)
     plan.require_fit()
     if RunFolder(study.out).has_run:
         raise UsageError(f"{study.out} holds a single run. Choose another --out.")
