@@ -1,7 +1,7 @@
 """Scoring episodes of any length. A lane that ends one takes the next, so few steps are idle."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -38,9 +38,9 @@ def examine(task: Task, act: Act, keys: jax.Array, width: int) -> Grades:
     """
     count, modes = len(keys), jnp.arange(1 + task.return_with_noise) > 0
     contexts, states, action_keys = starts(task, keys)
-    waiting = jax.tree.map(lambda x: jnp.concatenate([x] * len(modes)), (states, action_keys))
+    waiting, keys = jax.tree.map(lambda x: jnp.concatenate([x] * len(modes)), (states, action_keys))
     explore = jnp.repeat(modes, count)
-    marks, simulated = _play(task, act, *waiting, explore, min(width, len(explore)))
+    marks, simulated = _play(task, act, waiting, keys, explore, min(width, len(explore)))
     scores = {"success_rate": (marks.success & marks.sound)[:count].mean()}
     if not task.has_goals:
         scores["eval_return"] = marks.total[-count:].mean(where=marks.sound[-count:])
@@ -96,5 +96,5 @@ def _play(
     return jax.lax.while_loop(lambda carry: carry[1].min() < count, advance, start)[2:]
 
 
-def _rows(tree: tuple, numbers: jax.Array) -> tuple:
+def _rows(tree: Any, numbers: jax.Array) -> Any:
     return jax.tree.map(lambda field: field[numbers], tree)

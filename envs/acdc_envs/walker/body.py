@@ -39,14 +39,14 @@ _MASSES, _CENTRES, _INERTIAS = map(
     np.array, zip(*map(_mass_properties, _OUTLINES, _DENSITIES), strict=True)
 )
 # What resists each coordinate of a velocity.
-INERTIA = np.stack([_MASSES, _MASSES, _INERTIAS], axis=1)
+INERTIA: Any = np.stack([_MASSES, _MASSES, _INERTIAS], axis=1)
 # Anticlockwise, about each centre of mass.
 HULL: Any = _OUTLINES[0] - _CENTRES[0]
-SEGMENTS = np.array(_OUTLINES[1:])
+SEGMENTS: Any = np.array(_OUTLINES[1:])
 HULL_ORIGIN = -_CENTRES[0]
 
 
-def _chains() -> tuple[np.ndarray, np.ndarray]:
+def _chains() -> tuple[np.ndarray, Any]:
     """From the hull's centre, part b's lies at Σₖ links[b, k]·turn[k]. And each joint's row."""
     links, hinges = np.zeros((5, 5), complex), np.zeros((4, 5, 3))
     for child, parent in enumerate(_PARENTS, start=1):

@@ -176,7 +176,7 @@ def _with_friction(pose: jax.Array, contacts: Contacts) -> Rows:
     """For each contact a row along its normal, then one across."""
     normal = contacts.touch.normal
     pairs = jnp.hstack([_along(normal, pose, contacts), _along(1j * normal, pose, contacts)])
-    stop, grip = jnp.outer(contacts.live, np.array([1, 0])), np.tile([0, _FRICTION], len(normal))
+    stop, grip = contacts.live[:, None] * np.array([1, 0]), np.tile([0, _FRICTION], len(normal))
     return Rows(pairs.reshape(-1, pose.size), grip=grip, stop=stop.ravel())
 
 

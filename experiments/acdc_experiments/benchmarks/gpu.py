@@ -100,7 +100,7 @@ def run_twice(task: str, budget: Budget) -> Rows:
 
 
 def _short_run(settings: Row, toy: bool) -> Row:
-    sizes = {} if toy else {"num_envs": 256, "episodes_per_epoch": 256, "buffer_size": 50_000}
+    sizes: Row = {} if toy else {"num_envs": 256, "episodes_per_epoch": 256, "buffer_size": 50_000}
     with tempfile.TemporaryDirectory() as folder:
         *_, last = train_epochs(Config(preset="smoke", out=folder, **settings, **sizes))
         weights = [array.tobytes() for array in load_policy(folder).arrays.values()]

@@ -24,7 +24,7 @@ _STRETCH, _STRETCHES = 32, 10
 def beside_box2d(effort: Effort) -> Rows:
     """Neither uses a second core well, so each runs in a process for each core."""
     copies = 1 if effort.toy else usable_cores()
-    rows = []
+    rows: list[Row] = []
     for name, measure in {"ours": _ours, "box2d": _box2d}.items():
         parts = together(copies, measure, effort)
         rates = {key: sum(part[key] for part in parts) for key in parts[0] if "per_second" in key}

@@ -16,7 +16,7 @@ def disagreement_curves(variants: Mapping[str, np.ndarray]) -> Figure:
     for index, (panel, term) in enumerate(zip(panels, TERMS, strict=True)):
         for place, (name, values) in enumerate(variants.items()):
             mean, low, high = mean_with_interval(values[..., index])
-            tasks, style = np.arange(1, len(mean) + 1), look(place, len(mean)) | {"marker": "o"}
+            tasks, style = np.arange(1, len(mean) + 1), look(place, points=1)
             beside = tasks + 0.04 * (place - len(variants) // 2)  # Some lines coincide.
             panel.errorbar(beside, mean, [mean - low, high - mean], label=name, ms=3, **style)
         panel.set_xticks(tasks, [f"T{task}" for task in tasks])

@@ -62,17 +62,19 @@ def mastery_maps(conditions: list[Condition]) -> Figure:
     figure, panels = panel_grid(len(drawn), 3.4)
     for panel, condition in zip(panels, drawn, strict=True):
         rows = np.concatenate([run.tests for run in condition.counted])
-        (heights, row), (gaps, column) = (np.unique(x, return_inverse=True) for x in rows.T[:2])
-        counts = np.zeros((2, len(heights), len(gaps)))
-        np.add.at(counts, (0, row, column), rows[:, 2] > MASTERED_RETURN)
-        np.add.at(counts, (1, row, column), 1)
-        cells = panel.pcolormesh(gaps, heights, np.ma.divide(*counts), vmin=0, vmax=1)
+        heights, gaps = np.unique(rows[:, 0]), np.unique(rows[:, 1])
+        cells = panel.pcolormesh(gaps, heights, _mastered(rows, heights, gaps), vmin=0, vmax=1)
         panel.set(xlabel="Gap between stumps, m", ylabel="Stump height, in stump widths")
         panel.set_title(
             f"{condition.task}\n{wrapped(condition.label)} (n={len(condition.counted)})"
         )
         figure.colorbar(cells, label="Share of seeds")
     return figure
+
+
+def _mastered(rows: np.ndarray, heights: np.ndarray, gaps: np.ndarray) -> np.ndarray:
+    tried = (rows[:, 0] == heights[:, None, None]) & (rows[:, 1] == gaps[:, None])
+    return np.ma.divide((tried & (rows[:, 2] > MASTERED_RETURN)).sum(-1), tried.sum(-1))
 
 
 def _best(conditions: list[Condition]) -> list[Condition]:
