@@ -108,6 +108,7 @@ _FAST_WITHOUT_GOALS = {
     "target_period": 5,
     "actor_averaging": 0.995,
     "alpha_initial": 0.05,
+    "entropy_per_action": -0.5,
 }
 _FAST_WITHOUT_GOALS_ON_A_GPU = {
     "epochs": 40,
@@ -167,7 +168,8 @@ def fast(task: Task, agent: str) -> Values:
         return _FAST_FOR_PPO | teachers
     if not task.has_goals:
         on_a_gpu = jax.default_backend() == "gpu"
-        return _FAST_WITHOUT_GOALS | (_FAST_WITHOUT_GOALS_ON_A_GPU if on_a_gpu else {}) | teachers
+        values = _FAST_WITHOUT_GOALS | (_FAST_WITHOUT_GOALS_ON_A_GPU if on_a_gpu else {})
+        return values | teachers | ({"largest_penalty": 3} if isinstance(task, Walker) else {})
     values = dict(_FAST)
     for family, changes in _FAST_BY_TASK.items():
         values |= changes if (task.stock_id or "").startswith(family) else {}

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from acdc_jax.agents.off_policy import AgentState, OffPolicyAgent
-from acdc_jax.data import Metrics, Progress
+from acdc_jax.data import Batch, Metrics, Progress, Steps
 from acdc_jax.loop.keys import Purpose, key_for
 from acdc_jax.loop.practice import Practice
 from acdc_jax.loop.schedules import GoalFreeSchedule
@@ -75,5 +75,7 @@ class GoalFreeTrainer(NamedTuple):
         is_early = cycle < self.schedule.random_steps / self.schedule.steps_per_cycle
         return jnp.where(is_early, jax.random.uniform(key, action.shape, minval=-1), action)
 
-    def _transitions(self, steps: Any) -> Any:
+    def _transitions(self, steps: Steps) -> tuple[Batch, jax.Array]:
+        reward = jnp.maximum(steps.outcome.reward, -self.schedule.largest_penalty)
+        steps = steps._replace(outcome=steps.outcome._replace(reward=reward))
         return transitions(steps, self.schedule.return_steps)

@@ -198,6 +198,9 @@ class GoalFreeSchedule(StreamSchedule):
         10_000, "without goals, steps of uniform actions at the start", at_least=0
     )
     return_steps: int = setting(1, "rewards in a critic's target, before it bootstraps", at_least=1)
+    largest_penalty: float = setting(
+        1e6, "without goals, the agent learns as if no step cost more than this", at_least=0
+    )
     normalize_inputs: bool = setting(False, "without goals, standardise the networks' inputs")
 
     @classmethod
