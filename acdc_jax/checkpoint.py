@@ -78,6 +78,8 @@ def set_aside_after(folder: Path, epoch: int) -> None:
 def restore(folder: Path, epoch: int, shapes: Any) -> Any:
     """The state saved at `epoch`, as host arrays in the structure of `shapes`."""
     arrays = _read(folder, epoch, "state")
+    if missing := [n for n, leaf in _named_leaves(shapes).items() if leaf.size and n not in arrays]:
+        raise UsageError(f"the checkpoint {folder / str(epoch)} lacks {missing[0]}")
     leaves = [
         arrays[name] if leaf.size else np.zeros(leaf.shape, leaf.dtype)
         for name, leaf in _named_leaves(shapes).items()

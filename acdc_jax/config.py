@@ -10,6 +10,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
+import jax
+
 from acdc_envs import registry
 from acdc_envs.errors import UsageError, choose, fold
 from acdc_envs.physics import resolve_backend
@@ -141,6 +143,12 @@ class Config(Mapping[str, Any]):
         moved = copy.copy(self)
         moved._values = self._values | {"out": str(folder)}
         return moved
+
+    def require_device(self) -> None:
+        if self["require_gpu"] and jax.default_backend() != "gpu":
+            raise UsageError(
+                'require_gpu is set, and JAX found no GPU. Check nvidia-smi, and the "cuda" extra.'
+            )
 
     def make_task(self) -> Task:
         settings = self._of(registry.task_class(self["task"]))

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from acdc_envs.task import Observation, State, Task
 from acdc_jax.data import Metrics
@@ -59,10 +60,16 @@ def starts(task: Task, keys: jax.Array) -> tuple[jax.Array, State, jax.Array]:
         if (tests := task.test_contexts) is None:
             context = task.sample_context(context_key)
         else:
-            context = jnp.asarray(tests)[number * len(tests) // len(keys)]
+            context = jnp.asarray(tests)[jnp.asarray(_spread(len(keys), len(tests)))[number]]
         return context, task.reset(reset_key, context), action_key
 
     return jax.vmap(begin)(jnp.arange(len(keys)), keys)
+
+
+def _spread(count: int, among: int) -> np.ndarray:
+    """Indices in golden-ratio order, so that a few do not line up along one side of a grid."""
+    order = np.argsort(np.arange(among) * (5**0.5 - 1) / 2 % 1)
+    return np.sort(np.resize(order, count))
 
 
 def _play(

@@ -89,6 +89,7 @@ _FAST_ON_A_GPU = {
     "network_precision": "tensorfloat32",
 }
 _FAST_FOR_PPO = {"epochs": 200, "num_envs": 16, "batch_size": 256, "teacher_period": 32}
+_PPO_ON_THE_WALKER = {"cycles_per_epoch": 25, "discount": 0.99}
 _FAST_WITHOUT_GOALS = {
     "epochs": 10,
     "num_envs": 32,
@@ -121,7 +122,7 @@ _FAST_WITHOUT_GOALS_ON_A_GPU = {
     "hidden_size": 256,
     "network_precision": "tensorfloat32",
 }
-# TeachMyAgent's student.
+# TeachMyAgent's student, but for the departures in docs/walker.md.
 _PAPER_WITHOUT_GOALS = {
     "epochs": 40,
     "hidden_size": 400,
@@ -159,13 +160,15 @@ def paper(task: Task, agent: str) -> Values:
     values = {"epochs": 100, "pen_reward": "legacy"} | _PAPER_BY_AGENT.get(agent, {})
     if agent != "ppo" and not task.has_goals:
         values |= _PAPER_WITHOUT_GOALS
+    if agent == "ppo" and isinstance(task, Walker):
+        values |= _PPO_ON_THE_WALKER
     return values | _walker_teachers(task, particles=500, episodes_per_update=50, alp_period=150)
 
 
 def fast(task: Task, agent: str) -> Values:
     teachers = _walker_teachers(task, particles=100, episodes_per_update=20)
     if agent == "ppo":
-        return _FAST_FOR_PPO | teachers
+        return _FAST_FOR_PPO | teachers | (_PPO_ON_THE_WALKER if isinstance(task, Walker) else {})
     if not task.has_goals:
         on_a_gpu = jax.default_backend() == "gpu"
         values = _FAST_WITHOUT_GOALS | (_FAST_WITHOUT_GOALS_ON_A_GPU if on_a_gpu else {})
@@ -208,7 +211,7 @@ def smoke(task: Task, agent: str) -> Values:
 
 
 def _walker_teachers(task: Task, **sizes: int) -> Values:
-    """The published values, but for CP-DRL's weight and SPRL's blur, which are ours."""
+    """docs/walker.md says which are published, and which are ours."""
     if not isinstance(task, Walker):
         return {}
     return sizes | {

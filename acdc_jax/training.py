@@ -26,6 +26,7 @@ def train(config: Config | Mapping[str, Any]) -> Path:
 
 def train_epochs(config: Config) -> Generator[dict[str, float], None, None]:
     """The same, giving each epoch's metrics once they are logged."""
+    config.require_device()
     run = Run(config)
     run.fall_back_if_damaged()
     if run.is_finished:

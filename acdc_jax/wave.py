@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from acdc_envs.errors import UsageError
 from acdc_jax import loop
 from acdc_jax.compile_cache import use_compile_cache
 from acdc_jax.display import ProgressBar
@@ -34,10 +33,6 @@ class Wave(NamedTuple):
 
     def train(self, wandb: WandbLogger) -> Generator[None, None, None]:
         """Pause after each epoch, once it is logged. A run that fails leaves the others be."""
-        if jax.default_backend() != "gpu" and any(run.config["require_gpu"] for run in self.runs):
-            raise UsageError(
-                'require_gpu is set, and JAX found no GPU. Check nvidia-smi, and the "cuda" extra.'
-            )
         clock = time.monotonic()
         done, epochs = self.runs[0].saved_epochs, self.runs[0].config["epochs"]
         with contextlib.ExitStack() as cleanup:

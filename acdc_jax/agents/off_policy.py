@@ -62,6 +62,8 @@ class OffPolicyAgent(Agent):
     def check(self) -> None:
         if self.task.spec.action_limit != 1:
             raise UsageError("ddpg and sac act within ±1: give the task that range, or use ppo")
+        if self.task.return_with_noise:
+            raise UsageError("this task is scored with the policy's noise: use ppo")
         mirrors = self.task.symmetry.mirrors if self.mirror else ()
         sizes = {len(mirror.observation.signs) for mirror in mirrors}
         if self.mirror and sizes != {self.task.spec.observation_size}:

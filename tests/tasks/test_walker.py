@@ -141,6 +141,39 @@ def test_a_wrong_motor_or_friction_rule_does_not(module, name, wrong, scene, mon
     assert not agrees(found, scene), found
 
 
+@pytest.mark.parametrize("scene", ["walking", "stump"])
+def test_the_shins_touch_when_box2d_s_do(scene):
+    *given, _, _, seen, _, counts = recording(scene)
+    same = np.array(REPLAY(*given).obs.observation)[..., [8, 13]] == seen[..., [8, 13]]
+    assert same[counts].mean() > 0.99
+
+
+def test_episodes_end_where_box2d_s_do():
+    """A hull in any attitude, about the start, the stumps and the finish."""
+    rng, poses, expected = np.random.default_rng(0), [], []
+    walker = Box2dWalker(stumps := heights(rng, 4), 2)
+    hull = walker.parts[0]
+    for x in rng.choice([0, 11, 190 * 14 / 30], 1000) + rng.uniform(-2, 2, 1000):
+        hull.transform = (x, rng.uniform(0.5, 3)), rng.uniform(-3, 3)
+        poses.append(walker.pose)
+        for _ in range(2):  # With no time to pass, Box2D only looks for contacts.
+            walker.world.contactManager.FindNewContacts()
+            walker.world.Step(0, 0, 0)
+        touches = any(edge.contact.touching for edge in hull.contacts)
+        expected.append((touches, touches or x < 0, x > 190 * 14 / 30))
+    touches, fell, finished = np.transpose(expected)
+    track = Track(jnp.array(stumps), jnp.array(2.0))
+
+    def judge(pose):
+        touch = physics._hull_touches(pose[0], pose[0], track)
+        walk = tasks.Walk(physics.Motion.of(pose, pose, jnp.full(5, touch)), track, 0.0, 0.0)
+        return touch, TASK.outcome(tasks.State(walk, ())).terminated
+
+    found, ended = jax.jit(jax.vmap(judge))(np.array(poses))
+    assert min(touches.mean(), (fell & ~touches).mean(), (finished & ~fell).mean()) > 0.05
+    assert np.mean(found == touches) > 0.995 and np.mean(ended == (fell | finished)) > 0.995
+
+
 def test_the_masses_and_the_start_are_box2d_s():
     walker = Box2dWalker([], 1)
     inertias = [(p.mass, p.inertia - p.mass * p.localCenter.lengthSquared) for p in walker.parts]

@@ -94,6 +94,20 @@ def test_values_stop_at_a_termination_and_go_through_a_time_limit(agent):
     assert metrics["live_share"] > 0.5
 
 
+def test_the_largest_penalty_bounds_what_is_stored():
+    trainer = Config("walker_trivial", num_envs=2).trainer()
+    steps = jax.tree.map(
+        lambda x: np.zeros(x.shape, x.dtype), jax.eval_shape(trainer.init).streams.recent
+    )
+    steps.outcome.reward[0] = -100, -2
+    assert jax.jit(trainer._transitions)(steps)[0].reward[:2].tolist() == [-3, -2]
+
+
+def test_a_few_episodes_spread_over_the_test_grid():
+    contexts = jax.jit(lambda: starts(make("walker_trivial"), episode_keys(10, 0))[0])()
+    assert min(len(np.unique(side)) for side in contexts.T) >= 6
+
+
 def test_the_walker_s_paper_preset_is_the_published_protocol():
     config = Config("walker_infeasible", preset="paper", teacher="cp_drl")
     work = config.trainer().schedule.work_after(config["epochs"])

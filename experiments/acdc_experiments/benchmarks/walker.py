@@ -1,6 +1,7 @@
 """The walker's steps a second beside Box2D's: random actions, with resets and observations."""
 
 import time
+from collections.abc import Callable
 
 import jax
 import numpy as np
@@ -26,7 +27,7 @@ def beside_box2d(effort: Effort) -> Rows:
     copies = 1 if effort.toy else usable_cores()
     rows: list[Row] = []
     for name, measure in {"ours": _ours, "box2d": _box2d}.items():
-        parts = together(copies, measure, effort)
+        parts = together(copies, _on_a_cpu, measure, effort)
         rates = {key: sum(part[key] for part in parts) for key in parts[0] if "per_second" in key}
         rows.append({"simulator": name, "processes": copies} | parts[0] | rates)
         yield rows[-1] | {"ours_over_this": rows[0]["steps_per_second"] / rates["steps_per_second"]}
@@ -55,6 +56,11 @@ def speed(width: int, repeats: int) -> Row:
     rates = [width * _STRETCH * _STRETCHES / seconds(lambda: compiled(key)) for _ in range(repeats)]
     rest = {"compile_seconds": compile_seconds, "passed": passed}
     return {"width": width} | summary("steps_per_second", rates) | rest
+
+
+def _on_a_cpu(measure: Callable[[Effort], Row], effort: Effort) -> Row:
+    jax.config.update("jax_platforms", "cpu")
+    return measure(effort)
 
 
 def _ours(effort: Effort) -> Row:

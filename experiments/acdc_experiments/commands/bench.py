@@ -36,7 +36,7 @@ def run(args: argparse.Namespace) -> Report:
     for part in parts:
         if part in _PEERS and not importlib.util.find_spec(_PEERS[part]):
             raise UsageError(
-                f"{part} needs {_PEERS[part]}: install the peers extra, or `make bench`"
+                f"{part} needs {_PEERS[part]}: install the dev and peers extras, or `make bench`"
             )
     machine = apart(describe_machine) | {"toy": args.toy}
     del machine["peak_gb"]

@@ -2,10 +2,12 @@
 
 import argparse
 import contextlib
+import math
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
-import imageio.v3 as imageio
+import imageio.v2 as imageio
 import jax
 import numpy as np
 
@@ -25,6 +27,7 @@ from acdc_jax.policy import Policy
 from acdc_jax.run_folder import RunFolder
 
 _FILMED_EPISODES = 3
+_SHORTEST_FRAME_SECONDS = 0.039
 
 
 def configure(parser: Parser, argv: list[str]) -> None:
@@ -109,20 +112,19 @@ def _in_box2d(task: Task, policy: Policy, episodes: int, seed: int) -> dict[str,
 
 def _film(task: Task, policy: Policy, episodes: int, seed: int, file: Path) -> None:
     suffix = choose("video format", file.suffix, (".mp4", ".gif"))
-    with contextlib.closing(renderer_for(task)) as renderer:
-        file.parent.mkdir(parents=True, exist_ok=True)
-        states = list(evaluation.play(task, policy, evaluation.episode_keys(episodes, seed)))
-        outcome = jax.jit(jax.vmap(task.outcome))
-        has_ended = np.cumsum([outcome(state).terminated for state in states], axis=0) > 1
-        states = jax.device_get(states)
-        frames = [
-            renderer.frame(jax.tree.map(lambda leaf, episode=episode: leaf[episode], state))
-            for episode in range(episodes)
-            for state, is_over in zip(states, has_ended[:, episode], strict=True)
-            if not is_over
-        ]
-    seconds = task.spec.step_seconds
+    stride = math.ceil(_SHORTEST_FRAME_SECONDS / task.spec.step_seconds)
+    seconds = stride * task.spec.step_seconds
     timing: dict = (
         {"fps": 1 / seconds} if suffix == ".mp4" else {"duration": 1000 * seconds, "loop": 0}
     )
-    imageio.imwrite(file, np.stack(frames), extension=suffix, **timing)
+    with contextlib.closing(renderer_for(task)) as renderer:
+        states = list(evaluation.play(task, policy, evaluation.episode_keys(episodes, seed)))
+        states = jax.device_get(states[::stride])
+        outcome = jax.jit(jax.vmap(task.outcome))
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with imageio.get_writer(file, **timing) as film:
+            for episode in range(episodes):
+                for state in states:
+                    film.append_data(renderer.frame(jax.tree.map(itemgetter(episode), state)))
+                    if outcome(state).terminated[episode]:
+                        break

@@ -68,13 +68,13 @@ def contests(conditions: list[Condition]) -> dict[str, list[Entrant]]:
     """The finished methods of each task. Then those that were asked for alike on every task."""
     finished = [condition for condition in conditions if condition.is_finished]
     found = {
-        task: [_entrant(one) for one in group]
+        task: [_entrant([one]) for one in group]
         for task, group in grouped(finished, lambda one: one.task).items()
     }
     tasks = {condition.task for condition in conditions}
     alike = [group for group in grouped(finished, _request).values() if len(group) == len(tasks)]
     if len(tasks) > 1 and alike:
-        found[ALL_TASKS] = [Entrant(g[0].label, [one.scores for one in g]) for g in alike]
+        found[ALL_TASKS] = list(map(_entrant, alike))
     return found
 
 
@@ -99,10 +99,10 @@ def comparison_rows(task: str, entrants: list[Entrant], ranking: list[Row]) -> l
     return rows
 
 
-def _entrant(condition: Condition) -> Entrant:
-    if condition.logs("eval_return"):
-        return Entrant(condition.label, [condition.returns], "return")
-    return Entrant(condition.label, [condition.scores])
+def _entrant(tasks: list[Condition]) -> Entrant:
+    if all(condition.logs("eval_return") for condition in tasks):
+        return Entrant(tasks[0].label, [condition.returns for condition in tasks], "return")
+    return Entrant(tasks[0].label, [condition.scores for condition in tasks])
 
 
 def _identity(condition: Condition) -> Row:

@@ -9,6 +9,7 @@ import jax
 
 from acdc_envs.errors import UsageError
 from acdc_jax import memory
+from acdc_jax.checkpoint import Damaged
 from acdc_jax.config import Config
 from acdc_jax.run import Run
 from acdc_jax.wave import Wave
@@ -60,9 +61,9 @@ class Plan:
         budget = room.memory_bytes or memory.available_bytes()
         cohorts = collections.defaultdict(list)
         for run in runs:
+            if mend and not (run.is_finished or run.failure):
+                _fall_back(run)
             if not (run.is_finished or run.failure):
-                if mend:
-                    run.fall_back_if_damaged()
                 structure = jax.tree.structure(run.trainer)
                 cohorts[structure, run.saved_epochs, run.config["epochs"]].append(run)
 
@@ -99,3 +100,11 @@ class Plan:
                 memory.require_room(run.trainer, run.config.group, self.budget_bytes)
             except UsageError as error:
                 raise UsageError(f"{error}, or raise --memory") from None
+
+
+def _fall_back(run: Run) -> None:
+    """A run without any sound checkpoint fails, and the others go on."""
+    try:
+        run.fall_back_if_damaged()
+    except Damaged as error:
+        run.failure = str(error)

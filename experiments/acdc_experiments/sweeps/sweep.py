@@ -15,6 +15,7 @@ from acdc_jax.wave import Wave
 def sweep(study: Study, shard: Shard, room: Room) -> Plan:
     """Train what is left of this shard. The plan's runs then say how each ended."""
     configs = study.configs()
+    configs[0].require_device()
     plan = Plan.of(shard.take(configs), room, mend=True)
     plan.require_fit()
     if RunFolder(study.out).has_run:
