@@ -138,7 +138,12 @@ _PAPER_WITHOUT_GOALS = {
 }
 _PAPER_BY_AGENT: dict[str, Values] = {
     "sac": {"normalizer_data": "new"},
-    "ppo": {"epochs": 200, "bootstrap_time_limits": False, "pen_reward": "correct"},
+    "ppo": {
+        "epochs": 200,
+        "one_thread": True,
+        "bootstrap_time_limits": False,
+        "pen_reward": "correct",
+    },
 }
 _SMOKE_TEACHERS = {
     "particles": 6,

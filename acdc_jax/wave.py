@@ -5,6 +5,7 @@ import functools
 import os
 import time
 from collections.abc import Generator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -42,8 +43,7 @@ class Wave(NamedTuple):
                 cleanup.enter_context(wandb.following(run))
             bar = cleanup.enter_context(ProgressBar(done, epochs))
             bar.phase(f"compiling, to resume after epoch {done}" if done else "compiling")
-            trainers, states = self._load()
-            run_epoch = loop.compile_epoch(trainers, states)
+            trainers, states, run_epoch = self._prepare()
             bar.phase(f"compiled in {time.monotonic() - clock:.0f} s")
 
             signals = cleanup.enter_context(deferred_signals())
@@ -76,16 +76,20 @@ class Wave(NamedTuple):
     def _healthy(self) -> dict[int, Run]:
         return {lane: run for lane, run in enumerate(self.runs) if not run.failure}
 
-    def _load(self) -> tuple[loop.Trainer, Any]:
+    def _prepare(self) -> tuple[loop.Trainer, Any, Any]:
         use_compile_cache()
         spare = self.runs[-1:] * (self.width - len(self.runs))
         trainers = loop.stack([run.trainer for run in self.runs + spare])
-        states = loop.init_runs(trainers)
+        layout = loop.init_runs.eval_shape(trainers)
+        with ThreadPoolExecutor(1) as aside:  # Both take seconds to compile.
+            first = aside.submit(loop.init_runs, trainers)
+            run_epoch = loop.compile_epoch(trainers, layout)
+        states = first.result()
         if self.runs[0].saved_epochs:
             shapes = _lane.eval_shape(states, 0)
             for lane, run in enumerate(self.runs):
                 states = jax.block_until_ready(_with_lane(states, lane, run.restore(shapes)))
-        return trainers, states
+        return trainers, states, run_epoch
 
     def _save(self, states: Any) -> float:
         """Save a run at a time, so that the host never holds the wave. Gives the next due time."""

@@ -12,6 +12,12 @@ from acdc_jax.loop.on_policy import OnPolicyTrainer
 Trainer = OffPolicyTrainer | OnPolicyTrainer | GoalFreeTrainer
 # For code that runs so briefly that compiling it takes longer.
 _UNOPTIMISED: dict[str, Any] = {"xla_backend_optimization_level": 0}
+# Handing a small product to another thread takes longer than the product.
+_ONE_THREAD: dict[str, Any] = {
+    "xla_cpu_multi_thread_eigen": False,
+    "xla_cpu_experimental_ynn_fusion_type": "",
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+}
 # No atomic sums, and no kernels chosen by a race.
 _REPEATABLE: dict[str, Any] = {"xla_gpu_deterministic_ops": True, "xla_gpu_autotune_level": 0}
 
@@ -32,6 +38,11 @@ def train_epoch(trainers: Trainer, states: Any, epoch: int) -> tuple[Any, Any]:
 
 
 def compile_epoch(trainers: Trainer, states: Any) -> Any:
-    options = _UNOPTIMISED if trainers.schedule.quick_compile else {}
-    options = options | (_REPEATABLE if trainers.schedule.task.deterministic else {})
+    schedule, options = trainers.schedule, {}
+    if schedule.quick_compile:
+        options |= _UNOPTIMISED
+    if schedule.one_thread and len(trainers.seed) == 1 and jax.default_backend() == "cpu":
+        options |= _ONE_THREAD
+    if schedule.task.deterministic:
+        options |= _REPEATABLE
     return train_epoch.lower(trainers, states, 0).compile(options or None)

@@ -20,6 +20,7 @@ class Schedule(Component, abc.ABC):
     batch_size: int = setting(2560, "transitions in a gradient step, in all", at_least=1)
     eval_episodes: int = setting(100, "noise-free episodes after each epoch", at_least=1)
     quick_compile: bool = setting(False, "compile in half the time, into slower code")
+    one_thread: bool = setting(False, "keep a lone run's arithmetic on one CPU thread")
 
     @abc.abstractmethod
     def work_after(self, epochs: int) -> dict[str, int]:

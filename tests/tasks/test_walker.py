@@ -179,8 +179,8 @@ def test_the_masses_and_the_start_are_box2d_s():
     inertias = [(p.mass, p.inertia - p.mass * p.localCenter.lengthSquared) for p in walker.parts]
     np.testing.assert_allclose(body.INERTIA[:, 1:], inertias, 1e-5)
     states = jax.jit(jax.vmap(TASK.start))(episode_keys(500, 0))
-    seen = np.array(states.obs.observation)
-    ends = np.sort([Box2dWalker([], 1, push).observation() for push in (-5, 5)], axis=0)
+    seen = np.array(states.obs.observation)[:, :22]  # The last two rays may meet a stump.
+    ends = np.sort([Box2dWalker([], 1, push).observation()[:22] for push in (-5, 5)], axis=0)
     np.testing.assert_allclose([seen.min(0), seen.max(0)], ends, atol=3e-3)
     np.testing.assert_allclose([seen[:, 2].min(), seen[:, 2].max()], ends[:, 2], atol=1e-4)
     np.testing.assert_allclose(states.sim.motion.pose[0], walker.pose, atol=1e-5)
@@ -209,34 +209,42 @@ def test_stumps_and_contexts_are_as_stated():
     assert TASK.test_contexts[[0, 9, 33, 99]].tolist() == [[0, 0], [0, 6], [1, 2], [3, 6]]
 
 
-@pytest.fixture(scope="module")
-def env():
+def fall(step):
+    """The steps, the return and the last reward of a limp walker."""
+    rewards, ended = [], False
+    while not ended and len(rewards) < 300:
+        reward, ended = step(np.zeros(4, np.float32))
+        rewards.append(reward)
+    return len(rewards), sum(rewards), rewards[-1]
+
+
+def test_a_limp_walker_falls_as_in_box2d():
+    """In both, a few come to rest on their knees. The time depends on how the legs first buckle."""
+    step, start = jax.jit(TASK.step), jax.jit(TASK.start)
+
+    def ours(state):
+        def advance(action):
+            nonlocal state
+            state = step(state, action)
+            return float(state.sim.reward), bool(TASK.outcome(state).terminated)
+
+        return fall(advance)
+
+    falls = []
+    for key, push in zip(episode_keys(11, 0), np.linspace(-5, 5, 11), strict=True):
+        own, walker = start(key), Box2dWalker([], 1, push)
+        walker.step(np.zeros(4))
+        motion = own.sim.motion._replace(pose=walker.pose, velocity=walker.velocity)
+        buckled = own._replace(sim=own.sim._replace(motion=motion))
+        falls.append([ours(own), ours(buckled), fall(walker.step)])
+    steps, totals, lasts = np.median(falls, axis=0).T
+    assert (lasts == -100).all() and np.ptp(totals) < 2 and abs(steps[1] - steps[2]) <= 15
+
+
+def test_gymnasium_draws_it():
     with make_gymnasium("walker_trivial", render_mode="rgb_array") as env:
-        yield env
-
-
-def test_a_limp_walker_falls_as_in_box2d(env):
-    """In both, a few come to rest on their knees instead."""
-
-    def fall(step):
-        rewards, ended = [], False
-        while not ended and len(rewards) < 300:
-            reward, ended = step(np.zeros(4))
-            rewards.append(reward)
-        return len(rewards), sum(rewards), rewards[-1]
-
-    def ours(seed):
-        env.reset(seed=seed)
-        return fall(lambda action: env.step(action)[1:3])
-
-    theirs = [fall(Box2dWalker([], 1, push).step) for push in np.linspace(-5, 5, 11)]
-    steps, total, last = np.median([ours(seed) for seed in range(11)], axis=0)
-    expected = np.median(theirs, axis=0)
-    assert last == expected[2] == -100
-    assert steps == pytest.approx(expected[0], abs=15) and total == pytest.approx(
-        expected[1], abs=2
-    )
-    assert len(np.unique(env.render().reshape(-1, 3), axis=0)) > 5
+        assert env.reset(seed=0)[0].shape == (24,)
+        assert len(np.unique(env.render().reshape(-1, 3), axis=0)) > 5
 
 
 @pytest.mark.slow

@@ -17,10 +17,9 @@ MASTERED_RETURN = 230
 _FALL_REWARD = -100.0
 _REWARD_PER_METRE, _COST_OF_TILT, _COST_OF_EFFORT = 130 / 30, 5, 0.028
 _HULL_SCALES = np.array([0.12, 0.08, 0.04])
-_LARGEST_PUSH = 5
 _GAPS, _TEST_HEIGHTS, _TEST_POINTS = (0.0, 6.0), (0.0, 3.0), 10
 # The original makes its legs out of joint, and starts from where one idle step of Box2D has thrown
-# them. This is that pose and velocity, without the push.
+# them. This is that pose and velocity, and what the largest push adds to the velocity.
 _START = np.array(
     [
         [[4.64362, 2.34531, 0.00275], [0, -0.2, 0]],
@@ -29,6 +28,9 @@ _START = np.array(
         [[4.71267, 1.51963, 0.08530], [0, -0.2, 0]],
         [[4.67229, 0.58695, -0.06095], [0, 0, 0]],
     ]
+)
+_PUSHED = np.array(
+    [[0.01749, 0, -0.00067], [0.01066, 0, -0.01175], [0, 0, 0], [0.01066, 0, -0.01175], [0, 0, 0]]
 )
 
 
@@ -68,9 +70,8 @@ class Walker(Task):
 
     def reset(self, key: jax.Array, context: jax.Array) -> State:
         track_key, push_key = jax.random.split(key)
-        push = _LARGEST_PUSH * jax.random.uniform(push_key, minval=-1)
         pose, velocity = jnp.asarray(_START).swapaxes(0, 1)
-        velocity = velocity.at[:, 0].add(STEP_SECONDS * push / body.INERTIA[:, 0].sum())
+        velocity += jax.random.uniform(push_key, minval=-1) * _PUSHED
         motion = Motion.of(pose, velocity, jnp.array([False, False, True, False, True]))
         track = Track.draw(track_key, jnp.asarray(context, float))
         return _state(Walk(motion, track, *jnp.zeros(2)))
