@@ -10,12 +10,12 @@ EXTRA_ARGS = $(call given,ARGS)
 quoted = $(if $(call given,$(1)),'$(subst ','\'',$(value $(1)))')
 flag = $(if $(call given,$(1)),--$(2) $(call quoted,$(1)))
 
-.PHONY: help setup train sweep report test test-all lint bench gpu-check
+.PHONY: help setup train sweep report test test-all test-installs lint bench gpu-check
 
 help:
 	@echo "make train ENV=fetch_push [AGENT= REPLAY= TEACHER= PRESET= SEED= ARGS=]"
 	@echo "make sweep STUDY=laptop [ARGS=] | report DIR=runs/laptop [ARGS=]"
-	@echo "make setup | test | test-all | lint | bench [ARGS=] | gpu-check [ARGS=]"
+	@echo "make setup | test | test-all | test-installs | lint | bench [ARGS=] | gpu-check [ARGS=]"
 
 setup: $(VENV)/.installed
 
@@ -40,11 +40,16 @@ sweep: setup
 report: setup
 	@$(BIN)/acdc report $(call quoted,DIR) $(EXTRA_ARGS)
 
+# These tests spend their time compiling, so they ask for less of it. `test-all` compiles as users do.
+test: export XLA_FLAGS = --xla_backend_optimization_level=0
 test: setup
 	$(BIN)/pytest -n 2 --dist loadfile -m "not slow" $(EXTRA_ARGS)
 
 test-all: $(VENV)/.peers
 	$(BIN)/pytest -n 2 --dist loadfile $(EXTRA_ARGS)
+
+test-installs:
+	.ci/installs
 
 lint: setup
 	$(BIN)/ruff check .

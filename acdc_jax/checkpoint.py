@@ -1,5 +1,7 @@
 """Orbax checkpoints of one run: its whole state, and its policy for reading alone."""
 
+import os
+import re
 import shutil
 import textwrap
 import zlib
@@ -48,7 +50,8 @@ def save(folder: Path, epoch: int, state: Any, policy: Policy) -> None:
         with ocp.CheckpointManager(folder.resolve(), options=options) as manager:
             manager.save(epoch, args=ocp.args.Composite(**items))
     except ValueError as error:  # How TensorStore reports a full disk.
-        raise OSError(_brief(error)) from error
+        code = re.search(r"os_error_code='(\d+)'", str(error))
+        raise OSError(os.strerror(int(code[1])) if code else _brief(error)) from error
 
 
 def newest_sound(folder: Path, items: Sequence[str] = ("state", "policy")) -> int:

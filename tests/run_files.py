@@ -18,7 +18,7 @@ def untimed_metrics(folder):
 
 def saved_state(folder, epoch):
     state = ocp.PyTreeCheckpointer().restore(folder / "checkpoints" / str(epoch) / "state")
-    return {name: np.asarray(array) for name, array in state.items()}
+    return {name: np.asarray(array) for name, array in state.items() if name != "checksum"}
 
 
 def results(folder):

@@ -181,6 +181,6 @@ def test_the_shipped_studies():
         "table1": 300, "table3": 20, "table4": 20, "table5": 15, "table6": 80, "laptop": 9,
         "figure8": 80, "figure9": 100, "figure10": 20, "figure11": 80, "figure12": 25,
         "figure13": 45, "levers": 27, "point_mass": 40, "point_mass_teachers": 80,
-        "walker": 30,
+        "walker": 30, "reduced": 21,
     }  # fmt: skip
     assert Study.read("Table6", {}).report.last_epochs == 5

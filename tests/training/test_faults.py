@@ -6,12 +6,18 @@ import resource
 import shutil
 import subprocess
 import sys
+import types
+from pathlib import Path
 
+import jax
 import numpy as np
+import psutil
 import pytest
 
 from acdc_envs import UsageError
-from acdc_jax import Config, checkpoint, load_policy, loop, train
+from acdc_jax import Config, checkpoint, load_policy, loop, train, wave
+from acdc_jax.run import Run
+from acdc_jax.training import train_epochs
 from run_files import contents, results
 
 SETTINGS = {"task": "probes:Point", "preset": "smoke", "buffer_size": 48}
@@ -137,3 +143,40 @@ def test_deterministic_reaches_xla_and_warp(monkeypatch):
     assert asked[0]["xla_gpu_deterministic_ops"]
     task = Config("fetch_reach", backend="warp", deterministic=True).make_task()
     assert task.physics._model.opt._impl.deterministic == 7
+
+
+@pytest.mark.slow
+def test_a_checkpoint_opens_on_another_layout_of_devices(unbroken, tmp_path):
+    command = [sys.executable, "-m", "acdc_experiments", "train", *FLAGS, "--out", tmp_path]
+    env = os.environ | {"JAX_NUM_CPU_DEVICES": "4"}
+    on_the_last = "import sys, jax; jax.config.update('jax_default_device', jax.devices()[3]);"
+    command[1:3] = "-c", f"{on_the_last} from acdc_experiments.cli import main; sys.exit(main())"
+    subprocess.run([*command, "--epochs", "1"], cwd=Path(__file__).parents[1], env=env, check=True)
+    assert results(train(SETTINGS | {"out": tmp_path})) == results(unbroken)
+
+
+def test_saving_takes_under_a_twentieth_of_a_long_run(tmp_path, monkeypatch):
+    """On a made-up clock, by which an epoch takes a second and a save three."""
+    clock, saves = types.SimpleNamespace(now=0.0), []
+
+    def save(run, state):
+        saves.append(len(run.history))
+        clock.now += 3
+
+    monkeypatch.setattr(wave, "time", types.SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr(Run, "save", save)
+    for _ in train_epochs(Config(**SETTINGS, epochs=200, out=tmp_path)):
+        clock.now += 1
+    assert saves == [1, 61, 121, 181, 200]
+
+
+@pytest.mark.slow
+def test_memory_stays_flat(tmp_path, monkeypatch):
+    """Through 300 epochs of native physics, and as many saves of a full buffer of 3 MB."""
+    monkeypatch.setattr(wave, "_WORK_PER_SAVE", 0)
+    config = Config("fetch_push", preset="smoke", epochs=300, buffer_size=25_000, out=tmp_path)
+    held = [
+        (psutil.Process().memory_info().rss, len(jax.live_arrays())) for _ in train_epochs(config)
+    ]
+    early, late = np.median(held[100:150], axis=0), np.median(held[250:], axis=0)
+    assert late[0] - early[0] < 30e6 and late[1] <= early[1]

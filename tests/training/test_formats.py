@@ -4,11 +4,15 @@ import json
 import shutil
 from pathlib import Path
 
+import chex
+import jax
 import numpy as np
 import pytest
 
 from acdc_envs import UsageError
-from acdc_jax import load_policy
+from acdc_experiments.settings_input import read_toml
+from acdc_jax import Config, load_policy
+from acdc_jax.run import Run
 from acdc_jax.run_folder import FORMAT_VERSION, RunFolder
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -37,3 +41,49 @@ def test_a_newer_format_is_refused(tmp_path):
     (tmp_path / "config.json").write_text(json.dumps({"format_version": FORMAT_VERSION + 1}))
     with pytest.raises(UsageError, match="upgrade"):
         load_policy(tmp_path)
+
+
+@pytest.mark.parametrize("fixture", FORMATS)
+@pytest.mark.parametrize("name", ["point_mass", "walker"])
+def test_a_stored_taught_run_has_every_array_of_today_s_state(name, fixture):
+    settings = read_toml(fixture / f"{name}.toml")
+    run = Run(Config(**settings, out=fixture / name))
+    shapes = jax.eval_shape(run.trainer.init)
+    chex.assert_trees_all_equal_shapes_and_dtypes(run.restore(shapes), shapes)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fixture", FORMATS)
+@pytest.mark.parametrize("name", ["point_mass", "walker"])
+def test_a_stored_taught_run_resumes(name, fixture, tmp_path, acdc):
+    folder = RunFolder(shutil.copytree(fixture / name, tmp_path / name))
+    before, settings = folder.read_metrics(), fixture / f"{name}.toml"
+    assert acdc("train", "--config", settings, "--out", folder.path, "--epochs", 2)[0] == 0
+    *kept, added = folder.read_metrics()
+    assert kept == before and added["episodes"] >= before[-1]["episodes"] > 0
+    assert [line["epoch"] for line in folder.read_points("contexts")] == [1, 2]
+
+
+def test_a_stranger_s_run_imports_nothing_that_it_names(tmp_path, acdc, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("theirs.py").write_text("open('imported', 'w').close()")
+    run = RunFolder(shutil.copytree(FORMATS[0] / "run", tmp_path / "run"))
+    run.write_config(run.read_config() | dict.fromkeys(["replay", "teacher"], "theirs:Part"))
+    assert acdc("eval", "run", "--episodes", 1)[0] == 0
+    run.write_config(run.read_config() | {"task": "theirs:Part"})
+    calls = [("eval", "run"), ("report", "run"), ("export", "run", "policy.npz")]
+    calls.append(("train", "--config", FORMATS[0] / "settings.toml", "--out", "run", "--epochs", 2))
+    assert [acdc(*words)[0] for words in calls] == [2, 0, 0, 2]
+    assert not Path("imported").exists()
+
+
+def test_an_export_with_a_pickle_is_refused(tmp_path):
+    np.savez(file := tmp_path / "policy.npz", format_version=1, weight_0=np.array([{}]))
+    with pytest.raises(UsageError, match="nor an exported policy"):
+        load_policy(file)
+
+
+def test_a_newer_export_is_refused_by_its_number(tmp_path):
+    np.savez(file := tmp_path / "policy.npz", format_version=7)
+    with pytest.raises(UsageError, match="has format 7"):
+        load_policy(file)

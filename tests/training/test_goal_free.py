@@ -145,7 +145,7 @@ def test_a_walker_sweep_resumes_and_is_reported_scored_and_filmed(acdc, tmp_path
 @pytest.mark.parametrize("name", sorted(TEACHERS.keys() - {"cp_drl"}))
 def test_every_teacher_serves_the_walker(name, tmp_path):
     run = RunFolder(train(Config("walker_trivial", preset="smoke", teacher=name, out=tmp_path)))
-    last = run.read_metrics()[-1]
-    assert last["episodes"] >= 6 and np.isfinite(list(last.values())).all()
+    first = run.read_metrics()[0]  # In a later epoch no episode may end, which leaves no means.
+    assert first["episodes"] >= 6 and np.isfinite(list(first.values())).all()
     chosen = [one for line in run.read_points("contexts") for one in line["contexts"]]
     assert name == "default" or make("walker_trivial").context_space.holds(jnp.array(chosen))

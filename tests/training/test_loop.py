@@ -94,6 +94,18 @@ def test_non_finite_episodes_are_counted_and_reach_nothing():
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(state))
 
 
+@pytest.mark.slow
+def test_nor_do_they_reach_the_encoder_or_a_teacher():
+    config = Config("probes:BoxedPoint", preset="smoke", teacher="cp_drl", broken_share=0.3)
+    trainer = config.trainer()
+    state, epoch = jax.jit(trainer.init)(), jax.jit(trainer.epoch)
+    for index in range(3):
+        state, metrics = epoch(state, index)
+    assert metrics["encoder_updates"] > 0 and state.buffer.size < 24
+    assert np.isfinite(metrics["causal_metric"] + metrics["train_return"])
+    assert not any(np.isnan(leaf).any() for leaf in jax.tree.leaves(state))
+
+
 def test_paper_preset_is_the_published_protocol():
     config = Config("fetch_push", preset="paper")
     schedule = config.trainer().schedule

@@ -66,18 +66,20 @@ def test_a_signal_saves_and_the_same_call_resumes(unbroken, tmp_path):
     assert results(train(config)) == results(unbroken)
 
 
-def test_a_killed_process_resumes_exactly(unbroken, tmp_path):
-    """The process would train for ever, so it is killed in the middle whatever the timing."""
+@pytest.mark.slow
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signalled_command_saves_says_how_to_resume_and_fails(number, tmp_path):
     command = [sys.executable, "-m", "acdc_experiments", "train", *FLAGS, "--out", tmp_path]
     with subprocess.Popen(
         [*command, "--epochs", "1000000"], cwd=TESTS, stderr=subprocess.PIPE, text=True
     ) as process:
         assert any(line.startswith("epoch 2/") for line in process.stderr)
-        process.kill()
-    epochs = len(RunFolder(tmp_path).read_metrics()) + 5
-    longer = shutil.copytree(unbroken, tmp_path.with_name("longer"))
-    resumed, expected = (train(SETTINGS | {"epochs": epochs, "out": x}) for x in (tmp_path, longer))
-    assert results(resumed) == results(expected)
+        with pytest.raises(UsageError, match="another process"):
+            train(SETTINGS | {"epochs": 10**6, "out": tmp_path})
+        process.send_signal(number)
+        assert "Repeat the command to resume" in process.stderr.read()
+    assert process.returncode == 128 + number
+    assert latest_epoch(tmp_path / "checkpoints") == len(RunFolder(tmp_path).read_metrics())
 
 
 @pytest.mark.slow
