@@ -1,4 +1,4 @@
-"""Names that users rely on. `public_names.json` may gain entries, and never loses or changes one."""
+"""Names that users rely on. `public_names.json` may gain entries, and never loses one."""
 
 import importlib
 import inspect
