@@ -1,5 +1,6 @@
 """Orbax checkpoints of one run: its whole state, and its policy for reading alone."""
 
+import json
 import os
 import re
 import shutil
@@ -97,6 +98,10 @@ def restore_policy(folder: Path) -> Policy:
 def _read(folder: Path, epoch: int, item: str) -> dict[str, np.ndarray]:
     path = (folder / str(epoch) / item).resolve()
     try:
+        # In Orbax's other layouts an array's name is a path, which could lead anywhere.
+        is_ours = json.loads((path / "_METADATA").read_bytes())["use_ocdbt"] is True
+        if not is_ours or (path / "checkpoint").exists():
+            raise ValueError("it is not in the layout that acdc-jax writes")
         with ocp.Checkpointer(ocp.PyTreeCheckpointHandler()) as reader:
             arrays = {name: np.asarray(array) for name, array in reader.restore(path).items()}
     except MemoryError:

@@ -20,9 +20,9 @@ from acdc_envs.task import Task
 from acdc_jax.agents import AGENTS
 from acdc_jax.loop import Trainer
 from acdc_jax.methods import PARTS, TRAINERS, method_classes, method_in_words, method_names
+from acdc_jax.naming import ROLES, method_name
 from acdc_jax.presets import PRESETS
 from acdc_jax.replay import STRATEGIES
-from acdc_jax.run_folder import method_name
 from acdc_jax.teachers import TEACHERS
 
 
@@ -50,7 +50,7 @@ class RunSettings:
 
 # These may change between one command and the next that resumes it.
 HOST_ONLY = ("epochs", "out", "require_gpu", "wandb", "wandb_project")
-_NAMES = ("task", "agent", "replay", "teacher", "preset", "backend")
+_NAMES = (*ROLES, "preset", "backend")
 # Flags and keys of config.json that are not settings.
 _RESERVED = (
     "config", "help", "json", "device", "format_version", "given", "model_hash",

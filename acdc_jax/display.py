@@ -21,11 +21,7 @@ def describe_method(config: Config) -> str:
 
 def describe(config: Config) -> str:
     schedule = config.trainer().schedule
-    notes = ""
-    if substitute := schedule.task.provenance().get("substitute_shape"):
-        notes += f"This backend uses {substitute}\n"
-    if config.get("pen_reward") == "legacy":
-        notes += "Training on the legacy pen reward; success is judged by the correct one\n"
+    notes = "".join(f"{note}\n" for note in schedule.task.notes())
     return (
         f"{describe_method(config)}, seed {config['seed']}\n"
         f"{config['epochs']} epochs of {schedule.describe()}\n"

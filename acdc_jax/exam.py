@@ -1,7 +1,7 @@
 """Scoring episodes of any length. A lane that ends one takes the next, so few steps are idle."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,9 +10,10 @@ import numpy as np
 from acdc_envs.task import Observation, State, Task
 from acdc_jax.data import Metrics
 from acdc_jax.rollout import is_sound
+from acdc_jax.trees import take, where
 
 # From an observation, whether to explore, and a key.
-Act = Callable[[Observation, jax.Array, jax.Array], jax.Array]
+ActEitherWay = Callable[[Observation, jax.Array, jax.Array], jax.Array]
 
 
 class Marks(NamedTuple):
@@ -32,7 +33,7 @@ class Grades(NamedTuple):
     simulated_steps: jax.Array
 
 
-def examine(task: Task, act: Act, keys: jax.Array, width: int) -> Grades:
+def examine(task: Task, act: ActEitherWay, keys: jax.Array, width: int) -> Grades:
     """An episode for each key, on the task's test contexts if it has any.
 
     Success is that of the noise-free policy. So is the return, unless the task asks for noise.
@@ -73,7 +74,7 @@ def _spread(count: int, among: int) -> np.ndarray:
 
 
 def _play(
-    task: Task, act: Act, waiting: State, keys: jax.Array, explore: jax.Array, width: int
+    task: Task, act: ActEitherWay, waiting: State, keys: jax.Array, explore: jax.Array, width: int
 ) -> tuple[Marks, jax.Array]:
     """Each episode's marks, and the steps that the lanes took in all."""
     count = len(explore)
@@ -89,19 +90,13 @@ def _play(
 
     def advance(carry: tuple) -> tuple:
         states, numbers, marks, simulated = carry
-        states, own, ended = jax.vmap(step)(states, _rows(marks, numbers), numbers)
+        states, own, ended = jax.vmap(step)(states, take(marks, numbers), numbers)
         marks = jax.tree.map(lambda old, new: old.at[numbers].set(new, mode="drop"), marks, own)
         numbers = jnp.where(ended, numbers.max() + jnp.cumsum(ended), numbers)
-        states = jax.tree.map(
-            lambda new, old: jax.vmap(jnp.where)(ended, new, old), _rows(waiting, numbers), states
-        )
+        states = where(ended, take(waiting, numbers), states)
         return states, numbers, marks, simulated + width
 
     no, numbers = jnp.zeros(count, bool), jnp.arange(width)
     marks = Marks(jnp.zeros(count), no, no, jnp.zeros(count, int), jax.vmap(task.faults)(waiting))
-    start = _rows(waiting, numbers), numbers, marks, jnp.zeros((), int)
+    start = take(waiting, numbers), numbers, marks, jnp.zeros((), int)
     return jax.lax.while_loop(lambda carry: carry[1].min() < count, advance, start)[2:]
-
-
-def _rows(tree: Any, numbers: jax.Array) -> Any:
-    return jax.tree.map(lambda field: field[numbers], tree)

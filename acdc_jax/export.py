@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from acdc_envs.errors import UsageError
+from acdc_jax.files import replace_file
 from acdc_jax.policy import Policy
-from acdc_jax.run_folder import FORMAT_VERSION, RunFolder, replace_file, require_known_format
+from acdc_jax.run_folder import FORMAT_VERSION, RunFolder, require_known_format
 
 
 def load_policy(run: str | os.PathLike[str]) -> Policy:

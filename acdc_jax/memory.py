@@ -11,6 +11,7 @@ import jax
 import psutil
 
 from acdc_envs.errors import UsageError
+from acdc_envs.physics import BACKENDS
 from acdc_envs.robot import MujocoTask
 from acdc_jax.loop import OffPolicyTrainer, Trainer
 from acdc_jax.replay.buffer import Buffer
@@ -22,7 +23,7 @@ _ACTIVATIONS_PER_NETWORK = 2
 # One episode's share of an MJX step of the Block, the largest port. Push takes half as much.
 _PHYSICS_BYTES = 110_000
 # Python, the libraries and the compiler, which share the memory when the device is a CPU.
-_PROCESS_BYTES = {"native": 1.35e9, "mjx": 2.3e9, "warp": 2.3e9}
+_PROCESS_BYTES, _BYTES_TO_COMPILE_PHYSICS = 1_350_000_000, 950_000_000
 
 
 class Footprint(NamedTuple):
@@ -47,12 +48,12 @@ def footprint(trainer: Trainer) -> Footprint:
 
     units = trainer.agent.hidden_size * trainer.agent.hidden_layers
     learning = agent + 3 * _ACTIVATIONS_PER_NETWORK * schedule.batch_size * units * _FLOAT
-    on_device = isinstance(task, MujocoTask) and task.backend != "native"
+    on_device = isinstance(task, MujocoTask) and BACKENDS[task.backend].on_device
     simulating = schedule.num_envs * (2 * episode + on_device * _PHYSICS_BYTES)
     # Saving and restoring copy one run at a time.
     fixed = state
     if jax.default_backend() == "cpu":
-        fixed += state + int(_PROCESS_BYTES[task.backend])
+        fixed += state + _PROCESS_BYTES + on_device * _BYTES_TO_COMPILE_PHYSICS
     return Footprint(fixed, state + learning + simulating)
 
 

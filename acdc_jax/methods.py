@@ -44,7 +44,8 @@ def method_names(task: Task, given: Mapping[str, str]) -> dict[str, str]:
     if part_class("teacher", teacher).needs_context_space and task.context_space is None:
         raise UsageError(
             f"the teacher {teacher} picks points in a box of contexts, and this task has no such "
-            "box: the Hand's goals are turns and poses of fingers. Use the default teacher"
+            "box (the Hand's turns and poses fill none). Use the default teacher, or give your "
+            "task a context_space"
         )
     return {"agent": agent, "replay": _replay(task, agent, given.get("replay")), "teacher": teacher}
 

@@ -6,9 +6,10 @@ from typing import Any
 
 import jax
 
+from acdc_envs.physics import BACKENDS
 from acdc_envs.registry import TASKS
 from acdc_envs.task import Task
-from acdc_envs.walker.tasks import Walker
+from acdc_jax.agents import AGENTS
 
 Values = dict[str, Any]
 
@@ -89,7 +90,6 @@ _FAST_ON_A_GPU = {
     "network_precision": "tensorfloat32",
 }
 _FAST_FOR_PPO = {"epochs": 200, "num_envs": 16, "batch_size": 256, "teacher_period": 32}
-_PPO_ON_THE_WALKER = {"cycles_per_epoch": 25, "discount": 0.99}
 _FAST_WITHOUT_GOALS = {
     "epochs": 10,
     "num_envs": 32,
@@ -145,6 +145,26 @@ _PAPER_BY_AGENT: dict[str, Values] = {
         "pen_reward": "correct",
     },
 }
+# docs/walker.md says which are published, and which are ours.
+_TEACHERS_ON_THE_WALKER = {
+    "wait_for_gate": False,
+    "alp_uniform_share": 0.05,
+    "gan_contexts": 100,
+    "gan_noise": 0.01,
+    "transition_weight": 450,  # Point Mass's, in proportion to the threshold.
+    "sprl_target_std": 1,
+}
+_PPO_BY_FAMILY: dict[str, Values] = {"walker": {"cycles_per_epoch": 25, "discount": 0.99}}
+_PAPER_BY_FAMILY: dict[str, Values] = {
+    "walker": _TEACHERS_ON_THE_WALKER
+    | {"particles": 500, "episodes_per_update": 50, "alp_period": 150}
+}
+_FAST_BY_FAMILY: dict[str, Values] = {
+    "walker": _TEACHERS_ON_THE_WALKER
+    | {"particles": 100, "episodes_per_update": 20, "largest_penalty": 3}
+}
+# CURROT's ε, as a share of the diagonal of the box of contexts.
+_TRANSPORT_SHARE_BY_FAMILY = {"walker": 0.05}
 _SMOKE_TEACHERS = {
     "particles": 6,
     "episodes_per_update": 3,
@@ -163,28 +183,23 @@ _SMOKE_TEACHERS = {
 
 def paper(task: Task, agent: str) -> Values:
     values = {"epochs": 100, "pen_reward": "legacy"} | _PAPER_BY_AGENT.get(agent, {})
-    if agent != "ppo" and not task.has_goals:
+    if not AGENTS[agent].replays:
+        values |= _PPO_BY_FAMILY.get(task.family, {})
+    elif not task.has_goals:
         values |= _PAPER_WITHOUT_GOALS
-    if agent == "ppo" and isinstance(task, Walker):
-        values |= _PPO_ON_THE_WALKER
-    return values | _walker_teachers(task, particles=500, episodes_per_update=50, alp_period=150)
+    return values | _PAPER_BY_FAMILY.get(task.family, {}) | _transport(task)
 
 
 def fast(task: Task, agent: str) -> Values:
-    teachers = _walker_teachers(task, particles=100, episodes_per_update=20)
-    if agent == "ppo":
-        return _FAST_FOR_PPO | teachers | (_PPO_ON_THE_WALKER if isinstance(task, Walker) else {})
-    if not task.has_goals:
+    values: Values
+    if not AGENTS[agent].replays:
+        values = _FAST_FOR_PPO | _PPO_BY_FAMILY.get(task.family, {})
+    elif task.has_goals:
+        values = _fast_with_goals(task)
+    else:
         on_a_gpu = jax.default_backend() == "gpu"
         values = _FAST_WITHOUT_GOALS | (_FAST_WITHOUT_GOALS_ON_A_GPU if on_a_gpu else {})
-        return values | teachers | ({"largest_penalty": 3} if isinstance(task, Walker) else {})
-    values = dict(_FAST)
-    for family, changes in _FAST_BY_TASK.items():
-        values |= changes if (task.stock_id or "").startswith(family) else {}
-    if type(task) not in TASKS.values():  # A user's subclass may have broken the symmetry.
-        values |= {"relative_inputs": False, "mirror": False}
-    on_a_gpu = jax.default_backend() == "gpu" and task.backend != "native"
-    return values | (_FAST_ON_A_GPU if on_a_gpu else {})
+    return values | _FAST_BY_FAMILY.get(task.family, {}) | _transport(task)
 
 
 def smoke(task: Task, agent: str) -> Values:
@@ -209,25 +224,26 @@ def smoke(task: Task, agent: str) -> Values:
         "set_sample": 8,
         "start_pool": 32,
         # Coarse enough for 16 episodes to match, and finer than the spread of their goals.
-        "dher_cell": 0.05 if (task.stock_id or "").startswith("Hand") else 0.2,
+        "dher_cell": {"hand": 0.05}.get(task.family, 0.2),
         "faher_goals": 4,
         "faher_clusters": 2,
     }
 
 
-def _walker_teachers(task: Task, **sizes: int) -> Values:
-    """docs/walker.md says which are published, and which are ours."""
-    if not isinstance(task, Walker):
+def _fast_with_goals(task: Task) -> Values:
+    values = dict(_FAST)
+    for start, changes in _FAST_BY_TASK.items():
+        values |= changes if (task.stock_id or "").startswith(start) else {}
+    if type(task) not in TASKS.values():  # A user's subclass may have broken the symmetry.
+        values |= {"relative_inputs": False, "mirror": False}
+    on_a_gpu = jax.default_backend() == "gpu" and BACKENDS[task.backend].on_device
+    return values | (_FAST_ON_A_GPU if on_a_gpu else {})
+
+
+def _transport(task: Task) -> Values:
+    if not (share := _TRANSPORT_SHARE_BY_FAMILY.get(task.family)) or not task.context_space:
         return {}
-    return sizes | {
-        "transport_epsilon": round(0.05 * math.hypot(*task.context_space.extent), 6),
-        "wait_for_gate": False,
-        "alp_uniform_share": 0.05,
-        "gan_contexts": 100,
-        "gan_noise": 0.01,
-        "transition_weight": 450,  # Point Mass's, in proportion to the threshold.
-        "sprl_target_std": 1,
-    }
+    return {"transport_epsilon": round(share * math.hypot(*task.context_space.extent), 6)}
 
 
 PRESETS: dict[str, Callable[[Task, str], Values]] = {"fast": fast, "paper": paper, "smoke": smoke}

@@ -2,11 +2,8 @@
 
 import contextlib
 import dataclasses
-import hashlib
 import json
 import math
-import os
-import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -14,17 +11,12 @@ from typing import Any
 import filelock
 
 from acdc_envs.errors import UsageError
+from acdc_jax.files import draft_of, replace_file, write_through
 
 FORMAT_VERSION = 1
 # Results that are rows of numbers. Each has a file of its own.
 POINT_LOGS = ("contexts", "test_returns")
 _LOCK = ".lock"
-# Keys of config.json in which repeats of one experiment may differ.
-_INCIDENTAL = (
-    "device", "epochs", "format_version", "given", "require_gpu", "run_id", "seed", "versions",
-    "wandb", "wandb_project",
-)  # fmt: skip
-_SIMULATORS = ("acdc-jax", "gymnasium-robotics", "jax", "mujoco-core", "mujoco-mjx")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,7 +62,7 @@ class RunFolder:
 
     def require_unused(self) -> None:
         if self.path.exists():
-            leftovers = {_LOCK, _draft(self._config_file).name}
+            leftovers = {_LOCK, draft_of(self._config_file).name}
             if self.path.is_file() or {item.name for item in self.path.iterdir()} - leftovers:
                 raise UsageError(
                     f"{self.path} is neither a run nor an empty folder. Choose another --out."
@@ -115,7 +107,7 @@ class RunFolder:
 
     def append_metrics(self, metrics: Mapping[str, float]) -> None:
         finite = {key: value if math.isfinite(value) else None for key, value in metrics.items()}
-        _write(self._metrics_file, "ab", _text([finite]).encode())
+        write_through(self._metrics_file, "ab", _text([finite]).encode())
 
     def write_metrics(self, lines: list[dict[str, Any]]) -> None:
         replace_file(self._metrics_file, _text(lines).encode())
@@ -125,7 +117,9 @@ class RunFolder:
         return _read_lines(self.path / f"{name}.jsonl")
 
     def append_points(self, name: str, epoch: int, rows: list[list[float]]) -> None:
-        _write(self.path / f"{name}.jsonl", "ab", _text([{"epoch": epoch, name: rows}]).encode())
+        write_through(
+            self.path / f"{name}.jsonl", "ab", _text([{"epoch": epoch, name: rows}]).encode()
+        )
 
     def keep_points(self, epochs: int) -> None:
         for name in POINT_LOGS:
@@ -163,48 +157,11 @@ def find_runs(folder: Path) -> list[RunFolder]:
     return [RunFolder(file.parent) for file in sorted(folder.rglob("metrics.jsonl"))]
 
 
-def recipe(config: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings and physics in a config.json. Runs that share them differ by chance alone."""
-    versions = config.get("versions", {})
-    settings = {key: value for key, value in config.items() if key not in _INCIDENTAL}
-    return settings | {f"{name} version": versions.get(name) for name in _SIMULATORS}
-
-
-def group_name(config: Mapping[str, Any]) -> str:
-    """A name that the runs of one recipe share."""
-    digest = hashlib.sha256(json.dumps(recipe(config), sort_keys=True).encode()).hexdigest()[:8]
-    return f"{method_name(config)}-{digest}"
-
-
-def method_name(config: Mapping[str, Any]) -> str:
-    """The names that select a run's parts, as a file name."""
-    names = [config.get(key, "default") for key in ("task", "agent", "replay", "teacher", "preset")]
-    return re.sub(r"[^\w-]", "_", "-".join(n for n in names if n not in ("none", "default")))
-
-
 def require_known_format(version: int, path: Path) -> None:
     if version != FORMAT_VERSION:
         raise UsageError(
             f"{path} has format {version}, and this acdc-jax reads {FORMAT_VERSION}: upgrade it"
         )
-
-
-def replace_file(file: Path, content: bytes) -> None:
-    """Write so that a kill leaves the old content or the new, never a part."""
-    _write(_draft(file), "wb", content)
-    _draft(file).replace(file)
-
-
-def _write(file: Path, mode: str, content: bytes) -> None:
-    """Through to the disk, so that after a power cut no checkpoint is ahead of its metrics."""
-    with file.open(mode) as stream:
-        stream.write(content)
-        stream.flush()
-        os.fsync(stream.fileno())
-
-
-def _draft(file: Path) -> Path:
-    return file.with_name(f".{file.name}.draft")
 
 
 def _read_lines(file: Path) -> list[dict[str, Any]]:

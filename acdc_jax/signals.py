@@ -25,7 +25,8 @@ def deferred_signals() -> Iterator[list[int]]:
 
     def defer(number: int, _: Any) -> None:
         received.append(number)
-        signal.signal(number, signal.SIG_DFL)
+        for either in numbers:
+            signal.signal(either, signal.SIG_DFL)
         say("Stopping after this epoch, to save it. A second signal stops at once.")
 
     in_main_thread = threading.current_thread() is threading.main_thread()

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,8 +10,8 @@ import jax.numpy as jnp
 from acdc_envs.task import Outcome, State, Task
 from acdc_jax.data import Attempt, Metrics, Steps
 from acdc_jax.rollout import Act, is_sound
+from acdc_jax.trees import take, where
 
-Tree = TypeVar("Tree")
 # A context, from the number of its episode and a key.
 Propose = Callable[[jax.Array, jax.Array], jax.Array]
 
@@ -57,8 +57,8 @@ class Streams(NamedTuple):
             lanes, steps = _step(task, lanes, jax.vmap(act)(lanes.state.obs, keys))
             faults = jax.vmap(task.faults)(lanes.state)
             faults = {name: count.sum(where=steps.ended) for name, count in faults.items()}
-            following = jax.tree.map(lambda x: x[used + jnp.cumsum(steps.ended) - 1], waiting)
-            lanes = _choose(steps.ended, following, lanes)
+            following = take(waiting, used + jnp.cumsum(steps.ended) - 1)
+            lanes = where(steps.ended, following, lanes)
             return (lanes, used + steps.ended.sum()), (steps, faults)
 
         keys = jax.random.split(action_key, (length, width))
@@ -106,11 +106,7 @@ def _step(task: Task, lanes: Lanes, action: jax.Array) -> tuple[Lanes, Steps]:
     outcome = jax.vmap(task.outcome)(state)
     seen = lanes.state.obs, action, outcome, state.obs
     sound = is_sound(seen)
-    obs, action, outcome, next_obs = _choose(sound, seen, jax.tree.map(jnp.zeros_like, seen))
+    obs, action, outcome, next_obs = where(sound, seen, jax.tree.map(jnp.zeros_like, seen))
     ended = outcome.terminated | (lanes.age + 1 == task.spec.horizon) | ~sound
     steps = Steps(obs, action, outcome, next_obs, lanes.context, lanes.age, ended, sound)
     return Lanes(state, lanes.context, lanes.age + 1), steps
-
-
-def _choose(mask: jax.Array, chosen: Tree, others: Tree) -> Tree:
-    return jax.tree.map(lambda a, b: jax.vmap(jnp.where)(mask, a, b), chosen, others)

@@ -1,13 +1,15 @@
 """A view of runs in Weights & Biases. The run folders stay the record."""
 
 import contextlib
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from acdc_jax.console import say
-from acdc_jax.run_folder import RunFolder, group_name
+from acdc_jax.naming import group_name
+from acdc_jax.run_folder import RunFolder
 
 if TYPE_CHECKING:
     from acdc_jax.run import Run
@@ -22,6 +24,8 @@ class WandbRun:
     """One run, through a handle of its own. Its id is stored, so it continues wherever it goes."""
 
     def __init__(self, folder: RunFolder, project: str, mode: str, quiet: bool) -> None:
+        # Logging in reads the process's settings, not the run's.
+        os.environ.setdefault("WANDB_LOGIN_TIMEOUT", str(_PATIENCE_SECONDS))
         import wandb
 
         config = folder.read_config()
@@ -37,7 +41,6 @@ class WandbRun:
             dir=folder.path,
             settings=wandb.Settings(
                 console="off",
-                login_timeout=_PATIENCE_SECONDS,
                 finish_timeout=_PATIENCE_SECONDS,
                 finish_timeout_raises=True,
                 silent=quiet,
@@ -46,6 +49,8 @@ class WandbRun:
             ),
             **options,
         )
+        if self._run.disabled:
+            raise ConnectionError("wandb is disabled, or nobody logged in")
         for axis in X_AXES:
             self._run.define_metric(axis)
         self._run.define_metric("*", step_metric="env_steps")

@@ -17,6 +17,7 @@ from acdc_jax.compile_cache import use_compile_cache
 from acdc_jax.display import ProgressBar
 from acdc_jax.run import Run
 from acdc_jax.signals import Interrupted, deferred_signals
+from acdc_jax.trees import take
 from acdc_jax.wandb_logger import WandbLogger
 
 # Training runs this many times as long as a save took before the next, so saving costs under 5%.
@@ -102,7 +103,7 @@ class Wave(NamedTuple):
 
 @jax.jit
 def _lane(states: Any, lane: int) -> Any:
-    return jax.tree.map(lambda leaf: leaf[lane], states)
+    return take(states, lane)
 
 
 @functools.partial(jax.jit, donate_argnums=0)

@@ -38,7 +38,8 @@ def train_epoch(trainers: Trainer, states: Any, epoch: int) -> tuple[Any, Any]:
 
 
 def compile_epoch(trainers: Trainer, states: Any) -> Any:
-    schedule, options = trainers.schedule, {}
+    schedule = trainers.schedule
+    options: dict[str, Any] = {}
     if schedule.quick_compile:
         options |= _UNOPTIMISED
     if schedule.one_thread and len(trainers.seed) == 1 and jax.default_backend() == "cpu":

@@ -32,7 +32,7 @@ class GoalFreeTrainer(NamedTuple):
     seed: Any
 
     def init(self) -> GoalFreeState:
-        agent, teacher, streams = Practice(*self).init()
+        agent, teacher, streams = self._practice.init()
         example, _ = jax.eval_shape(self._transitions, streams.recent)
         return GoalFreeState(
             agent, teacher, streams, Ring.empty(example, self.schedule.buffer_size)
@@ -42,7 +42,7 @@ class GoalFreeTrainer(NamedTuple):
         def cycle(state: GoalFreeState, number: jax.Array) -> tuple[GoalFreeState, tuple]:
             with jax.named_scope("collect"):
                 act = functools.partial(self._explore, state.agent, number)
-                state, steps, log = Practice(*self).collect(state, act, number)
+                state, steps, log = self._practice.collect(state, act, number)
             with jax.named_scope("store"):
                 buffer = state.buffer.insert(*self._transitions(steps))
             with jax.named_scope("update"):
@@ -50,7 +50,7 @@ class GoalFreeTrainer(NamedTuple):
             return state._replace(agent=agent, buffer=buffer), (losses, log)
 
         state, (losses, logs) = jax.lax.scan(cycle, state, self.schedule.cycles_of(index))
-        return state, Practice(*self).conclude(state, logs, index) | jax.tree.map(jnp.mean, losses)
+        return state, self._practice.conclude(state, logs, index) | jax.tree.map(jnp.mean, losses)
 
     def learn(
         self, agent: AgentState, buffer: Ring, cycle: jax.Array
@@ -67,6 +67,10 @@ class GoalFreeTrainer(NamedTuple):
 
         agent, losses = jax.lax.scan(gradient_step, agent, jnp.arange(schedule.updates_per_cycle))
         return agent, jax.tree.map(jnp.mean, losses)
+
+    @property
+    def _practice(self) -> Practice:
+        return Practice(self.schedule, self.agent, self.teacher, self.seed)
 
     def _explore(self, agent: AgentState, cycle: jax.Array, obs: Any, key: jax.Array) -> jax.Array:
         # Here the random start is counted in steps, so the agent's own is over.

@@ -46,34 +46,45 @@ class OffPolicyTrainer(NamedTuple):
 
         One loop runs both, because every place that calls MJX is compiled anew.
         """
-        cycles = self.schedule.cycles
 
         def run_round(state: RunState, number: jax.Array) -> tuple[RunState, tuple]:
-            progress, training = self._progress(index, number), number < cycles
+            progress, training = self._progress(index, number), number < self.schedule.cycles
             with jax.named_scope("collect"):
                 attempts, faults = self.collect(state, index, number)
                 episodes = Episodes.of(attempts)
-            learn = jax.jit(lambda state: self.learn(state, episodes, progress))
-            no_losses = jax.tree.map(jnp.zeros_like, learn.eval_shape(state)[1])
-            state, losses = jax.lax.cond(training, learn, lambda state: (state, no_losses), state)
+            state, losses = self._learn_if(training, state, episodes, progress)
             sound = is_sound(episodes)
             with jax.named_scope("teach"):
                 state, lesson = self._teach(state, Round(attempts, training & sound), progress)
-            faults["dropped_episodes"] = ~sound
-            return state, (losses, attempts.success, lesson, faults)
+            return state, (losses, attempts.success, lesson, faults | {"dropped_episodes": ~sound})
 
-        rounds = jnp.arange(cycles + self.schedule.eval_rounds)
-        state, (losses, succeeded, lessons, faults) = jax.lax.scan(run_round, state, rounds)
-        success_rate = succeeded[cycles:].ravel()[: self.schedule.eval_episodes].mean()
-        metrics = {
-            **self.replay.metrics(state.replay, state.buffer),
-            **teaching_metrics(self.teacher, state.teacher, lessons),
-            "success_rate": success_rate,
-            "train_success_rate": succeeded[:cycles].mean(),
-            **{name: values[:cycles].mean() for name, values in losses.items()},
-            **{name: counts.sum() for name, counts in faults.items()},
-        }
-        return state._replace(replay=self.replay.end_epoch(state.replay, success_rate)), metrics
+        rounds = jnp.arange(self.schedule.cycles + self.schedule.eval_rounds)
+        state, logs = jax.lax.scan(run_round, state, rounds)
+        metrics = self._metrics(state, *logs)
+        replay = self.replay.end_epoch(state.replay, metrics["success_rate"])
+        return state._replace(replay=replay), metrics
+
+    # Scores need full float32, which is not a GPU's default. The networks name their own.
+    @jax.default_matmul_precision("float32")
+    def learn(
+        self, state: RunState, episodes: Episodes, progress: Progress
+    ) -> tuple[RunState, Metrics]:
+        """The rest of a cycle: store, score, update."""
+        key = key_for(self.seed, Purpose.LEARNING, progress.episodes)
+        score_key, normalizer_key, update_key = jax.random.split(key, 3)
+        with jax.named_scope("store"):
+            buffer, slots = state.buffer.insert(episodes, is_sound(episodes))
+        with jax.named_scope("score"):
+            replay = self.replay.observe(state.replay, buffer, episodes, slots, progress, score_key)
+            agent = self._normalize(state.agent, buffer, slots, normalizer_key)
+        with jax.named_scope("update"):
+            progress = progress._replace(episodes=progress.episodes + len(slots))
+            (agent, replay, _), losses = jax.lax.scan(
+                functools.partial(self._gradient_step, buffer),
+                (agent, replay, progress),
+                jax.random.split(update_key, self.schedule.updates_per_cycle),
+            )
+        return RunState(agent, replay, buffer, state.teacher), jax.tree.map(jnp.mean, losses)
 
     def collect(
         self, state: RunState, epoch: jax.Array, number: jax.Array
@@ -99,27 +110,25 @@ class OffPolicyTrainer(NamedTuple):
 
         return jax.vmap(episode)(jnp.arange(width))
 
-    # Scores need full float32, which is not a GPU's default. The networks name their own.
-    @jax.default_matmul_precision("float32")
-    def learn(
-        self, state: RunState, episodes: Episodes, progress: Progress
+    def _learn_if(
+        self, training: jax.Array, state: RunState, episodes: Episodes, progress: Progress
     ) -> tuple[RunState, Metrics]:
-        """The rest of a cycle: store, score, update."""
-        key = key_for(self.seed, Purpose.LEARNING, progress.episodes)
-        score_key, normalizer_key, update_key = jax.random.split(key, 3)
-        with jax.named_scope("store"):
-            buffer, slots = state.buffer.insert(episodes, is_sound(episodes))
-        with jax.named_scope("score"):
-            replay = self.replay.observe(state.replay, buffer, episodes, slots, progress, score_key)
-            agent = self._normalize(state.agent, buffer, slots, normalizer_key)
-        with jax.named_scope("update"):
-            progress = progress._replace(episodes=progress.episodes + len(slots))
-            (agent, replay, _), losses = jax.lax.scan(
-                functools.partial(self._gradient_step, buffer),
-                (agent, replay, progress),
-                jax.random.split(update_key, self.schedule.updates_per_cycle),
-            )
-        return RunState(agent, replay, buffer, state.teacher), jax.tree.map(jnp.mean, losses)
+        learn = jax.jit(lambda state: self.learn(state, episodes, progress))  # Traced once.
+        no_losses = jax.tree.map(jnp.zeros_like, learn.eval_shape(state)[1])
+        return jax.lax.cond(training, learn, lambda state: (state, no_losses), state)
+
+    def _metrics(
+        self, state: RunState, losses: Metrics, success: jax.Array, lessons: Lesson, faults: Metrics
+    ) -> Metrics:
+        cycles = self.schedule.cycles
+        return {
+            **self.replay.metrics(state.replay, state.buffer),
+            **teaching_metrics(self.teacher, state.teacher, lessons),
+            "success_rate": success[cycles:].ravel()[: self.schedule.eval_episodes].mean(),
+            "train_success_rate": success[:cycles].mean(),
+            **{name: values[:cycles].mean() for name, values in losses.items()},
+            **{name: counts.sum() for name, counts in faults.items()},
+        }
 
     def _teach(
         self, state: RunState, practice: Round, progress: Progress

@@ -13,6 +13,7 @@ from acdc_jax.loop.practice import Practice
 from acdc_jax.loop.schedules import OnPolicySchedule
 from acdc_jax.streams import Streams
 from acdc_jax.teachers.base import Teacher
+from acdc_jax.trees import take
 
 
 class OnPolicyState(NamedTuple):
@@ -28,19 +29,19 @@ class OnPolicyTrainer(NamedTuple):
     seed: Any
 
     def init(self) -> OnPolicyState:
-        return OnPolicyState(*Practice(*self).init())
+        return OnPolicyState(*self._practice.init())
 
     def epoch(self, state: OnPolicyState, index: jax.Array) -> tuple[OnPolicyState, Metrics]:
         def cycle(state: OnPolicyState, number: jax.Array) -> tuple[OnPolicyState, tuple]:
             with jax.named_scope("collect"):
                 act = functools.partial(self._explore, state.agent)
-                state, steps, log = Practice(*self).collect(state, act, number)
+                state, steps, log = self._practice.collect(state, act, number)
             with jax.named_scope("update"):
                 agent, losses = self.learn(state.agent, steps, number)
             return state._replace(agent=agent), (losses, log)
 
         state, (losses, logs) = jax.lax.scan(cycle, state, self.schedule.cycles_of(index))
-        return state, Practice(*self).conclude(state, logs, index) | jax.tree.map(jnp.mean, losses)
+        return state, self._practice.conclude(state, logs, index) | jax.tree.map(jnp.mean, losses)
 
     def learn(self, agent: PpoState, steps: Steps, cycle: jax.Array) -> tuple[PpoState, Metrics]:
         samples, schedule = self.agent.appraise(agent, steps), self.schedule
@@ -48,9 +49,13 @@ class OnPolicyTrainer(NamedTuple):
         orders = jax.vmap(lambda key: jax.random.permutation(key, schedule.steps_per_cycle))(keys)
 
         def gradient_step(agent: PpoState, rows: jax.Array) -> tuple[PpoState, Metrics]:
-            return self.agent.update(agent, jax.tree.map(lambda field: field[rows], samples))
+            return self.agent.update(agent, take(samples, rows))
 
         return jax.lax.scan(gradient_step, agent, orders.reshape(-1, schedule.batch_size))
+
+    @property
+    def _practice(self) -> Practice:
+        return Practice(self.schedule, self.agent, self.teacher, self.seed)
 
     def _explore(self, agent: PpoState, obs: Any, key: jax.Array) -> jax.Array:
         return self.agent.act(agent, obs, True, Progress.none(), key)

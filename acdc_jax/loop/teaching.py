@@ -7,6 +7,7 @@ import jax.numpy as jnp
 
 from acdc_jax.data import Attempt, Metrics
 from acdc_jax.teachers.base import Student, Teacher
+from acdc_jax.trees import take
 
 _LOGGED_CONTEXTS = 24
 
@@ -26,7 +27,7 @@ class Round(NamedTuple):
     complete: jax.Array
 
     def attempt(self, index: jax.Array) -> Attempt:
-        return jax.tree.map(lambda field: field[index], self.attempts)
+        return take(self.attempts, index)
 
 
 class Lesson(NamedTuple):

@@ -55,6 +55,11 @@ class Strategy(Component):
         """Scalars to log at the end of an epoch."""
         return {}
 
+    def _draw(self, buffer: Buffer, cumulative: jax.Array, size: int, key: jax.Array) -> Batch:
+        """From episodes in proportion to the weights that `buffer.cumulate` was given."""
+        slot_key, transition_key = jax.random.split(key)
+        return self.transitions(buffer, buffer.draw(cumulative, size, slot_key), transition_key)
+
     def transitions(self, buffer: Buffer, slots: jax.Array, key: jax.Array) -> Batch:
         """One transition from each of `slots`, at a uniform step."""
         steps = jax.random.randint(key, slots.shape, 0, self.task.spec.horizon)

@@ -123,9 +123,7 @@ class Curriculum(Hindsight):
     def sample(
         self, state: CurriculumState, buffer: Buffer, size: int, progress: Progress, key: jax.Array
     ) -> tuple[CurriculumState, Batch]:
-        slot_key, transition_key = jax.random.split(key)
-        slots = buffer.draw(state.cumulative, size, slot_key)
-        return state, self.transitions(buffer, slots, transition_key)
+        return state, self._draw(buffer, state.cumulative, size, key)
 
     def end_epoch(self, state: CurriculumState, success_rate: jax.Array) -> CurriculumState:
         target = scores.growth_rate(

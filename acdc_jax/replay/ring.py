@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from acdc_jax.data import Batch, Sequel, Steps
+from acdc_jax.trees import take
 
 
 class Ring(NamedTuple):
@@ -27,7 +28,7 @@ class Ring(NamedTuple):
 
     def sample(self, count: int, key: jax.Array) -> Batch:
         slots = jax.random.randint(key, (count,), 0, self.size)
-        return jax.tree.map(lambda field: field[slots], self.rows)
+        return take(self.rows, slots)
 
 
 def transitions(steps: Steps, return_steps: int) -> tuple[Batch, jax.Array]:

@@ -11,6 +11,7 @@ from acdc_envs.task import Observation
 from acdc_jax.data import Attempt, Metrics
 from acdc_jax.networks import Mlp
 from acdc_jax.teachers.base import Student, Teacher
+from acdc_jax.trees import take
 
 _MEMBERS = 5
 _ROUNDS = 3
@@ -85,7 +86,7 @@ class Vds(Teacher):
         row_key, context_key, start_key = jax.random.split(key, 3)
 
         def loss(params: Any, targets: Any, rows: jax.Array) -> jax.Array:
-            batch = jax.tree.map(lambda field: field[rows], state.replay)
+            batch = take(state.replay, rows)
             later = _q(targets, batch.next_obs, jax.vmap(student.action)(batch.next_obs))
             target = batch.reward + student.discount * ~batch.terminated * later
             return jnp.mean(jnp.square(_q(params, batch.obs, batch.action) - target))

@@ -84,6 +84,9 @@ class MujocoTask(Task):
                     f"raise {name} above {getattr(self.physics.limits, name)}"
                 )
 
+    def notes(self) -> list[str]:
+        return [f"This backend uses {self.substitute}"] if self.substitute else []
+
     def provenance(self) -> dict[str, Any]:
         binary = np.zeros(mujoco.mj_sizeModel(self.model), np.uint8)
         mujoco.mj_saveModel(self.model, buffer=binary)

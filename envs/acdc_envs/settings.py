@@ -3,16 +3,17 @@
 import dataclasses
 import functools
 import math
+import operator
 import typing
 from typing import Any, Literal
 
 from acdc_envs.errors import UsageError, choose
 
 _BOUNDS = {
-    "at_least": lambda value, bound: value >= bound,
-    "above": lambda value, bound: value > bound,
-    "at_most": lambda value, bound: value <= bound,
-    "below": lambda value, bound: value < bound,
+    "at_least": operator.ge,
+    "above": operator.gt,
+    "at_most": operator.le,
+    "below": operator.lt,
 }
 _LARGEST = {int: 2**31 - 1, float: 3.4e38}
 

@@ -72,6 +72,8 @@ class Task(_Settable, abc.ABC):
     spec: ClassVar[TaskSpec]
     # How near the goal counts as success, unless `success` is overridden.
     tolerance: ClassVar[float] = 0.05
+    # The key under which presets and references keep what related tasks share.
+    family: ClassVar[str] = ""
     # The Gymnasium-Robotics environment that this task ports, if any.
     stock_id: ClassVar[str | None] = None
     # Of the return by which teachers, and evaluation without goals, score an episode.
@@ -174,6 +176,10 @@ class Task(_Settable, abc.ABC):
 
     def raise_on_faults(self, faults: Mapping[str, float]) -> None:
         """On the host: raise if summed `faults` make the results worthless."""
+
+    def notes(self) -> list[str]:
+        """What a user should know before training, a line each."""
+        return []
 
     def provenance(self) -> dict[str, Any]:
         """What a run records so that unlike physics are never pooled."""

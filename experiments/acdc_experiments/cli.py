@@ -1,13 +1,12 @@
 """The `acdc` command. Only the chosen subcommand is imported, so `--help` is instant."""
 
-import argparse
 import contextlib
 import importlib
 import json
 import sys
-from typing import Any, NamedTuple, NoReturn
 
-from acdc_envs.errors import SimulationError, UsageError, choose, nearest
+from acdc_envs.errors import SimulationError, UsageError, choose
+from acdc_experiments.arguments import Parser
 
 COMMANDS = {
     "train": "train a policy, or resume a run",
@@ -17,45 +16,13 @@ COMMANDS = {
     "dashboard": "save our workspace to a Weights & Biases project",
     "eval": "score a trained policy, or film it",
     "export": "write a run's policy and normaliser as plain arrays",
-    "list": "list the tasks, agents, strategies, presets, backends and studies",
-    "check": "check a task or a replay strategy, built in or your own",
+    "list": "list the tasks, agents, strategies, teachers, presets, backends and studies",
+    "check": "check a task, replay strategy or teacher, built in or your own",
     "fidelity": "compare the ports with stock Gymnasium-Robotics",
     "disagreement": "reproduce the CP-DRL poster's study of its ensembles",
     "bench": "time us beside the peers",
     "gpu-check": "test and time the GPU path",
 }
-
-
-class Report(NamedTuple):
-    """What a subcommand found: `data` for `--json`, `text` otherwise."""
-
-    data: Any
-    text: str
-    exit_code: int = 0
-
-
-class Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise UsageError(f"{message} (see `{self.prog} --help`)")
-
-    def parse_strictly(self, argv: list[str]) -> argparse.Namespace:
-        flags = [flag for flag in self._option_string_actions if flag.startswith("--")]
-        for word in argv:
-            flag = word.partition("=")[0]
-            if flag.startswith("--") and flag not in flags:
-                raise UsageError(f"unknown flag {flag}. Did you mean {nearest(flag, flags)}?")
-        return self.parse_args(argv)
-
-
-def at_least(lowest: int) -> Any:
-    """An argparse type for whole numbers."""
-
-    def whole_number(text: str) -> int:
-        if not lowest <= int(text) < 2**31:
-            raise argparse.ArgumentTypeError(f"must be from {lowest} to {2**31 - 1}, not {text}")
-        return int(text)
-
-    return whole_number
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -66,7 +33,10 @@ def main(argv: list[str] | None = None) -> int:
     except (SimulationError, OSError) as error:
         return _fail(f"failed: {error}", 1)
     except KeyboardInterrupt as stop:
-        return _fail(str(stop) or "interrupted", 128 + getattr(stop, "signal_number", 2))
+        return _fail(
+            str(stop) or "Interrupted. Repeat the command to go on.",
+            128 + getattr(stop, "signal_number", 2),
+        )
 
 
 def _run(argv: list[str]) -> int:

@@ -1,5 +1,6 @@
 """wandb, offline, read back from its own files."""
 
+import functools
 import json
 import shutil
 import sys
@@ -94,6 +95,14 @@ def test_upload_rebuilds_a_run_from_its_folder(tmp_path, acdc):
     (records,) = fragments(run)
     assert code == 0 and "offline" in printed and wandb_history(records) == run.read_metrics()
     assert identity(records).project == "elsewhere"
+
+
+def test_an_upload_to_a_disabled_wandb_fails(swept, acdc, monkeypatch):
+    import wandb
+
+    monkeypatch.setattr(wandb, "init", functools.partial(wandb.init, mode="disabled"))
+    code, _, error = acdc("upload", swept)
+    assert code == 1 and "wandb is disabled" in error
 
 
 def test_a_failed_upload_says_so(swept, acdc, monkeypatch):

@@ -87,3 +87,11 @@ def test_a_newer_export_is_refused_by_its_number(tmp_path):
     np.savez(file := tmp_path / "policy.npz", format_version=7)
     with pytest.raises(UsageError, match="has format 7"):
         load_policy(file)
+
+
+def test_a_checkpoint_whose_names_are_paths_is_refused(tmp_path):
+    run = shutil.copytree(FORMATS[0] / "run", tmp_path / "run")
+    file = run / "checkpoints/1/policy/_METADATA"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"use_ocdbt": False}))
+    with pytest.raises(UsageError, match="not in the layout"):
+        load_policy(run)

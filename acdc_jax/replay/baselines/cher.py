@@ -10,9 +10,10 @@ import numpy as np
 
 from acdc_envs.settings import setting
 from acdc_jax.data import Batch, Metrics, Progress
-from acdc_jax.replay.baselines.groups import in_groups, take
+from acdc_jax.replay.baselines.groups import in_groups
 from acdc_jax.replay.buffer import Buffer
 from acdc_jax.replay.hindsight import Hindsight
+from acdc_jax.trees import take
 
 CANDIDATES = 128
 GROUP = 64

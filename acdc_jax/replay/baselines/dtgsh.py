@@ -10,11 +10,12 @@ import jax.numpy as jnp
 from acdc_envs.settings import setting
 from acdc_envs.task import Task
 from acdc_jax.data import Batch, Episodes, Metrics, Progress
-from acdc_jax.replay.baselines.groups import in_groups, take
+from acdc_jax.replay.baselines.groups import in_groups
 from acdc_jax.replay.baselines.kdpp import sample_k_dpp
 from acdc_jax.replay.buffer import Buffer, sampling_metrics
 from acdc_jax.replay.hindsight import Hindsight
 from acdc_jax.replay.scores import diversity_score
+from acdc_jax.trees import take
 
 CANDIDATES = 100
 GROUP = 64
@@ -41,8 +42,7 @@ class Dtgsh(Hindsight):
 
     @classmethod
     def defaults(cls, task: Task) -> dict[str, Any]:
-        is_fetch = (task.stock_id or "").startswith("Fetch")
-        return {"dtgsh_cap": 1e-3, "dtgsh_width": 0.5} if is_fetch else {}
+        return {"fetch": {"dtgsh_cap": 1e-3, "dtgsh_width": 0.5}}.get(task.family, {})
 
     def init(self, capacity: int, key: jax.Array) -> DtgshState:
         return DtgshState(jnp.zeros(capacity), jnp.zeros(capacity), jnp.zeros(()))

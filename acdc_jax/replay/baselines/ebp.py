@@ -75,9 +75,7 @@ class Ebp(Hindsight):
     def sample(
         self, state: EbpState, buffer: Buffer, size: int, progress: Progress, key: jax.Array
     ) -> tuple[EbpState, Batch]:
-        slot_key, transition_key = jax.random.split(key)
-        slots = buffer.draw(state.cumulative, size, slot_key)
-        return state, self.transitions(buffer, slots, transition_key)
+        return state, self._draw(buffer, state.cumulative, size, key)
 
     def metrics(self, state: EbpState, buffer: Buffer) -> Metrics:
         return sampling_metrics(buffer, state.weights)

@@ -1,11 +1,10 @@
 """Applying a rule that was defined for one worker's batch to a batch of any size."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 import jax
 
-Rows = TypeVar("Rows")
+from acdc_jax.trees import Rows, take
 
 
 def in_groups(draw: Callable[[jax.Array], Rows], group: int, size: int, key: jax.Array) -> Rows:
@@ -19,7 +18,3 @@ def in_groups(draw: Callable[[jax.Array], Rows], group: int, size: int, key: jax
     # A group comes in a meaningful order, so the surplus cannot just be cut from the end.
     kept = jax.random.choice(surplus_key, count * group, (size,), replace=False)
     return take(rows, kept)
-
-
-def take(rows: Rows, indices: jax.Array) -> Rows:
-    return jax.tree.map(lambda field: field[indices], rows)

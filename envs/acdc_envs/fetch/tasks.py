@@ -27,6 +27,7 @@ _MASTERED_SHARE = 0.3
 class Fetch(MujocoTask):
     """The arm, moved by a mocap target. Actions are a displacement and the fingers' opening."""
 
+    family = "fetch"
     substeps = fetch.SUBSTEPS
     camera: ClassVar = {
         "distance": 1.9,

@@ -16,6 +16,7 @@ from acdc_envs.task import State
 class Hand(MujocoTask):
     """Twenty actions, each spanning the range of one position actuator."""
 
+    family = "hand"
     substeps = hand.SUBSTEPS
     limits = Limits(slots_by_condim={1: 8, 4: 8}, iterations=(7, 5))
     tolerance = 0.01

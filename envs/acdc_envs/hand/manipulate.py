@@ -177,6 +177,10 @@ class PenFull(Manipulate):
         "correct", "legacy trains on stock's faulty batched reward, as published runs probably did"
     )
 
+    def notes(self) -> list[str]:
+        legacy = "Training on the legacy pen reward; success is judged by the correct one"
+        return super().notes() + ([legacy] if self.pen_reward == "legacy" else [])
+
     def replay_reward(self, achieved: jax.Array, desired: jax.Array) -> jax.Array:
         """In a batch, stock copies the goal's angles to its third row, not z to every row."""
         if self.pen_reward == "correct":

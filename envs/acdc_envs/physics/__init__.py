@@ -14,12 +14,13 @@ class Backend(NamedTuple):
     location: str
     precision: str
     has_all_colliders: bool
+    on_device: bool
 
 
 BACKENDS = {
-    "native": Backend("acdc_envs.physics.native:NativePhysics", "float64", True),
-    "mjx": Backend("acdc_envs.physics.mjx:MjxPhysics", "float32, no TF32", False),
-    "warp": Backend("acdc_envs.physics.warp:WarpPhysics", "float32, no TF32", True),
+    "native": Backend("acdc_envs.physics.native:NativePhysics", "float64", True, False),
+    "mjx": Backend("acdc_envs.physics.mjx:MjxPhysics", "float32, no TF32", False, True),
+    "warp": Backend("acdc_envs.physics.warp:WarpPhysics", "float32, no TF32", True, True),
 }
 BACKEND_NAMES = ("auto", *BACKENDS)
 

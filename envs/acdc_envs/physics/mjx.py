@@ -34,6 +34,11 @@ _POSITION_STAGES = (
     mjx.transmission,
 )
 _SENSOR_STAGES = (mjx.kinematics, mjx.com_pos, mjx.com_vel, mjx.sensor_pos, mjx.sensor_vel)
+# These read what only other stages compute.
+_UNSENSED = [
+    int(getattr(mujoco.mjtSensor, f"mjSENS_{name}"))
+    for name in ("TENDONPOS", "TENDONVEL", "ACTUATORPOS", "ACTUATORVEL", "CAMPROJECTION", "CLOCK")
+]
 
 
 class MjxPhysics(Physics):
@@ -43,7 +48,10 @@ class MjxPhysics(Physics):
         super().__init__(model, substeps, limits)
         if problems := unsupported_features(model):
             raise UsageError(f"the mjx backend cannot run this model: {'; '.join(problems)}")
-        self._model = mjx.put_model(model, impl="jax")
+        try:
+            self._model = mjx.put_model(model, impl="jax")
+        except NotImplementedError as error:
+            raise UsageError(f"the mjx backend cannot run this model: {error}") from error
         if limits.iterations:
             names = "opt.iterations", "opt.ls_iterations"
             self._model = self._model.tree_replace(dict(zip(names, limits.iterations, strict=True)))
@@ -111,6 +119,9 @@ def unsupported_features(model: mujoco.MjModel) -> list[str]:
             problems.append(f"a contact margin between {label}")
     for sensor in np.flatnonzero(model.sensor_needstage == int(mujoco.mjtStage.mjSTAGE_ACC)):
         problems.append(f"the force or acceleration sensor {model.sensor(sensor).name or sensor!r}")
+    for sensor in np.flatnonzero(np.isin(model.sensor_type, _UNSENSED)):
+        name = model.sensor(sensor).name or sensor
+        problems.append(f"the tendon, actuator, camera or clock sensor {name!r}")
     if model.opt.integrator not in _INTEGRATORS:
         problems.append("an integrator other than Euler or implicitfast")
     if model.opt.cone != int(mujoco.mjtCone.mjCONE_PYRAMIDAL):

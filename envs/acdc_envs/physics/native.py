@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import mujoco
 import numpy as np
-from mujoco.batch import Batch
+from mujoco.batch import Batch, SimulationError
 
 from acdc_envs.physics.base import EVOLVING, INPUTS, Limits, Physics, Sim
 
@@ -69,12 +69,15 @@ class NativePhysics(Physics):
                 column += field[0].size
             batch.warning[:] = 0
             stage = mujoco.mjtStage.mjSTAGE_VEL if self.model.nsensor else 0
-            if substeps:
-                started = time.perf_counter()
-                batch.step(finite, nstep=substeps, stage=stage)
-                self.seconds_stepping += time.perf_counter() - started
-            else:
-                batch.forward(finite, stage=stage)
+            started = time.perf_counter()
+            try:
+                if substeps:
+                    batch.step(finite, nstep=substeps, stage=stage)
+                    self.seconds_stepping += time.perf_counter() - started
+                else:
+                    batch.forward(finite, stage=stage)
+            except SimulationError as error:  # The others ran to their end.
+                finite[error.ids] = False
             result = np.concatenate([batch.bind(name) for name in _OUTPUTS], 1, dtype=np.float32)
             # MuJoCo restarts a simulation that blew up, which would pass for a real transition.
             result[~finite | batch.warning[:, _BLOW_UPS, 1].any(axis=1)] = np.nan

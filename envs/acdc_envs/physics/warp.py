@@ -17,6 +17,8 @@ warp.config.log_level = warp.LOG_WARNING
 
 # Reaching the solver's iteration limits sets other bits, and is no fault.
 _CONTACT_BITS = int(OverflowType.BROADPHASE | OverflowType.NARROWPHASE | OverflowType.CCD)
+# No setting of ours makes room for these, so Warp may print its own advice.
+_PRINTED_BITS = int(OverflowType.HFIELD | OverflowType.EPA_HORIZON)
 _CONSTRAINT_BITS = int(OverflowType.NEFC | OverflowType.NJMAX_NNZ)
 
 
@@ -33,7 +35,10 @@ class WarpPhysics(Physics):
             for name in ("sensor_plain_types", "sensor_maybe_plain_types")
         }
         ordered = DeterminismType.ALL if limits.deterministic else DeterminismType.NONE
-        options = {"opt._impl.warn_overflow": 0, "opt._impl.deterministic": int(ordered)}
+        options = {
+            "opt._impl.warn_overflow": _PRINTED_BITS,
+            "opt._impl.deterministic": int(ordered),
+        }
         self._model = warp_model.tree_replace(options | masks)
         self._forward = on_flat_axis(lambda sims: self._simulate(sims, 0))
         self._advance = on_flat_axis(lambda sims: self._simulate(sims, substeps))

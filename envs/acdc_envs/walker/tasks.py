@@ -44,6 +44,7 @@ class Walk(NamedTuple):
 class Walker(Task):
     """It sees the context only by lidar. Success is a return above `MASTERED_RETURN`."""
 
+    family = "walker"
     spec = TaskSpec(
         observation_size=24,
         goal_size=0,

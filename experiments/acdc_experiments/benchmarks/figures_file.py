@@ -11,8 +11,8 @@ from acdc_envs.physics.native import usable_cores
 from acdc_experiments.benchmarks.measuring import Row, Rows
 from acdc_experiments.tables import markdown_table
 from acdc_jax.console import say
+from acdc_jax.files import replace_file
 from acdc_jax.run import environment
-from acdc_jax.run_folder import replace_file
 
 _PEERS = ("envpool", "stable-baselines3", "torch")
 

@@ -7,11 +7,11 @@ from acdc_envs import registry
 from acdc_envs.errors import choose
 from acdc_envs.plugins import is_plugin, load_class
 from acdc_envs.task import Task
+from acdc_experiments.arguments import Parser, Report
 from acdc_experiments.checks import run_checks
 from acdc_experiments.checks.strategy import StrategyChecks
 from acdc_experiments.checks.task import TaskChecks
 from acdc_experiments.checks.teacher import TeacherChecks
-from acdc_experiments.cli import Parser, Report
 from acdc_jax.replay import STRATEGIES, Strategy
 from acdc_jax.teachers import TEACHERS, Teacher
 

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from acdc_experiments.cli import Parser, Report
+from acdc_experiments.arguments import Parser, Report
 from acdc_jax.export import export_policy, load_policy
 
 

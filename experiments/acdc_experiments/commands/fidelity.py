@@ -6,7 +6,7 @@ from acdc_envs import registry
 from acdc_envs.errors import UsageError
 from acdc_envs.robot import MujocoTask
 from acdc_experiments import agreement, fidelity
-from acdc_experiments.cli import Parser, Report, at_least
+from acdc_experiments.arguments import Parser, Report, at_least
 from acdc_experiments.tables import markdown_table
 from acdc_jax.compile_cache import use_compile_cache
 from acdc_jax.console import say

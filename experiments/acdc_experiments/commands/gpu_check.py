@@ -6,9 +6,9 @@ from pathlib import Path
 import jax
 
 from acdc_envs.errors import choose
+from acdc_experiments.arguments import Parser, Report, at_least
 from acdc_experiments.benchmarks import gpu
 from acdc_experiments.benchmarks.figures_file import FiguresFile, describe_machine
-from acdc_experiments.cli import Parser, Report, at_least
 from acdc_jax.compile_cache import use_compile_cache
 
 PAPER_TASKS = (

@@ -4,7 +4,7 @@ import argparse
 
 from acdc_envs.physics import BACKEND_NAMES
 from acdc_envs.registry import TASKS
-from acdc_experiments.cli import Parser, Report
+from acdc_experiments.arguments import Parser, Report
 from acdc_experiments.sweeps.study import SHIPPED
 from acdc_jax.agents import AGENTS
 from acdc_jax.presets import PRESETS

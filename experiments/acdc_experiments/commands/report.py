@@ -5,7 +5,7 @@ import collections
 from pathlib import Path
 
 from acdc_envs.errors import UsageError
-from acdc_experiments.cli import Parser, Report, at_least
+from acdc_experiments.arguments import Parser, Report, at_least
 from acdc_experiments.report.results import read_results
 from acdc_experiments.report.tables import final_table, return_table
 from acdc_experiments.report.writer import write_report

@@ -5,7 +5,7 @@ import math
 import re
 
 from acdc_envs.errors import UsageError
-from acdc_experiments.cli import Parser, Report, at_least
+from acdc_experiments.arguments import Parser, Report, at_least
 from acdc_experiments.settings_input import add_flags
 from acdc_experiments.sweeps import slurm
 from acdc_experiments.sweeps.plan import Plan, Room, Shard

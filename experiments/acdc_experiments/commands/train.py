@@ -7,7 +7,7 @@ from acdc_envs import registry
 from acdc_envs.errors import UsageError
 from acdc_envs.plugins import is_plugin
 from acdc_envs.settings import Setting, settings_of
-from acdc_experiments.cli import Parser, Report
+from acdc_experiments.arguments import Parser, Report
 from acdc_experiments.settings_input import add_flags, read_toml
 from acdc_jax.config import Config, built_in_settings
 from acdc_jax.methods import PLUGGABLE, part_class

@@ -5,25 +5,21 @@ from collections.abc import Mapping
 import numpy as np
 from matplotlib.figure import Figure
 
+from acdc_envs.registry import TASKS
 from acdc_envs.walker.tasks import MASTERED_RETURN
 from acdc_experiments.report import statistics
-from acdc_experiments.report.figures import look, panel_grid, wrapped
-from acdc_experiments.report.results import Condition
+from acdc_experiments.report.figures import best, look, panel_grid, wrapped
+from acdc_experiments.report.results import OPTIONAL_SERIES, Condition
 from acdc_experiments.report.summaries import MOST_COMPARED
 
-_AXES = {
-    "eval_return": "Return in evaluation",
-    "gate_position_distance": "Median distance to the target gate's position",
-    "gate_width_distance": "Median distance to the target gate's width",
-}
 _POOLED_SEEDS = 3
 
 
 def return_curves(tasks: Mapping[str, list[Condition]]) -> Figure:
-    """For each task, a panel for each of `_AXES` that it logs: the mean, in its 95% interval."""
-    drawn = {task: _best(conditions) for task, conditions in tasks.items()}
+    """A panel for each task and optional series that it logs: the mean, in its 95% interval."""
+    drawn = {task: best(conditions, lambda one: one.returns) for task, conditions in tasks.items()}
     labels = list(dict.fromkeys(one.label for group in drawn.values() for one in group))
-    shown = [(task, key) for task in drawn for key in _AXES if drawn[task][0].logs(key)]
+    shown = [(task, key) for task in drawn for key in OPTIONAL_SERIES if drawn[task][0].logs(key)]
     figure, panels = panel_grid(len(shown), 3.6 + 0.1 * len(labels))
     legend = {}
     for panel, (task, key) in zip(panels, shown, strict=True):
@@ -34,7 +30,7 @@ def return_curves(tasks: Mapping[str, list[Condition]]) -> Figure:
             panel.fill_between(steps, low, high, color=style["color"], alpha=0.18, linewidth=0)
             name = f"{condition.label} (n={len(condition.counted)})"
             (legend[name],) = panel.plot(steps, mean, **style)
-        panel.set(xlabel="Steps", ylabel=_AXES[key], title=task)
+        panel.set(xlabel="Steps", ylabel=OPTIONAL_SERIES[key], title=task)
         panel.ticklabel_format(axis="x", scilimits=(-3, 3))
     figure.legend(legend.values(), legend, loc="outside lower center", ncols=2, frameon=False)
     return figure
@@ -56,6 +52,12 @@ def context_paths(conditions: list[Condition]) -> Figure:
     return figure
 
 
+def has_mastery_map(condition: Condition) -> bool:
+    """A user's task may have test contexts too, which are no stumps."""
+    family = TASKS[condition.task].family if condition.task in TASKS else None
+    return family == "walker" and all(record.tests.size for record in condition.counted)
+
+
 def mastery_maps(conditions: list[Condition]) -> Figure:
     """A panel for each method on the walker: the share of its seeds that master each track."""
     drawn = conditions[: 2 * MOST_COMPARED]
@@ -75,8 +77,3 @@ def mastery_maps(conditions: list[Condition]) -> Figure:
 def _mastered(rows: np.ndarray, heights: np.ndarray, gaps: np.ndarray) -> np.ndarray:
     tried = (rows[:, 0] == heights[:, None, None]) & (rows[:, 1] == gaps[:, None])
     return np.ma.divide((tried & (rows[:, 2] > MASTERED_RETURN)).sum(-1), tried.sum(-1))
-
-
-def _best(conditions: list[Condition]) -> list[Condition]:
-    best = sorted(conditions, key=lambda one: -one.returns.mean())[:MOST_COMPARED]
-    return [condition for condition in conditions if condition in best]

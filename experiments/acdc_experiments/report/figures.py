@@ -30,7 +30,7 @@ _LINE_INCHES = 0.19
 
 def learning_curves(tasks: Mapping[str, list[Condition]]) -> Figure:
     """A panel for each task: the median over seeds, in a band between their quartiles."""
-    drawn = {task: _best(conditions) for task, conditions in tasks.items()}
+    drawn = {task: best(conditions, lambda one: one.scores) for task, conditions in tasks.items()}
     labels = list(dict.fromkeys(one.label for group in drawn.values() for one in group))
     legend_lines = max(sum(_lines(one.label) for one in group) for group in drawn.values())
     figure, panels = panel_grid(len(tasks), 3 + _LINE_INCHES * legend_lines)
@@ -91,9 +91,9 @@ def panel_grid(count: int, row_inches: float) -> tuple[Figure, Sequence[Axes]]:
     return figure, [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
 
 
-def _best(conditions: list[Condition]) -> list[Condition]:
-    best = sorted(conditions, key=lambda one: -one.scores.mean())[:MOST_COMPARED]
-    return [condition for condition in conditions if condition in best]
+def best(conditions: list[Condition], scores: Callable[[Condition], np.ndarray]) -> list[Condition]:
+    leaders = sorted(conditions, key=lambda one: -scores(one).mean())[:MOST_COMPARED]
+    return [condition for condition in conditions if condition in leaders]
 
 
 def _title(task: str, methods: int) -> str:

@@ -5,9 +5,9 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
 
 from acdc_experiments.report.results import Condition
+from acdc_jax.naming import ROLES
 
 Key = TypeVar("Key", bound=Hashable)
-_IN_THE_NAME = ("task", "agent", "replay", "teacher")
 _UNSAID = ("uniform", "none", "default")
 # Whether or not they were given, a reader must know if these differ.
 _ALWAYS_SHOWN = ("preset", "backend", "epochs", "last_epochs")
@@ -26,7 +26,7 @@ def label_all(conditions: list[Condition]) -> None:
     """Label and sort them: the method, and then the settings in which those of one task differ."""
     tasks = grouped(conditions, lambda condition: condition.task).values()
     given = {key for one in conditions for key in one.records[0].config.get("given", {})}
-    chosen = [*_ALWAYS_SHOWN, *sorted(given - {*_IN_THE_NAME, *_ALWAYS_SHOWN})]
+    chosen = [*_ALWAYS_SHOWN, *sorted(given - {*ROLES, *_ALWAYS_SHOWN})]
     shown = [key for key in chosen if any(_varies(key, task) for task in tasks)]
     # Anything else is named only if it alone parts two conditions, as a model's hash may.
     for key in sorted({key for one in conditions for key in one.settings} - {*shown}):
@@ -37,7 +37,7 @@ def label_all(conditions: list[Condition]) -> None:
             shown.append(key)
     for condition in conditions:
         condition.label = _label(condition, shown)
-    conditions.sort(key=lambda one: [_order(one.settings.get(k)) for k in (*_IN_THE_NAME, *shown)])
+    conditions.sort(key=lambda one: [_order(one.settings.get(k)) for k in (*ROLES, *shown)])
 
 
 def _varies(key: str, conditions: list[Condition]) -> bool:
@@ -46,7 +46,7 @@ def _varies(key: str, conditions: list[Condition]) -> bool:
 
 def _label(condition: Condition, shown: list[str]) -> str:
     settings = condition.settings
-    names = [settings[role] for role in _IN_THE_NAME[1:] if settings[role] not in _UNSAID]
+    names = [settings[role] for role in ROLES[1:] if settings[role] not in _UNSAID]
     method = "+".join(name if ":" in name else name.upper().replace("CP_", "CP-") for name in names)
     return ", ".join([method, *(f"{key}={settings[key]}" for key in shown if key in settings)])
 

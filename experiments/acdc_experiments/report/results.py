@@ -12,11 +12,17 @@ import numpy as np
 from acdc_envs.errors import UsageError
 from acdc_experiments.report import statistics
 from acdc_experiments.sweeps.manifest import Manifest, read_manifests
+from acdc_experiments.sweeps.study import ReportSettings
 from acdc_jax.config import with_younger_settings
-from acdc_jax.run_folder import RunFolder, find_runs, recipe
+from acdc_jax.naming import recipe
+from acdc_jax.run_folder import RunFolder, find_runs
 
-_LAST_EPOCHS = 20
-_OPTIONAL_SERIES = ("eval_return", "gate_position_distance", "gate_width_distance")
+# Metrics that are drawn if a run logs them, and their axes.
+OPTIONAL_SERIES = {
+    "eval_return": "Return in evaluation",
+    "gate_position_distance": "Median distance to the target gate's position",
+    "gate_width_distance": "Median distance to the target gate's width",
+}
 
 
 class Record(NamedTuple):
@@ -28,7 +34,7 @@ class Record(NamedTuple):
     env_steps: np.ndarray
     failure: str | None
     last_epochs: int
-    series: dict[str, np.ndarray]  # Those of `_OPTIONAL_SERIES` that it logs.
+    series: dict[str, np.ndarray]  # Those of `OPTIONAL_SERIES` that it logs.
     contexts: np.ndarray  # Each row is an epoch, then a context that a teacher chose in it.
     tests: np.ndarray  # Each row is a test context, then its return in the last epoch.
 
@@ -142,7 +148,9 @@ def read_results(folder: Path, last_epochs: int | None) -> Results:
 
 def _common_window(manifests: list[Manifest], folder: Path) -> int:
     """Methods are ranked against each other, so all must be scored over one window."""
-    windows = sorted({manifest.last_epochs for manifest in manifests}) or [_LAST_EPOCHS]
+    windows = sorted({manifest.last_epochs for manifest in manifests}) or [
+        ReportSettings.last_epochs
+    ]
     if len(windows) > 1:
         raise UsageError(
             f"the studies in {folder} score the last {' and '.join(map(str, windows))} epochs: "
@@ -161,7 +169,7 @@ def _read(run: RunFolder, planned_epochs: int | None, last_epochs: int) -> Recor
     config |= {key: str(config[key]) for key in ("agent", "replay")}
     config |= {key: int(config[key]) for key in ("seed", "epochs")}
     config = with_younger_settings(config)
-    recipe(config)
+    recipe(config)  # Malformed versions raise here, where the run can be named.
     config["epochs"] = planned_epochs or config["epochs"]
     if [line["epoch"] for line in lines] != list(range(1, len(lines) + 1)):
         raise UsageError("metrics.jsonl should hold each epoch once, in order")
@@ -172,7 +180,7 @@ def _read(run: RunFolder, planned_epochs: int | None, last_epochs: int) -> Recor
         raise UsageError("metrics.jsonl holds an impossible success_rate or env_steps")
     # An epoch that fails is logged, so a failure beyond the last one asked for does not count.
     failure = run.read_failure() if len(lines) <= config["epochs"] else None
-    logged = [key for key in _OPTIONAL_SERIES if lines and key in lines[0]]
+    logged = [key for key in OPTIONAL_SERIES if lines and key in lines[0]]
     series = {key: np.array([line[key] for line in lines], float) for key in logged}
     chosen = [
         [line["epoch"], *one] for line in run.read_points("contexts") for one in line["contexts"]

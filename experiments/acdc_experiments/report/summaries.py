@@ -10,6 +10,7 @@ from acdc_experiments.report import statistics
 from acdc_experiments.report.labels import grouped
 from acdc_experiments.report.published import THRESHOLDS, published
 from acdc_experiments.report.results import Condition
+from acdc_jax.naming import ROLES
 
 Row = dict[str, Any]
 ALL_TASKS = "all tasks"
@@ -108,7 +109,7 @@ def _entrant(tasks: list[Condition]) -> Entrant:
 def _identity(condition: Condition) -> Row:
     settings = condition.settings
     return {
-        **{key: settings[key] for key in ("task", "agent", "replay", "teacher")},
+        **{key: settings[key] for key in ROLES},
         "method": condition.label,
         "seeds": len(condition.counted),
         "failed_seeds": sum(bool(record.failure) for record in condition.records),

@@ -47,7 +47,7 @@ def write_report(
     scored = [condition for condition in results.conditions if condition.counted]
     by_return = [condition for condition in scored if condition.logs("eval_return")]
     taught = [one for one in scored if all(record.contexts.size for record in one.counted)]
-    tested = [one for one in scored if all(record.tests.size for record in one.counted)]
+    tested = [one for one in scored if curricula.has_mastery_map(one)]
     contests = summaries.contests(results.conditions)
     rankings = {task: summaries.interquartile_rows(task, contests[task]) for task in contests}
     rows = {

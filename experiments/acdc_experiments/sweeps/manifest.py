@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import filelock
 
 from acdc_envs.errors import UsageError
-from acdc_jax.run_folder import FORMAT_VERSION, replace_file, require_known_format
+from acdc_jax.files import replace_file
+from acdc_jax.run_folder import FORMAT_VERSION, require_known_format
 
 _SUFFIX = ".sweep.json"
 

@@ -12,6 +12,7 @@ from acdc_envs.errors import UsageError, choose
 from acdc_envs.settings import setting, settings_of
 from acdc_experiments.settings_input import read_toml, with_folded_keys
 from acdc_jax.config import HOST_ONLY, Config, usable_settings
+from acdc_jax.naming import ROLES
 
 SHIPPED = {file.stem: file for file in sorted(Path(__file__).parents[1].glob("studies/*.toml"))}
 _MOST_RUNS = 100_000
@@ -94,7 +95,7 @@ def _with_usable(table: Settings) -> Iterator[tuple[Settings, frozenset[str]]]:
     usable: dict[str, frozenset[str]] = {}
     for values in itertools.product(*map(_axis, table.values())):
         settings = dict(zip(table, values, strict=True))
-        method = repr([settings.get(key) for key in ("task", "agent", "replay", "teacher")])
+        method = repr([settings.get(key) for key in ROLES])
         if method not in usable:
             usable[method] = usable_settings(settings)
         yield settings, usable[method]

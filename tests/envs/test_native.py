@@ -2,6 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from mujoco.batch import Batch, SimulationError
 
 from acdc_envs import make
 from acdc_envs.registry import PORTS
@@ -82,5 +83,19 @@ def test_a_simulation_that_blows_up_gives_nan_and_spares_its_neighbour(tmp_path,
     monkeypatch.chdir(tmp_path)  # MuJoCo writes its warning to a log file here.
     physics = make("fetch_push", "native").physics
     speeds = jnp.array([1e12, 0.0])[:, None] * jnp.ones(physics.model.nv)
+    qpos = jax.vmap(lambda qvel: physics.step(physics.initial(qvel=qvel)).qpos)(speeds)
+    assert np.isnan(qpos[0]).all() and np.isfinite(qpos[1]).all()
+
+
+def test_so_does_one_in_which_mujoco_raises(monkeypatch):
+    step = Batch.step
+
+    def failing_in_the_first(*arguments, **options):
+        step(*arguments, **options)
+        raise SimulationError(np.array([0]), "out of memory")
+
+    monkeypatch.setattr(Batch, "step", failing_in_the_first)
+    physics = make("fetch_push", "native").physics
+    speeds = jnp.zeros((2, physics.model.nv))
     qpos = jax.vmap(lambda qvel: physics.step(physics.initial(qvel=qvel)).qpos)(speeds)
     assert np.isnan(qpos[0]).all() and np.isfinite(qpos[1]).all()

@@ -70,6 +70,8 @@ def test_a_sensor_that_mjx_would_leave_at_zero_is_refused():
         </worldbody><sensor><touch name="press" site="pad"/></sensor></mujoco>"""
     )
     assert unsupported_features(model) == ["the force or acceleration sensor 'press'"]
+    model = mujoco.MjModel.from_xml_string("<mujoco><sensor><clock name='now'/></sensor></mujoco>")
+    assert unsupported_features(model) == ["the tendon, actuator, camera or clock sensor 'now'"]
 
 
 @pytest.mark.slow
