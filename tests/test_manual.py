@@ -54,7 +54,8 @@ def test_links_lead_to_files_and_headings(page):
     for name, anchor in re.findall(
         r"\]\((?!http)([^)#]*)#?([^)]*)\)", (ROOT / page).read_text("utf-8")
     ):
-        assert (target := (ROOT / page).parent / (name or Path(page).name)).exists(), name
+        target = (ROOT / page).parent / (name or Path(page).name)
+        assert target.exists(), name
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text("utf-8").lower(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]

@@ -17,13 +17,14 @@ from acdc_jax.evaluation import episode_keys
 
 TASK = make("walker_trivial")
 POLICY = Path(__file__).parents[1] / "fixtures" / "walker_policy.npz"
-LANES, STEPS = 8, 150
+LANES, STEPS = 24, 150
 # For nine steps in ten, the largest error of any part: in metres or radians, and those a second.
 TOLERANCES = {
     "flight": (0.005, 0.001),
     "standing": (0.005, 0.05),
     "walking": (0.01, 0.1),
-    "stump": (0.005, 0.05),
+    "blocked": (0.005, 0.05),  # Every step before a stump that is too high.
+    "stump": (0.02, 0.25),  # Only steps that touch a stump's side. Many are kicks.
 }
 
 
@@ -43,15 +44,23 @@ def lift(walker, height):
         part.position += (0, height)
 
 
+def touches_a_side(walker):
+    contacts = [edge.contact for part in walker.parts for edge in part.contacts]
+    # A normal points into its manifold's memory, so the manifolds must outlive the reading.
+    manifolds = [contact.worldManifold for contact in contacts if contact.touching]
+    return any(abs(manifold.normal.x) > 0.5 for manifold in manifolds)
+
+
 @functools.cache
 def recording(scene):
     """Box2D's steps, [lanes, steps]. Each scene is checked to be what its name says."""
     policy, rows = load_policy(POLICY), []
     for lane in range(LANES):
         rng = np.random.default_rng(lane)
-        track = heights(rng, 2.5 if scene == "stump" else 0), 0.5 * lane + 0.01
+        mean = {"blocked": 2.5, "stump": 1 + lane % 3 * 0.75}.get(scene, 0)
+        track = heights(rng, mean), lane / 6 + 0.01
         walker = Box2dWalker(*track)
-        walks = scene in ("walking", "stump")
+        walks = scene in ("walking", "blocked", "stump")
         for _ in range(2000 if walks else 20):
             walker.step(policy(walker.observation()) if walks else stand(walker, rng))
             if walker.pose[2::2, 0].max() > 8.3:
@@ -69,11 +78,8 @@ def recording(scene):
                 "flight": not seen[[8, 13]].any(),
                 "standing": seen[[8, 13]].all() and np.abs(walker.velocity[0]).max() < 0.5,
                 "walking": walker.velocity[0, 0] > 1,
-                "stump": any(
-                    edge.contact.touching and abs(edge.contact.worldManifold.normal.x) > 0.5
-                    for part in walker.parts
-                    for edge in part.contacts
-                ),
+                "blocked": True,
+                "stump": touches_a_side(walker),
             }[scene]
             rows.append((*before, action, *track, *after[:-1], after[-1] and counts))
     return [
@@ -133,6 +139,8 @@ def test_single_steps_agree_with_box2d(scene):
         (body, "MOTOR_SPEEDS", np.array([4.0, 4, 4, 4]), "flight"),
         (physics, "_FRICTION", np.hypot(0.2, 2.5), "walking"),
         (physics, "_FRICTION", 0.2 * 2.5, "walking"),
+        (body, "MOTOR_TORQUE", 72.0, "stump"),
+        (physics, "_FRICTION", 0.2 * 2.5, "stump"),
     ],
 )
 def test_a_wrong_motor_or_friction_rule_does_not(module, name, wrong, scene, monkeypatch):
