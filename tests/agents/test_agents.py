@@ -40,7 +40,11 @@ def trained(config):
 
 
 @pytest.mark.parametrize(
-    ("name", "settings"), [("ddpg", {}), ("sac", {"alpha_initial": 1e-6, "alpha_lr": 0})]
+    ("name", "settings"),
+    [
+        ("ddpg", {}),
+        pytest.param("sac", {"alpha_initial": 1e-6, "alpha_lr": 0}, marks=pytest.mark.slow),
+    ],
 )
 def test_the_critic_learns_known_values_through_the_time_limit(name, settings):
     learning = {"updates_per_episode": 100, "target_rate": 0.1, "target_period": 1}
@@ -57,7 +61,8 @@ def test_the_critic_learns_known_values_through_the_time_limit(name, settings):
         np.testing.assert_allclose(values, np.array([-0.8, -1]) / (1 - 0.8**2), atol=0.05)
 
 
-@pytest.mark.parametrize("name", ["ddpg", pytest.param("sac", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["ddpg", "sac"])
 def test_the_agent_learns_to_reach(name):
     settings = {"epochs": 10, "episodes_per_epoch": 40, "updates_per_episode": 10, "discount": 0.8}
     settings |= {"eval_episodes": 100, "actor_lr": 1e-3, "critic_lr": 1e-3, "target_rate": 0.05}
@@ -131,6 +136,7 @@ def test_only_the_agent_s_networks_may_use_coarser_products(precision, kinds):
     assert len(precisions) == kinds and not any("None" in text for text in precisions)
 
 
+@pytest.mark.slow
 def test_target_networks_move_once_a_period():
     agent, state = agent_and_state("ddpg")
     update = jax.jit(agent.update)

@@ -76,6 +76,7 @@ def test_a_batch_holds_each_image_equally_often_and_keeps_its_rewards():
     np.testing.assert_allclose(task.distance(*images.obs[1:]), task.distance(*obs[1:]), 1e-5)
 
 
+@pytest.mark.slow
 def test_with_relative_inputs_moving_everything_along_the_table_changes_no_action():
     agent = Config("fetch_push", relative_inputs=True).trainer().agent
     state, obs, shift = agent.init(jax.random.key(0)), random_obs(0), np.float32([0.3, -0.2, 0])

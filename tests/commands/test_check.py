@@ -65,7 +65,12 @@ def in_the_checkout(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "target", [*STRATEGIES, "examples.travel:Travel", "examples.puck:Puck", "fetch_slide"]
+    "target",
+    [
+        "examples.travel:Travel",
+        "examples.puck:Puck",
+        *(pytest.param(name, marks=pytest.mark.slow) for name in [*STRATEGIES, "fetch_slide"]),
+    ],
 )
 def test_sound_tasks_and_strategies_pass(target, acdc):
     """For a strategy: no empty or overwritten slot, and finite on degenerate buffers."""

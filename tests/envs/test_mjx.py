@@ -40,6 +40,7 @@ def test_mjx_agrees_with_native_for_one_step(name):
     assert agreement.agrees(agreement.one_step_errors(name, "mjx"))
 
 
+@pytest.mark.slow
 def test_an_mjx_epoch_stays_on_the_device_and_its_physics_never_uses_tf32():
     runs = loop.stack([Config("fetch_push", preset="smoke", backend="mjx").trainer()])
     program = loop.train_epoch.lower(runs, loop.init_runs.eval_shape(runs), 0).as_text()
@@ -59,6 +60,7 @@ def test_nested_maps_reach_the_physics_as_one_axis():
     assert seen[-1] == (6, 4)
 
 
+@pytest.mark.slow
 def test_contacts_beyond_the_slots_are_counted():
     physics = MjxPhysics(mujoco.MjModel.from_xml_string(BALLS), 2, Limits(2, 64))
     assert jax.jit(physics.step)(physics.initial()).faults.dropped_contacts == 2

@@ -226,6 +226,7 @@ def fall(step):
     return len(rewards), sum(rewards), rewards[-1]
 
 
+@pytest.mark.slow
 def test_a_limp_walker_falls_as_in_box2d():
     """In both, a few come to rest on their knees. The time depends on how the legs first buckle."""
     step, start = jax.jit(TASK.step), jax.jit(TASK.start)

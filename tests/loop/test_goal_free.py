@@ -78,7 +78,8 @@ def test_every_episode_is_scored_once_whatever_the_lanes(width):
     assert 0 <= grades.simulated_steps - grades.live_steps <= (width - 1) * task.spec.horizon
 
 
-@pytest.mark.parametrize("agent", ["sac", pytest.param("ddpg", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("agent", ["sac", "ddpg"])
 def test_values_stop_at_a_termination_and_go_through_a_time_limit(agent):
     """Every step pays 1, so with n steps to go the value is 1 + 1/2 + … + 1/2ⁿ⁻¹."""
     settings = {"discount": 0.5, "steps_per_cycle": 512, "num_envs": 8, "updates_per_step": 1}

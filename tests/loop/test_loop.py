@@ -43,6 +43,7 @@ def test_the_encoder_trains_at_every_fifth_update_after_its_warm_up():
     assert run(smoke())[1]["encoder_updates"] == 30 / 5
 
 
+@pytest.mark.slow
 def test_evaluation_is_noise_free_on_goals_that_all_methods_share_and_training_never_sees():
     def collect(config, number):
         trainer = config.trainer()
@@ -58,6 +59,7 @@ def test_evaluation_is_noise_free_on_goals_that_all_methods_share_and_training_n
     np.testing.assert_allclose(evaluated.action[:, 0], policy(first), atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("hold", [1, 3])
 def test_a_draw_of_noise_lasts_as_long_as_it_is_held(hold):
     trainer = smoke(noise_hold=hold, random_action_rate=1).trainer()
@@ -66,6 +68,7 @@ def test_a_draw_of_noise_lasts_as_long_as_it_is_held(hold):
     assert (np.flatnonzero(changes) + 1).tolist() == list(range(hold, 8, hold))
 
 
+@pytest.mark.slow
 def test_success_is_judged_at_the_last_step():
     """The blinker is at its goal after every odd step, and its horizon is even."""
     _, metrics = run(Config("probes:Blinker", preset="smoke", replay="uniform"), epochs=1)

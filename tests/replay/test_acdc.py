@@ -74,6 +74,7 @@ def test_overwritten_episodes_lose_their_scores():
     np.testing.assert_allclose(state.weights, DIVERSITY + 0.1 * QUALITY, rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_warm_up_draws_by_raw_scores_and_trains_nothing():
     replay = strategy("acdc")
     state, buffer = store(replay, ACHIEVED, DESIRED)
@@ -110,6 +111,7 @@ def test_a_trained_encoder_s_norms_drive_the_sampling():
     assert norms[order[-6:]].mean() - norms[order[:6]].mean() > 0.45
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("cycle", "is_due"), [(201, False), (204, True)])
 def test_a_large_buffer_is_rescored_every_few_cycles_and_new_episodes_at_once(cycle, is_due):
     replay = strategy("acdc", rescored_per_cycle=10, set_sample=8, fixed_lambda=0.1)

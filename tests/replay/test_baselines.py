@@ -151,6 +151,7 @@ def test_dher_gives_failed_goals_to_episodes_that_passed_through_them():
     assert_drawn_from(np.ravel_multi_index((serials, steps, goals), weights.shape), weights)
 
 
+@pytest.mark.slow
 def test_faher_draws_evenly_from_clusters_of_failed_goals():
     rng, centres = np.random.default_rng(0), np.eye(3)
     homes, sizes = np.repeat([0, 1, 2], [40, 25, 3]), np.array([40, 25, 3])

@@ -59,6 +59,18 @@ def unfinished(tmp_path):
     return tmp_path
 
 
+def test_sampling_is_averaged_over_seeds(tmp_path, acdc):
+    write_run(tmp_path / "her", [0, 1], replay="her")
+    for seed, share in enumerate([0.25, 0.75]):
+        run = write_run(tmp_path / f"ac{seed}", [0, 1], replay="ac", seed=seed)
+        lines = run.read_metrics()
+        run.write_metrics([x | {"effective_sample_share": share / x["epoch"]} for x in lines])
+    assert acdc("report", tmp_path)[0] == 0
+    table = rows(tmp_path / "report/sampling.csv")
+    found = [(row["replay"], row["effective_sample_share"], row["lambda"]) for row in table]
+    assert found == [("ac", "0.5", ""), ("ac", "0.25", "")]
+
+
 def test_a_run_from_before_a_setting_pools_with_its_default(tmp_path):
     older = write_run(tmp_path / "older", [0.5])
     older.write_config({k: v for k, v in older.read_config().items() if k != "return_steps"})

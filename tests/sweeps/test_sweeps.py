@@ -86,6 +86,7 @@ def test_the_same_command_skips_finished_runs_and_plans_only_new_ones(swept, cap
     assert (plan["runs"], plan["finished"], plan["waves"]) == (16, 12, 2)
 
 
+@pytest.mark.slow
 def test_diverging_neighbours_fail_alone_and_change_nothing(swept, tmp_path, capsys):
     """The healthy runs have other lanes too, in a wave of the same width."""
     text = STUDY.replace("[1e-3, 3e-4]", "[1e30, 1e-3]").replace("[0, 1, 2]", "[2, 0, 1]")
@@ -139,6 +140,7 @@ def assert_alike_after_one_epoch(swept, alone):
         np.testing.assert_allclose(saved_state(swept, 1)[name], array, 1e-3, 1e-4, err_msg=name)
 
 
+@pytest.mark.slow
 def test_a_swept_run_matches_the_same_run_alone(swept, tmp_path):
     settings = {"task": "probes:Point", "preset": "smoke", "replay": "ac", "critic_lr": 3e-4}
     alone = train(settings | {"seed": 1, "out": tmp_path})

@@ -105,6 +105,7 @@ def test_a_teacher_chooses_a_robot_s_goals(task, agent, name, acdc, tmp_path):
         assert pdist(np.unique(goals, axis=0)).min() < 2e-3
 
 
+@pytest.mark.slow
 def test_evaluation_never_asks_the_teacher():
     def goals(name, round_number):
         trainer = Config("probes:BoxedPoint", preset="smoke", replay="her", teacher=name).trainer()

@@ -39,7 +39,8 @@ def test_smoke_is_enough_for_each_method_to_act(replay, agent, task, tmp_path):
     assert MECHANISMS.get(replay, lambda last: last["effective_sample_share"] < 0.999)(last)
 
 
-@pytest.mark.parametrize("backend", ["native", pytest.param("mjx", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("backend", ["native", "mjx"])
 def test_the_installed_command_trains_and_scores_from_an_empty_folder(backend, tmp_path):
     def acdc(*words):
         plain = {key: value for key, value in os.environ.items() if key != "XLA_FLAGS"}

@@ -23,6 +23,7 @@ OPTIONAL_SERIES = {
     "gate_position_distance": "Median distance to the target gate's position",
     "gate_width_distance": "Median distance to the target gate's width",
 }
+SAMPLING_SERIES = ("effective_sample_share", "lambda", "positive_norm", "negative_norm")
 
 
 class Record(NamedTuple):
@@ -34,7 +35,7 @@ class Record(NamedTuple):
     env_steps: np.ndarray
     failure: str | None
     last_epochs: int
-    series: dict[str, np.ndarray]  # Those of `OPTIONAL_SERIES` that it logs.
+    series: dict[str, np.ndarray]  # The optional and sampling series that it logs.
     contexts: np.ndarray  # Each row is an epoch, then a context that a teacher chose in it.
     tests: np.ndarray  # Each row is a test context, then its return in the last epoch.
 
@@ -180,7 +181,7 @@ def _read(run: RunFolder, planned_epochs: int | None, last_epochs: int) -> Recor
         raise UsageError("metrics.jsonl holds an impossible success_rate or env_steps")
     # An epoch that fails is logged, so a failure beyond the last one asked for does not count.
     failure = run.read_failure() if len(lines) <= config["epochs"] else None
-    logged = [key for key in OPTIONAL_SERIES if lines and key in lines[0]]
+    logged = [key for key in (*OPTIONAL_SERIES, *SAMPLING_SERIES) if lines and key in lines[0]]
     series = {key: np.array([line[key] for line in lines], float) for key in logged}
     chosen = [
         [line["epoch"], *one] for line in run.read_points("contexts") for one in line["contexts"]

@@ -9,7 +9,7 @@ import numpy as np
 from acdc_experiments.report import statistics
 from acdc_experiments.report.labels import grouped
 from acdc_experiments.report.published import THRESHOLDS, published
-from acdc_experiments.report.results import Condition
+from acdc_experiments.report.results import SAMPLING_SERIES, Condition
 from acdc_jax.naming import ROLES
 
 Row = dict[str, Any]
@@ -43,6 +43,17 @@ def return_row(condition: Condition) -> Row:
     scores = {"median": float(np.median(condition.returns)), "mean": float(mean)}
     window = {"last_epochs": condition.last_epochs}
     return _identity(condition) | window | scores | {"low": low, "high": high}
+
+
+def sampling_rows(condition: Condition) -> list[Row]:
+    """How far from uniform replay is at each epoch, as means over the seeds."""
+    means = {key: condition.series(key).mean(0) for key in SAMPLING_SERIES if condition.logs(key)}
+    return [
+        _identity(condition)
+        | {"epoch": epoch + 1}
+        | {key: float(means[key][epoch]) if key in means else None for key in SAMPLING_SERIES}
+        for epoch in range(condition.epochs if means else 0)
+    ]
 
 
 def efficiency_row(condition: Condition, threshold: float | None) -> Row:

@@ -60,6 +60,7 @@ def write_report(
             for task in contests
             for row in summaries.comparison_rows(task, contests[task], rankings[task])
         ],
+        "sampling": [row for condition in scored for row in summaries.sampling_rows(condition)],
         "problems": [problem._asdict() for problem in results.problems],
     }
 
