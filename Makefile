@@ -60,6 +60,8 @@ lint: setup
 bench: $(VENV)/.peers
 	@$(BIN)/acdc bench $(EXTRA_ARGS)
 
+# Named in a recipe, $(MAKE) would run it under `make -n` too.
+SET_UP = $(MAKE) --no-print-directory --silent setup
 HAS_DEPENDENCIES = import acdc_experiments.commands.gpu_check, mujoco.mjx, gymnasium_robotics
 
 # Where the dependencies are already installed, this runs from the checkout and installs nothing.
@@ -68,5 +70,5 @@ gpu-check:
 	if test ! -e $(VENV)/.installed && $(PYTHON) -c '$(HAS_DEPENDENCIES)' >/dev/null 2>&1; then \
 		$(PYTHON) -m acdc_experiments gpu-check $(EXTRA_ARGS); \
 	else \
-		$(MAKE) --no-print-directory --silent setup && $(BIN)/acdc gpu-check $(EXTRA_ARGS); \
+		$(SET_UP) && $(BIN)/acdc gpu-check $(EXTRA_ARGS); \
 	fi

@@ -20,7 +20,7 @@ PAGES = ["README.md", *(f"docs/{page.name}" for page in sorted(ROOT.glob("docs/*
 PARSED_ONLY = {"bench", "gpu-check", "fidelity", "disagreement", "--slurm"}
 SMALL = {
     "train": ["--preset", "smoke", "--epochs", "1"],
-    "sweep": ["--preset", "smoke", "--epochs", "1", "--shard", "0/1000"],
+    "sweep": ["--preset", "smoke", "--epochs", "1", "--shard", "999/1000"],
     "eval": ["--episodes", "1"],
 }
 

@@ -155,7 +155,7 @@ def test_a_checkpoint_opens_on_another_layout_of_devices(unbroken, tmp_path):
     assert results(train(SETTINGS | {"out": tmp_path})) == results(unbroken)
 
 
-def test_saving_takes_under_a_twentieth_of_a_long_run(tmp_path, monkeypatch):
+def test_saves_are_twenty_times_their_cost_apart(tmp_path, monkeypatch):
     """On a made-up clock, by which an epoch takes a second and a save three."""
     clock, saves = types.SimpleNamespace(now=0.0), []
 
