@@ -1,8 +1,10 @@
 """How much memory a wave needs, from shapes alone, and how much there is."""
 
+import ctypes
 import dataclasses
 import functools
 import os
+import platform
 import resource
 import sys
 from typing import Any, NamedTuple
@@ -93,6 +95,12 @@ def peak_bytes() -> int:
         return int(stats["peak_bytes_in_use"])
     unit = 1 if sys.platform == "darwin" else 1024
     return unit * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+def release_freed() -> None:
+    """Each of Orbax's saves has new threads, and glibc would keep what every one of them freed."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _state_bytes(component: Any, *sizes: int) -> int:

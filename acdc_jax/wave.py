@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from acdc_jax import loop
+from acdc_jax import loop, memory
 from acdc_jax.compile_cache import use_compile_cache
 from acdc_jax.display import ProgressBar
 from acdc_jax.run import Run
@@ -97,6 +97,7 @@ class Wave(NamedTuple):
         started = time.monotonic()
         for lane, run in self._healthy.items():
             run.save(jax.tree.map(np.asarray, _lane(states, lane)))
+        memory.release_freed()
         now = time.monotonic()
         return now + _WORK_PER_SAVE * (now - started)
 

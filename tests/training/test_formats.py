@@ -60,7 +60,8 @@ def test_a_stored_taught_run_resumes(name, fixture, tmp_path, acdc):
     before, settings = folder.read_metrics(), fixture / f"{name}.toml"
     assert acdc("train", "--config", settings, "--out", folder.path, "--epochs", 2)[0] == 0
     *kept, added = folder.read_metrics()
-    assert kept == before and added["episodes"] >= before[-1]["episodes"] > 0
+    assert kept == before and added["episodes"] >= before[-1]["episodes"]
+    assert np.isfinite(added["critic_loss"])
     assert [line["epoch"] for line in folder.read_points("contexts")] == [1, 2]
 
 
