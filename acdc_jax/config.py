@@ -131,7 +131,8 @@ class Config(Mapping[str, Any]):
             return self
         continued = copy.copy(self)
         began = {**self.defaults, **stored}
-        kept = [key for key in self if key not in HOST_ONLY]
+        # Never the stored names: one of them could make us import a stranger's module.
+        kept = [key for key in self if key not in (*HOST_ONLY, *_NAMES)]
         try:
             continued._values = self._values | {k: self._known[k].parse(began[k]) for k in kept}
             continued._check()

@@ -188,7 +188,7 @@ def test_a_method_is_scored_over_all_tasks_only_if_it_has_them_all(tmp_path):
 def test_a_sweep_that_has_not_begun_and_one_of_the_first_format(acdc, tmp_path):
     fixture = Path(__file__).parents[1] / "fixtures" / "format_1"
     shutil.copy(fixture / "study.sweep.json", tmp_path)
-    for folder, seeds, missing in ((tmp_path, [], 2), (fixture, [1], 1)):
+    for folder, seeds, missing in ((tmp_path, [], 2), (fixture, [1, 1, 1], 1)):
         report = json.loads(acdc("report", folder, "--out", tmp_path / "out", "--json")[1])
         assert [row["seeds"] for row in report["final"]] == seeds
         assert [row["state"] for row in report["problems"]] == ["missing"] * missing

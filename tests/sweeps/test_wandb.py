@@ -25,7 +25,7 @@ replay = "her"
 seed = [0, 1, 2, 3]
 actor_lr = [1e-3, 3e-4]
 """
-FIXTURE = Path(__file__).parents[1] / "fixtures" / "format_1"
+FIXTURE = Path(__file__).parents[1] / "fixtures" / "format_1" / "run"
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -163,10 +163,14 @@ def test_saves_are_twenty_times_their_cost_apart(tmp_path, monkeypatch):
         saves.append(len(run.history))
         clock.now += 3
 
-    monkeypatch.setattr(wave, "time", types.SimpleNamespace(monotonic=lambda: clock.now))
+    def read_clock():
+        clock.now += 1e-6
+        return clock.now
+
+    monkeypatch.setattr(wave, "time", types.SimpleNamespace(monotonic=read_clock))
     monkeypatch.setattr(Run, "save", save)
     for _ in train_epochs(Config(**SETTINGS, epochs=200, out=tmp_path)):
-        clock.now += 1
+        clock.now += 1.001
     assert saves == [1, 61, 121, 181, 200]
 
 
