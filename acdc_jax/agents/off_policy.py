@@ -1,6 +1,8 @@
 """What the off-policy actor-critics share: inputs, networks, targets and optimisers."""
 
 import abc
+import functools
+import importlib
 from typing import Any, NamedTuple
 
 import chex
@@ -8,7 +10,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from brax.training.acme import running_statistics
 
 from acdc_envs.errors import UsageError
 from acdc_envs.settings import setting
@@ -19,7 +20,15 @@ from acdc_jax.data import Batch, Metrics, Progress
 from acdc_jax.networks import Mlp
 from acdc_jax.policy import NORMALIZED_INPUT_LIMIT, RAW_INPUT_LIMIT, Policy
 
+_STATISTICS = "acme.running_statistics"
 _SMALLEST_STD = 0.01
+
+
+@functools.cache
+def from_brax(module: str) -> Any:
+    """On first use: Brax loads MJX and Warp, which takes seconds that PPO and reports can save."""
+    with jax.core.eval_context():  # That use may be in a trace.
+        return importlib.import_module(f"brax.training.{module}")
 
 
 class AgentState(NamedTuple):
@@ -27,7 +36,7 @@ class AgentState(NamedTuple):
     targets: Params
     actor: Params  # The weights that act: a running average of the learning actor's.
     optimizer: optax.OptState
-    normalizer: running_statistics.RunningStatisticsState
+    normalizer: Any  # Brax's running statistics.
 
 
 class OffPolicyAgent(Agent):
@@ -81,13 +90,15 @@ class OffPolicyAgent(Agent):
         inputs = self._raw_inputs(Observation(jnp.zeros(spec.observation_size), goal, goal))
         params, targets = self.init_params(inputs, key)
         optimizer = self._optimizer(params).init(params)
-        normalizer = running_statistics.init_state(inputs)
+        normalizer = from_brax(_STATISTICS).init_state(inputs)
         return AgentState(params, targets, params["actor"], optimizer, normalizer)
 
     def observe(self, state: AgentState, batch: Batch) -> AgentState:
         """Add `batch` to the statistics by which inputs are standardised."""
         seen = self._raw_inputs(self._augmented(batch).obs)
-        normalizer = running_statistics.update(state.normalizer, seen, std_min_value=_SMALLEST_STD)
+        normalizer = from_brax(_STATISTICS).update(
+            state.normalizer, seen, std_min_value=_SMALLEST_STD
+        )
         return state._replace(normalizer=normalizer)
 
     def update(
@@ -131,7 +142,7 @@ class OffPolicyAgent(Agent):
         return Policy({name: np.array(array) for name, array in arrays.items()})
 
     def inputs(self, state: AgentState, obs: Observation) -> jax.Array:
-        return self._shown * running_statistics.normalize(
+        return self._shown * from_brax(_STATISTICS).normalize(
             self._raw_inputs(obs), state.normalizer, NORMALIZED_INPUT_LIMIT
         )
 

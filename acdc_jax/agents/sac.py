@@ -4,12 +4,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from brax.training.distribution import NormalTanhDistribution
 
 from acdc_envs.settings import setting
 from acdc_envs.task import Observation, Task
 from acdc_jax.agents.base import Params
-from acdc_jax.agents.off_policy import AgentState, OffPolicyAgent
+from acdc_jax.agents.off_policy import AgentState, OffPolicyAgent, from_brax
 from acdc_jax.data import Batch, Metrics, Progress
 
 
@@ -78,8 +77,8 @@ class Sac(OffPolicyAgent):
         return self._twin_q(critic, inputs, action).min(0)
 
     @property
-    def _distribution(self) -> NormalTanhDistribution:
-        return NormalTanhDistribution(self.task.spec.action_size)
+    def _distribution(self) -> Any:
+        return from_brax("distribution").NormalTanhDistribution(self.task.spec.action_size)
 
     def _outputs(self, actor: Params, inputs: jax.Array) -> Any:
         return self.network(self._distribution.param_size).apply(actor, inputs)
