@@ -3,6 +3,8 @@
 import collections
 import dataclasses
 import math
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -55,8 +57,17 @@ class Plan:
     budget_bytes: float
 
     @classmethod
-    def of(cls, configs: list[Config], room: Room, mend: bool = False) -> "Plan":
-        """Finished and failed runs get no wave. To `mend` is to pass over damaged checkpoints."""
+    def of(
+        cls,
+        configs: list[Config],
+        room: Room,
+        widths: Mapping[Path, int] | None = None,
+        mend: bool = False,
+    ) -> "Plan":
+        """Finished and failed runs get no wave. To `mend` is to pass over damaged checkpoints.
+
+        A run keeps its place in `widths` if that fits, since another width would round differently.
+        """
         runs = [Run(config) for config in configs]
         budget = room.memory_bytes or memory.available_bytes()
         cohorts = collections.defaultdict(list)
@@ -65,18 +76,25 @@ class Plan:
                 _fall_back(run)
             if not (run.is_finished or run.failure):
                 structure = jax.tree.structure(run.trainer)
-                cohorts[structure, run.saved_epochs, run.config["epochs"]].append(run)
+                width = (widths or {}).get(run.folder.path, 0)
+                cohorts[structure, width, run.saved_epochs, run.config["epochs"]].append(run)
 
         programs: dict[Any, Program] = {}
-        for (structure, _, _), cohort in cohorts.items():
+        for (structure, earlier, _, _), cohort in cohorts.items():
             footprint = memory.footprint(cohort[0].trainer)
             widest = max(1, min(room.most_runs, footprint.most_runs_in(budget)))
-            width = math.ceil(len(cohort) / math.ceil(len(cohort) / widest))
+            even = math.ceil(len(cohort) / math.ceil(len(cohort) / widest))
+            width = earlier if 0 < earlier <= widest else even
             program = programs.setdefault((structure, width), Program([], footprint.of(width)))
             program.waves.extend(
                 Wave(cohort[first : first + width], width) for first in range(0, len(cohort), width)
             )
         return cls(runs, list(programs.values()), budget)
+
+    @property
+    def widths(self) -> dict[Path, int]:
+        waves = [wave for program in self.programs for wave in program.waves]
+        return {run.folder.path: wave.width for wave in waves for run in wave.runs}
 
     @property
     def failed(self) -> list[Run]:
