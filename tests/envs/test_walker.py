@@ -258,10 +258,10 @@ def test_gymnasium_draws_it():
 
 @pytest.mark.slow
 def test_a_trained_policy_walks_here_and_scores_alike_in_box2d():
-    from acdc_experiments.commands.eval import _in_box2d
+    from acdc_experiments.box2d_scores import evaluate_in_box2d
     from acdc_jax.evaluation import evaluate_returns
 
     policy = load_policy(POLICY)
-    ours, theirs = (score(TASK, policy, 100, 0) for score in (evaluate_returns, _in_box2d))
+    ours, theirs = (score(TASK, policy, 100, 0) for score in (evaluate_returns, evaluate_in_box2d))
     assert np.array(ours["test_returns"])[:10, 2].mean() > 230
     assert ours["eval_return"] == pytest.approx(theirs["eval_return"], abs=40)
