@@ -169,7 +169,7 @@ def test_estimated_memory_is_within_a_quarter_of_the_peak(buffer_size, tmp_path)
 
 
 def test_a_run_parted_from_its_wave_resumes_at_the_wave_s_width(swept, tmp_path):
-    runs = runs_in(shutil.copytree(swept[0], tmp_path / "out"))
+    runs = runs_in(shutil.copytree(swept[0] / "out", tmp_path / "out"))
     shutil.rmtree(runs["her", 1e-3, 1] / "checkpoints/2")  # As if killed between two runs' saves.
     assert sweep(tmp_path) == 0
     assert results(runs["her", 1e-3, 1]) == results(runs_in(swept[0])["her", 1e-3, 1])
