@@ -1,5 +1,6 @@
 """Measuring a port against stock Gymnasium-Robotics."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -8,7 +9,6 @@ import numpy as np
 from scipy import stats
 
 from acdc_envs import rotations
-from acdc_envs.hand.base import Hand
 from acdc_envs.hand.model import FINGERTIPS, JOINTS
 from acdc_envs.robot import MujocoTask
 from acdc_envs.stock import make_stock
@@ -16,7 +16,6 @@ from acdc_envs.task import Observation, State
 from acdc_jax.evaluation import episode_keys
 
 _SIGNIFICANCE = 1e-3
-_GRIPPER_MM, _FINGERTIP_MM = 3, 5
 _TRACKED_STEPS = 50
 _WIDTH = 32
 # Differences finer than this, in metres or radians, are not what the distribution tests are for.
@@ -30,6 +29,32 @@ class Recording(NamedTuple):
     qvel: np.ndarray
     actions: np.ndarray
     obs: Observation  # Each field is [episodes, steps + 1, size].
+
+
+class Yardstick(NamedTuple):
+    """What is compared on one robot."""
+
+    tracked_points: Callable[[MujocoTask, Any], np.ndarray]
+    limit_mm: float
+    fallen_below: float  # The height, in metres, under which the object has been dropped.
+
+
+def _gripper(task: MujocoTask, observations: Any) -> np.ndarray:
+    return observations[..., :3]
+
+
+def _fingertips(task: MujocoTask, observations: Any) -> np.ndarray:
+    data, tips = task.visual_data(), []
+    sites = [data.model.site(f"robot0:S_{tip}").id for tip in FINGERTIPS]
+    for joints in observations[..., :JOINTS].reshape(-1, JOINTS):
+        data.qpos[:JOINTS] = joints
+        mujoco.mj_kinematics(data.model, data)
+        tips.append(data.site_xpos[sites])
+    return np.array(tips)
+
+
+# By the task's family.
+YARDSTICKS = {"fetch": Yardstick(_gripper, 3, 0.3), "hand": Yardstick(_fingertips, 5, 0.04)}
 
 
 def open_loop_actions(kind: str, shape: tuple[int, int, int], seed: int) -> np.ndarray:
@@ -85,8 +110,9 @@ def replay(task: MujocoTask, recording: Recording) -> tuple[Observation, int]:
 
 def tracking_error(task: MujocoTask, ours: Observation, stock: Observation) -> float:
     """The 95th percentile, in mm, of the gripper's or each fingertip's distance from stock's."""
+    tracked_points = YARDSTICKS[task.family].tracked_points
     points = [
-        _tracked_points(task, obs.observation[:, 1 : _TRACKED_STEPS + 1]) for obs in (ours, stock)
+        tracked_points(task, obs.observation[:, 1 : _TRACKED_STEPS + 1]) for obs in (ours, stock)
     ]
     return 1000 * float(np.percentile(np.linalg.norm(points[0] - points[1], axis=-1), 95))
 
@@ -115,7 +141,7 @@ def compare_resets(task: MujocoTask, count: int) -> dict[str, float]:
 
 def compare_objects(task: MujocoTask, ours: Observation, stock: Observation) -> dict[str, float]:
     """How far the object travels and turns in an episode, and how often it falls."""
-    lowest = 0.04 if isinstance(task, Hand) else 0.3
+    lowest = YARDSTICKS[task.family].fallen_below
     drops = [int((obs.achieved_goal[:, -1, 2] < lowest).sum()) for obs in (ours, stock)]
     episodes = len(ours.achieved_goal)
     return {
@@ -143,7 +169,7 @@ def measure(task: MujocoTask, episodes: int, resets: int) -> dict[str, Any]:
         if kind == "random" and mujoco.mjtJoint.mjJNT_FREE.value in task.model.jnt_type:
             row |= compare_objects(task, ours, stock.obs)
     row |= compare_resets(task, resets)
-    limit = _FINGERTIP_MM if isinstance(task, Hand) else _GRIPPER_MM
+    limit = YARDSTICKS[task.family].limit_mm
     tracks = row["random_mm"] <= limit and row["smooth_mm"] <= limit
     alike = all(row[key] > _SIGNIFICANCE for key in row if key.endswith("_p"))
     return row | {"passed": tracks and alike}
@@ -158,15 +184,3 @@ def _object_motion(obs: Observation) -> np.ndarray:
         if poses.shape[-1] == 7:
             columns.append(rotations.angle_between(after[..., 3:], before[..., 3:]).sum(axis=1))
     return np.stack(columns, axis=1)
-
-
-def _tracked_points(task: MujocoTask, observations: Any) -> np.ndarray:
-    if not isinstance(task, Hand):
-        return observations[..., :3]
-    data, tips = task.visual_data(), []
-    sites = [data.model.site(f"robot0:S_{tip}").id for tip in FINGERTIPS]
-    for joints in observations[..., :JOINTS].reshape(-1, JOINTS):
-        data.qpos[:JOINTS] = joints
-        mujoco.mj_kinematics(data.model, data)
-        tips.append(data.site_xpos[sites])
-    return np.array(tips)

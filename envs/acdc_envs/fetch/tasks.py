@@ -11,6 +11,7 @@ import numpy as np
 from acdc_envs import lean, rotations
 from acdc_envs.contexts import ContextSpace
 from acdc_envs.fetch import model as fetch
+from acdc_envs.physics import BACKENDS
 from acdc_envs.physics.base import Limits, Sim
 from acdc_envs.robot import MujocoTask
 from acdc_envs.symmetry import Mirror, Reflection, Symmetry
@@ -219,7 +220,8 @@ class FetchSlide(FetchWithObject):
 
     def build_model(self) -> mujoco.MjModel:
         faceted_puck = self.substitute is not None
-        return fetch.build(self.scene, faceted_puck, on_margin=self.backend == "warp")
+        on_margin = BACKENDS[self.backend].misses_shallow_overlaps
+        return fetch.build(self.scene, faceted_puck, on_margin)
 
     @property
     def substitute(self) -> str | None:

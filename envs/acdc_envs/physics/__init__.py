@@ -15,12 +15,26 @@ class Backend(NamedTuple):
     precision: str
     has_all_colliders: bool
     on_device: bool
+    misses_shallow_overlaps: bool = False
 
 
 BACKENDS = {
-    "native": Backend("acdc_envs.physics.native:NativePhysics", "float64", True, False),
-    "mjx": Backend("acdc_envs.physics.mjx:MjxPhysics", "float32, no TF32", False, True),
-    "warp": Backend("acdc_envs.physics.warp:WarpPhysics", "float32, no TF32", True, True),
+    "native": Backend(
+        "acdc_envs.physics.native:NativePhysics", "float64", has_all_colliders=True, on_device=False
+    ),
+    "mjx": Backend(
+        "acdc_envs.physics.mjx:MjxPhysics",
+        "float32, no TF32",
+        has_all_colliders=False,
+        on_device=True,
+    ),
+    "warp": Backend(
+        "acdc_envs.physics.warp:WarpPhysics",
+        "float32, no TF32",
+        has_all_colliders=True,
+        on_device=True,
+        misses_shallow_overlaps=True,
+    ),
 }
 BACKEND_NAMES = ("auto", *BACKENDS)
 

@@ -36,7 +36,8 @@ def run(args: argparse.Namespace) -> Report:
     rows = []
     for name in [registry.task_name(name) for name in args.tasks or registry.PORTS]:
         task = registry.make(name, args.backend)
-        if not (isinstance(task, MujocoTask) and task.stock_id):
+        is_port = task.stock_id and task.family in fidelity.YARDSTICKS
+        if not (isinstance(task, MujocoTask) and is_port):
             raise UsageError(f"{name} has no stock counterpart to compare with")
         row = {
             "task": name,
