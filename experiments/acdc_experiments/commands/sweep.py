@@ -8,7 +8,6 @@ from acdc_envs.errors import UsageError
 from acdc_experiments.arguments import Parser, Report, at_least
 from acdc_experiments.settings_input import add_flags
 from acdc_experiments.sweeps import slurm
-from acdc_experiments.sweeps.manifest import planned_widths
 from acdc_experiments.sweeps.plan import Plan, Room, Shard
 from acdc_experiments.sweeps.study import SHIPPED, Study
 from acdc_experiments.sweeps.sweep import describe_plan, sweep
@@ -54,8 +53,7 @@ def run(args: argparse.Namespace) -> Report:
     if (args.sbatch or args.minutes) and not args.slurm:
         raise UsageError("--sbatch and --minutes have no effect without --slurm")
     if args.dry_run:
-        widths = planned_widths(study.out, study.file.stem)
-        plan = Plan.of(args.shard.take(study.configs()), room, widths)
+        plan = Plan.of(args.shard.take(study.configs()), room, study.planned_widths)
         return Report(plan.summary(), describe_plan(plan))
     if args.slurm:
         jobs = slurm.submit(study, room, args.slurm, args.minutes or 1440, args.sbatch)

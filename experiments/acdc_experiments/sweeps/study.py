@@ -11,6 +11,7 @@ from acdc_envs import registry
 from acdc_envs.errors import UsageError, choose
 from acdc_envs.settings import setting, settings_of
 from acdc_experiments.settings_input import read_toml, with_folded_keys
+from acdc_experiments.sweeps import manifest
 from acdc_jax.config import HOST_ONLY, Config, usable_settings
 from acdc_jax.naming import ROLES
 
@@ -54,6 +55,11 @@ class Study:
             {k: v for k, v in table.items() if k not in flags} for table in [grid, *runs]
         ]
         return cls(file, top | grid, runs, report, Path(out).expanduser())
+
+    @property
+    def planned_widths(self) -> dict[Path, int]:
+        """Of the waves in which earlier commands put its runs."""
+        return manifest.planned_widths(self.out, self.file.stem)
 
     def configs(self) -> list[Config]:
         """Every distinct run, with its folder."""

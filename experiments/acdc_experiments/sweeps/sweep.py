@@ -1,7 +1,7 @@
 """Training a study, wave after wave."""
 
 from acdc_envs.errors import UsageError
-from acdc_experiments.sweeps.manifest import planned_widths, write_manifest
+from acdc_experiments.sweeps.manifest import write_manifest
 from acdc_experiments.sweeps.plan import Plan, Room, Shard
 from acdc_experiments.sweeps.study import Study
 from acdc_jax import loop
@@ -16,8 +16,7 @@ def sweep(study: Study, shard: Shard, room: Room) -> Plan:
     """Train what is left of this shard. The plan's runs then say how each ended."""
     configs = study.configs()
     configs[0].require_device()
-    widths = planned_widths(study.out, study.file.stem)
-    plan = Plan.of(shard.take(configs), room, widths, mend=True)
+    plan = Plan.of(shard.take(configs), room, study.planned_widths, mend=True)
     plan.require_fit()
     if RunFolder(study.out).has_run:
         raise UsageError(f"{study.out} holds a single run. Choose another --out.")
