@@ -6,7 +6,7 @@ import mujoco
 import numpy as np
 import pytest
 
-from acdc_envs import SimulationError, make, make_gymnasium
+from acdc_envs import SimulationError, UsageError, make, make_gymnasium
 from acdc_envs.physics.base import Limits
 from acdc_envs.physics.flat import on_flat_axis
 from acdc_envs.physics.mjx import MjxPhysics, unsupported_features
@@ -74,6 +74,13 @@ def test_a_sensor_that_mjx_would_leave_at_zero_is_refused():
     assert unsupported_features(model) == ["the force or acceleration sensor 'press'"]
     model = mujoco.MjModel.from_xml_string("<mujoco><sensor><clock name='now'/></sensor></mujoco>")
     assert unsupported_features(model) == ["the tendon, actuator, camera or clock sensor 'now'"]
+
+
+def test_what_mjx_itself_refuses_is_a_usage_error():
+    model = mujoco.MjModel.from_xml_string(BALLS)
+    model.opt.solver = mujoco.mjtSolver.mjSOL_PGS
+    with pytest.raises(UsageError, match=r"cannot run this model.*PGS"):
+        MjxPhysics(model, 1, Limits())
 
 
 @pytest.mark.slow

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import os
 import shutil
 import sys
 import threading
@@ -103,6 +104,22 @@ def test_an_upload_to_a_disabled_wandb_fails(swept, acdc, monkeypatch):
     monkeypatch.setattr(wandb, "init", functools.partial(wandb.init, mode="disabled"))
     code, _, error = acdc("upload", swept)
     assert code == 1 and "wandb is disabled" in error
+
+
+def test_wandb_waits_a_minute_at_most_for_a_login(swept, acdc, monkeypatch):
+    import wandb
+
+    settings = wandb.Settings()
+
+    def log_in(**_):
+        settings.update_from_env_vars(dict(os.environ))
+        raise TimeoutError("nobody came")
+
+    monkeypatch.delenv("WANDB_LOGIN_TIMEOUT", raising=False)
+    monkeypatch.setattr(wandb, "init", log_in)
+    code, _, error = acdc("upload", swept)
+    assert code == 1 and "nobody came" in error
+    assert settings.login_timeout == 60
 
 
 def test_a_failed_upload_says_so(swept, acdc, monkeypatch):

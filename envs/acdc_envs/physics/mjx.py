@@ -117,11 +117,12 @@ def unsupported_features(model: mujoco.MjModel) -> list[str]:
             problems.append(f"no collider for {label}")
         elif margin and {"mesh", "hfield"} & set(shapes):
             problems.append(f"a contact margin between {label}")
-    for sensor in np.flatnonzero(model.sensor_needstage == int(mujoco.mjtStage.mjSTAGE_ACC)):
-        problems.append(f"the force or acceleration sensor {model.sensor(sensor).name or sensor!r}")
-    for sensor in np.flatnonzero(np.isin(model.sensor_type, _UNSENSED)):
-        name = model.sensor(sensor).name or sensor
-        problems.append(f"the tendon, actuator, camera or clock sensor {name!r}")
+    for kind, is_of_kind in (
+        ("force or acceleration", model.sensor_needstage == int(mujoco.mjtStage.mjSTAGE_ACC)),
+        ("tendon, actuator, camera or clock", np.isin(model.sensor_type, _UNSENSED)),
+    ):
+        names = [model.sensor(index).name or int(index) for index in np.flatnonzero(is_of_kind)]
+        problems += [f"the {kind} sensor {name!r}" for name in names]
     if model.opt.integrator not in _INTEGRATORS:
         problems.append("an integrator other than Euler or implicitfast")
     if model.opt.cone != int(mujoco.mjtCone.mjCONE_PYRAMIDAL):
