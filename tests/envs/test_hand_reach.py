@@ -14,7 +14,7 @@ def can_meet(goal, model, slack, tolerance):
     """By inverse kinematics from eight starts. Collisions and coupled joints would only hinder."""
     data, rng = mujoco.MjData(model), np.random.default_rng(0)
     tips = [model.site(f"robot0:S_{tip}").id for tip in FINGERTIPS]
-    limits = (model.jnt_range + np.array([-slack, slack])).T
+    limits = model.jnt_range.T + np.array([[-1], [1]]) * slack
 
     def error(joints):
         data.qpos = joints
@@ -37,12 +37,26 @@ def can_meet(goal, model, slack, tolerance):
     return any(np.linalg.norm(fit.fun) < 1 for fit in fits)
 
 
+def overshoots(env):
+    """The furthest that each joint passes its soft limits, with the motors at their extremes."""
+    rng, (lowest, highest) = np.random.default_rng(0), env.unwrapped.model.jnt_range.T
+    joints = []
+    for seed in range(20):
+        env.reset(seed=seed)
+        for action in rng.choice([-1.0, 1.0], (10, 20)).repeat(5, axis=0):
+            env.step(action)
+            joints.append(env.unwrapped.data.qpos.copy())
+    return np.maximum(joints - highest, lowest - joints).max(axis=0).clip(0)
+
+
 @pytest.mark.slow
 def test_some_of_stock_s_goals_are_out_of_reach():
     task = make("hand_reach", "native")
     with make_stock(task) as env:
         model = env.unwrapped.model
         goals = [env.reset(seed=seed)[0]["desired_goal"] for seed in range(1000)]
-    for slack, share in ((0, 0.950), (0.02, 0.976)):
+        stretch = overshoots(env)
+    assert stretch.max() == pytest.approx(0.024, abs=0.003)
+    for slack, share in ((0, 0.950), (stretch, 0.978)):
         goals = [goal for goal in goals if not can_meet(goal, model, slack, task.tolerance)]
         assert 1 - len(goals) / 1000 == pytest.approx(share, abs=0.003)
