@@ -1,5 +1,6 @@
-"""Writing files so that neither a kill nor a power cut leaves a part of one."""
+"""Finding files, and writing them so that neither a kill nor a power cut leaves a part of one."""
 
+import fnmatch
 import os
 from pathlib import Path
 
@@ -19,3 +20,26 @@ def write_through(file: Path, mode: str, content: bytes) -> None:
 
 def draft_of(file: Path) -> Path:
     return file.with_name(f".{file.name}.draft")
+
+
+def find_files(folder: Path, pattern: str) -> list[Path]:
+    """Return the files under `folder` whose names match, in order, following links to folders.
+
+    Each real folder is searched once, under its own name if it lies inside `folder`.
+    """
+    found: list[Path] = []
+    seen: set[Path] = set()
+    roots = [folder]
+    for root in roots:  # Links join the end of the list, and so come after the real folders.
+        for name, folders, files in os.walk(root):
+            here = Path(name)
+            if (real := here.resolve()) in seen:
+                folders.clear()
+                continue
+            seen.add(real)
+            found += [here / file for file in fnmatch.filter(files, pattern)]
+            folders.sort()
+            links = [here / child for child in folders if (here / child).is_symlink()]
+            # A link to a folder above would bring in everything beside this one.
+            roots += [link for link in links if not real.is_relative_to(link.resolve())]
+    return sorted(found)

@@ -11,7 +11,7 @@ from typing import Any
 import filelock
 
 from acdc_envs.errors import UsageError
-from acdc_jax.files import draft_of, replace_file, write_through
+from acdc_jax.files import draft_of, find_files, replace_file, write_through
 
 FORMAT_VERSION = 1
 # Results that are rows of numbers. Each has a file of its own.
@@ -151,10 +151,10 @@ class RunFolder:
 
 
 def find_runs(folder: Path) -> list[RunFolder]:
-    """The runs in `folder`, at any depth. It may be one itself."""
+    """Return the runs in `folder`, at any depth and through links. It may be one itself."""
     if not folder.is_dir():
         raise UsageError(f"{folder} is not a folder")
-    return [RunFolder(file.parent) for file in sorted(folder.rglob("metrics.jsonl"))]
+    return [RunFolder(file.parent) for file in find_files(folder, "metrics.jsonl")]
 
 
 def require_known_format(version: int, path: Path) -> None:

@@ -14,7 +14,7 @@ from acdc_envs import SimulationError, UsageError
 from acdc_jax import Config, load_policy, train
 from acdc_jax.checkpoint import latest_epoch
 from acdc_jax.presets import PRESETS, smoke
-from acdc_jax.run_folder import RunFolder
+from acdc_jax.run_folder import RunFolder, find_runs
 from acdc_jax.signals import Interrupted
 from acdc_jax.training import train_epochs
 from run_files import contents, results
@@ -131,6 +131,18 @@ def test_a_folder_named_through_a_link_resumes(unbroken, tmp_path):
     for epochs in (2, 4):
         train(SETTINGS | {"epochs": epochs, "out": tmp_path / "link" / ".." / "run"})
     assert results(tmp_path / "deep" / "run") == results(unbroken)
+
+
+def test_runs_are_found_through_links_and_each_only_once(tmp_path):
+    for name in ("runs/own", "far/one", "far/group/two", "beside"):
+        (tmp_path / name).mkdir(parents=True)
+        (tmp_path / name / "metrics.jsonl").touch()
+    links = {"a-twin": "runs/own", "one": "far/one", "group": "far/group", "up": "", "gone": "no"}
+    for name, target in links.items():
+        (tmp_path / "runs" / name).symlink_to(tmp_path / target)
+    (tmp_path / "far/group/back").symlink_to(tmp_path / "runs")
+    found = [run.path.relative_to(tmp_path / "runs") for run in find_runs(tmp_path / "runs")]
+    assert found == [Path("group/two"), Path("one"), Path("own")]
 
 
 def test_other_settings_are_refused_and_the_folder_is_untouched(unbroken, acdc):

@@ -22,7 +22,8 @@ Settings = dict[str, Any]
 
 @dataclasses.dataclass(frozen=True)
 class ReportSettings:
-    last_epochs: int = setting(20, "final epochs that a run's score averages", at_least=1)
+    # The default, which a user cannot write, stands for the last fifth of each run.
+    last_epochs: int = setting(0, "final epochs that a run's score averages", at_least=1)
 
 
 @dataclasses.dataclass(frozen=True)
