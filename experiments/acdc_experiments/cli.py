@@ -22,6 +22,7 @@ COMMANDS = {
     "disagreement": "reproduce the CP-DRL poster's study of its ensembles",
     "bench": "time us beside the peers",
     "gpu-check": "test and time the GPU path",
+    "gpu-compile": "compile a run for a named GPU without one, and count its memory and launches",
 }
 
 
