@@ -10,18 +10,20 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
-import jax
-
-from acdc_envs import registry
+from acdc_envs import cuda, registry
+from acdc_envs.devices import Device, local_device
 from acdc_envs.errors import UsageError, choose, fold
-from acdc_envs.physics import resolve_backend
+from acdc_envs.physics import BACKEND_NAMES, resolve_backend
 from acdc_envs.settings import Setting, setting, settings_of
 from acdc_envs.task import Task
 from acdc_jax.agents import AGENTS
+from acdc_jax.backend_choice import BackendChoice, choose_backend
+from acdc_jax.component import Component
+from acdc_jax.console import say
 from acdc_jax.loop import Trainer
 from acdc_jax.methods import PARTS, TRAINERS, method_classes, method_in_words, method_names
 from acdc_jax.naming import ROLES, method_name
-from acdc_jax.presets import PRESETS
+from acdc_jax.presets import PRESETS, gpu_sizes
 from acdc_jax.replay import STRATEGIES
 from acdc_jax.teachers import TEACHERS
 
@@ -46,14 +48,18 @@ class RunSettings:
         "off", "log to Weights & Biases; on follows wandb's own configuration"
     )
     wandb_project: str = setting("acdc-jax", "the Weights & Biases project")
+    keep: Literal["checkpoint", "policy"] = setting(
+        "checkpoint", "what a finished run keeps: one full checkpoint, or its policy alone"
+    )
 
 
 # These may change between one command and the next that resumes it.
-HOST_ONLY = ("epochs", "out", "require_gpu", "wandb", "wandb_project")
+HOST_ONLY = ("epochs", "keep", "out", "require_gpu", "wandb", "wandb_project")
 _NAMES = (*ROLES, "preset", "backend")
+_PACKAGES = ("acdc_envs.", "acdc_jax.")
 # Flags and keys of config.json that are not settings.
 _RESERVED = (
-    "config", "help", "json", "device", "format_version", "given", "model_hash",
+    "backend_reason", "config", "help", "json", "device", "format_version", "given", "model_hash",
     "physics_precision", "run_id", "substitute_shape", "versions",
 )  # fmt: skip
 
@@ -65,7 +71,7 @@ def built_in_settings() -> dict[str, Setting]:
 
 def usable_settings(given: Mapping[str, Any]) -> frozenset[str]:
     """The settings that can affect a run with the task and the method that `given` names."""
-    return frozenset(_settings_for(_resolve_names(given))[1])
+    return frozenset(_settings_for(_resolve_names(given, local_device()))[1])
 
 
 def with_younger_settings(stored: Mapping[str, Any]) -> dict[str, Any]:
@@ -84,25 +90,41 @@ class Config(Mapping[str, Any]):
     """A run's settings by name: `Config("fetch_push", preset="smoke", actor_lr=3e-4)`.
 
     A value comes from the arguments, else from the preset, else from its component's default.
-    Anything unknown or impossible raises `UsageError`.
+    Anything unknown or impossible raises `UsageError`. The run is sized for `device`, which is
+    this machine's unless a plan for another is wanted.
     """
 
-    def __init__(self, task: str, **settings: Any) -> None:
-        given = {fold(key): value for key, value in settings.items()} | {"task": task}
-        names = _resolve_names(given)
+    def __init__(self, task: str, *, device: Device | None = None, **settings: Any) -> None:
+        if not isinstance(device, Device | None):
+            raise UsageError(
+                "device is no setting: JAX_PLATFORMS and CUDA_VISIBLE_DEVICES choose it"
+            )
+        self.device = device or local_device()
+        given = self._request = {fold(key): value for key, value in settings.items()} | {
+            "task": task
+        }
+        names = _resolve_names(given, self.device)
         self._components = _parts_for(names)
         known, usable = _settings_for(names)
         self._known = known
         given = registry.implied_settings(str(task)) | given
-        given = {key: _parse(key, value, usable, names) for key, value in given.items()} | names
+        given = {key: _parse(key, value, usable, names) for key, value in given.items()}
 
-        own = settings_of(registry.task_class(names["task"])).keys() & given.keys()
-        asked = registry.make(names["task"], names["backend"], **{key: given[key] for key in own})
-        preset = PRESETS[names["preset"]](asked, names["agent"])
-        start = _starting_values(asked, (*self._components.values(),), (*preset.items(),))
-        self._values = start | given
+        self.backend_is_auto = (
+            choose("backend", given.get("backend", "auto"), BACKEND_NAMES) == "auto"
+        )
+        choice = self._choose_backend(given | names)
+        self.backend_reason = choice.reason
+        given |= names | {"backend": choice.backend}
+        start, overruled = self._starting_values(given)
+        self._values = start | dict.fromkeys(choice.options, True) | given
         self.given = {key: value for key, value in given.items() if key not in HOST_ONLY}
-        self._changed = {key: value for key, value in given.items() if value != start[key]}
+        # A value that differs from the preset's has always been part of the folder's name.
+        self._changed = {
+            key: value
+            for key, value in given.items()
+            if {start[key], overruled.get(key, value)} != {value}
+        }
         self._check()
 
     def __getitem__(self, name: str) -> Any:
@@ -145,11 +167,20 @@ class Config(Mapping[str, Any]):
         moved._values = self._values | {"out": str(folder)}
         return moved
 
+    def on_backend(self, name: str) -> "Config":
+        """Return the same request on the backend `name`, with that backend's sizes and folder."""
+        return Config(device=self.device, **self._request | {"backend": name})
+
     def require_device(self) -> None:
-        if self["require_gpu"] and jax.default_backend() != "gpu":
-            raise UsageError(
-                'require_gpu is set, and JAX found no GPU. Check nvidia-smi, and the "cuda" extra.'
-            )
+        """Say loudly if a card is going unused, or refuse the CPU if `require_gpu` is set."""
+        if self.device.platform == "gpu":
+            return
+        cause = cuda.unused_card()
+        if self["require_gpu"]:
+            advice = cause or 'Check nvidia-smi, and the "cuda" extra.'
+            raise UsageError(f"require_gpu is set, and JAX found no GPU. {advice}")
+        if cause:
+            say(f"\nWARNING: THIS RUN USES THE CPU. {cause}\n")
 
     def make_task(self) -> Task:
         settings = self._of(registry.task_class(self["task"]))
@@ -174,6 +205,24 @@ class Config(Mapping[str, Any]):
         name = self["out"] or f"runs/{self.group}-seed{self['seed']}"
         return Path(os.path.expanduser(name))  # noqa: PTH111, which raises on an unknown user.
 
+    def _choose_backend(self, given: Mapping[str, Any]) -> BackendChoice:
+        """`given` names the backend that a wide run would get."""
+        if not self.backend_is_auto or self.device.platform != "gpu":
+            return BackendChoice(given["backend"])
+        values = self._starting_values(given)[0] | given
+        width = min(values["num_envs"], values.get("episodes_per_epoch", values["num_envs"]))
+        return choose_backend(registry.task_class(given["task"]), width, self.device)
+
+    def _starting_values(self, given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        own = settings_of(registry.task_class(given["task"])).keys() & given.keys()
+        task = registry.make(given["task"], given["backend"], **{key: given[key] for key in own})
+        preset = PRESETS[given["preset"]](task, given["agent"])
+        if self.device.platform == "gpu":
+            preset = preset | gpu_sizes(
+                given["preset"], task, given["agent"], given.get("buffer_size")
+            )
+        return _starting_values(task, (*self._components.values(),), (*preset.items(),))
+
     def _check(self) -> None:
         for part in self.trainer()[:-1]:
             part.check()
@@ -195,16 +244,35 @@ def _settings_for(names: Mapping[str, str]) -> tuple[dict[str, Setting], dict[st
 
 
 @functools.cache
-def _starting_values(task: Task, components: tuple, preset: tuple) -> dict[str, Any]:
-    """What a run has unless it is told otherwise. A sweep asks this thousands of times."""
+def _starting_values(
+    task: Task, components: tuple, preset: tuple
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """What a run has unless it is told otherwise, and the preset's values that a plugin overrules.
+
+    A sweep asks this thousands of times.
+    """
     known = _distinct_settings(RunSettings, type(task), *components)
     values = {key: setting.default for key, setting in known.items()}
     for component in components:
         values |= component.defaults(task)
-    return values | {key: known[key].parse(value) for key, value in preset if key in known}
+    built_in = built_in_settings()
+    named = {choose("setting in a preset", key, built_in): value for key, value in preset}
+    own = frozenset().union(*(_own_defaults(cls, task) for cls in (type(task), *components)))
+    values |= {key: known[key].parse(named[key]) for key in (named.keys() & known) - own}
+    return values, {key: named[key] for key in named.keys() & own}
 
 
-def _resolve_names(given: Mapping[str, Any]) -> dict[str, str]:
+def _own_defaults(cls: type, task: Task) -> set[str]:
+    """The settings whose defaults a user's class chose itself, by declaring them or in `defaults`."""
+    ours: Any = next(base for base in cls.__mro__ if base.__module__.startswith(_PACKAGES))
+    inherited = settings_of(ours)
+    own = {key for key, declared in settings_of(cls).items() if inherited.get(key) != declared}
+    if issubclass(cls, Component):
+        own |= {key for key, _ in cls.defaults(task).items() - ours.defaults(task).items()}
+    return own
+
+
+def _resolve_names(given: Mapping[str, Any], device: Device) -> dict[str, str]:
     run = settings_of(RunSettings)
     names = {key: run[key].parse(given.get(key, run[key].default)) for key in _NAMES}
     task = registry.make(names["task"], names["backend"])
@@ -212,7 +280,7 @@ def _resolve_names(given: Mapping[str, Any]) -> dict[str, str]:
         "task": registry.task_name(names["task"]),
         **method_names(task, {key: name for key, name in names.items() if key in given}),
         "preset": choose("preset", names["preset"], PRESETS),
-        "backend": resolve_backend(names["backend"]),
+        "backend": resolve_backend(names["backend"], device=device),
     }
 
 

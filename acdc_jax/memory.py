@@ -3,21 +3,22 @@
 import ctypes
 import dataclasses
 import functools
-import os
 import platform
 import resource
 import sys
 from typing import Any, NamedTuple
 
 import jax
-import psutil
 
+from acdc_envs.devices import Device, local_device
 from acdc_envs.errors import UsageError
 from acdc_envs.physics import BACKENDS
 from acdc_envs.robot import MujocoTask
 from acdc_jax.loop import OffPolicyTrainer, Trainer
 from acdc_jax.replay.buffer import Buffer
 
+# The most that saving or restoring holds on the device, beside the state.
+TRANSFER_BYTES = 64 * 2**20
 _FLOAT = 4
 _SIZES = ("buffer_size", "num_envs", "batch_size", "steps_per_cycle")
 # What follows is fitted to XLA's own accounts.
@@ -39,36 +40,42 @@ class Footprint(NamedTuple):
         return max(0, int((budget - self.fixed) // self.per_run))
 
 
-def footprint(trainer: Trainer) -> Footprint:
-    """Peak bytes on the device. Nothing is compiled, and no physics is traced."""
+def state_bytes(trainer: Trainer) -> int:
+    """Return the size of the arrays that one run keeps between epochs, and saves."""
     schedule, task = trainer.schedule, trainer.schedule.task
     episode = _bytes(jax.eval_shape(lambda: Buffer.empty(task.spec, 1)))
     agent, capacity = _state_bytes(trainer.agent), schedule.stored_steps // task.spec.horizon
     state = agent + _state_bytes(trainer.teacher) + capacity * episode
     if isinstance(trainer, OffPolicyTrainer):
         state += _state_bytes(trainer.replay, capacity)
+    return state
 
+
+def footprint(trainer: Trainer, device: Device | None = None) -> Footprint:
+    """Peak bytes on the device. Nothing is compiled, and no physics is traced."""
+    schedule, task = trainer.schedule, trainer.schedule.task
+    episode = _bytes(jax.eval_shape(lambda: Buffer.empty(task.spec, 1)))
+    agent, state = _state_bytes(trainer.agent), state_bytes(trainer)
     units = trainer.agent.hidden_size * trainer.agent.hidden_layers
     learning = agent + 3 * _ACTIVATIONS_PER_NETWORK * schedule.batch_size * units * _FLOAT
     on_device = isinstance(task, MujocoTask) and BACKENDS[task.backend].on_device
     simulating = schedule.num_envs * (2 * episode + on_device * _PHYSICS_BYTES)
-    # Saving and restoring copy one run at a time.
-    fixed = state
-    if jax.default_backend() == "cpu":
-        fixed += state + _PROCESS_BYTES + on_device * _BYTES_TO_COMPILE_PHYSICS
+    fixed = TRANSFER_BYTES
+    if (device or local_device()).platform == "cpu":
+        fixed += 2 * state + _PROCESS_BYTES + on_device * _BYTES_TO_COMPILE_PHYSICS
     return Footprint(fixed, state + learning + simulating)
 
 
-def require_room(trainer: Trainer, name: str, budget: float) -> None:
+def require_room(trainer: Trainer, name: str, budget: float, device: Device | None = None) -> None:
     """For one run alone. If there is none, name the setting that takes the most."""
-    if (needed := footprint(trainer).of(1)) <= budget:
+    if (needed := footprint(trainer, device).of(1)) <= budget:
         return
 
     def when_halved(setting: str) -> int:
         part = "agent" if setting == "hidden_size" else "schedule"
         whole = getattr(trainer, part)
         halved = dataclasses.replace(whole, **{setting: getattr(whole, setting) // 2 + 1})
-        return footprint(trainer._replace(**{part: halved})).of(1)
+        return footprint(trainer._replace(**{part: halved}), device).of(1)
 
     sizes = [size for size in _SIZES if hasattr(trainer.schedule, size)]
     raise UsageError(
@@ -79,14 +86,13 @@ def require_room(trainer: Trainer, name: str, budget: float) -> None:
 
 def total_bytes() -> int:
     """JAX's pool on a GPU, or else the job's or the machine's memory."""
-    if stats := jax.devices()[0].memory_stats():
-        return int(stats["bytes_limit"])
-    return int(os.environ.get("SLURM_MEM_PER_NODE", 0)) * 2**20 or psutil.virtual_memory().total
+    return local_device().memory_bytes
 
 
-def available_bytes() -> int:
+def available_bytes(device: Device | None = None) -> int:
     """What a wave may take."""
-    return int((0.8 if jax.default_backend() == "cpu" else 0.9) * total_bytes())
+    device = device or local_device()
+    return int((0.8 if device.platform == "cpu" else 0.9) * device.memory_bytes)
 
 
 def peak_bytes() -> int:

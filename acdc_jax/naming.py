@@ -9,8 +9,8 @@ from typing import Any
 ROLES = ("task", "agent", "replay", "teacher")
 # Keys of config.json in which repeats of one experiment may differ.
 _INCIDENTAL = (
-    "device", "epochs", "format_version", "given", "require_gpu", "run_id", "seed", "versions",
-    "wandb", "wandb_project",
+    "backend_reason", "device", "epochs", "format_version", "given", "keep", "require_gpu",
+    "run_id", "seed", "versions", "wandb", "wandb_project",
 )  # fmt: skip
 _SIMULATORS = ("acdc-jax", "gymnasium-robotics", "jax", "mujoco-core", "mujoco-mjx")
 

@@ -4,8 +4,6 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import jax
-
 from acdc_envs.physics import BACKENDS
 from acdc_envs.registry import TASKS
 from acdc_envs.task import Task
@@ -78,7 +76,7 @@ _FAST_BY_TASK: dict[str, Values] = {
     },
     "HandManipulate": {"epochs": 100, "episodes_per_epoch": 800, "updates_per_episode": 2},
 }
-_FAST_ON_A_GPU = {
+_FAST_ON_A_GPU: Values = {
     "num_envs": 2048,
     "episodes_per_epoch": 8192,
     "updates_per_episode": 0.5,
@@ -197,8 +195,7 @@ def fast(task: Task, agent: str) -> Values:
     elif task.has_goals:
         values = _fast_with_goals(task)
     else:
-        on_a_gpu = jax.default_backend() == "gpu"
-        values = _FAST_WITHOUT_GOALS | (_FAST_WITHOUT_GOALS_ON_A_GPU if on_a_gpu else {})
+        values = _FAST_WITHOUT_GOALS
     return values | _FAST_BY_FAMILY.get(task.family, {}) | _transport(task)
 
 
@@ -230,14 +227,26 @@ def smoke(task: Task, agent: str) -> Values:
     }
 
 
+def gpu_sizes(preset: str, task: Task, agent: str, buffer_size: int | None = None) -> Values:
+    """Return what a preset changes on a GPU. A user's `buffer_size` must still hold a cycle."""
+    if preset != "fast" or not AGENTS[agent].replays:
+        return {}
+    if not task.has_goals:
+        return _FAST_WITHOUT_GOALS_ON_A_GPU
+    if not BACKENDS[task.backend].on_device:
+        return {}
+    episodes = max(2, (buffer_size or _FAST_ON_A_GPU["buffer_size"]) // task.spec.horizon)
+    widest = 2 ** int(math.log2(episodes))
+    return _FAST_ON_A_GPU | {"num_envs": min(_FAST_ON_A_GPU["num_envs"], widest)}
+
+
 def _fast_with_goals(task: Task) -> Values:
     values = dict(_FAST)
     for start, changes in _FAST_BY_TASK.items():
         values |= changes if (task.stock_id or "").startswith(start) else {}
     if type(task) not in TASKS.values():  # A user's subclass may have broken the symmetry.
         values |= {"relative_inputs": False, "mirror": False}
-    on_a_gpu = jax.default_backend() == "gpu" and BACKENDS[task.backend].on_device
-    return values | (_FAST_ON_A_GPU if on_a_gpu else {})
+    return values
 
 
 def _transport(task: Task) -> Values:

@@ -5,6 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from acdc_envs.devices import Device, local_device
 from acdc_jax.loop.goal_free import GoalFreeTrainer
 from acdc_jax.loop.off_policy import OffPolicyTrainer
 from acdc_jax.loop.on_policy import OnPolicyTrainer
@@ -20,6 +21,13 @@ _ONE_THREAD: dict[str, Any] = {
 }
 # No atomic sums, and no kernels chosen by a race.
 _REPEATABLE: dict[str, Any] = {"xla_gpu_deterministic_ops": True, "xla_gpu_autotune_level": 0}
+_LOOPS_IN_GRAPHS: dict[str, Any] = {
+    # This replaces XLA's own list, to which it adds WHILE.
+    "xla_gpu_enable_command_buffer": "FUSION,CUBLAS,CUBLASLT,CUSTOM_CALL,CUDNN,CONDITIONAL,WHILE",
+    "xla_gpu_graph_min_graph_size": 1,
+    "xla_gpu_command_buffer_unroll_loops": True,
+}
+_TRITON: dict[str, Any] = {"xla_gpu_triton_gemm_any": True}
 
 
 def stack(trainers: list) -> Any:
@@ -37,13 +45,27 @@ def train_epoch(trainers: Trainer, states: Any, epoch: int) -> tuple[Any, Any]:
     return jax.vmap(lambda trainer, state: trainer.epoch(state, epoch))(trainers, states)
 
 
-def compile_epoch(trainers: Trainer, states: Any) -> Any:
+def gpu_options(loops_in_graphs: bool, triton_products: bool) -> dict[str, Any]:
+    """Return XLA's compiler options for the two settings of these names."""
+    return (_LOOPS_IN_GRAPHS if loops_in_graphs else {}) | (_TRITON if triton_products else {})
+
+
+def compiler_options(trainers: Trainer, device: Device) -> dict[str, Any]:
+    """Return the options with which XLA compiles an epoch of these runs for `device`."""
     schedule = trainers.schedule
     options: dict[str, Any] = {}
+    if device.platform == "gpu":
+        options |= gpu_options(schedule.loops_in_graphs, schedule.triton_products)
+    elif schedule.one_thread and len(trainers.seed) == 1:
+        options |= _ONE_THREAD
     if schedule.quick_compile:
         options |= _UNOPTIMISED
-    if schedule.one_thread and len(trainers.seed) == 1 and jax.default_backend() == "cpu":
-        options |= _ONE_THREAD
     if schedule.task.deterministic:
         options |= _REPEATABLE
+    return options
+
+
+def compile_epoch(trainers: Trainer, states: Any) -> Any:
+    """Compile `train_epoch` for this machine."""
+    options = compiler_options(trainers, local_device())
     return train_epoch.lower(trainers, states, 0).compile(options or None)

@@ -21,6 +21,12 @@ class Schedule(Component, abc.ABC):
     eval_episodes: int = setting(100, "noise-free episodes after each epoch", at_least=1)
     quick_compile: bool = setting(False, "compile in half the time, into slower code")
     one_thread: bool = setting(False, "keep a lone run's arithmetic on one CPU thread")
+    loops_in_graphs: bool = setting(
+        False, "on a GPU, capture whole loops in CUDA graphs; gpu-check races it"
+    )
+    triton_products: bool = setting(
+        False, "on a GPU, let Triton compile every matrix product; gpu-check races it"
+    )
 
     @abc.abstractmethod
     def work_after(self, epochs: int) -> dict[str, int]:

@@ -35,6 +35,9 @@ class MujocoTask(Task):
     constraint_rows: int = setting(
         0, "constraint rows per episode that warp has room for; 0 is the task's", at_least=0
     )
+    fused_solver: bool = setting(
+        False, "on mjx, solve each linear system in one Pallas kernel; gpu-check races it"
+    )
 
     @abc.abstractmethod
     def build_model(self) -> mujoco.MjModel:
@@ -63,7 +66,9 @@ class MujocoTask(Task):
     @functools.cached_property
     def physics(self) -> Physics:
         rows = self.constraint_rows or self.limits.constraint_rows
-        limits = self.limits._replace(constraint_rows=rows, deterministic=self.deterministic)
+        limits = self.limits._replace(
+            constraint_rows=rows, deterministic=self.deterministic, fused_solver=self.fused_solver
+        )
         if self.contact_slots:
             limits = limits._replace(contact_slots=self.contact_slots, slots_by_condim={})
         # First use may be under `jit`, and the backend's constants must outlive that trace.

@@ -118,10 +118,3 @@ def test_paper_preset_is_the_published_protocol():
     assert (config["encoder_input"], config["diversity_scaling"]) == ("raw", "minmax")
     assert Config("hand_pen_rotate", preset="paper")["pen_reward"] == "legacy"
     assert Config("hand_pen_rotate")["pen_reward"] == "correct"
-
-
-@pytest.mark.parametrize("task", ["fetch_push", "hand_egg_full"])
-def test_fast_runs_thousands_of_episodes_at_once_on_a_gpu(task, monkeypatch):
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    config = Config(task)
-    assert (config["backend"], config["replay"]) == ("mjx", "acdc") and config["num_envs"] >= 2000

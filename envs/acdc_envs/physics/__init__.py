@@ -4,8 +4,7 @@ import importlib.util
 import pkgutil
 from typing import NamedTuple
 
-import jax
-
+from acdc_envs.devices import Device, local_device
 from acdc_envs.errors import UsageError, choose
 from acdc_envs.physics.base import Physics
 
@@ -37,21 +36,23 @@ BACKENDS = {
     ),
 }
 BACKEND_NAMES = ("auto", *BACKENDS)
+# Until a card has been raced. A step on MJX takes about as long for one episode as for thousands.
+NARROWEST_FOR_MJX = 512
 
 
-def resolve_backend(name: str) -> str:
-    """The backend that `name` means here: `auto` is MJX on a GPU and native elsewhere."""
+def resolve_backend(name: str, width: int | None = None, device: Device | None = None) -> str:
+    """Return the backend that `name` means for `width` episodes at once on `device`.
+
+    `auto` is MJX on a GPU, unless the batch is known to be narrow, and native elsewhere.
+    """
     name = choose("backend", name, BACKEND_NAMES)
     if name == "warp" and importlib.util.find_spec("warp") is None:
         raise UsageError('the warp backend needs its extra: pip install ".[warp]"')
-    try:
-        has_gpu = jax.default_backend() == "gpu"
-    except (RuntimeError, AssertionError) as error:
-        asked = jax.config.values["jax_platforms"]
-        raise UsageError(f"JAX found no device for JAX_PLATFORMS={asked}. {error}") from error
-    if name == "auto":
-        return "mjx" if has_gpu else "native"
-    return name
+    device = device or local_device()
+    if name != "auto":
+        return name
+    is_wide = width is None or width >= NARROWEST_FOR_MJX
+    return "mjx" if device.platform == "gpu" and is_wide else "native"
 
 
 def load_backend(name: str) -> type[Physics]:

@@ -1,0 +1,70 @@
+"""The device that a run is sized and compiled for: this machine's, or a card named from afar."""
+
+import functools
+import os
+from typing import Literal, NamedTuple
+
+import jax
+import psutil
+
+from acdc_envs.errors import UsageError
+
+# JAX takes this share of a card for its pool, unless XLA_CLIENT_MEM_FRACTION says otherwise.
+_POOL_SHARE = 0.75
+
+
+class Device(NamedTuple):
+    """A processor that JAX computes on, and the bytes that its arrays may take there."""
+
+    platform: Literal["cpu", "gpu"]
+    name: str
+    memory_bytes: int
+
+
+class Card(NamedTuple):
+    """An NVIDIA GPU, with the facts that XLA needs to compile for it."""
+
+    name: str
+    compute_capability: tuple[int, int]
+    multiprocessors: int
+    memory_bytes: int
+    bytes_per_second: int
+    l2_cache_bytes: int
+    gigahertz: float
+
+    @property
+    def device(self) -> Device:
+        return Device("gpu", self.name, int(_POOL_SHARE * self.memory_bytes))
+
+
+_MIB, _GB = 2**20, 10**9
+CARD_FACTS = {
+    "h100": Card("NVIDIA H100 80GB HBM3", (9, 0), 132, 81_008 * _MIB, 3352 * _GB, 50 * _MIB, 1.98),
+    "a100": Card("NVIDIA A100-SXM4-40GB", (8, 0), 108, 40_326 * _MIB, 1555 * _GB, 40 * _MIB, 1.41),
+    "rtx4090": Card(
+        "NVIDIA GeForce RTX 4090", (8, 9), 128, 24_080 * _MIB, 1008 * _GB, 72 * _MIB, 2.52
+    ),
+    "rtx3070": Card(
+        "NVIDIA GeForce RTX 3070", (8, 6), 46, 7_840 * _MIB, 448 * _GB, 4 * _MIB, 1.725
+    ),
+}
+CARDS = {name: card.device for name, card in CARD_FACTS.items()}
+
+
+def local_device() -> Device:
+    """Return JAX's first device. A CPU has the Slurm job's memory, or else the machine's."""
+    try:
+        device = jax.devices()[0]
+    except (RuntimeError, AssertionError) as error:
+        asked = jax.config.values["jax_platforms"]
+        raise UsageError(f"JAX found no device for JAX_PLATFORMS={asked}. {error}") from error
+    if stats := device.memory_stats():
+        return Device("gpu", device.device_kind, int(stats["bytes_limit"]))
+    job_bytes = int(os.environ.get("SLURM_MEM_PER_NODE", 0)) * _MIB
+    platform: Literal["cpu", "gpu"] = "gpu" if device.platform == "gpu" else "cpu"
+    return Device(platform, device.device_kind, job_bytes or _machine_bytes())
+
+
+@functools.cache
+def _machine_bytes() -> int:
+    return psutil.virtual_memory().total
