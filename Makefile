@@ -1,8 +1,23 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-EXTRAS ?= dev,slurm,warp$(shell nvidia-smi -L >/dev/null 2>&1 && echo ,cuda)
-INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+PIP = $(BIN)/python -m pip --disable-pip-version-check
+INSTALL = $(PIP) install --quiet -c constraints.txt
+PACKAGES = $(PIP) list --format=freeze
+COMPILER := $(VENV)/gpu-compile
+
+comma := ,
+cuda_in = $(filter cuda cuda12,$(subst $(comma), ,$(1)))
+INSTALLED := $(shell cat $(VENV)/.installed 2>/dev/null)
+ifeq ($(origin EXTRAS),undefined)
+# A machine with no card, such as a cluster's login node, keeps the CUDA that another installed.
+CUDA := $(or $(shell $(PYTHON) -I envs/acdc_envs/cuda.py 2>/dev/null),$(call cuda_in,$(INSTALLED)))
+# Warp's wheel is built for CUDA 13.
+EXTRAS := dev,slurm$(if $(filter cuda12,$(CUDA)),,$(comma)warp)$(addprefix $(comma),$(CUDA))
+endif
+RIVAL_of_cuda := jax.cuda12.plugin
+RIVAL_of_cuda12 := jax.cuda13.plugin
+RIVAL = $(RIVAL_of_$(call cuda_in,$(EXTRAS)))
 
 # Only the command line sets these: shells export ENV, and other tools AGENT or SEED.
 given = $(if $(filter command line,$(origin $(1))),$($(1)))
@@ -10,21 +25,46 @@ EXTRA_ARGS = $(call given,ARGS)
 quoted = $(if $(call given,$(1)),'$(subst ','\'',$(value $(1)))')
 flag = $(if $(call given,$(1)),--$(2) $(call quoted,$(1)))
 
-.PHONY: help setup train sweep report test test-all test-installs lint bench gpu-check
+.PHONY: help setup setup-gpu-compile train sweep report test test-all test-installs lint bench
+.PHONY: gpu-check gpu-compile extras-changed
 
 help:
 	@echo "make train ENV=fetch_push [AGENT= REPLAY= TEACHER= PRESET= SEED= ARGS=]"
 	@echo "make sweep STUDY=laptop [ARGS=] | report DIR=runs/laptop [ARGS=]"
-	@echo "make setup | test | test-all | test-installs | lint | bench [ARGS=] | gpu-check [ARGS=]"
+	@echo "make gpu-check [ARGS=] | gpu-compile ARGS=fetch_push | bench [ARGS=]"
+	@echo "make setup [EXTRAS=] | setup-gpu-compile | test | test-all | test-installs | lint"
 
 setup: $(VENV)/.installed
 
+ifneq ($(EXTRAS),$(INSTALLED))
+$(VENV)/.installed: extras-changed
+endif
+
+# CUDA 12's and 13's packages overwrite each other's files, so a swap first removes them all.
 $(VENV)/.installed: pyproject.toml constraints.txt
+	$(if $(word 2,$(call cuda_in,$(EXTRAS))),$(error EXTRAS may hold cuda or cuda12 but not both))
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "acdc-jax needs Python 3.11 or later: set PYTHON=")'
-	@echo "Installing into $(VENV), which takes a few minutes" >&2
+	@echo "Installing $(EXTRAS) into $(VENV), which takes a few minutes" >&2
 	@test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	@rm -rf "$(COMPILER)"
+	@if test -n '$(RIVAL)' && $(PACKAGES) | grep -q '^$(RIVAL)=='; then \
+		rm -f $@ && $(PIP) uninstall --quiet --yes \
+			$$($(PACKAGES) | grep -E '^(jax.cuda|nvidia|warp.lang)' | cut -d= -f1) >&2; \
+	fi
 	@$(INSTALL) -e '.[$(EXTRAS)]' >&2
-	@touch $@
+	@echo '$(EXTRAS)' >$@
+
+setup-gpu-compile: $(COMPILER)/.installed
+
+# The gpu-compile extra, off the usual path. A CUDA plugin that is already installed serves instead.
+$(COMPILER)/.installed: $(VENV)/.installed
+	@if test "$$(uname)" = Linux && ! $(PACKAGES) | grep -q '^jax.cuda[0-9]*.plugin=='; then \
+		echo "Installing XLA's CUDA compiler into $(COMPILER), a download of 220 MB" >&2; \
+		jax=$$($(PACKAGES) | sed -n 's/^jax==//p'); \
+		$(INSTALL) --no-deps --upgrade --target $(COMPILER) \
+			jax-cuda12-plugin==$$jax jax-cuda12-pjrt==$$jax nvidia-cuda-nvcc-cu12 >&2; \
+	fi
+	@mkdir -p $(COMPILER) && touch $@
 
 $(VENV)/.peers: $(VENV)/.installed
 	$(INSTALL) -e '.[peers]'
@@ -45,7 +85,7 @@ test: export XLA_FLAGS = --xla_backend_optimization_level=0
 test: setup
 	$(BIN)/pytest -n 2 --dist loadfile -m "not slow" $(EXTRA_ARGS)
 
-test-all: $(VENV)/.peers
+test-all: $(VENV)/.peers setup-gpu-compile
 	$(BIN)/pytest -n 2 --dist loadfile $(EXTRA_ARGS)
 
 test-installs:
@@ -59,6 +99,10 @@ lint: setup
 
 bench: $(VENV)/.peers
 	@$(BIN)/acdc bench $(EXTRA_ARGS)
+
+gpu-compile: setup-gpu-compile
+	@PYTHONPATH="$(abspath $(COMPILER))$${PYTHONPATH:+:$$PYTHONPATH}" \
+		$(BIN)/acdc gpu-compile $(EXTRA_ARGS)
 
 # Named in a recipe, $(MAKE) would run it under `make -n` too.
 SET_UP = $(MAKE) --no-print-directory --silent setup

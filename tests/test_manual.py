@@ -16,8 +16,8 @@ from acdc_jax.presets import smoke
 
 ROOT = Path(__file__).parents[1]
 PAGES = ["README.md", *(f"docs/{page.name}" for page in sorted(ROOT.glob("docs/*.md")))]
-# These measure or submit, and their own tests run them at toy size.
-PARSED_ONLY = {"bench", "gpu-check", "fidelity", "disagreement", "--slurm"}
+# These measure, compile or submit, and their own tests run them at toy size.
+PARSED_ONLY = {"bench", "gpu-check", "gpu-compile", "fidelity", "disagreement", "--slurm"}
 SMALL = {
     "train": ["--preset", "smoke", "--epochs", "1"],
     "sweep": ["--preset", "smoke", "--epochs", "1", "--shard", "999/1000"],
