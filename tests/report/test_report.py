@@ -1,6 +1,5 @@
 """`acdc report` on run folders written here, with curves whose statistics are known."""
 
-import csv
 import json
 import re
 import shutil
@@ -10,37 +9,13 @@ from pathlib import Path
 import pytest
 
 from acdc_experiments.report import published
-from acdc_experiments.report.labels import label_all
 from acdc_experiments.report.results import read_results
 from acdc_experiments.report.summaries import contests, efficiency_row, final_row
 from acdc_experiments.sweeps.manifest import write_manifest
 from acdc_experiments.sweeps.study import Study
-from acdc_jax import Config
-from acdc_jax.run_folder import RunFolder
+from made_up_runs import conditions, rows, write_run
 
 AWKWARD = r"=a_b&$\frac{$ 5% <script>#~^[é]:X"
-
-
-def write_run(folder, curve, stored=(), task="fetch_push", **settings):
-    config = Config(task, **{"preset": "paper", "epochs": len(curve)} | settings)
-    folder.mkdir(parents=True)
-    values = {key: value for key, value in config.items() if key != "out"}
-    run = RunFolder(folder)
-    run.write_config(values | {"given": config.given, "model_hash": "a"} | dict(stored))
-    run.write_metrics(
-        [{"epoch": n, "env_steps": 10 * n, "success_rate": s} for n, s in enumerate(curve, 1)]
-    )
-    return run
-
-
-def conditions(folder, last_epochs=None):
-    found = read_results(folder, last_epochs).conditions
-    label_all(found)
-    return found
-
-
-def rows(file):
-    return list(csv.DictReader(file.read_text("utf-8").splitlines()))
 
 
 @pytest.fixture

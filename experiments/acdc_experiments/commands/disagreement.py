@@ -6,11 +6,12 @@ from pathlib import Path
 from acdc_experiments.arguments import Parser, Report, at_least
 from acdc_experiments.disagreement import protocol
 from acdc_experiments.disagreement.figure import disagreement_curves
-from acdc_experiments.report.figures import save
-from acdc_experiments.report.tables import write_csv
+from acdc_experiments.report.figures import render
+from acdc_experiments.report.tables import csv_text
 from acdc_experiments.tables import markdown_table
 from acdc_jax.compile_cache import use_compile_cache
 from acdc_jax.console import say
+from acdc_jax.files import replace_file
 
 
 def configure(parser: Parser, argv: list[str]) -> None:
@@ -29,6 +30,7 @@ def run(args: argparse.Namespace) -> Report:
         say(f"Measuring {name}")
         measured[name] = protocol.measure(variant, args.seeds, args.training_steps)
     rows = [row for name, values in measured.items() for row in protocol.rows(name, values)]
-    write_csv(out / "disagreement.csv", rows, ())
-    save(disagreement_curves, measured, out / "disagreement")
+    files = render(disagreement_curves, measured, "disagreement")
+    for name, content in (files | {"disagreement.csv": csv_text(rows, ()).encode()}).items():
+        replace_file(out / name, content)
     return Report(rows, f"{markdown_table(rows)}\n{out / 'disagreement.png'}")

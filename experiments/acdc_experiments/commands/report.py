@@ -20,7 +20,7 @@ def configure(parser: Parser, argv: list[str]) -> None:
         "--last-epochs",
         type=at_least(1),
         metavar="N",
-        help="final epochs that a run's score averages [the study's, else 20]",
+        help="final epochs that a run's score averages [the study's, else the last fifth]",
     )
     add("--threshold", type=float, metavar="RATE", help="success to time [the paper's, else 0.9]")
 
@@ -40,4 +40,5 @@ def run(args: argparse.Namespace) -> Report:
     ]
     states = collections.Counter(problem.state for problem in results.problems)
     lines += [f"Runs {state}: {count}" for state, count in states.items()]
+    lines += [f"  {run}: {why}" for run, state, why in results.problems if state == "unreadable"]
     return Report({"report": str(out), **rows}, "\n".join([*lines, str(out / "index.html")]))

@@ -9,7 +9,8 @@ from acdc_envs.registry import TASKS
 from acdc_envs.walker.tasks import MASTERED_RETURN
 from acdc_experiments.report import statistics
 from acdc_experiments.report.figures import best, look, panel_grid, wrapped
-from acdc_experiments.report.results import OPTIONAL_SERIES, Condition
+from acdc_experiments.report.records import OPTIONAL_SERIES
+from acdc_experiments.report.results import Condition, share_epochs
 from acdc_experiments.report.summaries import MOST_COMPARED
 
 _POOLED_SEEDS = 3
@@ -24,7 +25,7 @@ def return_curves(tasks: Mapping[str, list[Condition]]) -> Figure:
     legend = {}
     for panel, (task, key) in zip(panels, shown, strict=True):
         for condition in drawn[task]:
-            steps = condition.counted[0].env_steps[: condition.epochs]
+            steps = condition.steps
             mean, low, high = statistics.mean_with_interval(condition.series(key))
             style = look(labels.index(condition.label), len(steps))
             panel.fill_between(steps, low, high, color=style["color"], alpha=0.18, linewidth=0)
@@ -37,18 +38,22 @@ def return_curves(tasks: Mapping[str, list[Condition]]) -> Figure:
 
 
 def context_paths(conditions: list[Condition]) -> Figure:
-    """A panel for each teacher: the two coordinates that varied most, coloured by epoch."""
+    """A panel for each teacher: the two coordinates that varied most, coloured by time."""
     drawn = conditions[: 2 * MOST_COMPARED]
+    time = "Epoch" if share_epochs(drawn) else "Steps"
     figure, panels = panel_grid(len(drawn), 3.4)
     for panel, condition in zip(panels, drawn, strict=True):
         rows = np.concatenate([run.contexts for run in condition.counted[:_POOLED_SEEDS]])
         rows = rows[np.argsort(rows[:, 0], kind="stable")]
-        # A context of one number is drawn against the epoch.
+        rows = rows[rows[:, 0] <= condition.epochs]
+        if time == "Steps":
+            rows[:, 0] = np.interp(rows[:, 0], 1 + np.arange(condition.epochs), condition.steps)
+        # A context of one number is drawn against time.
         x, y = sorted(1 + np.argsort(-rows[:, 1:].std(axis=0))[:2]) if rows.shape[1] > 2 else (0, 1)
         dots = panel.scatter(rows[:, x], rows[:, y], s=4, c=rows[:, 0], lw=0, rasterized=True)
-        panel.set(xlabel=f"Context[{x - 1}]" if x else "Epoch", ylabel=f"Context[{y - 1}]")
+        panel.set(xlabel=f"Context[{x - 1}]" if x else time, ylabel=f"Context[{y - 1}]")
         panel.set_title(f"{condition.task}\n{wrapped(condition.label)}")
-        figure.colorbar(dots, label="Epoch")
+        figure.colorbar(dots, label=time)
     return figure
 
 
@@ -67,9 +72,8 @@ def mastery_maps(conditions: list[Condition]) -> Figure:
         heights, gaps = np.unique(rows[:, 0]), np.unique(rows[:, 1])
         cells = panel.pcolormesh(gaps, heights, _mastered(rows, heights, gaps), vmin=0, vmax=1)
         panel.set(xlabel="Gap between stumps, m", ylabel="Stump height, in stump widths")
-        panel.set_title(
-            f"{condition.task}\n{wrapped(condition.label)} (n={len(condition.counted)})"
-        )
+        heading = f"{condition.task} after {condition.total_steps:,} steps"
+        panel.set_title(f"{heading}\n{wrapped(condition.label)} (n={len(condition.counted)})")
         figure.colorbar(cells, label="Share of seeds")
     return figure
 

@@ -1,9 +1,9 @@
 """The report's figures."""
 
+import io
 import math
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import matplotlib
@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from acdc_experiments.report.results import Condition
+from acdc_experiments.report.results import Condition, share_epochs
 from acdc_experiments.report.summaries import MOST_COMPARED, Row
 
 # A dollar in a label is no formula, and publishers want TrueType fonts.
@@ -35,17 +35,19 @@ def learning_curves(tasks: Mapping[str, list[Condition]]) -> Figure:
     legend_lines = max(sum(_lines(one.label) for one in group) for group in drawn.values())
     figure, panels = panel_grid(len(tasks), 3 + _LINE_INCHES * legend_lines)
     for panel, (task, conditions) in zip(panels, drawn.items(), strict=True):
-        lines, names = [], []
+        lines, names, by_epoch = [], [], share_epochs(conditions)
         for condition in conditions:
-            epochs = np.arange(1, condition.epochs + 1)
+            times = np.arange(1, condition.epochs + 1) if by_epoch else condition.steps
             low, median, high = np.percentile(condition.curves, [25, 50, 75], axis=0)
-            style = look(labels.index(condition.label), len(epochs))
-            panel.fill_between(epochs, low, high, color=style["color"], alpha=0.18, linewidth=0)
-            lines += panel.plot(epochs, median, **style)
+            style = look(labels.index(condition.label), len(times))
+            panel.fill_between(times, low, high, color=style["color"], alpha=0.18, linewidth=0)
+            lines += panel.plot(times, median, **style)
             names.append(f"{wrapped(condition.label)} (n={len(condition.counted)})")
-        panel.set(xlabel="Epoch", ylabel="Success rate", ylim=(-0.02, 1.02))
+        panel.set(xlabel="Epoch" if by_epoch else "Steps", ylabel="Success rate")
+        panel.set_ylim(-0.02, 1.02)
         panel.set_title(_title(task, len(tasks[task])))
         panel.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        panel.ticklabel_format(axis="x", scilimits=(-3, 4))
         panel.legend(lines, names, loc="upper left", bbox_to_anchor=(0, -0.18), frameon=False)
     return figure
 
@@ -53,15 +55,15 @@ def learning_curves(tasks: Mapping[str, list[Condition]]) -> Figure:
 def interquartile_means(rankings: Mapping[str, list[Row]]) -> Figure:
     """A panel for each task: a point for each method, on its interval."""
     drawn = {task: rows[:MOST_COMPARED] for task, rows in rankings.items()}
-    lines = max(len(rows) * max(_lines(row["method"]) for row in rows) for rows in drawn.values())
+    names = {task: _entrant_names(rows) for task, rows in drawn.items()}
+    lines = max(len(own) * max(name.count("\n") + 1 for name in own) for own in names.values())
     figure, panels = panel_grid(len(drawn), 1 + 1.3 * _LINE_INCHES * lines)
     for panel, (task, rows) in zip(panels, drawn.items(), strict=True):
         for place, row in enumerate(rows):
             if row["low"] is not None:
                 panel.hlines(place, row["low"], row["high"], _COLOURS[0], linewidth=6, alpha=0.35)
             panel.plot(row["interquartile_mean"], place, "o", color=_COLOURS[0], markersize=4)
-        names = [f"{wrapped(row['method'])} (n={row['runs']})" for row in rows]
-        panel.set_yticks(range(len(rows)), names)
+        panel.set_yticks(range(len(rows)), names[task])
         panel.set(xlabel=f"Interquartile mean of {rows[0]['of']}", ylim=(len(rows) - 0.5, -0.5))
         if rows[0]["of"] == "success":
             panel.set_xlim(-0.03, 1.03)
@@ -69,12 +71,13 @@ def interquartile_means(rankings: Mapping[str, list[Row]]) -> Figure:
     return figure
 
 
-def save(plot: Callable[[Any], Figure], panels: Any, stem: Path) -> None:
-    """As a PDF and a PNG."""
+def render(plot: Callable[[Any], Figure], panels: Any, stem: str) -> dict[str, bytes]:
+    """Return the figure as a PDF and a PNG, by their file names."""
     with matplotlib.rc_context(_STYLE):
         figure = plot(panels)
-        figure.savefig(stem.with_suffix(".pdf"), metadata={"CreationDate": None})
-        figure.savefig(stem.with_suffix(".png"))
+        figure.savefig(pdf := io.BytesIO(), format="pdf", metadata={"CreationDate": None})
+        figure.savefig(png := io.BytesIO(), format="png")
+    return {f"{stem}.pdf": pdf.getvalue(), f"{stem}.png": png.getvalue()}
 
 
 def look(method: int, points: int) -> dict[str, Any]:
@@ -94,6 +97,16 @@ def panel_grid(count: int, row_inches: float) -> tuple[Figure, Sequence[Axes]]:
 def best(conditions: list[Condition], scores: Callable[[Condition], np.ndarray]) -> list[Condition]:
     leaders = sorted(conditions, key=lambda one: -scores(one).mean())[:MOST_COMPARED]
     return [condition for condition in conditions if condition in leaders]
+
+
+def _entrant_names(rows: list[Row]) -> list[str]:
+    """Methods that trained for different numbers of steps say so."""
+    are_equal = len({row["steps"] for row in rows}) == 1
+    return [
+        f"{wrapped(row['method'])} (n={row['runs']})"
+        + ("" if are_equal or not row["steps"] else f"\nafter {row['steps']:,} steps")
+        for row in rows
+    ]
 
 
 def _title(task: str, methods: int) -> str:

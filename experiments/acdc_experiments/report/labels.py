@@ -8,24 +8,23 @@ from acdc_experiments.report.results import Condition
 from acdc_jax.naming import ROLES
 
 Key = TypeVar("Key", bound=Hashable)
+Item = TypeVar("Item")
 _UNSAID = ("uniform", "none", "default")
 # Whether or not they were given, a reader must know if these differ.
-_ALWAYS_SHOWN = ("preset", "backend", "epochs", "last_epochs")
+_ALWAYS_SHOWN = ("preset", "backend", "epochs")
 
 
-def grouped(
-    conditions: Sequence[Condition], key: Callable[[Condition], Key]
-) -> dict[Key, list[Condition]]:
+def grouped(items: Sequence[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
     groups = collections.defaultdict(list)
-    for condition in conditions:
-        groups[key(condition)].append(condition)
+    for item in items:
+        groups[key(item)].append(item)
     return dict(groups)
 
 
 def label_all(conditions: list[Condition]) -> None:
     """Label and sort them: the method, and then the settings in which those of one task differ."""
     tasks = grouped(conditions, lambda condition: condition.task).values()
-    given = {key for one in conditions for key in one.records[0].config.get("given", {})}
+    given = {key for one in conditions for key in one.records[0].config["given"]}
     chosen = [*_ALWAYS_SHOWN, *sorted(given - {*ROLES, *_ALWAYS_SHOWN})]
     shown = [key for key in chosen if any(_varies(key, task) for task in tasks)]
     # Anything else is named only if it alone parts two conditions, as a model's hash may.

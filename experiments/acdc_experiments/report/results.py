@@ -4,6 +4,8 @@ import collections
 import dataclasses
 import functools
 import json
+import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -11,37 +13,10 @@ import numpy as np
 
 from acdc_envs.errors import UsageError
 from acdc_experiments.report import statistics
-from acdc_experiments.sweeps.manifest import Manifest, read_manifests
-from acdc_experiments.sweeps.study import ReportSettings
-from acdc_jax.config import with_younger_settings
-from acdc_jax.naming import recipe
-from acdc_jax.run_folder import RunFolder, find_runs
-
-# Metrics that are drawn if a run logs them, and their axes.
-OPTIONAL_SERIES = {
-    "eval_return": "Return in evaluation",
-    "gate_position_distance": "Median distance to the target gate's position",
-    "gate_width_distance": "Median distance to the target gate's width",
-}
-SAMPLING_SERIES = ("effective_sample_share", "lambda", "positive_norm", "negative_norm")
-
-
-class Record(NamedTuple):
-    """One run, as its files have it."""
-
-    path: Path
-    config: dict[str, Any]
-    success: np.ndarray
-    env_steps: np.ndarray
-    failure: str | None
-    last_epochs: int
-    series: dict[str, np.ndarray]  # The optional and sampling series that it logs.
-    contexts: np.ndarray  # Each row is an epoch, then a context that a teacher chose in it.
-    tests: np.ndarray  # Each row is a test context, then its return in the last epoch.
-
-    @property
-    def is_finished(self) -> bool:
-        return len(self.success) >= self.config["epochs"] and not self.failure
+from acdc_experiments.report.records import Record, read_record
+from acdc_experiments.sweeps.manifest import MANIFEST_SUFFIX, Manifest, read_manifest
+from acdc_jax.files import find_files
+from acdc_jax.run_folder import find_runs
 
 
 class Problem(NamedTuple):
@@ -55,11 +30,12 @@ class Condition:
     """Runs that differ in their seeds alone."""
 
     records: list[Record]
+    window: int  # The final epochs that a score averages, or 0 for the last fifth.
     label: str = ""
 
     @functools.cached_property
     def settings(self) -> dict[str, Any]:
-        return _settings(self.records[0])
+        return self.records[0].settings
 
     @property
     def task(self) -> str:
@@ -84,7 +60,16 @@ class Condition:
 
     @property
     def last_epochs(self) -> int:
-        return min(self.epochs, self.settings["last_epochs"])
+        return statistics.window_length(self.epochs, self.window)
+
+    @functools.cached_property
+    def steps(self) -> np.ndarray:
+        """The environment steps taken by the end of each epoch."""
+        return self.counted[0].env_steps[: self.epochs] if self.counted else np.zeros(0)
+
+    @property
+    def total_steps(self) -> int:
+        return int(self.steps[-1]) if self.epochs else 0
 
     @functools.cached_property
     def curves(self) -> np.ndarray:
@@ -110,83 +95,95 @@ class Results(NamedTuple):
     problems: list[Problem]
 
 
+def share_epochs(conditions: list[Condition]) -> bool:
+    """Return whether each epoch ends at the same step in all of `conditions` that reach it."""
+    longest = max((condition.steps for condition in conditions), key=len)
+    return all(np.array_equal(one.steps, longest[: one.epochs]) for one in conditions)
+
+
 def read_results(folder: Path, last_epochs: int | None) -> Results:
-    """Without `last_epochs`, the runs are scored as their studies say."""
-    runs, manifests = find_runs(folder), read_manifests(folder)
-    last_epochs = last_epochs or _common_window(manifests, folder)
-    # Of two studies that share a run, the longer counts.
-    planned = dict(sorted(pair for manifest in manifests for pair in manifest.epochs.items()))
-    if not runs and not planned:
+    """Read the runs under `folder`. Without `last_epochs`, they are scored as their studies say."""
+    runs, files = find_runs(folder), find_files(folder, "*")
+    manifests, problems = _read_manifests(files)
+    # Links give a run several names, so runs are matched by their real paths. Of two studies
+    # that share a run, the longer counts.
+    plans = sorted((epochs, path) for one in manifests for path, epochs in one.epochs.items())
+    planned = {_real(path): (epochs, path) for epochs, path in plans}
+    found = {_real(run.path) for run in runs}
+    lost = {_real(path): (path, *why) for path, *why in _lost_runs(files, found)}
+    absent = {real: (path, "missing", "not started") for real, (_, path) in planned.items()}
+    problems += [problem for real, problem in (absent | lost).items() if real not in found]
+    if not runs and not problems:
         raise UsageError(f"{folder} holds no runs")
-    absent = sorted(planned.keys() - {run.path for run in runs})
-    problems = [(path, "missing", "not started") for path in absent]
 
     pools: dict[str, dict[int, Record]] = collections.defaultdict(dict)
     for run in runs:
         try:
-            record = _read(run, planned.get(run.path), last_epochs)
-        except (UsageError, OSError, KeyError, TypeError, ValueError, AttributeError) as error:
-            reason = str(error) if isinstance(error, UsageError) else repr(error)
-            problems.append((run.path, "unreadable", reason.replace(f"{run.path}/", "")))
+            record = read_record(run, planned.get(_real(run.path), (None,))[0])
+        except UsageError as error:
+            problems.append((run.path, "unreadable", str(error)))
             continue
-        pool = pools[json.dumps(_settings(record), sort_keys=True)]
+        pool = pools[json.dumps(record.settings, sort_keys=True)]
         first = pool.setdefault(record.config["seed"], record)
         if first is not record:
             kept, extra = sorted([first, record], key=lambda one: not one.is_finished)
             pool[record.config["seed"]] = kept
             problems.append((extra.path, "repeated", f"same as {kept.path.relative_to(folder)}"))
 
-    conditions = [Condition(list(pool.values())) for pool in pools.values()]
-    for record in (record for condition in conditions for record in condition.records):
+    records = [record for pool in pools.values() for record in pool.values()]
+    for record in records:
         if record.failure:
             problems.append((record.path, "failed", record.failure))
         elif not record.is_finished:
             progress = f"{len(record.success)} of {record.config['epochs']} epochs"
             problems.append((record.path, "unfinished", progress))
-    named: Any = [(path.relative_to(folder).as_posix(), *rest) for path, *rest in problems]
-    return Results(conditions, sorted(map(Problem._make, named)))
+    window = last_epochs or _common_window(manifests, records, folder)
+    conditions = [Condition(list(pool.values()), window) for pool in pools.values()]
+    return Results(conditions, sorted(_relative(folder, *problem) for problem in problems))
 
 
-def _common_window(manifests: list[Manifest], folder: Path) -> int:
-    """Methods are ranked against each other, so all must be scored over one window."""
-    windows = sorted({manifest.last_epochs for manifest in manifests}) or [
-        ReportSettings.last_epochs
-    ]
-    if len(windows) > 1:
-        raise UsageError(
-            f"the studies in {folder} score the last {' and '.join(map(str, windows))} epochs: "
-            "choose with --last-epochs"
-        )
+def _read_manifests(files: list[Path]) -> tuple[list[Manifest], list[tuple]]:
+    manifests, problems = [], []
+    for file in files:
+        if file.name.endswith(MANIFEST_SUFFIX) and file.exists():
+            try:
+                manifests.append(read_manifest(file))
+            except UsageError as error:
+                problems.append((file, "unreadable", str(error)))
+    return manifests, problems
+
+
+def _lost_runs(files: list[Path], found: set[Path]) -> Iterator[tuple[Path, str, str]]:
+    """What is left of runs that have no metrics to be found by."""
+    for file in files:
+        if file.name == "config.json" and (file.parent / "checkpoints").is_dir():
+            yield file.parent, "unreadable", "metrics.jsonl is gone"
+        is_broken_link = os.path.islink(file) and not os.path.exists(file)  # noqa: PTH110, PTH114
+        # A run's own files and wandb's hold links that are no runs.
+        if is_broken_link and "wandb" not in file.parts and _real(file.parent) not in found:
+            yield file, "missing", "the link leads nowhere"
+
+
+def _common_window(manifests: list[Manifest], records: list[Record], folder: Path) -> int:
+    """Methods are ranked against each other, so all must be scored by one rule."""
+    windows = sorted({manifest.last_epochs for manifest in manifests}) or [0]
+    for epochs in {record.config["epochs"] for record in records}:
+        if len({statistics.window_length(epochs, window) for window in windows}) > 1:
+            named = " and ".join(str(window) for window in windows if window)
+            named = named if all(windows) else f"fifth of each run and the last {named}"
+            raise UsageError(
+                f"the studies in {folder} score the last {named} epochs: choose with --last-epochs"
+            )
     return windows[0]
 
 
-def _settings(record: Record) -> dict[str, Any]:
-    lengths = {"epochs": record.config["epochs"], "last_epochs": record.last_epochs}
-    return recipe(record.config) | lengths
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))  # Unlike `resolve`, it accepts a loop of links.
 
 
-def _read(run: RunFolder, planned_epochs: int | None, last_epochs: int) -> Record:
-    config, lines = run.read_config(), run.read_metrics()
-    config |= {key: str(config[key]) for key in ("agent", "replay")}
-    config |= {key: int(config[key]) for key in ("seed", "epochs")}
-    config = with_younger_settings(config)
-    recipe(config)  # Malformed versions raise here, where the run can be named.
-    config["epochs"] = planned_epochs or config["epochs"]
-    if [line["epoch"] for line in lines] != list(range(1, len(lines) + 1)):
-        raise UsageError("metrics.jsonl should hold each epoch once, in order")
-    success, steps = (
-        np.array([line[key] for line in lines], float) for key in ("success_rate", "env_steps")
-    )
-    if not (np.all((success >= 0) & (success <= 1)) and np.isfinite(steps).all()):
-        raise UsageError("metrics.jsonl holds an impossible success_rate or env_steps")
-    # An epoch that fails is logged, so a failure beyond the last one asked for does not count.
-    failure = run.read_failure() if len(lines) <= config["epochs"] else None
-    logged = [key for key in (*OPTIONAL_SERIES, *SAMPLING_SERIES) if lines and key in lines[0]]
-    series = {key: np.array([line[key] for line in lines], float) for key in logged}
-    chosen = [
-        [line["epoch"], *one] for line in run.read_points("contexts") for one in line["contexts"]
-    ]
-    contexts = np.array(chosen, float)
-    tested = run.read_points("test_returns")[: config["epochs"]]
-    tests = np.array(tested[-1]["test_returns"] if tested else [], float)
-    return Record(run.path, config, success, steps, failure, last_epochs, series, contexts, tests)
+def _relative(folder: Path, path: Path, state: Any, detail: str) -> Problem:
+    """A report is shared, so it does not say where the runs were kept."""
+    name = path.relative_to(folder).as_posix()
+    if len(path.parts) > 1:
+        detail = detail.replace(f"{path}/", "").replace(str(path), name)
+    return Problem(name, state, detail)

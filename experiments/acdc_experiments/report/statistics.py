@@ -20,6 +20,11 @@ class Estimate(NamedTuple):
     high: float | None
 
 
+def window_length(epochs: int, window: int) -> int:
+    """Return how many final epochs a score averages. A `window` of 0 is the nearest to a fifth."""
+    return min(epochs, window or max(1, round(epochs / 5)))
+
+
 def final_scores(curves: np.ndarray, last_epochs: int) -> np.ndarray:
     """Each seed's mean over its last epochs."""
     chex.assert_rank(curves, 2)
@@ -48,6 +53,12 @@ def cumulative_regret(curve: np.ndarray) -> float:
     """Eq. 19."""
     chex.assert_rank(curve, 1)
     return float(np.sum(1 - curve))
+
+
+def regret_in_steps(curve: np.ndarray, steps: np.ndarray, budget: int) -> float:
+    """Eq. 19 over the first `budget` steps, with each epoch weighted by its steps."""
+    chex.assert_equal_shape([curve, steps])
+    return float(np.sum((1 - curve) * np.diff(np.minimum(steps, budget), prepend=0)))
 
 
 def interquartile_mean(tasks: Sequence[np.ndarray]) -> Estimate:

@@ -9,7 +9,8 @@ import numpy as np
 from acdc_experiments.report import statistics
 from acdc_experiments.report.labels import grouped
 from acdc_experiments.report.published import THRESHOLDS, published
-from acdc_experiments.report.results import SAMPLING_SERIES, Condition
+from acdc_experiments.report.records import SAMPLING_SERIES
+from acdc_experiments.report.results import Condition, share_epochs
 from acdc_jax.naming import ROLES
 
 Row = dict[str, Any]
@@ -24,7 +25,10 @@ class Entrant(NamedTuple):
 
     label: str
     scores: list[np.ndarray]
-    of: str = "success"
+    of: str
+    # Each is None if the tasks differ in it.
+    last_epochs: int | None
+    steps: int | None
 
 
 def final_row(condition: Condition) -> Row:
@@ -50,10 +54,29 @@ def sampling_rows(condition: Condition) -> list[Row]:
     means = {key: condition.series(key).mean(0) for key in SAMPLING_SERIES if condition.logs(key)}
     return [
         _identity(condition)
-        | {"epoch": epoch + 1}
+        | {"epoch": epoch + 1, "env_steps": int(condition.steps[epoch])}
         | {key: float(means[key][epoch]) if key in means else None for key in SAMPLING_SERIES}
         for epoch in range(condition.epochs if means else 0)
     ]
+
+
+def efficiency_rows(conditions: list[Condition], threshold: float | None) -> list[Row]:
+    """Return each method's efficiency, with a regret that can be compared within its task."""
+    rows = []
+    for rivals in grouped(conditions, lambda one: one.task).values():
+        # A method that has only begun must not cut short the comparison of the finished ones.
+        finished = [one for one in rivals if one.is_finished]
+        budget = min(one.total_steps for one in finished or rivals)
+        are_equal = share_epochs(rivals) and len({one.settings["epochs"] for one in rivals}) == 1
+        for one in rivals:
+            regret = statistics.regret_in_steps(np.median(one.curves, axis=0), one.steps, budget)
+            shared = {
+                "regret_in_steps": regret if one.total_steps >= budget else None,
+                "shared_steps": budget,
+                "equal_epochs": are_equal,
+            }
+            rows.append(efficiency_row(one, threshold) | shared)
+    return rows
 
 
 def efficiency_row(condition: Condition, threshold: float | None) -> Row:
@@ -68,7 +91,7 @@ def efficiency_row(condition: Condition, threshold: float | None) -> Row:
     return _identity(condition) | {
         "threshold": threshold,
         "time_to_threshold": epoch,
-        "steps_to_threshold": epoch and int(condition.counted[0].env_steps[epoch - 1]),
+        "steps_to_threshold": epoch and int(condition.steps[epoch - 1]),
         "seeds_reaching": sum(time is not None for time in reached),
         "regret": statistics.cumulative_regret(median),
         "paper_time_to_threshold": paper_time,
@@ -93,10 +116,11 @@ def contests(conditions: list[Condition]) -> dict[str, list[Entrant]]:
 def interquartile_rows(task: str, entrants: list[Entrant]) -> list[Row]:
     """The best first."""
     rows: list[Row] = []
-    for label, scores, of in entrants:
+    for label, scores, of, last_epochs, steps in entrants:
         value, low, high = statistics.interquartile_mean(scores)
         names = {"task": task, "method": label, "runs": sum(map(len, scores)), "of": of}
-        rows.append(names | {"interquartile_mean": value, "low": low, "high": high})
+        estimate = {"interquartile_mean": value, "low": low, "high": high}
+        rows.append(names | estimate | {"last_epochs": last_epochs, "steps": steps})
     return sorted(rows, key=lambda row: -row["interquartile_mean"])
 
 
@@ -107,14 +131,26 @@ def comparison_rows(task: str, entrants: list[Entrant], ranking: list[Row]) -> l
         value, low, high = statistics.probability_of_beating(*samples)
         names = {"task": task, "method": ours["method"], "runs": ours["runs"]}
         names |= {"rival": theirs["method"], "rival_runs": theirs["runs"]}
-        rows.append(names | {"probability": value, "low": low, "high": high})
+        row = names | {"probability": value, "low": low, "high": high}
+        for key in ("last_epochs", "steps"):
+            row |= {key: ours[key], f"rival_{key}": theirs[key]}
+        rows.append(row)
     return rows
 
 
 def _entrant(tasks: list[Condition]) -> Entrant:
-    if all(condition.logs("eval_return") for condition in tasks):
-        return Entrant(tasks[0].label, [condition.returns for condition in tasks], "return")
-    return Entrant(tasks[0].label, [condition.scores for condition in tasks])
+    by_return = all(condition.logs("eval_return") for condition in tasks)
+    return Entrant(
+        tasks[0].label,
+        [condition.returns if by_return else condition.scores for condition in tasks],
+        "return" if by_return else "success",
+        _if_shared({condition.last_epochs for condition in tasks}),
+        _if_shared({condition.total_steps for condition in tasks}),
+    )
+
+
+def _if_shared(values: set[int]) -> int | None:
+    return values.pop() if len(values) == 1 else None
 
 
 def _identity(condition: Condition) -> Row:
@@ -126,10 +162,11 @@ def _identity(condition: Condition) -> Row:
         "failed_seeds": sum(bool(record.failure) for record in condition.records),
         "epochs": condition.epochs,
         "planned_epochs": settings["epochs"],
+        "steps": condition.total_steps,
     }
 
 
 def _request(condition: Condition) -> str:
-    given = condition.records[0].config.get("given", {})
+    given = condition.records[0].config["given"]
     asked = {key: value for key, value in given.items() if key not in ("task", "seed")}
     return json.dumps([condition.label, asked], sort_keys=True)

@@ -1,8 +1,8 @@
 """The report's rows as tables for people, and as CSV and LaTeX. Users' text stays text."""
 
 import csv
-from collections.abc import Sequence
-from pathlib import Path
+import io
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from acdc_experiments.report.summaries import Row
@@ -37,8 +37,8 @@ def final_table(rows: list[Row]) -> Table:
     cells = [
         _names(row)
         | {
-            "Last": str(row["last_epochs"] or ""),
             "Success": _spread(row["mean"], row["deviation"]),
+            "Averaged over": _window(row["last_epochs"]),
             "The paper's": _spread(row["paper_mean"], row["paper_deviation"]),
             "From": row["paper_source"] or "",
         }
@@ -54,8 +54,8 @@ def return_table(rows: list[Row]) -> Table:
     )
     cells = [
         _names(row)
-        | {"Last": str(row["last_epochs"]), "Median": f"{row['median']:.2f}"}
-        | {"Mean": f"{row['mean']:.2f}", "Interval": _interval(row)}
+        | {"Median": f"{row['median']:.2f}", "Mean": f"{row['mean']:.2f}"}
+        | {"Interval": _interval(row), "Averaged over": _window(row["last_epochs"])}
         for row in rows
     ]
     return Table(caption, cells)
@@ -63,22 +63,15 @@ def return_table(rows: list[Row]) -> Table:
 
 def efficiency_table(rows: list[Row]) -> Table:
     caption = (
-        "Sample efficiency of the median curve: the first epoch that reaches the threshold, and "
-        "the regret, which sums one minus the success rate over the epochs."
+        "Sample efficiency of the median curve: when it first reaches the threshold, and the "
+        "regret, which sums one minus the success rate over the epochs."
     )
-    cells = [
-        _names(row)
-        | {
-            "Threshold": f"{row['threshold']:g}",
-            "Reached in": str(row["time_to_threshold"] or "never"),
-            "The paper's epoch": str(row["paper_time_to_threshold"] or ""),
-            "Seeds reaching": str(row["seeds_reaching"]),
-            "Regret": f"{row['regret']:.1f}",
-            "The paper's regret": str(row["paper_regret"] or ""),
-        }
-        for row in rows
-    ]
-    return Table(caption, cells)
+    if not all(row["equal_epochs"] for row in rows):
+        caption += (
+            " Where a task's methods differ in the length or the number of their epochs, the "
+            "regret is summed over the steps that all of them took."
+        )
+    return Table(caption, list(map(_efficiency_cells, rows)))
 
 
 def interquartile_table(rows: list[Row]) -> Table:
@@ -89,6 +82,7 @@ def interquartile_table(rows: list[Row]) -> Table:
     cells = [
         {"Task": row["task"], "Method": row["method"], "Runs": str(row["runs"])}
         | {"Interquartile mean": f"{row['interquartile_mean']:.2f}", "Interval": _interval(row)}
+        | {"Averaged over": _window(row["last_epochs"]), "Steps": _count(row["steps"])}
         for row in rows
     ]
     return Table(caption, cells)
@@ -103,16 +97,20 @@ def comparison_table(rows: list[Row]) -> Table:
         {"Task": row["task"], "Method": row["method"], "Rival": row["rival"]}
         | {"Runs": f"{row['runs']}, {row['rival_runs']}"}
         | {"Probability": f"{row['probability']:.2f}", "Interval": _interval(row)}
+        | {
+            "Averaged over": _pair(row, "last_epochs", _window),
+            "Steps": _pair(row, "steps", _count),
+        }
         for row in rows
     ]
     return Table(caption, cells, text_columns=3)
 
 
-def write_csv(file: Path, rows: list[Row], key_columns: Sequence[str]) -> None:
-    """Without rows, the file still has a header, of the columns that name a row."""
+def csv_text(rows: list[Row], key_columns: Sequence[str]) -> str:
+    """Return `rows` as CSV. Without rows it still has a header, of the columns that name a row."""
     lines = [rows[0] if rows else key_columns, *(map(_csv_cell, row.values()) for row in rows)]
-    with file.open("w", encoding="utf-8", newline="") as stream:
-        csv.writer(stream).writerows(lines)
+    csv.writer(stream := io.StringIO()).writerows(lines)
+    return stream.getvalue()
 
 
 def latex(table: Table) -> str:
@@ -133,7 +131,42 @@ def _names(row: Row) -> dict[str, str]:
     failed = f" (+{row['failed_seeds']} failed)" if row["failed_seeds"] else ""
     so_far = f" of {row['planned_epochs']}" if row["epochs"] < row["planned_epochs"] else ""
     names = {"Task": row["task"], "Method": row["method"]}
-    return names | {"Seeds": f"{row['seeds']}{failed}", "Epochs": f"{row['epochs']}{so_far}"}
+    names |= {"Seeds": f"{row['seeds']}{failed}", "Epochs": f"{row['epochs']}{so_far}"}
+    return names | {"Steps": _count(row["steps"])}
+
+
+def _efficiency_cells(row: Row) -> dict[str, str]:
+    """Where epochs are unequal, a figure in epochs appears only beside the paper's own."""
+    in_epochs = row["equal_epochs"] or row["paper_regret"] is not None
+    in_steps = not row["equal_epochs"] and row["regret_in_steps"] is not None
+    epoch = row["time_to_threshold"]
+    return _names(row) | {
+        "Threshold": f"{row['threshold']:g}",
+        "Steps to reach": f"{row['steps_to_threshold']:,}" if epoch else "never",
+        "Epoch": str(epoch or "never") if in_epochs else "",
+        "The paper's epoch": str(row["paper_time_to_threshold"] or ""),
+        "Seeds reaching": str(row["seeds_reaching"]),
+        "Regret": f"{row['regret']:.1f}" if in_epochs else "",
+        "The paper's regret": str(row["paper_regret"] or ""),
+        "Regret in steps": (
+            f"{row['regret_in_steps']:,.0f} of {row['shared_steps']:,}" if in_steps else ""
+        ),
+    }
+
+
+def _window(last_epochs: int | None) -> str:
+    if last_epochs is None:
+        return "each task's own"
+    return {0: "", 1: "last epoch"}.get(last_epochs, f"last {last_epochs} epochs")
+
+
+def _count(number: int | None) -> str:
+    return f"{number:,}" if number else ""
+
+
+def _pair(row: Row, key: str, show: Callable[[Any], str]) -> str:
+    """The method's value, and the rival's if it differs."""
+    return "; ".join(dict.fromkeys(show(row[name]) for name in (key, f"rival_{key}")))
 
 
 def _spread(mean: float | None, deviation: float | None) -> str:

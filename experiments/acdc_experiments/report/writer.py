@@ -1,14 +1,12 @@
 """Writing a report's files."""
 
 import base64
-from collections.abc import Sized
 from pathlib import Path
 from typing import Any
 
 import jinja2
 
-from acdc_envs.errors import UsageError
-from acdc_experiments.report import curricula, figures, summaries, tables
+from acdc_experiments.report import curricula, figures, folder, summaries, tables
 from acdc_experiments.report.labels import grouped, label_all
 from acdc_experiments.report.results import Problem, Results
 
@@ -36,24 +34,53 @@ Results of acdc-jax.
 %s
 \end{document}
 """
-_GENERATOR = b'<meta name="generator" content="acdc-jax">'
+_FIGURES: dict[str, Any] = {
+    "curves": figures.learning_curves,
+    "interquartile": figures.interquartile_means,
+    "returns": curricula.return_curves,
+    "contexts": curricula.context_paths,
+    "mastered": curricula.mastery_maps,
+}
+_FILES = {
+    folder.PAGE,
+    folder.DOCUMENT,
+    *(f"{name}.csv" for name in (*_TABLES, "sampling", "problems")),
+    *(f"{name}.tex" for name in _TABLES),
+    *(f"{name}.{kind}" for name in _FIGURES for kind in ("pdf", "png")),
+}
 
 
 def write_report(
     results: Results, title: str, out: Path, threshold: float | None
 ) -> dict[str, Any]:
-    """Write everything into `out`, and give the rows of each table."""
+    """Write the whole report into `out` or none of it, and return the rows of each table."""
+    folder.require_replaceable(out, _FILES)
     label_all(results.conditions)
+    rows = _rows(results, threshold)
+    shown = {name: table(rows[name]) for name, table in _TABLES.items()}
+    pictures = _pictures(results, rows["interquartile"])
+
+    texts = {f"{name}.tex": tables.latex(table) for name, table in shown.items()}
+    texts[folder.DOCUMENT] = _DOCUMENT % "\n".join(rf"\input{{{name}}}" for name in shown)
+    for name in rows:
+        keys = Problem._fields if name == "problems" else ("task", "method")
+        texts[f"{name}.csv"] = tables.csv_text(rows[name], keys)
+    addresses = {name: _address(pictures.get(f"{name}.png")) for name in _FIGURES}
+    texts[folder.PAGE] = _TEMPLATES.get_template("page.html").render(
+        title=title, results=results, tables=shown, pictures=addresses, most=summaries.MOST_COMPARED
+    )
+    folder.publish(out, pictures | {name: _utf8(text) for name, text in texts.items()}, _FILES)
+    return rows
+
+
+def _rows(results: Results, threshold: float | None) -> dict[str, list[summaries.Row]]:
     scored = [condition for condition in results.conditions if condition.counted]
-    by_return = [condition for condition in scored if condition.logs("eval_return")]
-    taught = [one for one in scored if all(record.contexts.size for record in one.counted)]
-    tested = [one for one in scored if curricula.has_mastery_map(one)]
     contests = summaries.contests(results.conditions)
     rankings = {task: summaries.interquartile_rows(task, contests[task]) for task in contests}
-    rows = {
+    return {
         "final": [summaries.final_row(condition) for condition in results.conditions],
-        "returns": [summaries.return_row(condition) for condition in by_return],
-        "efficiency": [summaries.efficiency_row(condition, threshold) for condition in scored],
+        "returns": [summaries.return_row(one) for one in scored if one.logs("eval_return")],
+        "efficiency": summaries.efficiency_rows(scored, threshold),
         "interquartile": [row for ranking in rankings.values() for row in ranking],
         "comparisons": [
             row
@@ -64,50 +91,29 @@ def write_report(
         "problems": [problem._asdict() for problem in results.problems],
     }
 
-    _claim(out)
-    shown = {name: table(rows[name]) for name, table in _TABLES.items()}
-    for name in rows:
-        keys = Problem._fields if name == "problems" else ("task", "method")
-        tables.write_csv(out / f"{name}.csv", rows[name], keys)
-    for name, table in shown.items():
-        (out / f"{name}.tex").write_text(tables.latex(table), "utf-8")
-    inputs = "\n".join(rf"\input{{{name}}}" for name in shown)
-    (out / "tables.tex").write_text(_DOCUMENT % inputs, "utf-8")
 
-    by_task = grouped(scored, lambda condition: condition.task)
-    pictures = {
-        "curves": _draw(figures.learning_curves, by_task, out / "curves"),
-        "interquartile": _draw(figures.interquartile_means, rankings, out / "interquartile"),
-        "returns": _draw(
-            curricula.return_curves, grouped(by_return, lambda one: one.task), out / "returns"
+def _pictures(results: Results, ranked: list[summaries.Row]) -> dict[str, bytes]:
+    """The files of each figure that has something to show."""
+    scored = [condition for condition in results.conditions if condition.counted]
+    panels = {
+        "curves": grouped(scored, lambda one: one.task),
+        "interquartile": grouped(ranked, lambda row: row["task"]),
+        "returns": grouped(
+            [one for one in scored if one.logs("eval_return")], lambda one: one.task
         ),
-        "contexts": _draw(curricula.context_paths, taught, out / "contexts"),
-        "mastered": _draw(curricula.mastery_maps, tested, out / "mastered"),
+        "contexts": [one for one in scored if all(run.contexts.size for run in one.counted)],
+        "mastered": [one for one in scored if curricula.has_mastery_map(one)],
     }
-    page = _TEMPLATES.get_template("page.html").render(
-        title=title, results=results, tables=shown, pictures=pictures, most=summaries.MOST_COMPARED
-    )
-    (out / "index.html").write_text(page, "utf-8")
-    return rows
+    files: dict[str, bytes] = {}
+    for name, plot in _FIGURES.items():
+        files |= figures.render(plot, panels[name], name) if panels[name] else {}
+    return files
 
 
-def _claim(out: Path) -> None:
-    """Make the folder ours. An earlier report is replaced, and anything else is left alone."""
-    page = out / "index.html"
-    is_ours = page.is_file() and _GENERATOR in page.read_bytes()
-    if not is_ours and out.exists() and (out.is_file() or any(out.iterdir())):
-        raise UsageError(f"{out} is neither a report nor an empty folder. Choose another --out.")
-    out.mkdir(parents=True, exist_ok=True)
-    page.write_bytes(_GENERATOR)
+def _address(png: bytes | None) -> str | None:
+    return f"data:image/png;base64,{base64.b64encode(png).decode()}" if png else None
 
 
-def _draw(plot: Any, panels: Sized, stem: Path) -> str | None:
-    """Save a PDF and a PNG, and give the PNG as an address for the page."""
-    for suffix in (".pdf", ".png"):
-        stem.with_suffix(suffix).unlink(missing_ok=True)
-    if not panels:
-        return None
-    figures.save(plot, panels, stem)
-    return (
-        "data:image/png;base64," + base64.b64encode(stem.with_suffix(".png").read_bytes()).decode()
-    )
+def _utf8(text: str) -> bytes:
+    """A file's name may hold bytes that the locale could not decode."""
+    return text.encode("utf-8", "surrogateescape").decode("utf-8", "replace").encode()

@@ -11,11 +11,13 @@ from acdc_envs.errors import UsageError
 from acdc_jax.files import replace_file
 from acdc_jax.run_folder import FORMAT_VERSION, require_known_format
 
-_SUFFIX = ".sweep.json"
+MANIFEST_SUFFIX = ".sweep.json"
+# Every study once had the paper's window by default, which suits the paper's length.
+_PAPER_WINDOW, _PAPER_EPOCHS = 20, 100
 
 
 class Manifest(NamedTuple):
-    last_epochs: int
+    last_epochs: int  # That a score averages, or 0 for the last fifth of each run.
     epochs: dict[Path, int]  # That each run folder is meant to reach.
     widths: dict[Path, int]  # Of the wave that each was first planned in.
 
@@ -28,14 +30,14 @@ def write_manifest(
     widths: Mapping[Path, int] | None = None,
 ) -> None:
     """Runs that an earlier command planned stay on the list."""
-    file = out / f"{name}{_SUFFIX}"
+    file = out / f"{name}{MANIFEST_SUFFIX}"
     try:
         out.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(out / ".sweep.lock"):  # Every shard writes it.
-            before = _read(file) if file.exists() else Manifest(last_epochs, {}, {})
+            before = read_manifest(file) if file.exists() else Manifest(last_epochs, {}, {})
             planned = before.epochs | {Path(config["out"]): config["epochs"] for config in configs}
             record: dict[str, Any] = {"format_version": FORMAT_VERSION, "last_epochs": last_epochs}
-            record |= {"runs": _by_name(planned, out)}
+            record |= {"last_epochs_given": last_epochs > 0, "runs": _by_name(planned, out)}
             record |= {"widths": _by_name({**(widths or {}), **before.widths}, out)}
             replace_file(file, f"{json.dumps(record, indent=2)}\n".encode())
     except OSError as error:
@@ -43,27 +45,37 @@ def write_manifest(
 
 
 def planned_widths(out: Path, name: str) -> dict[Path, int]:
-    file = out / f"{name}{_SUFFIX}"
-    return _read(file).widths if file.is_file() else {}
+    file = out / f"{name}{MANIFEST_SUFFIX}"
+    return read_manifest(file).widths if file.is_file() else {}
 
 
-def read_manifests(folder: Path) -> list[Manifest]:
-    return [_read(file) for file in sorted(folder.rglob(f"*{_SUFFIX}"))]
-
-
-def _by_name(numbers: Mapping[Path, int], out: Path) -> dict[str, int]:
-    return {path.relative_to(out).as_posix(): number for path, number in numbers.items()}
-
-
-def _read(file: Path) -> Manifest:
+def read_manifest(file: Path) -> Manifest:
+    """Read a sweep's list of runs, or raise `UsageError` if it is damaged."""
     try:
         record = json.loads(file.read_bytes())
         version, last_epochs = record["format_version"], int(record["last_epochs"])
         epochs, widths = (
-            {file.parent / name: int(number) for name, number in numbers.items()}
+            {_beside(file, name): int(number) for name, number in numbers.items()}
             for numbers in (record["runs"], record.get("widths", {}))
         )
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise UsageError(f"{file} is not a sweep's list of runs: {error!r}") from error
+    except (ValueError, KeyError, TypeError, AttributeError, OverflowError) as error:
+        raise UsageError(
+            f"{file} is not a sweep's list of runs: {error!r}. "
+            "Delete it, and the sweep's command writes it anew"
+        ) from error
     require_known_format(version, file)
-    return Manifest(last_epochs, epochs, widths)
+    # An older file does not say whether its 20 was chosen. On a short run it spans the curve.
+    may_be_default = last_epochs == _PAPER_WINDOW and "last_epochs_given" not in record
+    if may_be_default and any(length < _PAPER_EPOCHS for length in epochs.values()):
+        last_epochs = 0
+    return Manifest(max(last_epochs, 0), epochs, widths)
+
+
+def _beside(file: Path, name: str) -> Path:
+    if Path(name).is_absolute():
+        raise ValueError(f"{name} lies outside the sweep")
+    return file.parent / name
+
+
+def _by_name(numbers: Mapping[Path, int], out: Path) -> dict[str, int]:
+    return {path.relative_to(out).as_posix(): number for path, number in numbers.items()}

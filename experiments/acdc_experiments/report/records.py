@@ -1,0 +1,110 @@
+"""Reading one run's files, and refusing those that a report could not use."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from acdc_envs.errors import UsageError
+from acdc_jax.config import with_younger_settings
+from acdc_jax.naming import ROLES, recipe
+from acdc_jax.run_folder import RunFolder
+
+# Metrics that are drawn if a run logs them, and their axes.
+OPTIONAL_SERIES = {
+    "eval_return": "Return in evaluation",
+    "gate_position_distance": "Median distance to the target gate's position",
+    "gate_width_distance": "Median distance to the target gate's width",
+}
+SAMPLING_SERIES = ("effective_sample_share", "lambda", "positive_norm", "negative_norm")
+# What valid JSON of the wrong form raises on its way into arrays.
+_MALFORMED = (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError)
+
+
+class Record(NamedTuple):
+    """One run, as its files have it."""
+
+    path: Path
+    config: dict[str, Any]
+    success: np.ndarray
+    env_steps: np.ndarray
+    failure: str | None
+    series: dict[str, np.ndarray]  # The optional and sampling series that it logs.
+    contexts: np.ndarray  # Each row is an epoch, then a context that a teacher chose in it.
+    tests: np.ndarray  # Each row is a test context, then its return in the last epoch.
+
+    @property
+    def is_finished(self) -> bool:
+        return len(self.success) >= self.config["epochs"] and not self.failure
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """What the runs that may be pooled with this one share."""
+        return recipe(self.config) | {"epochs": self.config["epochs"]}
+
+
+def read_record(run: RunFolder, planned_epochs: int | None) -> Record:
+    """Read a run. If one of its files is damaged, raise a `UsageError` that names the file."""
+    with _blaming("config.json"):
+        config = _config(run, planned_epochs)
+    with _blaming("metrics.jsonl"):
+        success, steps, series = _curves(run)
+    with _blaming("failure.txt"):
+        # An epoch that fails is logged, so a failure beyond the last one asked for does not count.
+        failure = run.read_failure() if len(success) <= config["epochs"] else None
+    with _blaming("contexts.jsonl"):
+        lines = run.read_points("contexts")[: len(success)]
+        contexts = _rows([[line["epoch"], *one] for line in lines for one in line["contexts"]])
+    with _blaming("test_returns.jsonl"):
+        lines = run.read_points("test_returns")[: config["epochs"]]
+        tests = _rows(lines[-1]["test_returns"] if lines else [])
+    return Record(run.path, config, success, steps, failure, series, contexts, tests)
+
+
+@contextlib.contextmanager
+def _blaming(file: str) -> Iterator[None]:
+    try:
+        yield
+    except UsageError:
+        raise
+    except (OSError, *_MALFORMED) as error:
+        raise UsageError(f"{file} is damaged: {error!r}") from error
+
+
+def _config(run: RunFolder, planned_epochs: int | None) -> dict[str, Any]:
+    config = {"teacher": "default"} | run.read_config()
+    config |= {key: str(config[key]) for key in ROLES}
+    config |= {key: int(config[key]) for key in ("seed", "epochs")}
+    config = with_younger_settings(config)
+    recipe(config)  # Malformed versions raise here, where the run can be named.
+    config["given"] = {**config.get("given", {})}
+    config["device"] = str(config.get("device", "unknown"))
+    config["epochs"] = planned_epochs or config["epochs"]
+    if config["epochs"] < 1:
+        raise UsageError("config.json asks for no epochs")
+    return config
+
+
+def _curves(run: RunFolder) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]:
+    lines = run.read_metrics()
+    if [line["epoch"] for line in lines] != list(range(1, len(lines) + 1)):
+        raise UsageError("metrics.jsonl should hold each epoch once, in order")
+
+    def column(key: str) -> np.ndarray:
+        return np.array([line[key] for line in lines], float).reshape(len(lines))
+
+    success, steps = column("success_rate"), column("env_steps")
+    is_counting = np.isfinite(steps).all() and np.all(np.diff(steps, prepend=0) >= 0)
+    if not (np.all((success >= 0) & (success <= 1)) and is_counting):
+        raise UsageError("metrics.jsonl holds an impossible success_rate or env_steps")
+    logged = [key for key in (*OPTIONAL_SERIES, *SAMPLING_SERIES) if lines and key in lines[0]]
+    return success, steps, {key: column(key) for key in logged}
+
+
+def _rows(rows: list) -> np.ndarray:
+    table = np.array(rows, float)
+    if rows and (table.ndim != 2 or table.shape[1] < 2):
+        raise ValueError("expected rows of numbers")
+    return table

@@ -1,0 +1,100 @@
+"""The window of a final score, and runs whose epochs differ in length."""
+
+import json
+
+import numpy as np
+import pytest
+
+from acdc_experiments.report import curricula, figures
+from acdc_experiments.sweeps.manifest import write_manifest
+from made_up_runs import conditions, rows, write_run
+
+RISING = [0.1] * 10 + [0.9, 1.0]
+
+
+@pytest.mark.parametrize(("epochs", "window"), [(1, 1), (2, 1), (12, 2), (100, 20), (200, 40)])
+def test_the_final_score_averages_the_last_fifth(epochs, window, tmp_path):
+    write_run(tmp_path / "run", [0] * (epochs - window) + [1] * window)
+    (condition,) = conditions(tmp_path)
+    assert (condition.last_epochs, condition.scores.tolist()) == (window, [1])
+
+
+def test_a_run_under_way_is_scored_on_the_last_fifth_of_what_it_has_done(tmp_path):
+    write_run(tmp_path / "run", RISING, epochs=100)
+    assert conditions(tmp_path)[0].scores == pytest.approx([0.95])
+
+
+def test_every_form_of_the_report_says_the_window(tmp_path, acdc):
+    for replay in ("her", "acdc"):
+        write_run(tmp_path / replay, RISING, replay=replay)
+    printed, out = acdc("report", tmp_path)[1], tmp_path / "report"
+    assert "| 0.95    | last 2 epochs |" in printed
+    assert '0.95</td><td class="number">last 2 epochs' in (out / "index.html").read_text("utf-8")
+    for name in ("final", "interquartile", "comparisons"):
+        assert "last 2 epochs" in (out / f"{name}.tex").read_text("utf-8")
+        assert {row["last_epochs"] for row in rows(out / f"{name}.csv")} == {"2"}
+
+
+@pytest.mark.parametrize(
+    ("epochs", "stored", "window"), [(12, 20, 2), (100, 20, 20), (200, 20, 20), (12, 5, 5)]
+)
+def test_an_older_sweep_s_default_window_is_kept_unless_it_spans_too_much(
+    epochs, stored, window, tmp_path
+):
+    write_run(tmp_path / "run", [0] * epochs)
+    older = {"format_version": 1, "last_epochs": stored, "runs": {"run": epochs}}
+    (tmp_path / "study.sweep.json").write_text(json.dumps(older))
+    assert conditions(tmp_path)[0].last_epochs == window
+
+
+@pytest.mark.parametrize(("asked", "window"), [(20, 20), (0, 10)])
+def test_a_study_gets_the_window_that_it_asks_for(asked, window, tmp_path):
+    write_run(tmp_path / "run", [0] * 50)
+    write_manifest(tmp_path, "study", [{"out": tmp_path / "run", "epochs": 50}], asked)
+    assert conditions(tmp_path)[0].last_epochs == window
+
+
+def test_studies_conflict_only_if_their_windows_come_out_different(tmp_path, acdc):
+    write_run(tmp_path / "run", RISING)
+    planned = [{"out": tmp_path / "run", "epochs": 12}]
+    write_manifest(tmp_path, "plain", planned, 0)
+    write_manifest(tmp_path, "chosen", planned, 2)
+    assert conditions(tmp_path)[0].last_epochs == 2
+    write_manifest(tmp_path, "chosen", planned, 3)
+    assert "last fifth of each run and the last 3 epochs" in acdc("report", tmp_path)[2]
+
+
+@pytest.fixture
+def unequal(tmp_path):
+    """By epochs HER looks the quicker. By steps, it needs 2,000 where ACDC needs 300."""
+    her = write_run(tmp_path / "her", [0, 1], replay="her", epoch_steps=1000)
+    acdc = write_run(tmp_path / "acdc", [0, 0.5] + [1] * 13, epoch_steps=100)
+    for run in (her, acdc):
+        run.append_points("contexts", 2, [[0.5]])
+    write_run(tmp_path / "begun", [0], replay="ebp", epochs=9, epoch_steps=50)
+    return tmp_path
+
+
+def test_unequal_epochs_are_compared_by_steps(unequal, acdc):
+    assert acdc("report", unequal)[0] == 0
+    keys = "steps", "steps_to_threshold", "shared_steps", "regret_in_steps"
+    table = rows(unequal / "report" / "efficiency.csv")
+    assert {row["replay"]: [row[key] for key in keys] for row in table} == {
+        "acdc": ["1500", "300", "1500", "150.0"],
+        "her": ["2000", "2000", "1500", "1000.0"],
+        "ebp": ["50", "", "1500", ""],
+    }
+    latex = (unequal / "report" / "efficiency.tex").read_text("utf-8")
+    assert "Steps to reach & Seeds reaching & Regret in steps \\\\" in latex
+    assert "150 of 1,500" in latex and "1,000 of 1,500" in latex
+    assert "1,500; 2,000" in (unequal / "report" / "comparisons.tex").read_text("utf-8")
+
+
+def test_figures_count_epochs_only_where_they_are_equal(unequal):
+    acdc, _, her = conditions(unequal)
+    mixed, alone = figures.learning_curves({"mixed": [acdc, her], "alone": [her]}).axes
+    assert (mixed.get_xlabel(), alone.get_xlabel()) == ("Steps", "Epoch")
+    assert [line.get_xdata()[-1] for line in (*mixed.lines, *alone.lines)] == [1500, 2000, 2]
+    panels = curricula.context_paths([acdc, her]).axes[:2]
+    points = [panel.collections[0].get_offsets() for panel in panels]
+    np.testing.assert_array_equal(points, [[[200, 0.5]], [[2000, 0.5]]])
