@@ -1,4 +1,7 @@
+import functools
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -7,6 +10,40 @@ import pytest
 os.environ["WANDB_MODE"] = "offline"
 os.environ["WANDB_ERROR_REPORTING"] = "false"
 os.environ["JAX_COMPILATION_CACHE_DIR"] = str(Path(__file__).parents[1] / ".pytest_cache" / "jax")
+
+_DRAW = """
+from acdc_envs import make
+from acdc_envs.rendering import renderer_for
+renderer_for(make("fetch_reach", "native")).close()
+"""
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "opengl: skipped without OpenGL, except under CI")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("opengl"):
+        _require_opengl()
+
+
+@pytest.fixture
+def require_opengl():
+    """For a test of which only some cases draw: call it before those."""
+    return _require_opengl
+
+
+def _require_opengl():
+    if not os.environ.get("CI") and (reason := _why_nothing_can_be_drawn()):
+        pytest.skip(reason)
+
+
+@functools.cache
+def _why_nothing_can_be_drawn():
+    """Any other fault is left for the test to show. OSMesa stays out of this process."""
+    errors = subprocess.run([sys.executable, "-c", _DRAW], capture_output=True, text=True).stderr
+    refusal = errors.rpartition("UsageError: ")[2].strip()
+    return refusal if refusal.startswith("rendering needs OpenGL") else None
 
 
 @pytest.fixture
