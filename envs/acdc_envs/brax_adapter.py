@@ -1,11 +1,15 @@
 """A task as a Brax environment."""
 
+import sys
+import traceback
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from brax import envs
+from brax.envs.wrappers.training import EpisodeWrapper
 
+from acdc_envs.errors import UsageError
 from acdc_envs.registry import make
 from acdc_envs.task import State, Task
 
@@ -15,6 +19,9 @@ class TaskBraxEnv(envs.Env):
 
     It starts each new episode itself, from a key kept in `info`. Brax's auto-reset wrapper puts
     back the first `pipeline_state`, which would freeze the goal, so the task's state is in `info`.
+
+    Under Brax's episode wrapper an episode lasts that wrapper's `episode_length`. One that ends
+    within a repeated action stands still, with no reward, until the repeats are over.
     """
 
     def __init__(self, task: Task) -> None:
@@ -23,25 +30,39 @@ class TaskBraxEnv(envs.Env):
     def reset(self, rng: jax.Array) -> envs.State:
         rng, start_key = jax.random.split(rng)
         state, zero = self.task.start(start_key), jnp.zeros(())
-        info = {"task_state": state, "task_key": rng, "task_steps": jnp.zeros((), jnp.int32)}
+        length, repeat = _wrapper_timing() or (self.task.spec.horizon, 1)
+        info = {
+            "task_state": state,
+            "task_key": rng,
+            "task_steps": jnp.zeros((), jnp.int32),
+            "task_ended": jnp.zeros((), bool),
+            "task_timing": jnp.array([length, repeat], jnp.int32),
+        }
         return envs.State(None, _flatten(state), zero, zero, {"success": zero}, info)
 
     def step(self, state: envs.State, action: jax.Array) -> envs.State:
-        moved = self.task.step(state.info["task_state"], self.task.spec.action_limit * action)
-        reward, success, terminated = self.task.outcome(moved)
-        steps = ~terminated * (state.info["task_steps"] + 1) % self.task.spec.horizon
-        key, start_key = jax.random.split(state.info["task_key"])
-        following = jax.lax.cond(steps == 0, lambda: self.task.start(start_key), lambda: moved)
-        info = state.info | {"task_state": following, "task_key": key, "task_steps": steps}
+        task, info = self.task, dict(state.info)
+        before, had_ended = info["task_state"], info["task_ended"]
+        length, repeat = info["task_timing"]
+        moved = task.step(before, task.spec.action_limit * action)
+        moved = jax.tree.map(lambda old, new: jnp.where(had_ended, old, new), before, moved)
+        reward, success, terminated = task.outcome(moved)
+        steps = info["task_steps"] + 1
+        has_ended = had_ended | terminated | (steps >= length)
+        restarts = has_ended & (steps % repeat == 0)
+        key, start_key = jax.random.split(info["task_key"])
+        following = jax.lax.cond(restarts, lambda: task.start(start_key), lambda: moved)
+        info |= {"task_state": following, "task_key": key}
+        info |= {"task_steps": ~restarts * steps, "task_ended": has_ended & ~restarts}
         if "first_obs" in info:  # The auto-reset wrapper shows this when an episode ends.
             info["first_obs"] = _flatten(following)
         # The episode wrapper reports a time limit as a truncation, unless it is reported here.
-        done = terminated | ((steps == 0) & ("truncation" not in info))
+        done = restarts & (terminated | ("truncation" not in info))
         return state.replace(
             obs=_flatten(following),
-            reward=reward.astype(float),
+            reward=jnp.where(had_ended, 0, reward).astype(float),
             done=done.astype(float),
-            metrics=state.metrics | {"success": (success & (steps == 0)).astype(float)},
+            metrics=state.metrics | {"success": (success & restarts).astype(float)},
             info=info,
         )
 
@@ -56,6 +77,19 @@ class TaskBraxEnv(envs.Env):
     @property
     def backend(self) -> str:
         return self.task.backend
+
+
+def _wrapper_timing() -> tuple[int, int] | None:
+    """The `episode_length` and `action_repeat` of the episode wrapper that is resetting us.
+
+    Brax's trainers add it themselves, and it tells the environment neither number. Success counts
+    at an episode's last step, so we must know both, and find the wrapper among our callers.
+    """
+    callers = (frame.f_locals.get("self") for frame, _ in traceback.walk_stack(sys._getframe()))
+    wrappers = {id(one): one for one in callers if isinstance(one, EpisodeWrapper)}
+    if len(wrappers) > 1:
+        raise UsageError("this environment has two episode wrappers: Brax's trainers add their own")
+    return next(((one.episode_length, one.action_repeat) for one in wrappers.values()), None)
 
 
 def _flatten(state: State) -> jax.Array:

@@ -1,5 +1,9 @@
 """A task as a Gymnasium environment, with the interface of Gymnasium-Robotics."""
 
+import functools
+import numbers
+import os
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium
@@ -7,19 +11,25 @@ import jax
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
-from acdc_envs.errors import choose
-from acdc_envs.registry import make
+from acdc_envs.errors import UsageError, choose
+from acdc_envs.physics import resolve_backend
+from acdc_envs.registry import first_process_to_make, make, task_class
 from acdc_envs.rendering import Renderer, Sketcher, renderer_for
-from acdc_envs.task import Observation, State
+from acdc_envs.settings import settings_of
+from acdc_envs.task import Observation, State, Task
 
 
 class TaskEnv(gymnasium.Env):
+    """One episode at a time. A copy or a pickle goes on exactly as its original would."""
+
     metadata: dict[str, Any] = {"render_modes": ["rgb_array"]}  # noqa: RUF012
 
     def __init__(
         self, name: str, backend: str, render_mode: str | None = None, **settings: Any
     ) -> None:
-        self.task = task = make(name, backend, **settings)
+        self._frame_size = [_take_option(name, settings, key) for key in ("width", "height")]
+        self.task = task = make(name, resolve_backend(backend, width=1), **settings)
+        self._recipe = name, task.backend, settings
         self.metadata = self.metadata | {"render_fps": round(1 / task.spec.step_seconds)}
         self.render_mode = render_mode and choose(
             "render_mode", render_mode, self.metadata["render_modes"]
@@ -36,15 +46,20 @@ class TaskEnv(gymnasium.Env):
         self.action_space = gymnasium.spaces.Box(
             -spec.action_limit, spec.action_limit, (spec.action_size,), np.float32
         )
-        self._start, self._step = jax.jit(task.start), jax.jit(task.step)
-        self._reward, self._outcome = jax.jit(task.reward), jax.jit(task.outcome)
-        self._replay_reward = jax.jit(task.replay_reward)
         self._state: State
         self._renderer: Renderer | Sketcher | None = None
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Physics and OpenGL cannot be pickled, and hold nothing of an episode."""
+        return vars(self) | {"task": None, "_renderer": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        name, backend, settings = state["_recipe"]
+        vars(self).update(state, task=make(name, backend, **settings))
+
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[Any, dict]:
         super().reset(seed=seed)
-        self._state = self._start(jax.random.key(self.np_random.integers(2**32)))
+        self._state = self._compiled("start")(jax.random.key(self.np_random.integers(2**32)))
         obs, *_, info = self._observe()
         return obs, info
 
@@ -54,14 +69,14 @@ class TaskEnv(gymnasium.Env):
             raise ValueError(
                 f"expected an action of shape {self.action_space.shape}, not {action.shape}"
             )
-        self._state = self._step(self._state, action)
+        self._state = self._compiled("step")(self._state, action)
         self.task.raise_on_faults(jax.device_get(self.task.faults(self._state)))
         return self._observe()
 
     def compute_reward(self, achieved_goal: Any, desired_goal: Any, info: Any = None) -> np.ndarray:
         """The reward of one pair of goals, or of a batch of them."""
         achieved, desired = (np.asarray(goal, np.float32) for goal in (achieved_goal, desired_goal))
-        reward = self._replay_reward if achieved.ndim == 2 else self._reward
+        reward = self._compiled("replay_reward" if achieved.ndim == 2 else "reward")
         return np.array(reward(achieved, desired))[()]
 
     def compute_terminated(self, achieved_goal: Any, desired_goal: Any, info: Any = None) -> bool:
@@ -72,7 +87,7 @@ class TaskEnv(gymnasium.Env):
     def render(self) -> Any:
         if self.render_mode is None:
             return None
-        self._renderer = self._renderer or renderer_for(self.task)
+        self._renderer = self._renderer or renderer_for(self.task, *self._frame_size)
         return self._renderer.frame(self._state)
 
     def close(self) -> None:
@@ -80,8 +95,18 @@ class TaskEnv(gymnasium.Env):
             self._renderer.close()
         self._renderer = None
 
+    def _compiled(self, method: str) -> Callable[..., Any]:
+        # Raised here and not on creation, because a vector environment passes only this on.
+        if first_process_to_make() != os.getpid():
+            raise UsageError(
+                "JAX would hang in this process, which was forked after JAX had started. Pass "
+                'context="spawn" to AsyncVectorEnv or start_method="spawn" to SubprocVecEnv, or '
+                "use SyncVectorEnv"
+            )
+        return _jit(self.task, method)
+
     def _observe(self) -> tuple[Any, float, bool, bool, dict]:
-        reward, success, terminated = self._outcome(self._state)
+        reward, success, terminated = self._compiled("outcome")(self._state)
         obs = {key: np.array(value, np.float64) for key, value in self._state.obs._asdict().items()}
         seen = obs if self.task.has_goals else obs["observation"]
         return seen, float(reward), bool(terminated), False, {"is_success": np.float32(success)}
@@ -90,12 +115,36 @@ class TaskEnv(gymnasium.Env):
 def make_gymnasium(
     name: str, backend: str = "auto", render_mode: str | None = None, **settings: Any
 ) -> gymnasium.Env:
-    """The task called `name`, truncated at its horizon. `render_mode` may be `rgb_array`."""
+    """Return the task called `name` as a Gymnasium environment.
+
+    `backend="auto"` is native physics, the quickest for one episode. `render_mode` may be
+    `rgb_array`. Beside the task's settings it takes stock's `max_episode_steps` (by default the
+    task's horizon, and -1 for no limit), and the `width` and `height` of a frame in pixels.
+    """
+    steps = _take_option(name, settings, "max_episode_steps", unlimited=-1)
+    env = TaskEnv(name, backend, **settings)
     spec = EnvSpec(
-        id=f"acdc/{type(task := make(name, backend, **settings)).__name__}-v0",
+        id=f"acdc/{type(env.task).__name__}-v0",
         entry_point=f"{__name__}:TaskEnv",
-        max_episode_steps=task.spec.horizon,
+        max_episode_steps=None if steps == -1 else steps or env.task.spec.horizon,
         disable_env_checker=True,
-        kwargs={"name": name, "backend": backend, **settings},
+        kwargs={"name": name, "backend": env.task.backend, **settings},
     )
     return gymnasium.make(spec, render_mode=render_mode)
+
+
+def _take_option(
+    name: str, settings: dict[str, Any], key: str, unlimited: int | None = None
+) -> int | None:
+    """Remove one of stock's options from `settings`, unless the task has a setting of its name."""
+    if key in settings_of(task_class(name)) or (value := settings.pop(key, None)) is None:
+        return None
+    if not (isinstance(value, numbers.Integral) and (int(value) > 0 or value == unlimited)):
+        raise UsageError(f"{key} must be a whole number above 0, not {value!r}")
+    return int(value)
+
+
+@functools.cache
+def _jit(task: Task, method: str) -> Callable[..., Any]:
+    """Environments of one task, and their copies, share each compiled function."""
+    return jax.jit(getattr(task, method))

@@ -1,9 +1,10 @@
 """Tasks by name."""
 
 import functools
+import os
 from typing import Any
 
-from acdc_envs.errors import choose
+from acdc_envs.errors import UsageError, choose
 from acdc_envs.fetch import tasks as fetch
 from acdc_envs.hand import manipulate
 from acdc_envs.hand.reach import HandReach
@@ -11,7 +12,7 @@ from acdc_envs.physics import resolve_backend
 from acdc_envs.plugins import is_plugin, load_class
 from acdc_envs.point_mass import PointMass
 from acdc_envs.settings import settings_of
-from acdc_envs.task import Task
+from acdc_envs.task import Task, TaskSpec
 from acdc_envs.walker.tasks import MostlyInfeasible, MostlyTrivial
 
 TASKS: dict[str, type[Task]] = {
@@ -38,6 +39,8 @@ _STOCK_IDS = {str(TASKS[name].stock_id): name for name in PORTS}
 _STOCK_IDS |= {id.replace("Full", ""): name for id, name in _STOCK_IDS.items()}
 _DENSE_IDS = {id.replace("-v", "Dense-v"): name for id, name in _STOCK_IDS.items()}
 SPELLINGS = (*TASKS, *_STOCK_IDS, *_DENSE_IDS)
+# Making a task starts JAX's threads, which a process that is forked afterwards does not inherit.
+first_process_to_make = functools.cache(os.getpid)
 
 
 def task_name(name: str) -> str:
@@ -60,6 +63,7 @@ def task_class(name: str) -> type[Task]:
 
 def make(name: str, backend: str = "auto", **settings: Any) -> Task:
     """The functional JAX task called `name`. Equal arguments give the same object."""
+    first_process_to_make()
     cls = task_class(name)
     known = settings_of(cls)
     values = {key: setting.default for key, setting in known.items()}
@@ -72,4 +76,7 @@ def make(name: str, backend: str = "auto", **settings: Any) -> Task:
 @functools.cache
 def _shared_instance(cls: type[Task], backend: str, **settings: Any) -> Task:
     # Compiled programs are cached by the task's identity.
-    return cls(backend=backend, **settings)
+    task = cls(backend=backend, **settings)
+    if not isinstance(getattr(task, "spec", None), TaskSpec):
+        raise UsageError(f"the task {cls.__name__} must define spec as a TaskSpec")
+    return task

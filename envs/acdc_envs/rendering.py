@@ -8,6 +8,7 @@ from typing import Any
 
 import mujoco
 import numpy as np
+from PIL import Image
 
 from acdc_envs.errors import UsageError
 from acdc_envs.robot import MujocoTask
@@ -20,32 +21,45 @@ _INSTALL_HINT = (
 )
 
 
-def renderer_for(task: Task) -> "Renderer | Sketcher":
-    return Renderer(task) if isinstance(task, MujocoTask) else Sketcher(task)
+def renderer_for(
+    task: Task, width: int | None = None, height: int | None = None
+) -> "Renderer | Sketcher":
+    """Return what draws `task`, in frames of the given size in pixels or else of its usual size."""
+    if isinstance(task, MujocoTask):
+        return Renderer(task, width or _SIZE, height or _SIZE)
+    return Sketcher(task, width, height)
 
 
 class Sketcher:
     """For a task that draws itself."""
 
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: Task, width: int | None, height: int | None) -> None:
         if not hasattr(task, "draw"):
             raise UsageError(
                 f"{type(task).__name__} is not a MuJoCo task, so it cannot be rendered "
                 "without a draw method"
             )
-        self.frame = task.draw
+        self._draw, self._width, self._height = task.draw, width, height
+
+    def frame(self, state: State) -> np.ndarray:
+        drawn = self._draw(state)
+        if not (self._width or self._height):
+            return drawn
+        image = Image.fromarray(np.asarray(drawn))
+        return np.array(image.resize((self._width or image.width, self._height or image.height)))
 
     def close(self) -> None:
         pass
 
 
 class Renderer:
-    def __init__(self, task: MujocoTask) -> None:
+    def __init__(self, task: MujocoTask, width: int, height: int) -> None:
         self._task, self._data = task, task.visual_data()
         model = self._data.model
-        model.vis.global_.offwidth = model.vis.global_.offheight = _SIZE
+        self._viewport = mujoco.MjrRect(0, 0, width, height)
+        model.vis.global_.offwidth, model.vis.global_.offheight = width, height
         try:
-            self._gl = _gl_context_class()(_SIZE, _SIZE)
+            self._gl = _gl_context_class()(width, height)
             self._gl.make_current()
             self._context = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_100)
         except Exception as error:  # Each OpenGL binding fails in its own way.
@@ -68,7 +82,8 @@ class Renderer:
             data.model, data, mujoco.MjvOption(), None, self._camera, everything, self._scene
         )
         self._gl.make_current()
-        pixels, viewport = np.empty((_SIZE, _SIZE, 3), np.uint8), mujoco.MjrRect(0, 0, _SIZE, _SIZE)
+        viewport = self._viewport
+        pixels = np.empty((viewport.height, viewport.width, 3), np.uint8)
         mujoco.mjr_render(viewport, self._scene, self._context)
         mujoco.mjr_readPixels(pixels, None, viewport, self._context)
         return pixels[::-1].copy()
