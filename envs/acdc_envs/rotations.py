@@ -14,6 +14,17 @@ def conjugate(quat: jax.Array) -> jax.Array:
     return quat * jnp.array([1.0, -1.0, -1.0, -1.0])
 
 
+def rotate(quat: jax.Array, vector: jax.Array) -> jax.Array:
+    """Return `vector` turned by the unit quaternion `quat`."""
+    twice = 2 * jnp.cross(quat[..., 1:], vector)
+    return vector + quat[..., :1] * twice + jnp.cross(quat[..., 1:], twice)
+
+
+def to_matrix(quat: jax.Array) -> jax.Array:
+    """Return the rotation matrices of unit quaternions."""
+    return rotate(quat[..., None, :], jnp.eye(3)).swapaxes(-1, -2)
+
+
 def from_rotation_vector(vector: jax.Array) -> jax.Array:
     half_angle = jnp.linalg.norm(vector, axis=-1, keepdims=True) / 2
     return jnp.concatenate([jnp.cos(half_angle), jnp.sinc(half_angle / jnp.pi) * vector / 2], -1)

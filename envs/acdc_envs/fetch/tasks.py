@@ -140,7 +140,7 @@ class FetchReach(Fetch):
     stock_id = "FetchReach-v4"
     spec = TaskSpec(observation_size=10, goal_size=3, action_size=4, horizon=50, goal_type="points")
     scene = fetch.Scene("reach.xml", base_x=0.4049, gripper_lift=0.2)
-    limits = Limits(slots_by_condim={3: 5, 4: 8}, iterations=(5, 5))
+    limits = Limits(slots_by_condim={3: 5, 4: 8}, iterations=5)
 
 
 class FetchWithObject(Fetch):
@@ -208,7 +208,7 @@ class FetchWithObject(Fetch):
 class FetchPush(FetchWithObject):
     stock_id = "FetchPush-v4"
     scene = fetch.Scene("push.xml", 0.405, gripper_lift=0.0, object_position=(1.25, 0.53, 0.4))
-    limits = Limits(slots_by_condim={3: 9, 4: 12}, iterations=(5, 5))
+    limits = Limits(slots_by_condim={3: 9, 4: 12}, iterations=5)
 
 
 class FetchSlide(FetchWithObject):
@@ -245,7 +245,7 @@ class FetchPickAndPlace(FetchWithObject):
     scene = fetch.Scene(
         "pick_and_place.xml", 0.405, gripper_lift=0.2, object_position=(1.25, 0.53, 0.4)
     )
-    limits = Limits(slots_by_condim={3: 9, 4: 20}, iterations=(5, 5))
+    limits = Limits(slots_by_condim={3: 9, 4: 20}, iterations=5)
     grasps = True
 
     def sample_context(self, key: jax.Array) -> jax.Array:

@@ -135,7 +135,7 @@ class BlockFull(Manipulate):
     stock_id = "HandManipulateBlockFull-v1"
     file = "manipulate_block.xml"
     spec = _FULL
-    limits = Limits(slots_by_condim={1: 8, 4: 12}, iterations=(7, 5))
+    limits = Limits(slots_by_condim={1: 8, 4: 12}, iterations=7)
 
 
 class BlockRotateXyz(BlockFull):

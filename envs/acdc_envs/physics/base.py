@@ -17,8 +17,8 @@ class Limits(NamedTuple):
     constraint_rows: int = 256
     # For MJX alone. The slots for each condim, where they differ from `contact_slots`:
     slots_by_condim: Mapping[int, int] = {}
-    # The most iterations of the solver and of its line search, if not the model's:
-    iterations: tuple[int, int] | None = None
+    # The most iterations of the solver, if not the model's:
+    iterations: int | None = None
     # For Warp alone: whether contacts, constraints and sums keep one order.
     deterministic: bool = False
     # For MJX alone: whether one Pallas kernel solves each linear system, in place of library calls.

@@ -1,6 +1,7 @@
 """MJX: MuJoCo as JAX operations, vectorised on the device."""
 
 import contextlib
+import copy
 import io
 
 import jax
@@ -8,7 +9,6 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 
-from acdc_envs import rotations
 from acdc_envs.errors import UsageError
 from acdc_envs.physics.base import EVOLVING, INPUTS, Limits, Physics, Sim
 from acdc_envs.physics.flat import on_flat_axis
@@ -16,24 +16,14 @@ from acdc_envs.physics.retrace import retrace
 
 with contextlib.redirect_stdout(io.StringIO()):  # It prints when the optional Warp is absent.
     from mujoco import mjx
-    from mujoco.mjx._src import collision_driver, support
+    from mujoco.mjx._src import collision_driver, derivative, forward, smooth
 
-    from acdc_envs.physics import contacts
+    from acdc_envs.physics import constraints, contacts, solver
+    from acdc_envs.physics.dynamics import Dynamics
+    from acdc_envs.physics.kinematics import Kinematics
 
-_INTEGRATORS = {
-    int(mujoco.mjtIntegrator.mjINT_EULER): mjx.euler,
-    int(mujoco.mjtIntegrator.mjINT_IMPLICITFAST): mjx.implicit,
-}
-_POSITION_STAGES = (
-    mjx.kinematics,
-    mjx.com_pos,
-    mjx.tendon,
-    mjx.crb,
-    mjx.tendon_armature,
-    mjx.factor_m,
-    mjx.transmission,
-)
-_SENSOR_STAGES = (mjx.kinematics, mjx.com_pos, mjx.com_vel, mjx.sensor_pos, mjx.sensor_vel)
+_EULER = int(mujoco.mjtIntegrator.mjINT_EULER)
+_INTEGRATORS = (_EULER, int(mujoco.mjtIntegrator.mjINT_IMPLICITFAST))
 # These read what only other stages compute.
 _UNSENSED = [
     int(getattr(mujoco.mjtSensor, f"mjSENS_{name}"))
@@ -42,20 +32,26 @@ _UNSENSED = [
 
 
 class MjxPhysics(Physics):
-    """MJX's own stages, with ours between: the contacts, and the weld's bias."""
+    """MJX's tendons, actuators and sensors, with our own stages wherever its launches add up."""
 
     def __init__(self, model: mujoco.MjModel, substeps: int, limits: Limits) -> None:
         super().__init__(model, substeps, limits)
         if problems := unsupported_features(model):
             raise UsageError(f"the mjx backend cannot run this model: {'; '.join(problems)}")
+        dense = copy.copy(model)
+        dense.opt.jacobian = mujoco.mjtJacobian.mjJAC_DENSE
         try:
-            self._model = mjx.put_model(model, impl="jax")
+            self._model = mjx.put_model(dense, impl="jax")
         except NotImplementedError as error:
             raise UsageError(f"the mjx backend cannot run this model: {error}") from error
-        if limits.iterations:
-            names = "opt.iterations", "opt.ls_iterations"
-            self._model = self._model.tree_replace(dict(zip(names, limits.iterations, strict=True)))
-        self._blank = mjx.make_data(model, impl="jax")
+        self._blank = mjx.make_data(dense, impl="jax")
+        self.iterations = limits.iterations or model.opt.iterations
+        self._kinematics, self._dynamics = Kinematics(model), Dynamics(model)
+        self._linear_solver: solver.LinearSolver = solver.cholesky_solve
+        if limits.fused_solver:
+            from acdc_envs.physics.fused import fused_solve  # Pallas loads slowly.
+
+            self._linear_solver = fused_solve
         self._forward = on_flat_axis(jax.vmap(jax.jit(retrace(self._sense))))
         self._advance = on_flat_axis(jax.vmap(jax.jit(self._integrate)))
 
@@ -65,37 +61,76 @@ class MjxPhysics(Physics):
     def advance(self, sim: Sim) -> Sim:
         return self.forward(self._advance(sim))
 
-    def constrain(self, sim: Sim) -> tuple[mjx.Data, jax.Array]:
-        """Poses, contacts and constraint rows, and how many contacts found no slot."""
-        model, data = self._model, self._load(sim)
-        for stage in _POSITION_STAGES:
-            data = stage(model, data)
-        dropped = jnp.zeros((), jnp.int32)
-        if data._impl.ncon:
-            data = contacts.find(model, data)
-            data, dropped = contacts.keep_deepest(data, self.limits)
-        data = mjx.make_constraint(model, data)
-        rows = len(data._impl.efc_J)
-        return data.tree_replace({"_impl.nefc": rows, "_impl.efc_force": jnp.zeros(rows)}), dropped
+    def collide(self, sim: Sim) -> tuple[mjx.Data, jax.Array]:
+        """Return the poses, velocities and contacts, and how many contacts found no slot."""
+        data = self._place(sim)
+        if not data._impl.ncon:
+            return data, jnp.zeros((), jnp.int32)
+        return contacts.keep_deepest(contacts.find(self._model, data), self.limits)
 
     def substep(self, sim: Sim) -> Sim:
-        model, (data, dropped) = self._model, self.constrain(sim)
-        data = _add_weld_bias(model, mjx.fwd_velocity(model, data))
-        data = mjx.fwd_acceleration(model, mjx.fwd_actuation(model, data))
-        data = _solve(model, data) if data._impl.nefc else data.replace(qacc=data.qacc_smooth)
-        data = _INTEGRATORS[self.model.opt.integrator](model, data)
+        """Advance by one physics step. The sensors stay as they were."""
+        data, dropped = self.collide(sim)
+        data = self._unconstrained(data)
+        data = self._move(data.replace(qacc=self._constrained(data)))
         faults = sim.faults._replace(dropped_contacts=sim.faults.dropped_contacts + dropped)
         return sim._replace(faults=faults, **{name: getattr(data, name) for name in EVOLVING})
 
-    def _load(self, sim: Sim) -> mjx.Data:
-        return self._blank.replace(**{name: getattr(sim, name) for name in INPUTS})
+    def _place(self, sim: Sim) -> mjx.Data:
+        data = self._blank.replace(**{name: getattr(sim, name) for name in INPUTS})
+        return self._dynamics.velocities(self._kinematics(data))
+
+    @jax.named_scope("forces")
+    def _unconstrained(self, data: mjx.Data) -> mjx.Data:
+        """The mass matrix, and every force but the constraints'."""
+        model, (mass, bias) = self._model, self._dynamics.mass_and_bias(data)
+        data = mjx.transmission(model, mjx.tendon(model, data.replace(qfrc_bias=bias)))
+        data = data.tree_replace(
+            {
+                "_impl.M": mass,
+                "_impl.actuator_velocity": (data._impl.actuator_moment * data.qvel).sum(1),
+                "_impl.ten_velocity": (data._impl.ten_J * data.qvel).sum(1),
+            }
+        )
+        if self.model.tendon_armature.any():
+            data = smooth.tendon_bias(model, mjx.tendon_armature(model, data))
+        data = mjx.fwd_actuation(model, mjx.passive(model, data))
+        return data.replace(qfrc_smooth=data.qfrc_passive - data.qfrc_bias + data.qfrc_actuator)
+
+    def _constrained(self, data: mjx.Data) -> jax.Array:
+        """The acceleration that the constraints allow."""
+        model, mass = self._model, data._impl.M
+        if not data._impl.nefc:
+            return self._linear_solver(mass, data.qfrc_smooth)
+        if self.model.ncap:
+            return _solve_with_capstans(model, data)
+        rows = constraints.make_rows(self.model, model, data, self._dynamics.moves)
+        effort = self.iterations, self.model.opt.tolerance, self._linear_solver
+        return solver.solve(mass, data.qfrc_smooth, rows, data.qacc_warmstart, *effort)
+
+    @jax.named_scope("integrate")
+    def _move(self, data: mjx.Data) -> mjx.Data:
+        """Integrate, with implicit damping, the force that the solved acceleration implies.
+
+        In float32 the solver can stall just short, and a stiff contact's own force magnifies that.
+        """
+        options, mass, acceleration = self.model.opt, data._impl.M, data.qacc
+        if options.integrator != _EULER:
+            slope = derivative.deriv_smooth_vel(self._model, data)
+        elif options.disableflags & int(mujoco.mjtDisableBit.mjDSBL_EULERDAMP):
+            slope = None
+        else:
+            slope = -np.diag(self.model.dof_damping)
+        if slope is not None:
+            force = (mass * acceleration).sum(1)
+            acceleration = self._linear_solver(mass - options.timestep * slope, force)
+        return forward._advance(self._model, data, data.act_dot, acceleration)
 
     def _sense(self, sim: Sim) -> Sim:
-        data = self._load(sim)
-        for stage in _SENSOR_STAGES:
-            data = stage(self._model, data)
+        data = mjx.sensor_vel(self._model, mjx.sensor_pos(self._model, self._place(sim)))
         return sim._replace(sensordata=data.sensordata)
 
+    @jax.named_scope("substeps")
     def _integrate(self, sim: Sim) -> Sim:
         substep = retrace(self.substep)
         return jax.lax.scan(lambda sim, _: (substep(sim), None), sim, length=self.substeps)[0]
@@ -130,42 +165,9 @@ def unsupported_features(model: mujoco.MjModel) -> list[str]:
     return problems
 
 
-@jax.named_scope("solve")
-def _solve(model: mjx.Model, data: mjx.Data) -> mjx.Data:
-    """Solve, and give the integrator the force that the solved acceleration implies.
-
-    In float32 the solver can stall just short. A stiff contact magnifies that in MJX's own force.
-    """
-    data = mjx.solve(model, data)
-    return data.replace(qfrc_constraint=support.mul_m(model, data, data.qacc) - data.qfrc_smooth)
-
-
-def _add_weld_bias(model: mjx.Model, data: mjx.Data) -> mjx.Data:
-    """Subtract J̇·v from the reference acceleration of body welds: C MuJoCo does, MJX does not."""
-    row = 3 * np.count_nonzero(model.eq_type == mjx.EqType.CONNECT)  # Connects come first.
-    aref = data._impl.efc_aref
-    for weld in np.flatnonzero(model.eq_type == mjx.EqType.WELD):
-        if model.eq_objtype[weld] == mjx.ObjType.BODY:
-            first, second = model.eq_obj1id[weld], model.eq_obj2id[weld]
-            anchor2, anchor1, turn, torque_scale = jnp.split(model.eq_data[weld, :11], [3, 6, 10])
-            linear1, (q1, dq1, ddq1) = _coasting_motion(model, data, first, anchor1)
-            linear2, second_turn = _coasting_motion(model, data, second, anchor2)
-            q2, dq2, ddq2 = map(rotations.conjugate, second_turn)
-            times = rotations.multiply
-            angular = times(times(ddq2, q1) + 2 * times(dq2, dq1) + times(q2, ddq1), turn)[1:]
-            bias = jnp.concatenate([linear1 - linear2, torque_scale * angular])
-            aref = aref.at[row : row + 6].add(-bias * data.eq_active[weld])
-        row += 6
-    return data.tree_replace({"_impl.efc_aref": aref})
-
-
-def _coasting_motion(
-    model: mjx.Model, data: mjx.Data, body: int, anchor: jax.Array
-) -> tuple[jax.Array, tuple[jax.Array, jax.Array, jax.Array]]:
-    """At zero joint acceleration: the anchor's acceleration; the quaternion and two derivatives."""
-    point, quat = data.xpos[body] + data.xmat[body] @ anchor, data.xquat[body]
-    linear, angular = (data.qvel @ rate for rate in support.jac_dot(model, data, point, body))
-    half_spin, half_spin_up = (jnp.pad(w / 2, (1, 0)) for w in (data.cvel[body, :3], angular))
-    rate = rotations.multiply(half_spin, quat)
-    curvature = rotations.multiply(half_spin_up, quat) + rotations.multiply(half_spin, rate)
-    return linear, (quat, rate, curvature)
+def _solve_with_capstans(model: mjx.Model, data: mjx.Data) -> jax.Array:
+    """A tendon's friction on a capstan couples its rows, which only MJX's own solver can do."""
+    data = constraints.add_weld_bias(model, mjx.make_constraint(model, data))
+    rows = len(data._impl.efc_J)
+    data = data.tree_replace({"_impl.nefc": rows, "_impl.efc_force": jnp.zeros(rows)})
+    return mjx.solve(model, mjx.fwd_acceleration(model, mjx.factor_m(model, data))).qacc

@@ -4,10 +4,21 @@ from collections.abc import Callable
 from typing import TypeVar
 
 import jax
-from jax.extend.core import Literal
+from jax.extend.core import Literal, Primitive
+from jax.interpreters import batching, mlir
 
 Tree = TypeVar("Tree")
 _ASSEMBLING = ("concatenate", "stack")
+
+# The identity, which is an optimisation barrier only where the program is compiled for a CPU.
+_cpu_barrier = Primitive("cpu_barrier")
+_cpu_barrier.def_impl(lambda array: array)
+_cpu_barrier.def_abstract_eval(lambda array: array)
+batching.defvectorized(_cpu_barrier)
+mlir.register_lowering(_cpu_barrier, lambda context, array: [array])
+mlir.register_lowering(
+    _cpu_barrier, mlir.lower_fun(jax.lax.optimization_barrier, multiple_results=False), "cpu"
+)
 
 
 def retrace(function: Callable[[Tree], Tree]) -> Callable[[Tree], Tree]:
@@ -34,8 +45,8 @@ def retrace(function: Callable[[Tree], Tree]) -> Callable[[Tree], Tree]:
                 params["precision"] = (jax.lax.Precision.HIGHEST,) * 2
             with jax.named_scope(str(equation.source_info.name_stack) or "physics"):
                 result = primitive.bind(*read(equation.invars), **primitive.get_bind_params(params))
-            if primitive.name in _ASSEMBLING and jax.default_backend() == "cpu":
-                result = jax.lax.optimization_barrier(result)
+            if primitive.name in _ASSEMBLING:
+                result = _cpu_barrier.bind(result)
             results = result if primitive.multiple_results else [result]
             values.update(zip(equation.outvars, results, strict=True))
         return jax.tree.unflatten(jax.tree.structure(tree), read(program.outvars))

@@ -6,7 +6,8 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import mujoco
+import numpy as np
+from mujoco.mjx._src import constraint
 
 from acdc_envs import lean
 from acdc_envs.physics.base import EVOLVING, INPUTS, Sim
@@ -35,9 +36,9 @@ def _physics(name: str) -> MjxPhysics:
 
 def _ours(name: str) -> Row:
     physics = _physics(name)
-    data, _ = jax.eval_shape(physics.constrain, jax.eval_shape(physics.initial))
-    iterations = physics.limits.iterations or _iterations(physics.model)
-    return _row("ours", iterations) | _cost(physics, physics.substep, physics.substeps, data)
+    data, _ = jax.eval_shape(physics.collide, jax.eval_shape(physics.initial))
+    row = {"step": "ours", "iterations": physics.iterations}
+    return row | _cost(physics, physics.substep, physics.substeps, data._impl.contact.dim)
 
 
 def _plain(name: str) -> Row:
@@ -53,18 +54,13 @@ def _plain(name: str) -> Row:
         return sim._replace(**{name: getattr(data, name) for name in EVOLVING})
 
     substeps = round(lean.CONTROL_SECONDS / lean.STOCK_STEP_SECONDS)
-    return _row("plain", _iterations(physics.model)) | _cost(physics, substep, substeps, blank)
+    row = {"step": "plain", "iterations": int(physics.model.opt.iterations)}
+    return row | _cost(physics, substep, substeps, blank._impl.contact.dim)
 
 
-def _iterations(model: mujoco.MjModel) -> tuple[int, int]:
-    return model.opt.iterations, model.opt.ls_iterations
-
-
-def _row(step: str, iterations: tuple[int, int]) -> Row:
-    return {"step": step, "iterations": "{} × {}".format(*iterations)}
-
-
-def _cost(physics: MjxPhysics, substep: Callable[[Sim], Sim], substeps: int, data: Any) -> Row:
+def _cost(
+    physics: MjxPhysics, substep: Callable[[Sim], Sim], substeps: int, condims: np.ndarray
+) -> Row:
     """For one episode. XLA counts the body of a loop once, so this holds one solver iteration."""
     sims = jax.eval_shape(jax.vmap(lambda _: physics.initial()), jnp.arange(_WIDTH))
     compiled = jax.jit(jax.vmap(retrace(substep))).lower(sims).compile()
@@ -72,8 +68,8 @@ def _cost(physics: MjxPhysics, substep: Callable[[Sim], Sim], substeps: int, dat
     kernels = re.findall(r" (?:fusion|dot|custom-call|copy)\(", compiled.as_text() or "")
     return {
         "substeps": substeps,
-        "contact_slots": len(data._impl.contact.dist),
-        "rows": len(data._impl.efc_J),
+        "contact_slots": len(condims),
+        "rows": len(constraint.make_efc_type(physics.model, condims)),
         "mflop": substeps * costs["flops"] / _WIDTH / 1e6,
         "megabytes": substeps * costs["bytes accessed"] / _WIDTH / 1e6,
         "operations": substeps * len(kernels),
