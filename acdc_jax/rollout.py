@@ -36,7 +36,9 @@ def run_episode(
     context = (choose_context or task.sample_context)(context_key)
     horizon = task.spec.horizon
     step_keys = jax.random.split(action_key, horizon)[jnp.arange(horizon) // noise_hold]
-    last, (obs, action, outcomes) = jax.lax.scan(step, task.reset(reset_key, context), step_keys)
+    first = task.reset(reset_key, context)
+    with jax.named_scope("steps"):
+        last, (obs, action, outcomes) = jax.lax.scan(step, first, step_keys)
     obs = jax.tree.map(lambda seen, final: jnp.concatenate([seen, final[None]]), obs, last.obs)
     length = outcomes.terminated.at[-1].set(True).argmax() + 1
     return Attempt.of(context, obs, action, outcomes, length), task.faults(last)

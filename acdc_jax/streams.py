@@ -62,7 +62,8 @@ class Streams(NamedTuple):
             return (lanes, used + steps.ended.sum()), (steps, faults)
 
         keys = jax.random.split(action_key, (length, width))
-        (lanes, used), (steps, faults) = jax.lax.scan(step, (self.lanes, jnp.array(0)), keys)
+        with jax.named_scope("steps"):
+            (lanes, used), (steps, faults) = jax.lax.scan(step, (self.lanes, jnp.array(0)), keys)
         stretch = Stretch(self.recent, steps, task.spec.action_limit)
         recent = jax.tree.map(lambda field: field[length:], stretch.joined)
         faults["dropped_episodes"] = ~steps.sound

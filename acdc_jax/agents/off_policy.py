@@ -110,11 +110,8 @@ class OffPolicyAgent(Agent):
         changes, optimizer = self._optimizer(state.params).update(gradients, state.optimizer)
         params = optax.apply_updates(state.params, changes)
         online = {name: params[name] for name in state.targets}
-        targets = jax.lax.cond(
-            (progress.updates + 1) % self.target_period == 0,
-            lambda: optax.incremental_update(online, state.targets, self.target_rate),
-            lambda: state.targets,
-        )
+        is_due = (progress.updates + 1) % self.target_period == 0
+        targets = optax.incremental_update(online, state.targets, is_due * self.target_rate)
         actor = optax.incremental_update(params["actor"], state.actor, 1 - self.actor_averaging)
         return AgentState(params, targets, actor, optimizer, state.normalizer), metrics
 

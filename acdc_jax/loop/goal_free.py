@@ -10,6 +10,7 @@ from acdc_jax.agents.off_policy import AgentState, OffPolicyAgent
 from acdc_jax.data import Batch, Metrics, Progress, Steps
 from acdc_jax.loop.keys import Purpose, key_for
 from acdc_jax.loop.practice import Practice
+from acdc_jax.loop.rewards import reward_metrics, reward_span
 from acdc_jax.loop.schedules import GoalFreeSchedule
 from acdc_jax.replay.ring import Ring, transitions
 from acdc_jax.streams import Streams
@@ -44,13 +45,15 @@ class GoalFreeTrainer(NamedTuple):
                 act = functools.partial(self._explore, state.agent, number)
                 state, steps, log = self._practice.collect(state, act, number)
             with jax.named_scope("store"):
-                buffer = state.buffer.insert(*self._transitions(steps))
+                new, sound = self._transitions(steps)
+                buffer, span = state.buffer.insert(new, sound), reward_span(new.reward, sound)
             with jax.named_scope("update"):
                 agent, losses = self.learn(state.agent, buffer, number)
-            return state._replace(agent=agent, buffer=buffer), (losses, log)
+            return state._replace(agent=agent, buffer=buffer), (losses, span, log)
 
-        state, (losses, logs) = jax.lax.scan(cycle, state, self.schedule.cycles_of(index))
-        return state, self._practice.conclude(state, logs, index) | jax.tree.map(jnp.mean, losses)
+        state, (losses, spans, logs) = jax.lax.scan(cycle, state, self.schedule.cycles_of(index))
+        learning = jax.tree.map(jnp.mean, losses) | reward_metrics(spans)
+        return state, self._practice.conclude(state, logs, index) | learning
 
     def learn(
         self, agent: AgentState, buffer: Ring, cycle: jax.Array

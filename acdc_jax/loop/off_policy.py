@@ -8,8 +8,9 @@ import jax.numpy as jnp
 
 from acdc_jax.agents.base import AgentAsStudent
 from acdc_jax.agents.off_policy import AgentState, OffPolicyAgent
-from acdc_jax.data import Attempt, Episodes, Metrics, Progress
+from acdc_jax.data import Attempt, Batch, Episodes, Metrics, Progress
 from acdc_jax.loop.keys import Purpose, key_for
+from acdc_jax.loop.rewards import reward_metrics, reward_span
 from acdc_jax.loop.schedules import OffPolicySchedule
 from acdc_jax.loop.teaching import Lesson, Round, teach, teaching_metrics
 from acdc_jax.replay.base import Strategy
@@ -23,6 +24,13 @@ class RunState(NamedTuple):
     replay: Any
     buffer: Buffer
     teacher: Any
+
+
+class Learning(NamedTuple):
+    """What a cycle's learning leaves to be logged."""
+
+    losses: Metrics
+    reward_span: jax.Array
 
 
 class OffPolicyTrainer(NamedTuple):
@@ -52,11 +60,13 @@ class OffPolicyTrainer(NamedTuple):
             with jax.named_scope("collect"):
                 attempts, faults = self.collect(state, index, number)
                 episodes = Episodes.of(attempts)
-            state, losses = self._learn_if(training, state, episodes, progress)
             sound = is_sound(episodes)
+            state, slots = self.store(state, episodes, training & sound)
+            state, learning = self._learn_if(training, state, episodes, slots, progress)
             with jax.named_scope("teach"):
                 state, lesson = self._teach(state, Round(attempts, training & sound), progress)
-            return state, (losses, attempts.success, lesson, faults | {"dropped_episodes": ~sound})
+            faults |= {"dropped_episodes": ~sound}
+            return state, (learning, attempts.success, lesson, faults)
 
         rounds = jnp.arange(self.schedule.cycles + self.schedule.eval_rounds)
         state, logs = jax.lax.scan(run_round, state, rounds)
@@ -64,27 +74,35 @@ class OffPolicyTrainer(NamedTuple):
         replay = self.replay.end_epoch(state.replay, metrics["success_rate"])
         return state._replace(replay=replay), metrics
 
+    @jax.named_scope("store")
+    def store(
+        self, state: RunState, episodes: Episodes, keep: jax.Array
+    ) -> tuple[RunState, jax.Array]:
+        """Add the episodes marked `keep` to the buffer, and return their slots too."""
+        buffer, slots = state.buffer.insert(episodes, keep)
+        return state._replace(buffer=buffer), slots
+
     # Scores need full float32, which is not a GPU's default. The networks name their own.
     @jax.default_matmul_precision("float32")
     def learn(
-        self, state: RunState, episodes: Episodes, progress: Progress
-    ) -> tuple[RunState, Metrics]:
-        """The rest of a cycle: store, score, update."""
-        key = key_for(self.seed, Purpose.LEARNING, progress.episodes)
+        self, state: RunState, episodes: Episodes, slots: jax.Array, progress: Progress
+    ) -> tuple[AgentState, Any, Learning]:
+        """Score the stored episodes and update. Returns the agent's and the strategy's states."""
+        key, buffer = key_for(self.seed, Purpose.LEARNING, progress.episodes), state.buffer
         score_key, normalizer_key, update_key = jax.random.split(key, 3)
-        with jax.named_scope("store"):
-            buffer, slots = state.buffer.insert(episodes, is_sound(episodes))
         with jax.named_scope("score"):
             replay = self.replay.observe(state.replay, buffer, episodes, slots, progress, score_key)
-            agent = self._normalize(state.agent, buffer, slots, normalizer_key)
+            sample = self._normalizer_sample(buffer, slots, normalizer_key)
+            agent = self.agent.observe(state.agent, sample)
         with jax.named_scope("update"):
             progress = progress._replace(episodes=progress.episodes + len(slots))
-            (agent, replay, _), losses = jax.lax.scan(
-                functools.partial(self._gradient_step, buffer),
-                (agent, replay, progress),
-                jax.random.split(update_key, self.schedule.updates_per_cycle),
-            )
-        return RunState(agent, replay, buffer, state.teacher), jax.tree.map(jnp.mean, losses)
+            keys = jax.random.split(update_key, self.schedule.updates_per_cycle)
+            keys = jax.vmap(lambda key: jax.random.split(key, 3))(keys)
+            step = functools.partial(self._gradient_step, buffer)
+            (agent, replay, _), losses = jax.lax.scan(step, (agent, replay, progress), keys)
+            with jax.named_scope("strategy"):
+                replay = self.replay.after_updates(replay, buffer, progress, keys[:, 2])
+        return agent, replay, Learning(jax.tree.map(jnp.mean, losses), reward_span(sample.reward))
 
     def collect(
         self, state: RunState, epoch: jax.Array, number: jax.Array
@@ -111,14 +129,28 @@ class OffPolicyTrainer(NamedTuple):
         return jax.vmap(episode)(jnp.arange(width))
 
     def _learn_if(
-        self, training: jax.Array, state: RunState, episodes: Episodes, progress: Progress
-    ) -> tuple[RunState, Metrics]:
-        learn = jax.jit(lambda state: self.learn(state, episodes, progress))  # Traced once.
-        no_losses = jax.tree.map(jnp.zeros_like, learn.eval_shape(state)[1])
-        return jax.lax.cond(training, learn, lambda state: (state, no_losses), state)
+        self,
+        training: jax.Array,
+        state: RunState,
+        episodes: Episodes,
+        slots: jax.Array,
+        progress: Progress,
+    ) -> tuple[RunState, Learning]:
+        """The buffer is only read here. If it came out of the `cond`, a GPU would copy it."""
+        learn = jax.jit(lambda: self.learn(state, episodes, slots, progress))  # Traced once.
+        nothing = jax.tree.map(jnp.zeros_like, learn.eval_shape()[2])
+        agent, replay, learning = jax.lax.cond(
+            training, learn, lambda: (state.agent, state.replay, nothing)
+        )
+        return state._replace(agent=agent, replay=replay), learning
 
     def _metrics(
-        self, state: RunState, losses: Metrics, success: jax.Array, lessons: Lesson, faults: Metrics
+        self,
+        state: RunState,
+        learning: Learning,
+        success: jax.Array,
+        lessons: Lesson,
+        faults: Metrics,
     ) -> Metrics:
         cycles = self.schedule.cycles
         return {
@@ -126,7 +158,8 @@ class OffPolicyTrainer(NamedTuple):
             **teaching_metrics(self.teacher, state.teacher, lessons),
             "success_rate": success[cycles:].ravel()[: self.schedule.eval_episodes].mean(),
             "train_success_rate": success[:cycles].mean(),
-            **{name: values[:cycles].mean() for name, values in losses.items()},
+            **{name: values[:cycles].mean() for name, values in learning.losses.items()},
+            **reward_metrics(learning.reward_span[:cycles]),
             **{name: counts.sum() for name, counts in faults.items()},
         }
 
@@ -139,30 +172,32 @@ class OffPolicyTrainer(NamedTuple):
         lesson = Lesson(practice.attempts.context, practice.complete, totals)
         return state._replace(teacher=teacher), lesson
 
-    def _gradient_step(self, buffer: Buffer, carry: tuple, key: jax.Array) -> tuple[tuple, Metrics]:
-        agent, replay, progress = carry
-        sample_key, agent_key, replay_key = jax.random.split(key, 3)
-        replay, batch = self.replay.sample(
-            replay, buffer, self.schedule.batch_size, progress, sample_key
-        )
-        agent, losses = self.agent.update(agent, batch, progress, agent_key)
-        replay = self.replay.update(replay, buffer, progress, replay_key)
+    def _gradient_step(
+        self, buffer: Buffer, carry: tuple, keys: jax.Array
+    ) -> tuple[tuple, Metrics]:
+        (agent, replay, progress), (sample_key, agent_key, replay_key) = carry, keys
+        with jax.named_scope("sample"):
+            replay, batch = self.replay.sample(
+                replay, buffer, self.schedule.batch_size, progress, sample_key
+            )
+        with jax.named_scope("agent"):
+            agent, losses = self.agent.update(agent, batch, progress, agent_key)
+        with jax.named_scope("strategy"):
+            replay = self.replay.update(replay, buffer, progress, replay_key)
         progress = Progress(
             progress.episodes, progress.updates + 1, progress.updates_this_epoch + 1
         )
         return (agent, replay, progress), losses
 
-    def _normalize(
-        self, agent: AgentState, buffer: Buffer, new: jax.Array, key: jax.Array
-    ) -> AgentState:
-        """Show the normaliser T transitions for every two episodes, as the authors' workers do."""
+    def _normalizer_sample(self, buffer: Buffer, new: jax.Array, key: jax.Array) -> Batch:
+        """T transitions for every two episodes, which is what the authors' workers take."""
         slot_key, transition_key = jax.random.split(key)
         count = max(len(new) * self.schedule.task.spec.horizon // 2, 1)
         slots = buffer.draw_evenly(count, slot_key)
         if self.schedule.normalizer_data == "new":
             recent = jnp.resize(new, (count,))
             slots = jnp.where(recent < buffer.capacity, recent, slots)
-        return self.agent.observe(agent, self.replay.transitions(buffer, slots, transition_key))
+        return self.replay.transitions(buffer, slots, transition_key)
 
     def _progress(self, epoch: jax.Array, number: jax.Array) -> Progress:
         schedule = self.schedule

@@ -47,7 +47,7 @@ class Practice(NamedTuple):
             teacher, streams = carry
             key = key_for(self.seed, Purpose.EXPLORATION, cycle, number)
             streams, stretch, faults = streams.advance(
-                task, act, self._proposals(teacher), self.schedule.stretch, key
+                task, act, self._proposals(teacher), self.schedule.steps_per_rollout, key
             )
             key = key_for(self.seed, Purpose.TEACHING, cycle, number)
             teacher, totals = teach(self.teacher, teacher, student, stretch, key)

@@ -41,6 +41,15 @@ class Schedule(Component, abc.ABC):
     @abc.abstractmethod
     def stored_steps(self) -> int: ...
 
+    @property
+    @abc.abstractmethod
+    def updates_per_cycle(self) -> int: ...
+
+    @property
+    @abc.abstractmethod
+    def steps_per_rollout(self) -> int:
+        """The control steps that each environment takes without a pause."""
+
     @abc.abstractmethod
     def describe(self) -> str:
         """An epoch's work, in words."""
@@ -72,6 +81,10 @@ class OffPolicySchedule(Schedule):
     @property
     def updates_per_cycle(self) -> int:
         return round(self.updates_per_episode * self.num_envs)
+
+    @property
+    def steps_per_rollout(self) -> int:
+        return self.task.spec.horizon
 
     @property
     def capacity(self) -> int:
@@ -119,18 +132,14 @@ class StreamSchedule(Schedule):
     )
 
     @property
-    @abc.abstractmethod
-    def updates_per_cycle(self) -> int: ...
-
-    @property
-    def stretch(self) -> int:
+    def steps_per_rollout(self) -> int:
         """The longest within `teacher_period` that divides a lane's part of a cycle."""
         steps = self.steps_per_cycle // self.num_envs
         return next(n for n in range(min(steps, self.teacher_period), 0, -1) if steps % n == 0)
 
     @property
     def stretches(self) -> int:
-        return self.steps_per_cycle // self.num_envs // self.stretch
+        return self.steps_per_cycle // self.num_envs // self.steps_per_rollout
 
     @property
     def steps_per_epoch(self) -> int:

@@ -1,9 +1,11 @@
 """ACDC (Wang et al.): an encoder learns the curriculum's ranking, and its norms drive replay."""
 
+import functools
 from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 
 from acdc_envs.errors import UsageError
@@ -113,8 +115,7 @@ class Acdc(Curriculum):
             return weights, jnp.where(buffer.filled, order, buffer.capacity)
 
         if self.rescored_per_cycle:
-            period = self.cycles_per_rescoring(jnp.minimum(collected, buffer.capacity))
-            is_due = progress.episodes // len(slots) % period == 0
+            is_due = self.is_rescored(progress.episodes // len(slots), len(slots), buffer.capacity)
             # Norms and the warm-up's weights are on different scales, and must not mix.
             is_due |= progress.episodes < max(self.warmup_episodes, 1)
             weights, ranking = jax.lax.cond(is_due, score_all, score_new)
@@ -122,24 +123,58 @@ class Acdc(Curriculum):
             weights, ranking = score_all()
         return state._replace(weights=weights, learner=state.learner._replace(ranking=ranking))
 
-    def cycles_per_rescoring(self, episodes: Any) -> Any:
+    def cycles_per_rescoring(self, episodes: int) -> int:
+        """Return the cycles that pass after a buffer of this many episodes has been rescored."""
         return -(-episodes // self.rescored_per_cycle) if self.rescored_per_cycle else 1
+
+    def is_rescored(self, cycle: jax.Array, width: int, capacity: int) -> jax.Array:
+        """Say whether the whole buffer is rescored in this cycle, each of `width` episodes."""
+        due = [0]
+        while (stored := (due[-1] + 1) * width) < capacity:
+            due.append(due[-1] + self.cycles_per_rescoring(stored))
+        once_full = (cycle >= due[-1]) & (
+            (cycle - due[-1]) % self.cycles_per_rescoring(capacity) == 0
+        )
+        return once_full | (cycle == np.array(due)).any()
 
     def update(
         self, state: CurriculumState, buffer: Buffer, progress: Progress, key: jax.Array
     ) -> CurriculumState:
-        is_due = (progress.updates + 1) % self.encoder_period == 0
-        is_due &= progress.episodes >= self.warmup_episodes
-        encoder = jax.lax.cond(
-            is_due, lambda: self._train_encoder(state, buffer, key), lambda: state.learner.encoder
-        )
-        state = state._replace(learner=state.learner._replace(encoder=encoder))
         if self.norm_refresh == "cycle":
             return state
-        weights = jax.lax.cond(
-            is_due, lambda: self._norms(state, progress.episodes), lambda: state.weights
+
+        def train_and_refresh() -> CurriculumState:
+            trained = _with_encoder(state, self._train_encoder(state, buffer, key))
+            weights = self._norms(trained, progress.episodes)
+            return trained._replace(weights=weights, cumulative=buffer.cumulate(weights))
+
+        is_due = (progress.updates + 1) % self.encoder_period == 0
+        is_due &= progress.episodes >= self.warmup_episodes
+        return jax.lax.cond(is_due, train_and_refresh, lambda: state)
+
+    def after_updates(
+        self, state: CurriculumState, buffer: Buffer, progress: Progress, keys: jax.Array
+    ) -> CurriculumState:
+        """Take the encoder's steps of this cycle. Nothing reads it until the next, so they wait."""
+        if self.norm_refresh != "cycle":
+            return state
+        period, (whole, spare) = self.encoder_period, divmod(len(keys), self.encoder_period)
+        first = -(progress.updates + 1) % period
+
+        def train(encoder: EncoderState, step: jax.Array) -> tuple[EncoderState, None]:
+            trained = self._train_encoder(_with_encoder(state, encoder), buffer, keys[step])
+            if spare:  # The last step falls due in some cycles only.
+                keep = functools.partial(jnp.where, step < len(keys))
+                trained = jax.tree.map(keep, trained, encoder)
+            return trained, None
+
+        steps = first + period * jnp.arange(whole + bool(spare))
+        encoder = jax.lax.cond(
+            (progress.episodes >= self.warmup_episodes) & (first < len(keys)),
+            lambda: jax.lax.scan(train, state.learner.encoder, steps)[0],
+            lambda: state.learner.encoder,
         )
-        return state._replace(weights=weights, cumulative=buffer.cumulate(weights))
+        return _with_encoder(state, encoder)
 
     def metrics(self, state: CurriculumState, buffer: Buffer) -> Metrics:
         return super().metrics(state, buffer) | state.learner.encoder.metrics
@@ -191,7 +226,7 @@ class Acdc(Curriculum):
         encoder, frames, ranking = state.learner
         ranked = buffer.size
         if self.rescored_per_cycle:  # Episodes newer than the last rescoring have no rank yet.
-            ranked = jnp.searchsorted(ranking == buffer.capacity, True)
+            ranked = jnp.searchsorted(ranking == buffer.capacity, True, method="scan_unrolled")
         chosen = (ranking, ranked, self.pair_fraction, self.set_sample)
         top_key, bottom_key = jax.random.split(key)
         top, in_top = contrastive.top_set(*chosen, top_key)
@@ -214,3 +249,7 @@ class Acdc(Curriculum):
     def _optimizer(self) -> optax.GradientTransformation:
         adam = optax.chain(optax.clip_by_global_norm(3.0), optax.adam(self.encoder_lr))
         return optax.apply_if_finite(adam, max_consecutive_errors=2**31 - 1)
+
+
+def _with_encoder(state: CurriculumState, encoder: EncoderState) -> CurriculumState:
+    return state._replace(learner=state.learner._replace(encoder=encoder))

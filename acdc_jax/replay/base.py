@@ -47,6 +47,15 @@ class Strategy(Component):
         """Once a gradient step, in the agent's compiled update: train what the strategy learns."""
         return state
 
+    def after_updates(self, state: Any, buffer: Buffer, progress: Progress, keys: jax.Array) -> Any:
+        """Once a cycle, after its gradient steps: train what no sample of the cycle depends on.
+
+        `progress` is that of the first step, and `keys` holds the key that `update` got at each.
+        Work that falls due every few steps belongs here, since a `lax.cond` in `update` makes a
+        GPU wait for its host at every one.
+        """
+        return state
+
     def end_epoch(self, state: Any, success_rate: jax.Array) -> Any:
         """After each evaluation."""
         return state

@@ -59,7 +59,8 @@ class Buffer(NamedTuple):
 
     def draw(self, cumulative: jax.Array, count: int, key: jax.Array) -> jax.Array:
         points = jax.random.uniform(key, (count,)) * cumulative[-1]
-        slots = jnp.searchsorted(cumulative, points, side="right")
+        # Unrolled, the search is one kernel, and not one for each halving.
+        slots = jnp.searchsorted(cumulative, points, side="right", method="scan_unrolled")
         return slots.clip(0, jnp.maximum(self.size - 1, 0))  # The sum's rounding may overshoot.
 
     def probabilities(self, weights: jax.Array) -> jax.Array:

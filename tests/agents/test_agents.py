@@ -119,6 +119,17 @@ def test_targets_are_clipped_to_the_possible_returns():
     np.testing.assert_allclose(dense.critic_target(batch, next_value), [0, -10.8, -98.02], 1e-5)
 
 
+def test_sac_s_soft_target_is_clipped_at_zero_as_in_acdc_s_published_code():
+    """At this temperature every soft target is far above zero, so the critics are fitted to it."""
+    agent, state = agent_and_state("sac", alpha_initial=1000)
+    batch = random_batch(1)
+    now = np.c_[batch.obs.observation, batch.obs.desired_goal]
+    values = [mlp(critic, now, batch.action) for critic in state.params["critic"]]
+    _, losses = jax.jit(agent.loss)(state.params, state, batch, jax.random.key(0))
+    assert losses["entropy"] > 0
+    assert losses["critic_loss"] == pytest.approx(np.square(values).sum(), rel=1e-3)
+
+
 def test_a_return_of_three_steps_is_cut_at_the_episode_s_end():
     batch = random_batch(3)._replace(reward=-jnp.ones(3))
     sequel = Sequel(jnp.array([[0.0, -1], [-1, 0], [0, 0]]), jnp.array([2, 1, 0]), batch.obs)

@@ -14,12 +14,15 @@ LATER = START._replace(episodes=jnp.array(4000))
 LAMBDA_LATER = 0.1 * 1.01**200
 
 
-def train_encoder(replay, state, buffer, updates, episodes=LATER.episodes):
-    def step(state, update):
-        progress = Progress(episodes, update, update)
-        return replay.update(state, buffer, progress, jax.random.key(update)), None
+def train_encoder(replay, state, buffer, updates, episodes=LATER.episodes, first=0):
+    """The strategy's part in a cycle of this many gradient steps."""
 
-    return jax.lax.scan(step, state, jnp.arange(updates))[0]
+    def step(state, update):
+        return replay.update(state, buffer, Progress(episodes, update, update), keys[update]), None
+
+    keys = jax.vmap(jax.random.key)(jnp.arange(first + updates))
+    state = jax.lax.scan(step, state, first + jnp.arange(updates))[0]
+    return replay.after_updates(state, buffer, Progress(episodes, first, first), keys[first:])
 
 
 @pytest.mark.parametrize(
@@ -112,8 +115,9 @@ def test_a_trained_encoder_s_norms_drive_the_sampling():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("cycle", "is_due"), [(201, False), (204, True)])
+@pytest.mark.parametrize(("cycle", "is_due"), [(201, True), (204, False)])
 def test_a_large_buffer_is_rescored_every_few_cycles_and_new_episodes_at_once(cycle, is_due):
+    """The buffer is full at cycle 1, and is rescored then and every fourth cycle after."""
     replay = strategy("acdc", rescored_per_cycle=10, set_sample=8, fixed_lambda=0.1)
     state, buffer = store(replay, ACHIEVED, DESIRED, capacity=40, progress=LATER)
     stale = np.array(state.weights[:20])
@@ -129,6 +133,31 @@ def test_a_large_buffer_is_rescored_every_few_cycles_and_new_episodes_at_once(cy
         logged = replay.metrics(train_encoder(replay, state, buffer, 5), buffer)
         worst = np.argsort(DIVERSITY + 0.1 * QUALITY)[:6]
         assert logged["negative_norm"] == pytest.approx(fresh[worst].mean(), rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("width", "cycles", "capacity"), [(200, 48, 40_000), (40, 1200, 40_000), (7, 900, 3000)]
+)
+def test_a_growing_buffer_is_rescored_as_often_as_its_size_asks(width, cycles, capacity):
+    replay = strategy("acdc", rescored_per_cycle=1000)
+    due = np.flatnonzero(
+        jax.vmap(lambda n: replay.is_rescored(n, width, capacity))(np.arange(2 * cycles))
+    )
+    stored = np.minimum((due + 1) * width, capacity)
+    assert due[0] == 0 and due[-1] >= cycles
+    np.testing.assert_array_equal(np.diff(due), np.ceil(stored[:-1] / 1000))
+
+
+@pytest.mark.parametrize(("first", "updates"), [(0, 4), (3, 7), (5, 7)])
+def test_encoder_steps_after_a_cycle_equal_those_taken_between_its_updates(first, updates):
+    trained = []
+    for refresh in ("cycle", "encoder_step"):
+        replay = strategy("acdc", set_sample=2, norm_refresh=refresh, encoder_cell="conv")
+        state, buffer = store(replay, ACHIEVED, DESIRED, progress=LATER)
+        trained.append(train_encoder(replay, state, buffer, updates, first=first).learner.encoder)
+    assert trained[0].metrics["encoder_updates"] == (first + updates) // 5 - first // 5
+    for later, between in zip(*map(jax.tree.leaves, trained), strict=True):
+        np.testing.assert_allclose(later, between, atol=1e-6)
 
 
 @pytest.mark.parametrize(

@@ -150,7 +150,9 @@ def _learn(trainer: OffPolicyTrainer, state: RunState, cycle: jax.Array) -> RunS
     schedule = trainer.schedule
     progress = Progress(*jnp.array([schedule.capacity + cycle * schedule.num_envs, 0, 0]))
     episodes = _walks(trainer, schedule.num_envs, jax.random.key(cycle))
-    return trainer.learn(state, episodes, progress)[0]
+    state, slots = trainer.store(state, episodes, jnp.ones(schedule.num_envs, bool))
+    agent, replay, _ = trainer.learn(state, episodes, slots, progress)
+    return state._replace(agent=agent, replay=replay)
 
 
 def _walks(trainer: OffPolicyTrainer, count: int, key: jax.Array) -> Episodes:
