@@ -1,25 +1,34 @@
 """One control step from the same states: a backend against C MuJoCo, or a GPU against the CPU."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
-from acdc_envs.registry import make
+from acdc_envs.registry import make, task_class
 from acdc_envs.robot import MujocoTask
+from acdc_envs.settings import settings_of
 from acdc_envs.task import Observation, Task
 from acdc_experiments.scripted import CONTROLLERS
 from acdc_jax.evaluation import episode_keys, play
+from acdc_jax.loop import gpu_options
 
 TOLERANCE = 1e-3
 
 
-def one_step_errors(name: str, backend: str, width: int = 32, moments: int = 5) -> np.ndarray:
+def one_step_errors(
+    name: str, backend: str, width: int = 32, moments: int = 5, options: Sequence[str] = ()
+) -> np.ndarray:
     """The largest `qpos` difference for each of `moments` × `width` states of native episodes.
 
     Half of the episodes act at random. Where a script exists, the rest push or grasp the object.
+    `options` names boolean settings to switch on: the task's own, and those of `gpu_options`.
     """
-    task = make(name, backend)
+    own = settings_of(task_class(name)).keys() & options
+    task = make(name, backend, **dict.fromkeys(own, True))
+    switches = {"loops_in_graphs": False, "triton_products": False}
+    compiler_options = gpu_options(**switches | dict.fromkeys({*options} - own, True))
     assert isinstance(task, MujocoTask)
     # C MuJoCo on this backend's own model: a substitute shape is measured elsewhere.
     native = type(task)(backend="native")
@@ -34,7 +43,7 @@ def one_step_errors(name: str, backend: str, width: int = 32, moments: int = 5) 
         return action
 
     states = list(play(native, act, episode_keys(width, seed=0)))
-    step = jax.jit(jax.vmap(task.step))
+    step = jax.jit(jax.vmap(task.step), compiler_options=compiler_options or None)
     errors = [
         np.abs(step(states[t], actions[t]).sim.qpos - states[t + 1].sim.qpos).max(axis=1)
         for t in np.linspace(0, 28, moments, dtype=int)

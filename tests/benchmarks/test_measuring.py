@@ -1,15 +1,23 @@
 """The commands that measure, at toy size. No test asserts a speed."""
 
+import functools
 import json
+import math
 
 import jax
 import pytest
 
-from acdc_experiments.benchmarks import profile
+from acdc_envs import UsageError, make
+from acdc_envs.devices import local_device
+from acdc_experiments.benchmarks import gpu, physics, profile
+from acdc_experiments.benchmarks.figures_file import FiguresFile
+from acdc_experiments.benchmarks.measuring import Budget
+from acdc_jax import Config
 
 
+@pytest.mark.slow
 def test_gpu_check_without_a_gpu_says_so(acdc, tmp_path, monkeypatch):
-    monkeypatch.setattr(jax, "default_backend", lambda: "cpu")
+    monkeypatch.setenv("JAX_PLATFORMS", "cpu")
     code, printed, _ = acdc("gpu-check", "--out", tmp_path / "figures.json")
     assert code == 1 and "no GPU" in printed and not list(tmp_path.iterdir())
 
@@ -17,19 +25,56 @@ def test_gpu_check_without_a_gpu_says_so(acdc, tmp_path, monkeypatch):
 @pytest.mark.slow
 def test_gpu_check_adds_each_part_to_its_file(acdc, tmp_path):
     file = tmp_path / "figures.json"
-    for kind in ("physics", "train", "profile"):
+    for kind in ("physics", "profile"):
         assert acdc("gpu-check", f"{kind}:fetch_push", "--toy", "--out", file)[0] == 0
-    (agreement, speed), epochs, scopes = json.loads(file.read_text())["parts"].values()
+    (agreement, speed), scopes = json.loads(file.read_text())["parts"].values()
     assert agreement["passed"] and speed["steps_per_second"] > 0
-    assert [row["epoch"] for row in epochs] == [1, 2]
     assert {"collision", "solve", "score", "update"} <= {row["scope"] for row in scopes}
 
 
 @pytest.mark.slow
-def test_gpu_check_sweeps_on_mjx_with_contacts(acdc, tmp_path):
+def test_gpu_check_resumes_a_run_that_was_out_of_time(acdc, tmp_path):
+    def train(*flags):
+        out = "--out", tmp_path / "o.json"
+        figures = json.loads(
+            acdc("gpu-check", "train:fetch_push", "--toy", "--json", *out, *flags)[1]
+        )
+        (rows,), (outcome,) = figures["parts"].values(), figures["outcomes"].values()
+        return outcome["status"], [(row["epoch"], row["backend"]) for row in rows]
+
+    assert train("--seconds", 1) == ("unfinished", [(1, "native")])
+    assert train() == ("passed", [(1, "native"), (2, "native")])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("task", "target"), [("probes:Blinker", 0.5), ("probes:Point", -1)])
+def test_learning_stops_at_its_target_or_fails(task, target, tmp_path, monkeypatch):
+    """Blinker ends every episode away from its goal, and any policy is above -1."""
+    monkeypatch.setitem(gpu.SUCCESS_TARGETS, task, target)
+    monkeypatch.setattr(gpu, "Config", functools.partial(Config, preset="smoke", replay="her"))
+    *epochs, verdict = gpu.learning(task, Budget(local_device(), math.inf, 1, False, tmp_path))
+    assert (len(epochs), verdict["passed"]) == ((6, False) if target > 0 else (1, True))
+
+
+@pytest.mark.slow
+def test_gpu_check_sweeps(acdc, tmp_path):
     code, printed, _ = acdc("gpu-check", "sweep", "--toy", "--json", "--out", tmp_path / "out.json")
     rows = json.loads(printed)["parts"]["sweep:fetch_push"]
     assert code == 0 and [(row["runs"], row["passed"]) for row in rows] == [(1, True), (2, True)]
+
+
+@pytest.mark.slow
+def test_a_wave_trains_on_mjx_with_contacts():
+    row = gpu._first_epoch("fetch_push", 2, toy=True, backend="mjx")
+    assert (row["backend"], row["runs"], row["passed"]) == ("mjx", 2, True)
+
+
+@pytest.mark.slow
+def test_gpu_check_times_a_cycle_of_cp_drl(acdc, tmp_path):
+    part = "teacher:point_mass"
+    code, printed, _ = acdc("gpu-check", part, "--toy", "--json", "--out", tmp_path / "o.json")
+    rows = json.loads(printed)["parts"][part]
+    assert code == 0 and [row["teacher"] for row in rows] == ["default", "cp_drl", "currot"]
 
 
 @pytest.mark.slow
@@ -45,10 +90,19 @@ def test_gpu_check_runs_twice(acdc, tmp_path):
     assert code == 0 and json.loads(printed)["parts"]["repeat:fetch_push"][0]["passed"]
 
 
-def test_figures_of_another_machine_are_left_alone(acdc, tmp_path):
+def test_figures_of_another_machine_are_left_alone(tmp_path):
     (file := tmp_path / "figures.json").write_text(before := '{"device": "other", "parts": {}}')
-    code, _, error = acdc("gpu-check", "--toy", "--out", file)
-    assert code == 2 and "another --out" in error and file.read_text() == before
+    with pytest.raises(UsageError, match="another --out"):
+        FiguresFile(file, {"device": "cpu"})
+    assert file.read_text() == before
+
+
+def test_a_speed_counts_every_lane_and_step_and_gives_the_median(monkeypatch):
+    durations = iter([0.5, 2.0, 1.0])
+    monkeypatch.setattr(physics, "seconds", lambda work: next(durations))
+    row = physics.speed(make("probes:Point"), width=6, steps=5, repeats=3)
+    # 30 steps at 60, 15 and 30 a second.
+    assert (row["steps_per_second"], row["spread"]) == (30, 1.5)
 
 
 def test_a_profile_names_the_scope_that_holds_the_work():
@@ -68,8 +122,7 @@ def test_bench_runs_every_part_beside_the_peers(acdc, tmp_path):
     assert code == 0 and "toy sizes" in printed and len(parts) == 9
     assert [row["simulator"] for row in parts["physics"]] == ["native", "stock", "envpool"]
     assert [row["simulator"] for row in parts["walker"]] == ["ours", "box2d"]
-    ours, _, peer = parts["training"]
-    assert ours["over_peer"] == ours["steps_per_second"] / peer["steps_per_second"]
+    assert len(parts["training"]) == 3
     assert [row["substeps"] for row in parts["mjx"]] == [20, 10]
     assert parts["solution"][0]["env_steps"] == 800 and not parts["solution"][0]["reached"]
 

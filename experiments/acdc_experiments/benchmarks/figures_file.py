@@ -3,12 +3,13 @@
 import contextlib
 import importlib.metadata
 import json
+import math
 import platform
 from pathlib import Path
 
 from acdc_envs.errors import UsageError
 from acdc_envs.physics.native import usable_cores
-from acdc_experiments.benchmarks.measuring import Row, Rows
+from acdc_experiments.benchmarks.measuring import Row
 from acdc_experiments.tables import markdown_table
 from acdc_jax.console import say
 from acdc_jax.files import replace_file
@@ -29,20 +30,26 @@ class FiguresFile:
     def __init__(self, path: Path, machine: Row) -> None:
         self.path = path
         self.content = _read(path, machine) if path.exists() else machine | {"parts": {}}
+        self.new_rows: dict[str, list[Row]] = {}
         self._write()
 
-    def record(self, part: str, rows: Rows) -> None:
+    def add(self, part: str, row: Row) -> None:
         """Earlier figures of the part stay until its first new one."""
-        recorded = []
-        for row in rows:
-            say(f"{part}: {row}")
-            recorded.append(row)
-            self.content["parts"][part] = recorded
-            self._write()
+        say(f"{part}: {row}")
+        # JSON has no NaN.
+        row |= {k: None for k, v in row.items() if isinstance(v, float) and not math.isfinite(v)}
+        self.new_rows.setdefault(part, []).append(row)
+        self.content["parts"] |= self.new_rows
+        self._write()
 
-    def tables(self, parts: list[str]) -> str:
+    def set_outcome(self, part: str, outcome: Row) -> None:
+        self.content.setdefault("outcomes", {})[part] = outcome
+        self._write()
+
+    def tables(self) -> str:
+        """Return this command's figures as text."""
         heading = "{device}; {cores} cores of {processor}".format(**self.content)
-        tables = [f"{part}\n{markdown_table(self.content['parts'][part])}" for part in parts]
+        tables = [f"{part}\n{markdown_table(rows)}" for part, rows in self.new_rows.items()]
         toy = "; toy sizes" if self.content["toy"] else ""
         return "\n\n".join([heading + toy, *tables, f"Figures: {self.path}"])
 
@@ -54,7 +61,9 @@ class FiguresFile:
 def _read(path: Path, machine: Row) -> Row:
     with contextlib.suppress(ValueError, KeyError, TypeError):
         content = json.loads(path.read_bytes())
-        if isinstance(content["parts"], dict) and all(content[k] == v for k, v in machine.items()):
+        tables = content["parts"], content.get("outcomes", {})
+        is_sound = all(isinstance(table, dict) for table in tables)
+        if is_sound and all(content[key] == value for key, value in machine.items()):
             return content
     raise UsageError(
         f"{path} does not hold figures of this machine and size. Choose another --out."

@@ -1,18 +1,16 @@
-"""The parts of `acdc gpu-check`. Each is meant to end within ten minutes on a large card."""
+"""The parts of `acdc gpu-check`, but for the race. Each runs in a process of its own."""
 
 import contextlib
-import importlib.util
 import tempfile
-import time
-from pathlib import Path
-from typing import NamedTuple
+from collections.abc import Generator
 
 import jax
 
+from acdc_envs.physics.races import has_warp
 from acdc_envs.registry import make
 from acdc_experiments import agreement
 from acdc_experiments.benchmarks import learner, physics, profile, walker
-from acdc_experiments.benchmarks.measuring import Row, Rows
+from acdc_experiments.benchmarks.measuring import Budget, Row, Rows, summary, temporary_epochs
 from acdc_experiments.sweeps.plan import Plan, Room
 from acdc_experiments.sweeps.study import Study
 from acdc_jax import memory
@@ -26,77 +24,100 @@ from acdc_jax.wandb_logger import WandbLogger
 SUCCESS_TARGETS = {"fetch_push": 0.95, "hand_block_full": None, "hand_egg_full": 0.69}
 _WIDTHS = (256, 2048, 8192)
 _SWEPT_RUNS = 32
+_TIMED_EPOCHS = 3
+# A run fails if it needs more than this many times its preset's epochs to reach its target.
+_SLACK = 3
 _SHOWN = ("epoch", "env_steps", "updates", "steps_per_second", "success_rate", "dropped_contacts")
 
 
-class Budget(NamedTuple):
-    seconds: float  # After which a part starts nothing new.
-    toy: bool
-    runs: Path  # Keeps the runs that take more than one command.
-
-
 def agreement_and_speed(task: str, budget: Budget) -> Rows:
-    deadline = time.monotonic() + budget.seconds
     errors = agreement.one_step_errors(task, "mjx")
     yield agreement.summarize(errors) | {"passed": agreement.agrees(errors)}
     for width in (2,) if budget.toy else _WIDTHS:
-        if time.monotonic() > deadline:
-            yield {"width": width, "steps_per_second": "not measured: out of time"}
-        else:
-            yield physics.speed(make(task, "mjx"), width, 2 if budget.toy else 20, 3)
+        budget.check()
+        yield physics.speed(make(task, "mjx"), width, 2 if budget.toy else 20, 3)
 
 
 def learning(task: str, budget: Budget) -> Rows:
-    """Train under `fast` until the task's target or the deadline. The next command resumes."""
-    deadline, target = time.monotonic() + budget.seconds, SUCCESS_TARGETS[task]
-    sizes = {"preset": "smoke"} if budget.toy else {"epochs": 10**6}
-    config = Config(task, backend="mjx", out=budget.runs / task, **sizes)
-
-    def history() -> list[Row]:
-        return RunFolder(config.folder).read_metrics() if RunFolder(config.folder).has_run else []
-
-    def is_reached() -> bool:
-        return any(epoch["success_rate"] >= target for epoch in history()) if target else False
-
-    if not is_reached():
-        with contextlib.closing(train_epochs(config)) as epochs:
-            for metrics in epochs:
-                if is_reached() or time.monotonic() > deadline:
-                    break
-                if target is None and metrics["epoch"] >= 3:
-                    break
-    spent = 0.0
-    for epoch in history():
-        spent += epoch["epoch_seconds"]
-        yield {key: epoch[key] for key in _SHOWN} | {"seconds_after_compiling": spent}
-    if target and not budget.toy:
-        yield {"target": target, "passed": is_reached()}
+    """Train as the default command does until the task's target. The next command resumes."""
+    target = None if budget.toy else SUCCESS_TARGETS[task]
+    epochs = _SLACK * Config(task)["epochs"] if target else _TIMED_EPOCHS
+    spent, is_reached = 0.0, False
+    with contextlib.closing(_kept_run(task, epochs, budget)) as history:
+        for metrics in history:
+            spent += metrics["epoch_seconds"]
+            shown = {key: metrics.get(key) for key in ("backend", *_SHOWN)}
+            yield shown | {"seconds_after_compiling": spent}
+            if is_reached := bool(target and metrics["success_rate"] >= target):
+                break
+    if target:
+        yield {"target": target, "passed": is_reached}
 
 
 def walking(task: str, budget: Budget) -> Rows:
     """Steps that agree with this machine's CPU, their speed, and then training under `fast`."""
-    deadline = time.monotonic() + budget.seconds
     yield agreement.walker_on_two_devices(make(task), 4 if budget.toy else 256)
     for width in (2,) if budget.toy else _WIDTHS:
         yield walker.speed(width, 3)
-    sizes = {"preset": "smoke"} if budget.toy else {"epochs": 10**6}
-    with contextlib.closing(train_epochs(Config(task, out=budget.runs / task, **sizes))) as epochs:
-        for metrics in epochs:
-            yield {key: metrics[key] for key in (*_SHOWN, "eval_return", "live_share")}
-            if time.monotonic() > deadline:
-                break
+    for metrics in _kept_run(task, Config(task)["epochs"], budget):
+        yield {key: metrics[key] for key in (*_SHOWN, "eval_return", "live_share")}
+
+
+def teaching(task: str, budget: Budget) -> Rows:
+    """A cycle under `fast` with CP-DRL, beside one with no curriculum and one with CURROT."""
+    sizes: Row = {"preset": "smoke" if budget.toy else "fast", "epochs": 1 + _TIMED_EPOCHS}
+    untaught = None
+    for teacher in ("default", "cp_drl", "currot"):
+        if untaught:
+            budget.check()
+        # Behind a closed gate the particles stay still, and the costliest work is skipped.
+        settings = sizes | {"teacher": teacher} | ({"wait_for_gate": False} if untaught else {})
+        config = Config(task, **settings)
+        cycles = config.get("cycles_per_epoch") or -(
+            -config["episodes_per_epoch"] // config["num_envs"]
+        )
+        _, *timed = temporary_epochs(task, **settings)
+        cycle = summary("cycle_seconds", [epoch["epoch_seconds"] / cycles for epoch in timed])
+        untaught = untaught or cycle["cycle_seconds"]
+        row = {"teacher": teacher, "backend": config["backend"], "width": config["num_envs"]}
+        yield row | cycle | {"over_default": cycle["cycle_seconds"] / untaught}
 
 
 def run_twice(task: str, budget: Budget) -> Rows:
     """A short run twice, with `deterministic`, which must agree, and without."""
-    has_warp = importlib.util.find_spec("warp") and not budget.toy
-    for backend in ["native"] if budget.toy else ["mjx", "warp"] if has_warp else ["mjx"]:
+    backends = ["native"] if budget.toy else ["mjx", "native", *["warp"] * has_warp()]
+    for backend in backends:
+        if backend != backends[0]:
+            budget.check()
         for deterministic in (True, False):
             settings = {"task": task, "backend": backend, "deterministic": deterministic}
             first, second = (_short_run(settings, budget.toy) for _ in range(2))
             same = first["weights"] == second["weights"]
             verdict = {"passed": same} if deterministic else {}
             yield settings | {"same": same, "epoch_seconds": first["epoch_seconds"]} | verdict
+
+
+def _kept_run(task: str, epochs: int, budget: Budget) -> Generator[Row, None, None]:
+    """Yield the epochs that earlier commands trained, and then new ones while there is time."""
+    sizes: Row = {"preset": "smoke"} if budget.toy else {"epochs": epochs}
+    config = Config(task, out=budget.runs / task, **sizes)
+    folder, shown = RunFolder(config.folder), 0
+
+    def unseen() -> list[Row]:
+        # A resumed run keeps its backend, whatever `auto` would choose today.
+        backend = {"backend": folder.read_config()["backend"]}
+        return [metrics | backend for metrics in folder.read_metrics()[shown:]]
+
+    if folder.has_run:
+        yield from (earlier := unseen())
+        shown = len(earlier)
+    with contextlib.closing(train_epochs(config)) as trained:
+        for metrics in trained:
+            if metrics["epoch"] > shown:
+                yield from unseen()
+                shown = metrics["epoch"]
+            if metrics["epoch"] < config["epochs"]:
+                budget.check()
 
 
 def _short_run(settings: Row, toy: bool) -> Row:
@@ -111,6 +132,7 @@ def sweep_gain(task: str, budget: Budget) -> Rows:
     """An epoch of the paper's protocol alone, and in one program with other seeds."""
     alone = _first_epoch(task, 1, budget.toy)
     yield alone
+    budget.check()
     swept = _first_epoch(task, 2 if budget.toy else _SWEPT_RUNS, budget.toy)
     yield swept | {"gain": swept["steps_per_second"] / alone["steps_per_second"]}
 
@@ -138,9 +160,9 @@ def scopes(task: str, budget: Budget) -> Rows:
         yield {"program": "learning"} | row
 
 
-def _first_epoch(task: str, runs: int, toy: bool) -> Row:
+def _first_epoch(task: str, runs: int, toy: bool, backend: str = "auto") -> Row:
     """Of the first wave that fits, planned as `acdc sweep` would."""
-    settings = {"backend": "mjx", "preset": "smoke" if toy else "paper", "epochs": 2}
+    settings: Row = {"backend": backend, "preset": "smoke" if toy else "paper", "epochs": 2}
     with tempfile.TemporaryDirectory() as folder, WandbLogger() as wandb:
         configs = [Config(task, seed=n, out=f"{folder}/{n}", **settings) for n in range(runs)]
         plan = Plan.of(configs, Room(runs))
@@ -151,6 +173,7 @@ def _first_epoch(task: str, runs: int, toy: bool) -> Row:
     first = [run.history[0] for run in wave.runs]
     distinct = len({epoch["critic_loss"] for epoch in first}) == len(first)
     return {
+        "backend": wave.runs[0].config["backend"],
         "runs": len(first),
         "epoch_seconds": first[0]["epoch_seconds"],
         "steps_per_second": sum(epoch["steps_per_second"] for epoch in first),

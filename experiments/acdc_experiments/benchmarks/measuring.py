@@ -1,16 +1,21 @@
 """What every measurement shares."""
 
 import multiprocessing
+import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
+from acdc_envs.devices import Device
 from acdc_jax import memory
 from acdc_jax.compile_cache import use_compile_cache
+from acdc_jax.config import Config
+from acdc_jax.training import train_epochs
 
 Row = dict[str, Any]
 Rows = Iterator[Row]
@@ -19,6 +24,31 @@ Rows = Iterator[Row]
 class Effort(NamedTuple):
     repeats: int
     toy: bool  # Tiny sizes, whose figures mean nothing.
+
+
+class OutOfTime(Exception):
+    """A part of `acdc gpu-check` has work left, and may start nothing new."""
+
+
+class Budget(NamedTuple):
+    """What a part of `acdc gpu-check` may use."""
+
+    device: Device
+    deadline: float  # By `time.monotonic`, which all processes of a machine share.
+    patience: float  # Seconds without a figure, after which a process counts as hung.
+    toy: bool
+    runs: Path  # Keeps the runs that take more than one command.
+
+    def check(self) -> None:
+        """Raise `OutOfTime` if it is too late to start something new."""
+        if time.monotonic() > self.deadline:
+            raise OutOfTime("it ran out of time: raise --seconds")
+
+
+def temporary_epochs(task: str, **settings: Any) -> Rows:
+    """Train a run that is not kept, and yield each epoch's metrics."""
+    with tempfile.TemporaryDirectory() as folder:
+        yield from train_epochs(Config(task, out=folder, **settings))
 
 
 def seconds(work: Callable[[], Any]) -> float:

@@ -41,6 +41,7 @@ def run(args: argparse.Namespace) -> Report:
     machine = apart(describe_machine) | {"toy": args.toy}
     del machine["peak_gb"]
     figures = FiguresFile(args.out, machine)
-    for part in parts:
-        figures.record(part, _PARTS[part](Effort(args.repeats, args.toy)))
-    return Report(figures.content, figures.tables(parts))
+    for part in dict.fromkeys(parts):
+        for row in _PARTS[part](Effort(args.repeats, args.toy)):
+            figures.add(part, row)
+    return Report(figures.content, figures.tables())

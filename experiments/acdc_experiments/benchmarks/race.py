@@ -1,0 +1,144 @@
+"""A race of the physics backends and their options, whose winners `auto` then follows.
+
+Entrants race in real training, because an option changes how the learner is compiled too, and
+native physics makes the learner wait for the host. This process only starts the others.
+"""
+
+import functools
+from collections.abc import Callable, Generator
+from typing import NamedTuple
+
+from acdc_envs import registry
+from acdc_envs.errors import SimulationError
+from acdc_envs.physics import races
+from acdc_experiments import agreement
+from acdc_experiments.benchmarks.isolation import Ending, rows_apart
+from acdc_experiments.benchmarks.measuring import Budget, Row, Rows, summary, temporary_epochs
+from acdc_jax.config import Config
+from acdc_jax.console import say
+from acdc_jax.presets import PRESETS
+
+_CYCLES = 2
+# The first epoch is a warm-up, and is not timed.
+_EPOCHS = 4
+# A smaller gain could be noise, and is no reason to switch an option on.
+_LEAST_GAIN = 1.03
+
+
+class Entrant(NamedTuple):
+    backend: str
+    options: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        return " + ".join([self.backend, *self.options])
+
+
+def race(task: str, budget: Budget) -> Rows:
+    """Race at each width that the presets use, and store the winners once every width has one."""
+    task_class = registry.task_class(task)
+    if not budget.toy:
+        races.winner(budget.device, task_class, 1)  # Refuse a damaged file now, not in an hour.
+    found, ending = rows_apart(functools.partial(courses, task, budget), budget.patience)
+    if ending.status != "finished":
+        raise SimulationError(f"the presets' widths were not found: {ending.reason}")
+
+    judge, winners = _Judge(task, budget), []
+    for course in found:
+        winner = yield from judge.winner(course)
+        winners.append(races.Winner(*winner, course["num_envs"]))
+        yield {"entrant": str(winner), "width": course["num_envs"], "result": "wins"}
+    if not budget.toy:
+        say(f"Stored the winners in {races.store(budget.device, task_class, winners)}")
+
+
+def courses(task: str, budget: Budget) -> Rows:
+    """Yield the settings that all entrants share at each of the presets' widths, widest first."""
+    by_width = {}
+    for preset in [name for name in PRESETS if (name == "smoke") == budget.toy]:
+        pair = [
+            Config(task, device=budget.device, preset=preset, backend=backend)
+            for backend in ("native", "mjx")
+        ]
+        sized_by_backend = [key for key in pair[0] if pair[0][key] != pair[1][key]]
+        for config in pair:
+            width, horizon = config["num_envs"], config.make_task().spec.horizon
+            by_width[width] = {key: config[key] for key in sized_by_backend if key != "backend"} | {
+                "preset": preset,
+                "num_envs": width,
+                "epochs": _EPOCHS,
+                "episodes_per_epoch": _CYCLES * width,
+                "eval_episodes": width,
+                "buffer_size": _EPOCHS * _CYCLES * width * horizon,
+                "warmup_episodes": width,
+            }
+    yield from (by_width[width] for width in sorted(by_width, reverse=True))
+
+
+def one_step_test(task: str, entrant: Entrant) -> Rows:
+    errors = agreement.one_step_errors(task, entrant.backend, options=entrant.options)
+    yield agreement.summarize(errors) | {"agrees": agreement.agrees(errors)}
+
+
+def heat(task: str, entrant: Entrant, course: Row) -> Rows:
+    """Yield each epoch's metrics. Training raises if the physics overflows or the run diverges."""
+    options = dict.fromkeys(entrant.options, True)
+    yield from temporary_epochs(task, backend=entrant.backend, **options, **course)
+
+
+class _Judge:
+    """Its generators yield the rows that they measure, and return a verdict."""
+
+    def __init__(self, task: str, budget: Budget) -> None:
+        self._task, self._budget = task, budget
+        self._agrees: dict[Entrant, bool] = {}
+
+    def winner(self, course: Row) -> Generator[Row, None, Entrant]:
+        rates = {}
+        for backend, options in races.OPTIONS.items():
+            if backend == "warp" and (self._budget.toy or not races.has_warp()):
+                continue
+            plain = rates[Entrant(backend)] = yield from self._rate(Entrant(backend), course)
+            helpful = []
+            for option in options:
+                rate = yield from self._rate(Entrant(backend, (option,)), course)
+                if rate > _LEAST_GAIN * plain:
+                    rates[Entrant(backend, (option,))] = rate
+                    helpful.append(option)
+            if len(helpful) > 1:
+                together = Entrant(backend, tuple(helpful))
+                rates[together] = yield from self._rate(together, course)
+        if not any(rates.values()):
+            raise SimulationError(f"no entrant finished at a width of {course['num_envs']}")
+        return max(rates, key=rates.__getitem__)
+
+    def _rate(self, entrant: Entrant, course: Row) -> Generator[Row, None, float]:
+        """Training steps a second, or 0 for an entrant that cannot win."""
+        if entrant not in self._agrees:
+            self._agrees[entrant] = yield from self._test(entrant)
+        if not self._agrees[entrant]:
+            return 0
+        row = {"entrant": str(entrant), "width": course["num_envs"]}
+        epochs, ending = self._apart(heat, entrant, course)
+        if ending.status != "finished":
+            yield row | {"result": ending.verdict, "reason": ending.reason}
+            return 0
+        first, *timed = epochs
+        speed = summary("steps_per_second", [epoch["steps_per_second"] for epoch in timed])
+        costs = {"compile_seconds": first["seconds"] - first["epoch_seconds"]}
+        yield row | {"result": "finished"} | speed | costs | {"peak_gb": ending.peak_gb}
+        return speed["steps_per_second"]
+
+    def _test(self, entrant: Entrant) -> Generator[Row, None, bool]:
+        rows, ending = self._apart(one_step_test, entrant)
+        if ending.status != "finished":
+            yield {"entrant": str(entrant), "result": ending.verdict, "reason": ending.reason}
+            return False
+        (test,) = rows
+        result = f"{'passed' if test['agrees'] else 'failed'} the one-step test"
+        share = {"share_within_1e-3": test["share_within_1e-3"]}
+        yield {"entrant": str(entrant), "result": result} | share
+        return test["agrees"]
+
+    def _apart(self, measure: Callable[..., Rows], *arguments: object) -> tuple[list[Row], Ending]:
+        self._budget.check()
+        return rows_apart(functools.partial(measure, self._task, *arguments), self._budget.patience)

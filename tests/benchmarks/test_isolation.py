@@ -1,0 +1,118 @@
+"""`acdc gpu-check` outlives its parts, however they end."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+from acdc_experiments.commands import gpu_check
+
+# The command with stand-in parts, in a process that has not used JAX as the tests' has.
+COMMAND = """
+import sys, stand_in_parts
+from jax._src import xla_bridge
+from acdc_experiments import cli
+from acdc_experiments.commands import gpu_check
+
+names = "light heavy wrong raising crashing late hanging".split()
+gpu_check._KINDS = {name: (getattr(stand_in_parts, name), ("x",)) for name in names}
+code = cli.main(["gpu-check", "--toy", *sys.argv[1:]])
+sys.exit(99 if xla_bridge.backends_are_initialized() else code)
+"""
+
+
+@pytest.fixture
+def start(tmp_path):
+    started = []
+
+    def run(*words):
+        tests = str(Path(__file__).parents[1])
+        command = [sys.executable, "-c", COMMAND, *map(str, words)]
+        environment = os.environ | {"PYTHONPATH": tests}
+        started.append(
+            subprocess.Popen(command, cwd=tmp_path, env=environment, stdout=subprocess.PIPE)
+        )
+        return started[-1]
+
+    yield run
+    for process in started:
+        process.kill()
+        process.wait()
+
+
+def is_alive(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 300
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.2)
+
+
+def test_push_learns_first_and_released_names_choose_the_same_parts():
+    physics = [f"physics:{task}" for task in gpu_check.PAPER_TASKS]
+    assert gpu_check._parts([])[:7] == ["train:fetch_push", *physics]
+    assert gpu_check._parts(["Physics"]) == physics
+    assert gpu_check._parts(["repeat", "walker", "sweep:fetch_push", "repeat"]) == [
+        "repeat:fetch_push",
+        "walker:walker_trivial",
+        "sweep:fetch_push",
+    ]
+    assert gpu_check._parts(["hand_reach"]) == [
+        f"{kind}:hand_reach" for kind in ("physics", "table1", "race")
+    ]
+
+
+@pytest.mark.slow
+def test_failed_parts_are_recorded_and_each_has_its_own_peak(start, tmp_path):
+    process = start("heavy", "crashing", "raising", "wrong", "light", "--json")
+    figures = json.loads(process.communicate()[0])
+    assert process.returncode == 1
+    assert figures == json.loads((tmp_path / "gpu-check.json").read_text())
+
+    heavy, crashing, raising, wrong, light = figures["outcomes"].values()
+    assert [o["status"] for o in (heavy, light)] == ["passed"] * 2
+    assert [o["status"] for o in (crashing, raising, wrong)] == ["failed"] * 3
+    assert "signal 9" in crashing["reason"]
+    assert raising["reason"] == "MemoryError: RESOURCE_EXHAUSTED: out of memory"
+    assert heavy["peak_gb"] - light["peak_gb"] == pytest.approx(0.8, abs=0.15)
+    assert not Path(figures["parts"]["crashing:x"][0]["scratch"]).exists()
+    assert figures["parts"]["light:x"][0]["error"] is None
+
+
+@pytest.mark.slow
+def test_a_part_that_runs_out_of_time_is_unfinished(start, tmp_path):
+    process = start("late", "--seconds", 1)
+    assert process.communicate()[0].endswith(b"Unfinished: late:x\n") and process.returncode == 0
+    figures = json.loads((tmp_path / "gpu-check.json").read_text())
+    assert figures["parts"] == {"late:x": [{"width": 1}]}
+
+
+@pytest.mark.slow
+def test_a_hung_part_is_ended_and_the_next_goes_on(start):
+    process = start("hanging", "light", "--patience", 30, "--json")
+    figures = json.loads(process.communicate()[0])
+    assert [o["status"] for o in figures["outcomes"].values()] == ["unfinished", "passed"]
+    assert process.returncode == 1 and not is_alive(figures["parts"]["hanging:x"][0]["pid"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_a_part_does_not_outlive_the_command(start, tmp_path, number):
+    process, file = start("hanging"), tmp_path / "gpu-check.json"
+    wait_for(lambda: file.exists() and "pid" in file.read_text())
+    process.send_signal(number)
+    figures = json.loads(file.read_text())
+    wait_for(lambda: not is_alive(figures["parts"]["hanging:x"][0]["pid"]))
+    assert figures["outcomes"]["hanging:x"]["status"] == "unfinished"
