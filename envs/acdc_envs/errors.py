@@ -1,7 +1,8 @@
 """Errors that a user can act on, and the name matching behind their hints."""
 
-import difflib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+
+from acdc_envs.suggestions import suggest
 
 
 class UsageError(ValueError):
@@ -17,13 +18,15 @@ def fold(name: str) -> str:
     return name.strip().lower().replace("-", "_")
 
 
-def nearest(name: str, valid: Iterable[str]) -> str:
-    by_spelling = {fold(choice): choice for choice in valid}
-    return by_spelling[difflib.get_close_matches(fold(name), by_spelling, n=1, cutoff=0)[0]]
+def hint(name: str, valid: Iterable[str], show: Callable[[str], str] = repr) -> str:
+    """Return " Did you mean ...?" with the members of `valid` near `name`, or else nothing."""
+    by_spelling = {fold(choice).lstrip("_"): choice for choice in valid}
+    near = [show(by_spelling[key]) for key in suggest(fold(name).lstrip("_"), by_spelling)]
+    return f" Did you mean {' or '.join(near)}?" if near else ""
 
 
 def choose(kind: str, name: str, valid: Iterable[str]) -> str:
-    """The member of `valid` that `name` spells, or an error that names the nearest."""
+    """The member of `valid` that `name` spells, or an error that names any near it."""
     choices = list(valid)
     if name in choices:
         return choices[choices.index(name)]
@@ -31,4 +34,4 @@ def choose(kind: str, name: str, valid: Iterable[str]) -> str:
         if fold(choice) == fold(name):
             return choice
     listing = f" Choices: {', '.join(choices)}." if len(choices) <= 12 else ""
-    raise UsageError(f"unknown {kind} {name!r}. Did you mean {nearest(name, choices)!r}?{listing}")
+    raise UsageError(f"unknown {kind} {name!r}.{hint(name, choices)}{listing}")

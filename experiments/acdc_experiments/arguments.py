@@ -3,7 +3,7 @@
 import argparse
 from typing import Any, NamedTuple, NoReturn
 
-from acdc_envs.errors import UsageError, nearest
+from acdc_envs.errors import UsageError, hint
 
 
 class Report(NamedTuple):
@@ -23,7 +23,8 @@ class Parser(argparse.ArgumentParser):
         for word in argv:
             flag = word.partition("=")[0]
             if flag.startswith("--") and flag not in flags:
-                raise UsageError(f"unknown flag {flag}. Did you mean {nearest(flag, flags)}?")
+                advice = hint(flag, flags, str) or f" `{self.prog} --help` lists them all."
+                raise UsageError(f"unknown flag {flag}.{advice}")
         return self.parse_args(argv)
 
 
