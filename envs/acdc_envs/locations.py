@@ -30,7 +30,8 @@ def explain(error: BaseException) -> str:
 
 def at_method(owner: Any, name: str, problem: str) -> str:
     """Return `problem`, after the place where the user defined this method if they did."""
-    method = inspect.unwrap(getattr(type(owner), name))
+    method = inspect.unwrap(getattr(owner, name))
+    method = getattr(method, "__func__", method)
     if not inspect.isfunction(method) or is_ours(method.__module__):
         return problem
     return f"{_place(method.__code__.co_filename, method.__code__.co_firstlineno)}: {problem}"

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from acdc_envs.errors import UsageError
+from acdc_envs.locations import explain
 
 Base = TypeVar("Base")
 
@@ -20,8 +21,8 @@ def load_class(location: str, base: type[Base] | tuple[type[Base], ...]) -> type
         sys.path.append(str(Path.cwd()))
     try:
         found = pkgutil.resolve_name(location)
-    except (ImportError, AttributeError, SyntaxError, ValueError) as error:
-        raise UsageError(f"cannot load {location!r} as module:Name: {error}") from error
+    except Exception as error:  # Importing runs the user's code, which may raise anything.
+        raise UsageError(f"cannot load {location!r} as module:Name: {explain(error)}") from error
     if not (isinstance(found, type) and issubclass(found, base)):
         wanted = " or ".join(cls.__name__ for cls in (base if isinstance(base, tuple) else [base]))
         raise UsageError(f"{location!r} is not a subclass of {wanted}")

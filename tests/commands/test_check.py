@@ -1,4 +1,5 @@
 import json
+import sys
 from pathlib import Path
 
 import jax
@@ -7,7 +8,7 @@ import mujoco
 import pytest
 
 from acdc_envs import TaskSpec
-from acdc_jax import Hindsight
+from acdc_jax import Hindsight, Teacher
 from acdc_jax.replay import STRATEGIES
 from acdc_jax.run_folder import RunFolder
 from examples.puck import MJCF, Puck
@@ -33,6 +34,41 @@ class Exploding(Point):
 class Unbatched(Point):
     def distance(self, achieved, desired):
         return jnp.linalg.norm(achieved - desired, axis=0)
+
+
+class OneBatchAxis(Point):
+    def distance(self, achieved, desired):
+        return jnp.linalg.norm(achieved - desired, axis=min(1, achieved.ndim - 1))
+
+
+class BatchMean(Point):
+    def reward(self, achieved, desired):
+        return -self.distance(achieved, desired) / self.distance(achieved, desired).size
+
+
+class Bonus(Point):
+    def reward(self, achieved, desired):
+        return 1.0 * self.success(achieved, desired)
+
+
+class Misspelt(Point):
+    def step(self, state, action):
+        return state.observation
+
+
+class MisspeltStrategy(Hindsight):
+    def sample(self, state, buffer, size, progress, key):
+        return state, buffer.episode
+
+
+class MisspeltTeacher(Teacher):
+    def propose(self, state, number, key):
+        return self.spaces.uniform(key)
+
+
+class NativeOnly(Puck):
+    def build_model(self):
+        return super().build_model() if self.backend == "native" else self.mjx_model
 
 
 class CylinderOnBox(Puck):
@@ -81,10 +117,13 @@ def test_sound_tasks_and_strategies_pass(target, acdc):
 @pytest.mark.parametrize(
     ("faulty", "finding"),
     [
-        (WrongSize, "shapes: observation has shape (3,)"),
+        (WrongSize, "observation the shape (3,), and spec.observation_size is 4"),
+        (OneBatchAxis, "distance gives shape (4, 3) for goals of shape (4, 5, 3)"),
+        (BatchMean, "reward of a batch of 2 differs"),
+        (Bonus, "rewards from 0 to 1 leave reward_range, (-1, 0)"),
         (OneGoal, "only 1 distinct goals"),
         (Exploding, "non-finite"),
-        (Unbatched, "reward of a batch of 1 differs"),
+        (Unbatched, "distance gives shape (3,) for goals of shape (4, 3)"),
         (CylinderOnBox, "no collider for cylinder 'puck' and box 'floor'"),
         (AnySlot, "empty or overwritten slot"),
         (StaleReward, "rewards are not those of the next state"),
@@ -94,6 +133,40 @@ def test_sound_tasks_and_strategies_pass(target, acdc):
 def test_faults_are_found(faulty, finding, acdc):
     code, printed, _ = acdc("check", f"{__name__}:{faulty.__name__}")
     assert code == 1 and finding in printed
+
+
+@pytest.mark.parametrize(
+    ("faulty", "method"),
+    [
+        (Misspelt, Misspelt.step),
+        (MisspeltStrategy, MisspeltStrategy.sample),
+        (MisspeltTeacher, MisspeltTeacher.propose),
+        (NativeOnly, NativeOnly.build_model),
+    ],
+)
+def test_an_exception_is_given_once_with_the_user_s_line(faulty, method, acdc):
+    code, printed, errors = acdc("check", f"{__name__}:{faulty.__name__}")
+    place = f"tests/commands/test_check.py:{method.__code__.co_firstlineno + 1}: AttributeError"
+    assert (code, printed.count("FAILED"), (printed + errors).count(place)) == (1, 1, 1)
+    assert "skipped" in printed
+
+
+@pytest.mark.parametrize(
+    ("source", "cause"),
+    [
+        ("import acdc_envs\nsize = sise\n", "mine.py:2: NameError"),
+        ("\nclass Mine(:\n", "mine.py, line 2"),
+        ("from probes import Point\nclass Mine(Point):\n    spec = None\n", "must define spec"),
+    ],
+)
+def test_a_file_that_does_not_load_is_refused_with_the_cause(
+    source, cause, acdc, tmp_path, monkeypatch
+):
+    (tmp_path / "mine.py").write_text(source)
+    monkeypatch.syspath_prepend(tmp_path)
+    code, _, error = acdc("check", "mine:Mine")
+    sys.modules.pop("mine", None)
+    assert code == 2 and cause in error
 
 
 @pytest.mark.slow

@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from acdc_experiments.checks import Check
+from acdc_envs.locations import at_method
+from acdc_experiments.checks import SHAPES, Check
 from acdc_jax.config import Config
 from acdc_jax.data import Batch, Episodes, Metrics, Progress
 from acdc_jax.loop import OffPolicyTrainer, stack
@@ -39,7 +40,7 @@ class StrategyChecks:
 
     def all(self) -> dict[str, Check]:
         return {
-            "shapes": self.shapes,
+            SHAPES: self.shapes,
             "stored episodes only": self.stored_episodes_only,
             "rewards": self.rewards,
             "finite with equal scores, one episode, and late": self.finite,
@@ -56,17 +57,21 @@ class StrategyChecks:
         for (path, field), shape in zip(fields, shapes, strict=True):
             if field.shape[1:] != (_BATCH, *shape):
                 name = jax.tree_util.keystr(path)
-                return f"batch{name} has shape {field.shape[1:]}, not {(_BATCH, *shape)}"
+                problem = f"batch{name} has shape {field.shape[1:]}, not {(_BATCH, *shape)}"
+                return at_method(self._trainer.replay, "sample", problem)
         arrays = [
             name for name, values in self._traces["moving"].metrics.items() if values.ndim != 1
         ]
-        return f"metrics must be scalars: {arrays}" if arrays else None
+        if arrays:
+            return at_method(self._trainer.replay, "metrics", f"metrics must be scalars: {arrays}")
+        return None
 
     def stored_episodes_only(self) -> str | None:
         for case, trace in self._traces.items():
             serials = trace.batch.obs.observation[..., 0]
             if np.any((serials < trace.oldest[:, None]) | (serials > trace.newest[:, None])):
-                return f"it drew an empty or overwritten slot ({case} episodes)"
+                problem = f"it drew an empty or overwritten slot ({case} episodes)"
+                return at_method(self._trainer.replay, "sample", problem)
         return None
 
     def rewards(self) -> str | None:

@@ -3,15 +3,16 @@
 import functools
 
 import jax
-import jax.numpy as jnp
 import mujoco
 import numpy as np
 
+from acdc_envs.locations import at_method
 from acdc_envs.physics.mjx import unsupported_features
 from acdc_envs.registry import make
 from acdc_envs.robot import MujocoTask
-from acdc_envs.task import State, Task
-from acdc_experiments.checks import Check
+from acdc_envs.shapes import batch_problem, shape_problem
+from acdc_envs.task import Task
+from acdc_experiments.checks import SHAPES, Check
 from acdc_jax.data import Attempt
 from acdc_jax.evaluation import episode_keys
 from acdc_jax.rollout import is_sound, run_episode
@@ -27,7 +28,7 @@ class TaskChecks:
 
     def all(self) -> dict[str, Check]:
         checks = {
-            "shapes": self.shapes,
+            SHAPES: self.shapes,
             "finite episodes": self.finite_episodes,
             **({"batched rewards": self.batched_rewards} if self._task.has_goals else {}),
             "reset variety": self.reset_variety,
@@ -40,22 +41,21 @@ class TaskChecks:
         return checks
 
     def shapes(self) -> str | None:
-        if type(self._task).start is not Task.start:
-            return "training never calls start: override sample_context and reset instead"
-        spec = self._task.spec
-        first = jax.eval_shape(self._task.start, jax.random.key(0))
-        second = jax.eval_shape(self._task.step, first, jnp.zeros(spec.action_size))
-        sizes = (spec.observation_size, spec.goal_size, spec.goal_size)
-        for name, field, size in zip(first.obs._fields, first.obs, sizes, strict=True):
-            if field.shape != (size,):
-                return f"{name} has shape {field.shape}, and the spec says ({size},)"
-        if _layout(first) != _layout(second):
-            return "step returns a state with other shapes or types than reset does"
-        return None
+        task = self._task
+        if type(task).start is not Task.start:
+            problem = "training never calls start: override sample_context and reset instead"
+            return at_method(task, "start", problem)
+        if (problem := shape_problem(task)) or not task.has_goals:
+            return problem
+        # Some settings and strategies ask about goals along two batch axes.
+        axes = task.spec.goal_size + 1, task.spec.goal_size + 2
+        problems = (batch_problem(task, name, axes) for name in ("success", "replay_reward"))
+        return next(filter(None, problems), None)
 
     def finite_episodes(self) -> str | None:
         if unsound := int(np.sum(~is_sound(self._episodes))):
-            return f"{unsound} of {_EPISODES} random episodes were non-finite or exploded"
+            problem = f"{unsound} of {_EPISODES} random episodes were non-finite or exploded"
+            return at_method(self._task, "step", problem)
         return None
 
     def batched_rewards(self) -> str | None:
@@ -68,24 +68,31 @@ class TaskChecks:
             for size in _BATCH_SIZES:
                 batched = np.asarray(compiled(achieved[:size], desired[:size]), float)
                 if batched.shape != (size,) or not np.allclose(batched, singly[:size], atol=1e-4):
-                    return f"{function.__name__} of a batch of {size} differs from its rows'"
+                    problem = f"{function.__name__} of a batch of {size} differs from its rows'"
+                    return at_method(self._task, function.__name__, problem)
         lowest, highest = self._task.reward_range
-        rewards = jax.jit(self._task.reward)(achieved, desired)
+        rewards = np.asarray(jax.jit(self._task.reward)(achieved, desired), float)
         if not np.all((lowest <= rewards) & (rewards <= highest)):
-            return f"rewards leave reward_range, [{lowest}, {highest}], so targets would be clipped"
+            problem = (
+                f"rewards from {rewards.min():g} to {rewards.max():g} leave reward_range, "
+                f"({lowest:g}, {highest:g}): set the task's reward_range to bounds that hold them"
+            )
+            return at_method(self._task, "reward", problem)
         return None
 
     def reset_variety(self) -> str | None:
         distinct = len(np.unique(self._episodes.context, axis=0))
         if distinct <= _EPISODES // 2:
             noun = "goals" if self._task.has_goals else "contexts"
-            return f"{_EPISODES} keys gave only {distinct} distinct {noun}"
+            problem = f"{_EPISODES} keys gave only {distinct} distinct {noun}"
+            return at_method(self._task, "sample_context", problem)
         return None
 
     def contexts_within_bounds(self) -> str | None:
         space, contexts = self._task.context_space, self._episodes.context
         if space and not space.holds(contexts):
-            return "sample_context leaves the context_space, so no teacher could reach the target"
+            problem = "sample_context leaves the context_space, so no teacher could reach it"
+            return at_method(self._task, "sample_context", problem)
         return None
 
     def repeatable_episodes(self) -> str | None:
@@ -135,10 +142,6 @@ class TaskChecks:
         episode, step = rng.integers(0, goals.shape[:2], (count, 2)).T
         later = np.minimum(step + rng.geometric(0.2, count) - 1, goals.shape[1] - 1)
         return goals[episode, step], goals[episode, later]
-
-
-def _layout(state: State) -> tuple:
-    return jax.tree.structure(state), [(leaf.shape, leaf.dtype) for leaf in jax.tree.leaves(state)]
 
 
 def _hull_vertices(model: mujoco.MjModel, mesh: int) -> int:

@@ -7,8 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from acdc_envs.locations import at_method
 from acdc_envs.task import Observation, Outcome, Task
-from acdc_experiments.checks import Check
+from acdc_experiments.checks import SHAPES, Check
 from acdc_jax.config import Config
 from acdc_jax.data import Attempt, Metrics
 from acdc_jax.loop import stack
@@ -48,7 +49,7 @@ class TeacherChecks:
 
     def all(self) -> dict[str, Check]:
         return {
-            "shapes": self.shapes,
+            SHAPES: self.shapes,
             "finite, with equal returns too": self.finite,
             "contexts within bounds": self.within_bounds,
             "state that can be saved": self.can_be_saved,
@@ -61,10 +62,13 @@ class TeacherChecks:
             self._task.sample_context(key).shape,
         )
         if (shape := jax.eval_shape(self._teacher.propose, state, 0, key).shape) != wanted:
-            return f"propose gives shape {shape}, and a context has {wanted}"
+            problem = f"propose gives shape {shape}, and a context has {wanted}"
+            return at_method(self._teacher, "propose", problem)
         metrics = self._traces["graded"].metrics
         arrays = [name for name, values in metrics.items() if values.ndim != 1]
-        return f"metrics must be scalars: {arrays}" if arrays else None
+        if arrays:
+            return at_method(self._teacher, "metrics", f"metrics must be scalars: {arrays}")
+        return None
 
     def finite(self) -> str | None:
         for case, trace in self._traces.items():
@@ -77,13 +81,15 @@ class TeacherChecks:
         for case, trace in self._traces.items():
             space = self._task.context_space
             if space and not space.holds(trace.contexts):
-                return f"a context lies outside {space.low} to {space.high} ({case})"
+                problem = f"a context lies outside {space.low} to {space.high} ({case})"
+                return at_method(self._teacher, "propose", problem)
         return None
 
     def can_be_saved(self) -> str | None:
         leaves = jax.tree.leaves(jax.eval_shape(self._teacher.init, jax.random.key(0)))
         if any(jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key) for leaf in leaves):
-            return "the state holds a random key: use the one that each method is given"
+            problem = "the state holds a random key: use the one that each method is given"
+            return at_method(self._teacher, "init", problem)
         return None
 
     @functools.cached_property

@@ -8,7 +8,7 @@ from acdc_envs.errors import choose
 from acdc_envs.plugins import is_plugin, load_class
 from acdc_envs.task import Task
 from acdc_experiments.arguments import Parser, Report
-from acdc_experiments.checks import run_checks
+from acdc_experiments.checks import Finding, run_checks
 from acdc_experiments.checks.strategy import StrategyChecks
 from acdc_experiments.checks.task import TaskChecks
 from acdc_experiments.checks.teacher import TeacherChecks
@@ -37,9 +37,13 @@ def run(args: argparse.Namespace) -> Report:
     (kind,) = (base for base in _CHECKS if issubclass(found, base))
     on_task = [args.task] if args.task and kind is not Task else []
     findings = run_checks(_CHECKS[kind](target, *on_task).all())
-    passed = not any(problem for _, problem in findings)
-    lines = [
-        f"FAILED  {name}: {problem}" if problem else f"ok      {name}" for name, problem in findings
-    ]
-    data = {"target": target, "passed": passed, "problems": {k: v for k, v in findings if v}}
-    return Report(data, "\n".join(lines), exit_code=0 if passed else 1)
+    problems = {finding.check: finding.problem for finding in findings if finding.problem}
+    skipped = [finding.check for finding in findings if finding.skipped]
+    data = {"target": target, "passed": not problems, "problems": problems, "skipped": skipped}
+    return Report(data, "\n".join(map(_line, findings)), exit_code=1 if problems else 0)
+
+
+def _line(finding: Finding) -> str:
+    if finding.problem:
+        return f"FAILED  {finding.check}: {finding.problem}"
+    return f"{'skipped' if finding.skipped else 'ok':<8}{finding.check}"
