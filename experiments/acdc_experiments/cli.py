@@ -2,7 +2,9 @@
 
 import contextlib
 import importlib
+import io
 import json
+import os
 import sys
 
 from acdc_envs.errors import SimulationError, UsageError, choose
@@ -27,6 +29,13 @@ COMMANDS = {
 
 
 def main(argv: list[str] | None = None) -> int:
+    """Run one command, from `argv` or else from the command line, and return its exit code."""
+    if argv is None:
+        _restart_in_utf8()
+    # Runs and checkpoints hold 32-bit arrays. JAX reads this on import, in child processes too.
+    os.environ["JAX_ENABLE_X64"] = "0"
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Not every terminal has ± or γ.
     try:
         return _run(sys.argv[1:] if argv is None else argv)
     except UsageError as error:
@@ -38,6 +47,13 @@ def main(argv: list[str] | None = None) -> int:
             str(stop) or "Interrupted. Repeat the command to go on.",
             128 + getattr(stop, "signal_number", 2),
         )
+
+
+def _restart_in_utf8() -> None:
+    """In an ASCII locale Python can neither open nor pass to Orbax a path such as `résultats`."""
+    if sys.getfilesystemencoding() == "ascii":
+        os.environ["PYTHONUTF8"] = "1"
+        os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
 
 
 def _run(argv: list[str]) -> int:

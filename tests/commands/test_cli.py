@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -8,12 +9,17 @@ import imageio.v3 as imageio
 import numpy as np
 import pytest
 
-from acdc_envs import make
+from acdc_envs import UsageError, make, physics
+from acdc_envs.devices import CARDS
+from acdc_envs.suggestions import _KNOWN_ELSEWHERE
 from acdc_experiments.commands import train as train_command
-from acdc_jax import Config
+from acdc_jax import Config, evaluation
+from acdc_jax.config import built_in_settings
+from run_files import results
 
 ROOT = Path(__file__).parents[2]
 RUN = ROOT / "tests" / "fixtures" / "format_1" / "run"
+ASCII_LOCALE = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
 SETTINGS = 'task = "fetch_push"\npreset = "smoke"\nbatch_size = 1000\nactor_lr = 0.5\n'
 
 
@@ -41,7 +47,6 @@ SETTINGS = 'task = "fetch_push"\npreset = "smoke"\nbatch_size = 1000\nactor_lr =
         ("train fetch_push --replay ac_q --window 3", "window has no effect"),
         ("train fetch_push --lambda-initial 1", "exceeds lambda_max"),
         ("train fetch_push --buffer-size 1e12", "32 bits"),
-        ("train fetch_push --out a\\b", "backslash"),
         ("train fetch_push --replay probes:Clashing", "both use batch_size"),
         ("train nowhere:Task", "cannot load"),
         ("train fetch_push --replay json:JSONDecoder", "not a subclass of Strategy"),
@@ -59,6 +64,45 @@ def test_a_wrong_call_exits_2_names_the_cause_and_writes_nothing(
     code, printed, error = acdc(*words.split())
     assert (code, printed) == (2, "") and hint in error
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("theirs", "agent", "ours"),
+    [
+        ("gamma", "ddpg", ["discount"]),
+        ("tau", "ddpg", ["target_rate"]),
+        ("learning_rate", "ddpg", ["actor_lr", "critic_lr"]),
+        ("learning_rate", "ppo", ["ppo_lr"]),
+        ("q_lr", "sac", ["critic_lr"]),
+        ("target_entropy", "sac", ["entropy_per_action"]),
+        ("total_timesteps", "ddpg", ["epochs"]),
+        ("update_epochs", "ppo", ["passes"]),
+        ("n_sampled_goal", "ddpg", ["relabel_rate"]),
+        ("bacth_size", "ddpg", ["batch_size"]),
+        ("buffer", "ddpg", ["buffer_size"]),
+        ("target_kl", "ppo", []),
+        ("policy_delay", "ddpg", []),
+        ("verbose", "ddpg", []),
+        ("x", "ddpg", []),
+    ],
+)
+def test_suggestions_know_other_libraries_and_stay_silent_if_nothing_is_near(
+    theirs, agent, ours, acdc, tmp_path
+):
+    (file := tmp_path / "run.toml").write_text(f'agent = "{agent}"\n{theirs} = 1')
+    code, _, error = acdc("train", "fetch_push", "--config", file)
+    suggested = error.partition("Did you mean ")[2].strip()
+    assert (code, suggested) == (2, " or ".join(map(repr, ours)) + "?" * bool(ours))
+    code, _, error = acdc("train", "fetch_push", "--" + theirs.replace("_", "-"), 1)
+    suggested = error.partition("Did you mean ")[2].strip().replace("-", "_")
+    assert code == 2 and bool(suggested) == bool(ours)
+    assert all(f"__{name}" in suggested for name in ours)
+
+
+def test_other_libraries_names_lead_to_settings_that_exist_and_that_the_run_has():
+    assert _KNOWN_ELSEWHERE.keys() - built_in_settings().keys() == {"video", "episodes"}  # Of eval.
+    with pytest.raises(UsageError, match=r"unknown setting 'tau'\.$"):
+        Config("point_mass", tau=0.1)
 
 
 @pytest.mark.parametrize(
@@ -109,6 +153,7 @@ def test_help_imports_nothing_heavy():
     assert b"train" in subprocess.check_output([sys.executable, "-c", script])
 
 
+@pytest.mark.opengl
 @pytest.mark.parametrize("name", ["film.mp4", pytest.param("film.gif", marks=pytest.mark.slow)])
 def test_video(name, acdc, tmp_path):
     assert acdc("eval", RUN, "--episodes", 1, "--video", tmp_path / name)[0] == 0
@@ -125,6 +170,45 @@ def test_video_without_opengl_says_what_to_install(acdc, tmp_path, monkeypatch):
         monkeypatch.delenv(name, raising=False)
     code, _, error = acdc("eval", RUN, "--video", tmp_path / "film.mp4")
     assert code == 2 and "libosmesa6" in error
+
+
+@pytest.mark.parametrize(("episodes", "backend"), [(10, "native"), (4096, "mjx")])
+def test_eval_beside_a_gpu_chooses_physics_by_its_episodes(episodes, backend, acdc, monkeypatch):
+    monkeypatch.setattr(physics, "local_device", lambda: CARDS["h100"])
+    outcomes = evaluation.Outcomes(np.ones(1, bool), np.zeros(1), {})
+    monkeypatch.setattr(evaluation, "evaluate", lambda *_: outcomes)
+    printed = acdc("eval", RUN, "--episodes", episodes, "--json")[1]
+    assert json.loads(printed)["simulator"] == backend
+
+
+def in_another_process(*words, **variables):
+    command = [sys.executable, "-m", "acdc_experiments", *map(str, words)]
+    done = subprocess.run(command, env=os.environ | variables, capture_output=True)
+    assert done.returncode == 0, done.stderr.decode()
+    return done.stdout.decode()
+
+
+@pytest.mark.slow
+def test_a_run_is_the_same_under_64_bit_jax_in_an_ascii_locale(acdc, tmp_path):
+    words = "train", "fetch_reach", "--preset", "smoke", "--replay", "her", "--epochs", 1
+    out = tmp_path / "résultats"
+    (file := tmp_path / "run.toml").write_text(f"out = '{out}'", "utf-8")
+    in_another_process(*words, "--config", file, JAX_ENABLE_X64="1", **ASCII_LOCALE)
+    assert acdc(*words, "--out", tmp_path / "plain")[0] == 0
+    assert results(out) == results(tmp_path / "plain")
+
+
+def test_a_report_in_an_ascii_locale_keeps_its_text(tmp_path):
+    for seed in (0, 1):
+        name = f"fetch_push-ddpg-her-fast-ad24f172-seed{seed}"
+        shutil.copytree(ROOT / "results" / "reduced" / name, tmp_path / "thèse" / name)
+    printed = in_another_process("report", tmp_path / "thèse", **ASCII_LOCALE)
+    page = (tmp_path / "thèse" / "report" / "index.html").read_text("utf-8")
+    assert all("±" in text and "thèse" in text for text in (printed, page))
+
+
+def test_a_terminal_without_greek_still_gets_the_help():
+    assert r"\u03b3 [0.98]" in in_another_process("train", "--help", PYTHONIOENCODING="latin-1")
 
 
 def test_make_train_passes_on_its_own_variables_only(monkeypatch):

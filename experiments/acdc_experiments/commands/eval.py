@@ -8,6 +8,7 @@ import numpy as np
 
 from acdc_envs import registry
 from acdc_envs.errors import SimulationError, UsageError
+from acdc_envs.physics import resolve_backend
 from acdc_envs.plugins import is_plugin
 from acdc_envs.settings import settings_of
 from acdc_experiments.arguments import Parser, Report, at_least
@@ -54,9 +55,9 @@ def run(args: argparse.Namespace) -> Report:
         )
     use_compile_cache()
     names = settings_of(registry.task_class(config["task"]))
-    task = registry.make(
-        config["task"], args.backend, **{key: config[key] for key in names if key in config}
-    )
+    backend = resolve_backend(args.backend, width=args.episodes)
+    settings = {key: config[key] for key in names if key in config}
+    task = registry.make(config["task"], backend, **settings)
     policy = load_policy(args.run)
     model_hash = task.provenance().get("model_hash")
     if not args.reference and config.get("model_hash") != model_hash:
