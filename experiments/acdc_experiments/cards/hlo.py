@@ -1,0 +1,74 @@
+"""Reading the text of an optimised HLO module, XLA's form of a compiled program."""
+
+import math
+import re
+from typing import NamedTuple
+
+_INSTRUCTION = re.compile(r"\s+(?:ROOT )?%(\S+) = (.*?) ([a-z][a-z-]*)\((.*)")
+_ARRAY = re.compile(r"\b(?:pred|[a-z]+(\d+)\w*)\[([\d,]*)\]")
+_CALLED = re.compile(r"(?:calls|body|to_apply|(?:true|false)_computation)=%([\w.-]+)")
+_NO_SCOPE = re.compile(r"while|body|cond|branch_\d+_fun|closed_call|physics|.*->.*|")
+
+
+class Instruction(NamedTuple):
+    """One operation. `details` is the text that follows its opening bracket."""
+
+    name: str
+    opcode: str
+    size: int  # Of its result, in bytes.
+    details: str
+
+    @property
+    def operands(self) -> list[str]:
+        return re.findall(r"%([\w.-]+)", self.details.partition(")")[0])
+
+    @property
+    def called(self) -> list[str]:
+        """Names the computations that it runs, without a loop's condition."""
+        if branches := re.search(r"branch_computations=\{(.*?)\}", self.details):
+            return re.findall(r"%([\w.-]+)", branches[1])
+        return _CALLED.findall(self.details)
+
+    @property
+    def trip_count(self) -> int | None:
+        """Gives the turns of a loop, if the compiler knows them."""
+        found = re.search(r'"known_trip_count":\{"n":"(\d+)"', self.details)
+        return int(found[1]) if found else None
+
+    @property
+    def scopes(self) -> tuple[str, ...]:
+        """Gives the `jax.named_scope`s around its source, the outermost first."""
+        source = re.search(r'op_name="([^";]*)/', self.details)
+        # Transformations wrap the names: vmap(update), but jit(a_function).
+        path = re.sub(r"jit\([^)]*\)|\w+\(|\)", "", source[1] if source else "").split("/")
+        return tuple(part for part in path if not _NO_SCOPE.fullmatch(part))
+
+
+Computation = dict[str, Instruction]
+
+
+class Module(NamedTuple):
+    computations: dict[str, Computation]
+    entry: str
+
+
+def parse(text: str) -> Module:
+    """Return the computations in `text`, each with its instructions by name and in order."""
+    computations: dict[str, Computation] = {}
+    current: Computation = {}
+    entry = ""
+    for line in text.splitlines():
+        if heading := re.match(r"(ENTRY )?%(\S+) \(.*\{$", line):
+            current = computations[heading[2]] = {}
+            entry = heading[2] if heading[1] else entry
+        elif found := _INSTRUCTION.match(line):
+            name, shape, opcode, details = found.groups()
+            current[name] = Instruction(name, opcode, _size(shape), details)
+    return Module(computations, entry)
+
+
+def _size(shape: str) -> int:
+    return sum(
+        math.prod(map(int, filter(None, sizes.split(",")))) * int(bits or 8) // 8
+        for bits, sizes in _ARRAY.findall(shape)
+    )
