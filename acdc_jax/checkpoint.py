@@ -1,67 +1,100 @@
-"""Orbax checkpoints of one run: its whole state, and its policy for reading alone."""
+"""The checkpoints of one run: its whole state, and its policy for reading alone.
 
+A checkpoint is written as a draft. It gets its epoch's number, and older ones are deleted, only
+once it has been read back.
+"""
+
+import contextlib
 import json
-import os
-import re
 import shutil
-import textwrap
-import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
-import orbax.checkpoint as ocp
 
 from acdc_envs.errors import UsageError
+from acdc_jax import orbax_items
 from acdc_jax.console import say
+from acdc_jax.files import sync, write_through
 from acdc_jax.policy import Policy
+from acdc_jax.run_folder import Damaged
 
-_KEPT = 2
-_CHECKSUM = "checksum"
-
-
-class Damaged(UsageError):
-    pass
+_METRICS = "metrics.json"
+# This file tells a state that was dropped on purpose from one that was lost.
+_POLICY_ONLY = "policy-only"
 
 
 def saved_epochs(folder: Path) -> list[int]:
-    """The newest first. Orbax gives a save its number only once it is whole."""
-    return sorted(
-        (int(path.name) for path in folder.glob("*") if path.name.isdigit()), reverse=True
-    )
+    """Return the epochs that have a checkpoint, the newest first."""
+    names = [path.name for path in folder.glob("*")]
+    return sorted((int(name) for name in names if name.isdecimal()), reverse=True)
 
 
 def latest_epoch(folder: Path) -> int:
     return max(saved_epochs(folder), default=0)
 
 
-def save(folder: Path, epoch: int, state: Any, policy: Policy) -> None:
-    # Host arrays under flat names: they open on any devices, and without our classes.
-    arrays = {name: np.asarray(leaf) for name, leaf in _named_leaves(state).items() if leaf.size}
-    items = {
-        name: ocp.args.StandardSave({**item, _CHECKSUM: _checksum(item)})
-        for name, item in (("state", arrays), ("policy", policy.arrays))
-    }
-    options = ocp.CheckpointManagerOptions(
-        max_to_keep=_KEPT, enable_async_checkpointing=False, cleanup_tmp_directories=True
-    )
-    try:
-        with ocp.CheckpointManager(folder.resolve(), options=options) as manager:
-            manager.save(epoch, args=ocp.args.Composite(**items))
-    except ValueError as error:  # How TensorStore reports a full disk.
-        code = re.search(r"os_error_code='(\d+)'", str(error))
-        raise OSError(os.strerror(int(code[1])) if code else _brief(error)) from error
+def is_policy_only(folder: Path, epoch: int) -> bool:
+    return (folder / str(epoch) / _POLICY_ONLY).exists()
 
 
-def newest_sound(folder: Path, items: Sequence[str] = ("state", "policy")) -> int:
-    """The newest epoch whose `items` read back whole. It warns of newer ones that do not."""
-    faults: list[Damaged] = []
-    for epoch in saved_epochs(folder):
+@contextlib.contextmanager
+def saving(folder: Path, epoch: int, kept: int) -> Iterator[Path]:
+    """Give the path at which to `write` a draft. It then becomes the newest of `kept`."""
+    with _scratch(folder) as scratch:
+        yield (draft := scratch / "draft")
         try:
-            for item in items:
-                _read(folder, epoch, item)
+            _read_through(draft, _items(draft))
+        except Damaged as error:
+            raise OSError(f"a new checkpoint did not read back: {error}") from error
+        draft.rename(folder / str(epoch))
+        sync(folder)
+        _discard_older(folder, kept, scratch)
+
+
+def write(draft: Path, state: Any | None, policy: Policy, metrics_line: bytes) -> None:
+    """Write a checkpoint, with its epoch's metrics. Without a `state`, it cannot be resumed."""
+    items = {"policy": policy.arrays}
+    if state is not None:
+        # Host arrays under flat names: they open on any devices, and without our classes.
+        leaves = _named_leaves(state)
+        items["state"] = {name: np.asarray(leaf) for name, leaf in leaves.items() if leaf.size}
+    orbax_items.write(draft, items)
+    write_through(draft / _METRICS, "wb", metrics_line)
+    if state is None:
+        write_through(draft / _POLICY_ONLY, "wb", b"")
+
+
+def drop_states(folder: Path) -> None:
+    """Delete everything but the newest checkpoint's policy, once that has been read back."""
+    newest = folder / str(latest_epoch(folder))
+    _read_through(newest, ["policy"])
+    write_through(newest / _POLICY_ONLY, "wb", b"")
+    with _scratch(folder) as scratch:
+        _discard_older(folder, 1, scratch)
+    shutil.rmtree(newest / "state", ignore_errors=True)
+
+
+def saved_metrics(folder: Path, epoch: int) -> dict[str, Any] | None:
+    """Return the checkpoint's copy of its line of metrics. Early releases kept none."""
+    try:
+        line = json.loads((folder / str(epoch) / _METRICS).read_bytes())
+        return line if line["epoch"] == epoch else None
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+
+
+def newest_sound(folder: Path, epochs: Sequence[int], items: Sequence[str] = ()) -> int:
+    """Return the first of `epochs` that reads back whole, and warn of those that do not.
+
+    If `items` are named, only they are read.
+    """
+    faults: list[Damaged] = []
+    for epoch in epochs:
+        try:
+            _read_through(folder / str(epoch), items or _items(folder / str(epoch)))
         except Damaged as fault:
             faults.append(fault)
             continue
@@ -80,49 +113,53 @@ def set_aside_after(folder: Path, epoch: int) -> None:
 
 
 def restore(folder: Path, epoch: int, shapes: Any) -> Any:
-    """The state saved at `epoch`, as host arrays in the structure of `shapes`."""
-    arrays = _read(folder, epoch, "state")
-    if missing := [n for n, leaf in _named_leaves(shapes).items() if leaf.size and n not in arrays]:
-        raise UsageError(f"the checkpoint {folder / str(epoch)} lacks {missing[0]}")
-    leaves = [
-        arrays[name] if leaf.size else np.zeros(leaf.shape, leaf.dtype)
-        for name, leaf in _named_leaves(shapes).items()
-    ]
+    """Return the state saved at `epoch`, as host arrays in the structure of `shapes`."""
+    arrays = orbax_items.read(saved := folder / str(epoch), "state")
+    leaves = []
+    for name, leaf in _named_leaves(shapes).items():
+        array = arrays.get(name) if leaf.size else np.zeros(leaf.shape, leaf.dtype)
+        if array is None:
+            raise UsageError(f"the checkpoint {saved} lacks {name}")
+        if array.shape != leaf.shape:
+            raise UsageError(
+                f"the checkpoint {saved} holds {name} with the shape {array.shape}, "
+                f"and the run now needs {leaf.shape}"
+            )
+        leaves.append(array)
     return jax.tree.unflatten(jax.tree.structure(shapes), leaves)
 
 
 def restore_policy(folder: Path) -> Policy:
-    return Policy(_read(folder, newest_sound(folder, ["policy"]), "policy"))
+    epoch = newest_sound(folder, saved_epochs(folder), ["policy"])
+    return Policy(orbax_items.read(folder / str(epoch), "policy"))
 
 
-def _read(folder: Path, epoch: int, item: str) -> dict[str, np.ndarray]:
-    path = (folder / str(epoch) / item).resolve()
+def _items(checkpoint: Path) -> list[str]:
+    return ["policy"] if (checkpoint / _POLICY_ONLY).exists() else ["state", "policy"]
+
+
+def _read_through(checkpoint: Path, items: Sequence[str]) -> None:
+    for item in items:
+        orbax_items.read(checkpoint, item)
+
+
+def _discard_older(folder: Path, kept: int, scratch: Path) -> None:
+    """By renaming, so that a kill never leaves a part of a checkpoint under its number."""
+    for epoch in saved_epochs(folder)[kept:]:
+        (folder / str(epoch)).rename(scratch / str(epoch))
+
+
+@contextlib.contextmanager
+def _scratch(folder: Path) -> Iterator[Path]:
+    """An empty folder that is deleted afterwards, along with whatever a killed save left."""
+    scratch = folder / ".scratch"
+    for leftover in [scratch, *folder.glob("*.orbax-checkpoint-tmp*")]:
+        shutil.rmtree(leftover, ignore_errors=True)
+    scratch.mkdir(parents=True, exist_ok=True)
     try:
-        # In Orbax's other layouts an array's name is a path, which could lead anywhere.
-        is_ours = json.loads((path / "_METADATA").read_bytes())["use_ocdbt"] is True
-        if not is_ours or (path / "checkpoint").exists():
-            raise ValueError("it is not in the layout that acdc-jax writes")
-        with ocp.Checkpointer(ocp.PyTreeCheckpointHandler()) as reader:
-            arrays = {name: np.asarray(array) for name, array in reader.restore(path).items()}
-    except MemoryError:
-        raise
-    except Exception as error:  # Orbax and TensorStore raise many kinds, plain Exception too.
-        raise Damaged(f"cannot read the checkpoint {path.parent}: {_brief(error)}") from error
-    if (stored := arrays.pop(_CHECKSUM, None)) is not None and stored != _checksum(arrays):
-        raise Damaged(f"the checkpoint {path.parent} does not hold what was saved")
-    return arrays
-
-
-def _checksum(arrays: Mapping[str, np.ndarray]) -> np.ndarray:
-    """TensorStore guards its index, and not the arrays."""
-    total = 0
-    for name in sorted(arrays):
-        total = zlib.crc32(np.ascontiguousarray(arrays[name]).data, total)
-    return np.array(total, np.uint32)
-
-
-def _brief(error: Exception) -> str:
-    return textwrap.shorten(str(error).partition(" [source locations")[0], 300)
+        yield scratch
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
 
 
 def _named_leaves(tree: Any) -> dict[str, Any]:

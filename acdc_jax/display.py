@@ -3,16 +3,16 @@
 import statistics
 from collections.abc import Mapping, Sequence
 
-import jax
 from rich import progress
 
+from acdc_envs.devices import local_device
 from acdc_jax.config import Config
 from acdc_jax.console import Console
 from acdc_jax.methods import method_in_words
 
 
 def describe_method(config: Config) -> str:
-    device = jax.devices()[0].device_kind
+    device = local_device().name
     return (
         f"{config['task']} on {config['backend']} physics ({device}): {method_in_words(config)}, "
         f"preset {config['preset']}"
@@ -21,7 +21,7 @@ def describe_method(config: Config) -> str:
 
 def describe(config: Config) -> str:
     schedule = config.trainer().schedule
-    notes = "".join(f"{note}\n" for note in schedule.task.notes())
+    notes = "".join(f"{note}\n" for note in [config.backend_reason, *schedule.task.notes()] if note)
     return (
         f"{describe_method(config)}, seed {config['seed']}\n"
         f"{config['epochs']} epochs of {schedule.describe()}\n"

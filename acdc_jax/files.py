@@ -18,6 +18,15 @@ def write_through(file: Path, mode: str, content: bytes) -> None:
         os.fsync(stream.fileno())
 
 
+def sync(path: Path) -> None:
+    """Wait until a file that another library wrote, or a folder's list of names, is on the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
 def draft_of(file: Path) -> Path:
     return file.with_name(f".{file.name}.draft")
 

@@ -19,6 +19,10 @@ POINT_LOGS = ("contexts", "test_returns")
 _LOCK = ".lock"
 
 
+class Damaged(UsageError):
+    """A run's files are not as training left them. In a sweep, that run fails alone."""
+
+
 @dataclasses.dataclass(frozen=True)
 class RunFolder:
     path: Path
@@ -29,17 +33,22 @@ class RunFolder:
 
     @property
     def has_run(self) -> bool:
-        return self._config_file.is_file()
+        try:
+            return self._config_file.is_file()
+        except OSError as error:
+            raise UsageError(f"cannot use {self.path}: {error.strerror}") from error
 
     def read_config(self) -> dict[str, Any]:
         try:
             config = json.loads(self._config_file.read_bytes())
             version = config["format_version"]
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            raise UsageError(f"{self.path} is not a run folder: config.json: {error}") from error
+        except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
+            raise Damaged(f"{self.path} is not a run folder: config.json: {error}") from error
         require_known_format(version, self.path)
         if not isinstance(config.get("task"), str):
-            raise UsageError(f"{self._config_file} names no task")
+            raise Damaged(f"{self._config_file} names no task")
+        if not isinstance(config.get("given", {}), dict):
+            raise Damaged(f"in {self._config_file}: given must be a table of settings")
         return config
 
     def write_config(self, config: Mapping[str, Any]) -> None:
@@ -61,6 +70,13 @@ class RunFolder:
             )
 
     def require_unused(self) -> None:
+        if "\0" in str(self.path):
+            raise UsageError(f"cannot use {str(self.path)!r}: a path cannot hold a null character")
+        if self._metrics_file.exists() or self.checkpoints.exists():
+            raise Damaged(
+                f"{self.path} is neither a run nor an empty folder: it has results, and no "
+                "config.json. Choose another --out."
+            )
         if self.path.exists():
             leftovers = {_LOCK, draft_of(self._config_file).name}
             if self.path.is_file() or {item.name for item in self.path.iterdir()} - leftovers:
@@ -71,8 +87,6 @@ class RunFolder:
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         """Create the folder and hold it. The system frees the lock if this process dies."""
-        if "\\" in self.path.resolve().as_posix():
-            raise UsageError(f"Orbax cannot save under {self.path}, a path with a backslash")
         lock = filelock.FileLock(self.path / _LOCK, blocking=False)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
@@ -93,21 +107,20 @@ class RunFolder:
         """The lines that a checkpoint vouches for. Training redoes the epochs after it."""
         lines = self.read_metrics()
         if not saved_epochs and len(lines) > 1:  # The first epoch is always saved.
-            raise UsageError(
+            raise Damaged(
                 f"{self.path} has results for {len(lines)} epochs but no checkpoint, and starting "
                 "again would erase them. Choose another --out."
             )
         kept = lines[:saved_epochs]
         numbers = [line.get("epoch") for line in kept if isinstance(line, dict)]
         if numbers != list(range(1, saved_epochs + 1)):
-            raise UsageError(
+            raise Damaged(
                 f"{self._metrics_file} should begin with epochs 1 to {saved_epochs}, one a line"
             )
         return kept
 
-    def append_metrics(self, metrics: Mapping[str, float]) -> None:
-        finite = {key: value if math.isfinite(value) else None for key, value in metrics.items()}
-        write_through(self._metrics_file, "ab", _text([finite]).encode())
+    def append_metrics(self, metrics: Mapping[str, float | None]) -> None:
+        write_through(self._metrics_file, "ab", metrics_line(metrics))
 
     def write_metrics(self, lines: list[dict[str, Any]]) -> None:
         replace_file(self._metrics_file, _text(lines).encode())
@@ -129,7 +142,9 @@ class RunFolder:
     def read_failure(self) -> str | None:
         """Why the run failed, if it did."""
         file = self._failure_file
-        return (file.read_text("utf-8").strip() or "no reason given") if file.is_file() else None
+        if not file.is_file():
+            return None
+        return file.read_text("utf-8", errors="replace").strip() or "no reason given"
 
     def write_failure(self, reason: str | None) -> None:
         if reason:
@@ -157,6 +172,12 @@ def find_runs(folder: Path) -> list[RunFolder]:
     return [RunFolder(file.parent) for file in find_files(folder, "metrics.jsonl")]
 
 
+def metrics_line(metrics: Mapping[str, float | None]) -> bytes:
+    """Return an epoch's line of metrics.jsonl, with null for a value that is not finite."""
+    finite = {k: v if v is not None and math.isfinite(v) else None for k, v in metrics.items()}
+    return _text([finite]).encode()
+
+
 def require_known_format(version: int, path: Path) -> None:
     if version != FORMAT_VERSION:
         raise UsageError(
@@ -167,13 +188,16 @@ def require_known_format(version: int, path: Path) -> None:
 def _read_lines(file: Path) -> list[dict[str, Any]]:
     """Every epoch's line. A last one that a kill cut short is left out."""
     epochs = []
-    lines = file.read_bytes().splitlines(keepends=True) if file.exists() else []
+    try:
+        lines = file.read_bytes().splitlines(keepends=True) if file.exists() else []
+    except OSError as error:
+        raise Damaged(f"cannot read {file}: {error.strerror}") from error
     for number, line in enumerate(lines, start=1):
         try:
             epochs += [json.loads(line)] if line.strip() else []
-        except ValueError as error:
+        except (ValueError, RecursionError) as error:
             if line.endswith(b"\n"):
-                raise UsageError(f"line {number} of {file} is not JSON") from error
+                raise Damaged(f"line {number} of {file} is not JSON") from error
     return epochs
 
 

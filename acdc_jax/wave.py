@@ -10,17 +10,16 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
-import numpy as np
 
-from acdc_jax import loop, memory
+from acdc_jax import lanes, loop, memory
 from acdc_jax.compile_cache import use_compile_cache
 from acdc_jax.display import ProgressBar
 from acdc_jax.run import Run
-from acdc_jax.signals import Interrupted, deferred_signals
-from acdc_jax.trees import take
+from acdc_jax.signals import Interrupted, answering_while_compiling, deferred_signals
 from acdc_jax.wandb_logger import WandbLogger
 
-# Training runs this many times as long as a save took before the next, so saving costs under 5%.
+# Training runs this many times as long as a save and its reading back took before the next, so
+# saving costs under 5%.
 _WORK_PER_SAVE = 20
 
 
@@ -44,15 +43,17 @@ class Wave(NamedTuple):
                 cleanup.enter_context(wandb.following(run))
             bar = cleanup.enter_context(ProgressBar(done, epochs))
             bar.phase(f"compiling, to resume after epoch {done}" if done else "compiling")
-            trainers, states, run_epoch = self._prepare()
+            with answering_while_compiling():
+                trainers, states, run_epoch = self._prepare()
             bar.phase(f"compiled in {time.monotonic() - clock:.0f} s")
 
             signals = cleanup.enter_context(deferred_signals())
             next_save = 0.0
             for epoch in range(done, epochs):
                 started = time.monotonic()
-                states, results = run_epoch(trainers, states, epoch)
-                results, now = jax.device_get(results), time.monotonic()
+                with signals.answering():
+                    states, results = run_epoch(trainers, states, epoch)
+                    results, now = jax.device_get(results), time.monotonic()
                 logged = self._healthy
                 for lane, run in logged.items():
                     own = {name: values[lane] for name, values in results.items()}
@@ -62,16 +63,16 @@ class Wave(NamedTuple):
                 bar.epoch([run.history[-1] for run in logged.values()])
                 if not self._healthy:
                     break
-                stop = bool(signals)
+                stop = bool(signals.received)
                 if stop or epoch + 1 == epochs or now >= next_save:
                     next_save = self._save(states)
                 if stop:
                     break
                 yield
-        if signals:
+        if signals.received:
             folders = [run.folder.path for run in self.runs]
             place = folders[0] if len(folders) == 1 else Path(os.path.commonpath(folders))
-            raise Interrupted(signals[0], place)
+            raise Interrupted(signals.received[0], place)
 
     @property
     def _healthy(self) -> dict[int, Run]:
@@ -82,31 +83,22 @@ class Wave(NamedTuple):
         spare = self.runs[-1:] * (self.width - len(self.runs))
         trainers = loop.stack([run.trainer for run in self.runs + spare])
         layout = loop.init_runs.eval_shape(trainers)
-        with ThreadPoolExecutor(1) as aside:  # Both take seconds to compile.
-            first = aside.submit(loop.init_runs, trainers)
+        with ThreadPoolExecutor(1) as aside:  # Both take seconds.
+            states = aside.submit(self._first_states, trainers, layout)
             run_epoch = loop.compile_epoch(trainers, layout)
-        states = first.result()
-        if self.runs[0].saved_epochs:
-            shapes = _lane.eval_shape(states, 0)
-            for lane, run in enumerate(self.runs):
-                states = jax.block_until_ready(_with_lane(states, lane, run.restore(shapes)))
-        return trainers, states, run_epoch
+        return trainers, states.result(), run_epoch
+
+    def _first_states(self, trainers: loop.Trainer, layout: Any) -> Any:
+        with jax.enable_x64(False):  # The caller may have switched it off for its own thread alone.
+            if self.runs[0].saved_epochs:
+                return lanes.filled(layout, [run.restore for run in self.runs])
+            return loop.init_runs(trainers)
 
     def _save(self, states: Any) -> float:
-        """Save a run at a time, so that the host never holds the wave. Gives the next due time."""
+        """Save one run at a time, and return the time after which the next save is due."""
         started = time.monotonic()
         for lane, run in self._healthy.items():
-            run.save(jax.tree.map(np.asarray, _lane(states, lane)))
+            run.save(functools.partial(lanes.read, states, lane))
         memory.release_freed()
         now = time.monotonic()
         return now + _WORK_PER_SAVE * (now - started)
-
-
-@jax.jit
-def _lane(states: Any, lane: int) -> Any:
-    return take(states, lane)
-
-
-@functools.partial(jax.jit, donate_argnums=0)
-def _with_lane(states: Any, lane: int, state: Any) -> Any:
-    return jax.tree.map(lambda leaf, own: leaf.at[lane].set(own), states, state)

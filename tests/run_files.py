@@ -1,12 +1,33 @@
 """Reading back what runs wrote, without the product's readers where it matters."""
 
 import json
+import signal
 import struct
 
 import numpy as np
 import orbax.checkpoint as ocp
+import pytest
 
 from acdc_jax.run_folder import RunFolder
+from acdc_jax.signals import Interrupted
+from acdc_jax.training import train_epochs
+
+
+def stopped_after_two_epochs(config):
+    """The folder of an unfinished run, which has saved epochs 1 and 2."""
+    with pytest.raises(Interrupted):
+        for _ in train_epochs(config):
+            signal.raise_signal(signal.SIGTERM)
+    return config.folder
+
+
+def checkpoints(folder):
+    return sorted(path.name for path in (folder / "checkpoints").iterdir())
+
+
+def cut_last_line(folder):
+    text = (file := folder / "metrics.jsonl").read_bytes()
+    file.write_bytes(text[:-40])
 
 
 def untimed_metrics(folder):

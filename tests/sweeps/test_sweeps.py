@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import shutil
 import signal
 import subprocess
@@ -15,7 +16,7 @@ from acdc_experiments.cli import main
 from acdc_jax import loop, train
 from acdc_jax.run import Run
 from acdc_jax.run_folder import RunFolder, find_runs
-from run_files import contents, results, saved_state, untimed_metrics
+from run_files import contents, cut_last_line, results, saved_state, untimed_metrics
 
 STUDY = """task = "probes:Point"
 preset = "smoke"
@@ -134,26 +135,27 @@ def test_added_seeds_train_beside_finished_runs_in_waves_of_one_compilation(swep
 
 
 def assert_alike_after_one_epoch(swept, alone):
-    (ours, *_), (theirs, *_) = untimed_metrics(swept), untimed_metrics(alone)
+    (ours,), (theirs,) = untimed_metrics(swept), untimed_metrics(alone)
     assert ours == pytest.approx(theirs, rel=1e-3, abs=1e-5)
     for name, array in saved_state(alone, 1).items():
         np.testing.assert_allclose(saved_state(swept, 1)[name], array, 1e-3, 1e-4, err_msg=name)
 
 
 @pytest.mark.slow
-def test_a_swept_run_matches_the_same_run_alone(swept, tmp_path):
+def test_a_swept_run_matches_the_same_run_alone(tmp_path):
+    assert sweep(tmp_path, "--replay", "ac", "--epochs", 1) == 0
     settings = {"task": "probes:Point", "preset": "smoke", "replay": "ac", "critic_lr": 3e-4}
-    alone = train(settings | {"seed": 1, "out": tmp_path})
-    assert_alike_after_one_epoch(runs_in(swept[0])["ac", 3e-4, 1], alone)
+    alone = train(settings | {"seed": 1, "epochs": 1, "out": tmp_path / "alone"})
+    assert_alike_after_one_epoch(runs_in(tmp_path / "out")["ac", 3e-4, 1], alone)
 
 
 @pytest.mark.slow
 def test_on_a_robot_too_and_beside_a_run_that_blows_up(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    text = 'task = "fetch_push"\npreset = "smoke"\n[grid]\ncritic_lr = [1e30, 1e-3]'
+    text = 'task = "fetch_push"\npreset = "smoke"\nepochs = 1\n[grid]\ncritic_lr = [1e30, 1e-3]'
     assert sweep(tmp_path, text=text) == 1
-    alone = train({"task": "fetch_push", "preset": "smoke", "out": tmp_path / "alone"})
-    assert_alike_after_one_epoch(runs_in(tmp_path / "out")["acdc", 1e-3, 0], alone)
+    alone = train({"task": "fetch_push", "preset": "smoke", "epochs": 1, "out": "alone"})
+    assert_alike_after_one_epoch(runs_in(tmp_path / "out")["acdc", 1e-3, 0], tmp_path / alone)
     assert {path.name for path in tmp_path.iterdir()} == {"study.toml", "out", "alone"}
 
 
@@ -169,10 +171,41 @@ def test_estimated_memory_is_within_a_quarter_of_the_peak(buffer_size, tmp_path)
 
 
 def test_a_run_parted_from_its_wave_resumes_at_the_wave_s_width(swept, tmp_path):
+    assert sweep(tmp_path, "--replay", "her", "--epochs", 1) == 0
+    parted = runs_in(tmp_path)["her", 1e-3, 1]
+    for key, run in runs_in(tmp_path).items():  # As if killed between two runs' saves.
+        if run != parted:
+            shutil.rmtree(run)
+            shutil.copytree(runs_in(swept[0])[key], run)
+    assert sweep(tmp_path, "--replay", "her") == 0
+    assert results(parted) == results(runs_in(swept[0])["her", 1e-3, 1])
+
+
+def test_damaged_runs_fail_alone_and_a_cut_line_is_mended(swept, tmp_path, capsys):
     runs = runs_in(shutil.copytree(swept[0] / "out", tmp_path / "out"))
-    shutil.rmtree(runs["her", 1e-3, 1] / "checkpoints/2")  # As if killed between two runs' saves.
-    assert sweep(tmp_path) == 0
-    assert results(runs["her", 1e-3, 1]) == results(runs_in(swept[0])["her", 1e-3, 1])
+    *damaged, cut = (runs["her", rate, seed] for rate in (1e-3, 3e-4) for seed in range(3))
+    os.truncate(damaged[0] / "config.json", 100)
+    (damaged[1] / "config.json").unlink()
+    os.truncate(damaged[2] / "metrics.jsonl", 100)
+    (damaged[3] / "metrics.jsonl").write_text("oops\n")
+    RunFolder(damaged[4]).write_config(RunFolder(damaged[4]).read_config() | {"discount": "x"})
+    cut_last_line(cut)
+    before = [contents(run) for run in damaged]
+    for epochs in (2, 3):
+        capsys.readouterr()
+        assert sweep(tmp_path, "--replay", "her", "--epochs", epochs, "--json") == 1
+        assert set(json.loads(capsys.readouterr().out)["failures"]) == set(map(str, damaged))
+        assert len(untimed_metrics(cut)) == epochs
+    assert [contents(run) for run in damaged] == before
+
+
+def test_a_finished_sweep_can_drop_its_states_and_still_report(swept, tmp_path, acdc):
+    runs = runs_in(shutil.copytree(swept[0] / "out", tmp_path / "out"))
+    assert [sweep(tmp_path, "--replay", "her", "--keep", "policy") for _ in range(2)] == [0, 0]
+    assert {key[0] for key, run in runs.items() if list(run.rglob("state"))} == {"ac"}
+    report = json.loads(acdc("report", tmp_path / "out", "--json")[1])
+    assert [row["seeds"] for row in report["final"]] == [3] * 4 and not report["problems"]
+    assert sweep(tmp_path, "--epochs", 3) == 2
 
 
 def test_a_folder_in_use_is_refused(swept, capsys):

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import resource
 import shutil
 import subprocess
@@ -15,24 +16,32 @@ import psutil
 import pytest
 
 from acdc_envs import UsageError
-from acdc_jax import Config, checkpoint, load_policy, loop, train, wave
+from acdc_jax import Config, checkpoint, disk, load_policy, loop, orbax_items, train, wave
 from acdc_jax.run import Run
+from acdc_jax.run_folder import RunFolder
 from acdc_jax.training import train_epochs
-from run_files import contents, results
+from run_files import checkpoints, contents, cut_last_line, results, stopped_after_two_epochs
 
+TESTS = Path(__file__).parents[1]
 SETTINGS = {"task": "probes:Point", "preset": "smoke", "buffer_size": 48}
 FLAGS = ["probes:Point", "--preset", "smoke", "--buffer-size", "48"]
 
 
 @pytest.fixture(scope="module")
 def unbroken(tmp_path_factory):
-    """Its checkpoints are of epochs 1 and 2."""
     return train(SETTINGS | {"epochs": 2, "out": tmp_path_factory.mktemp("run")})
 
 
+@pytest.fixture(scope="module")
+def stopped(tmp_path_factory):
+    out = tmp_path_factory.mktemp("stopped")
+    return stopped_after_two_epochs(Config(**SETTINGS, epochs=3, out=out))
+
+
 @pytest.fixture
-def run(unbroken, tmp_path):
-    return shutil.copytree(unbroken, tmp_path / "run")
+def run(stopped, tmp_path):
+    """Its checkpoints are of epochs 1 and 2."""
+    return shutil.copytree(stopped, tmp_path / "run")
 
 
 def largest_file(folder):
@@ -95,7 +104,137 @@ def test_a_full_disk_is_named_and_costs_nothing(room, unbroken, tmp_path, acdc):
         code, _, error = acdc("train", *FLAGS, "--out", tmp_path)
     assert code == 1 and "too large" in error and "resumes after epoch 1" in error
     assert results(train(SETTINGS | {"out": tmp_path})) == results(unbroken)
-    assert sorted(path.name for path in (tmp_path / "checkpoints").iterdir()) == ["1", "2"]
+    assert checkpoints(tmp_path) == ["2"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fault", ["a full disk", "a damaged checkpoint"])
+def test_a_fault_prints_its_message_and_nothing_from_orbax(fault, run):
+    command = [sys.executable, "-m", "acdc_experiments", "train", *FLAGS, "--out", run]
+    if fault == "a full disk":
+        command = ["sh", "-c", 'ulimit -f 20; exec "$@"', "sh", *command, "--epochs", "3"]
+    else:
+        cut_short(run / "checkpoints/2/state")
+    done = subprocess.run(command, cwd=TESTS, capture_output=True, text=True)
+    assert ("too large" if fault == "a full disk" else "Using that of epoch 1") in done.stderr
+    assert not re.search("Traceback|Event loop|absl|Exception", done.stderr), done.stderr
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["Thesis [2026]", "a**b?", "back\\slash", "100%20 #é\n", os.fsdecode(b"\xff"), "a.__lock"],
+    ids=["brackets", "stars", "backslash", "escapes", "not UTF-8", "reserved"],
+)
+def test_orbax_saves_and_reads_under_any_path(name, tmp_path):
+    (tmp_path / name).mkdir()
+    orbax_items.write(tmp_path / name / "1", {"policy": {"weights": np.arange(5000.0)}})
+    read = orbax_items.read(tmp_path / name / "1", "policy")
+    np.testing.assert_equal(read, {"weights": np.arange(5000.0)})
+
+
+def test_a_run_moved_under_brackets_is_extended_and_read(run, unbroken, tmp_path):
+    shutil.rmtree(run / "checkpoints/2")
+    (tmp_path / "Thesis [2026]").mkdir()
+    moved = train(SETTINGS | {"out": run.rename(tmp_path / "Thesis [2026]" / "lr[3e-4]")})
+    np.testing.assert_equal(dict(load_policy(moved).arrays), dict(load_policy(unbroken).arrays))
+    assert results(moved.rename(run)) == results(unbroken)
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"), [("x" * 300, "too long"), ("a\0b", "null"), ("[run]", "set TMPDIR")]
+)
+def test_a_path_that_cannot_work_is_refused_before_training(name, cause, tmp_path, monkeypatch):
+    (tmp_path / "[tmp]").mkdir()
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "[tmp]"))
+    with pytest.raises(UsageError, match=cause):
+        train(SETTINGS | {"out": tmp_path / name})
+    assert not list(tmp_path.rglob("metrics.jsonl"))
+
+
+def test_older_checkpoints_outlive_a_new_one_that_does_not_read_back(run, monkeypatch):
+    write, before = orbax_items.write, contents(run / "checkpoints")
+
+    def write_badly(folder, items):
+        write(folder, items)
+        flip_a_bit(folder / "state")
+
+    monkeypatch.setattr(orbax_items, "write", write_badly)
+    with pytest.raises(OSError, match=r"did not read back.*resumes after epoch 2"):
+        train(SETTINGS | {"epochs": 3, "out": run})
+    assert contents(run / "checkpoints") == before
+
+
+def test_a_cut_last_line_comes_back_from_its_checkpoint(unbroken, tmp_path, acdc):
+    cut_last_line(run := shutil.copytree(unbroken, tmp_path / "run"))
+    code, _, error = acdc("train", *FLAGS, "--out", run)
+    assert code == 0 and "Taking the next line from its checkpoint" in error
+    assert RunFolder(run).read_metrics() == RunFolder(unbroken).read_metrics()
+
+
+def test_or_is_trained_again_if_an_early_release_saved_it(run, unbroken, acdc):
+    cut_last_line(run)
+    (run / "checkpoints/2/metrics.json").unlink()
+    code, _, error = acdc("train", *FLAGS, "--out", run)
+    assert code == 0 and "Going back to the checkpoint of epoch 1" in error
+    assert results(run) == results(unbroken)
+
+
+def test_a_checkpoint_of_other_shapes_is_refused_by_name(run):
+    shapes = jax.eval_shape(Config(**SETTINGS | {"buffer_size": 96}).trainer().init)
+    with pytest.raises(UsageError, match=r"with the shape \(6,.*now needs \(12,"):
+        checkpoint.restore(run / "checkpoints", 2, shapes)
+
+
+def with_free_bytes(count, monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: types.SimpleNamespace(free=count))
+
+
+def test_a_run_too_large_for_the_disk_is_refused_with_the_remedy(tmp_path, acdc, monkeypatch):
+    with_free_bytes(10_000, monkeypatch)
+    code, _, error = acdc("train", *FLAGS, "--out", tmp_path / "new" / "run")
+    assert code == 2 and "--keep policy" in error and not list(tmp_path.iterdir())
+
+
+def need(**settings):
+    return disk.need_of([[Run(Config(**SETTINGS | settings))]])
+
+
+def test_the_disk_estimate_counts_only_the_episodes_that_will_be_stored(tmp_path):
+    small, large, long = (
+        need(replay="her", buffer_size=size, epochs=epochs, out=tmp_path).plain_bytes
+        for size, epochs in [(64 * 100, 100), (10**9, 100), (10**9, 200)]
+    )
+    # An episode has 9 observations and achieved goals, 8 actions and a goal, each of 3 floats.
+    three_copies_of_800_episodes = 3 * 800 * (9 + 9 + 8 + 1) * 3 * 4
+    assert small == large and 1 <= (long - large) / three_copies_of_800_episodes < 1.05
+
+
+def test_the_disk_estimate_counts_what_is_written_already(run, tmp_path):
+    written = sum(map(len, contents(run / "checkpoints").values()))
+    fresh, begun = (need(epochs=50, out=out).plain_bytes for out in (tmp_path / "new", run))
+    assert fresh - begun == written
+
+
+@pytest.mark.slow
+def test_the_disk_estimate_brackets_what_a_run_takes(tmp_path, monkeypatch):
+    settings = {"replay": "her", "buffer_size": 10**6, "num_envs": 4, "epochs": 3, "out": tmp_path}
+    settings |= {"episodes_per_epoch": 4000, "updates_per_episode": 0.25}
+    estimate, write, seen = need(**settings), orbax_items.write, []
+
+    def write_and_measure(folder, items):
+        write(folder, items)
+        seen.append(sum(map(len, contents(tmp_path / "checkpoints").values())))
+
+    monkeypatch.setattr(orbax_items, "write", write_and_measure)
+    monkeypatch.setattr(wave, "_WORK_PER_SAVE", 0)
+    train(SETTINGS | settings)
+    assert estimate.compressed_bytes <= max(seen) <= estimate.plain_bytes
+
+
+def test_x64_mode_is_refused_by_name(tmp_path):
+    with jax.enable_x64(True), pytest.raises(UsageError, match="JAX_ENABLE_X64"):
+        train(SETTINGS | {"out": tmp_path})
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_folder_that_cannot_be_made_is_named(tmp_path, acdc):
@@ -105,10 +244,12 @@ def test_a_folder_that_cannot_be_made_is_named(tmp_path, acdc):
 
 
 @pytest.mark.slow
-def test_checkpoints_do_not_pile_up(run):
-    train(SETTINGS | {"epochs": 6, "out": run})
-    assert len(list((run / "checkpoints").iterdir())) == 2
-    assert checkpoint.latest_epoch(run / "checkpoints") == 6
+@pytest.mark.parametrize(("keep", "held"), [("checkpoint", ["4", "5"]), ("policy", ["5"])])
+def test_checkpoints_do_not_pile_up(keep, held, run, monkeypatch):
+    monkeypatch.setattr(wave, "_WORK_PER_SAVE", 0)
+    (run / "checkpoints/3.orbax-checkpoint-tmp").mkdir()  # As a killed early release left it.
+    config = Config(**SETTINGS, epochs=6, keep=keep, out=run)
+    assert [checkpoints(run) for _ in train_epochs(config)][-2:] == [held, ["6"]]
 
 
 @pytest.mark.parametrize("setting", ["buffer_size", "batch_size", "hidden_size"])
@@ -159,7 +300,7 @@ def test_saves_are_twenty_times_their_cost_apart(tmp_path, monkeypatch):
     """On a made-up clock, by which an epoch takes a second and a save three."""
     clock, saves = types.SimpleNamespace(now=0.0), []
 
-    def save(run, state):
+    def save(run, fetch_state):
         saves.append(len(run.history))
         clock.now += 3
 

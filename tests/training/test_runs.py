@@ -1,23 +1,26 @@
 """A run as its user sees it: the folder, resuming and exporting."""
 
 import json
+import os
 import shutil
 import signal
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from acdc_envs import SimulationError, UsageError
+from acdc_envs.devices import CARDS
 from acdc_jax import Config, load_policy, train
 from acdc_jax.checkpoint import latest_epoch
 from acdc_jax.presets import PRESETS, smoke
 from acdc_jax.run_folder import RunFolder, find_runs
 from acdc_jax.signals import Interrupted
 from acdc_jax.training import train_epochs
-from run_files import contents, results
+from run_files import checkpoints, contents, results
 
 TESTS = Path(__file__).parents[1]
 # Six episodes of room, so that the buffer wraps before and after every resume.
@@ -92,6 +95,101 @@ def test_a_signal_saves_after_the_reader_of_its_output_has_gone(tmp_path):
         process.stderr.close()
         process.terminate()
     assert latest_epoch(tmp_path / "checkpoints") == len(RunFolder(tmp_path).read_metrics())
+
+
+ENDLESS = """
+import sys, time, jax
+from probes import Point
+
+def wait(_):
+    print("inside the epoch", file=sys.stderr, flush=True)
+    time.sleep(3600)
+
+class Endless(Point):
+    def step(self, state, action):
+        jax.debug.callback(wait, action)
+        return super().step(state, action)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_signals_are_answered_inside_an_epoch_that_never_ends(number, tmp_path):
+    (tmp_path / "endless.py").write_text(ENDLESS)
+    words = "train", "endless:Endless", "--preset", "smoke", "--replay", "her"
+    command, env = [sys.executable, "-m", "acdc_experiments", *words], {"PYTHONPATH": str(TESTS)}
+    with subprocess.Popen(
+        command, cwd=tmp_path, env=os.environ | env, stderr=subprocess.PIPE, text=True
+    ) as process:
+        (watchdog := threading.Timer(600, process.kill)).start()
+        try:
+            assert any(line.startswith("inside the epoch") for line in process.stderr)
+            process.send_signal(number)
+            assert any("A second signal stops at once" in line for line in process.stderr)
+            process.send_signal(number)
+            assert process.wait() in (128 + number, -number)
+        finally:
+            watchdog.cancel()
+            process.kill()
+
+
+def test_a_finished_run_keeps_one_checkpoint(unbroken):
+    assert checkpoints(unbroken) == ["4"] and (unbroken / "checkpoints/4/state").is_dir()
+
+
+@pytest.mark.parametrize("when", ["from the start", "afterwards"])
+def test_a_run_that_keeps_its_policy_is_used_but_not_extended(when, unbroken, tmp_path, acdc):
+    run = tmp_path / "run"
+    if when == "afterwards":
+        shutil.copytree(unbroken, run)
+    assert acdc("train", *FLAGS, "--out", run, "--epochs", 4, "--keep", "policy")[0] == 0
+    assert checkpoints(run) == ["4"] and not list(run.rglob("state"))
+    np.testing.assert_equal(dict(load_policy(run).arrays), dict(load_policy(unbroken).arrays))
+    before = contents(run)
+    calls = [
+        ("train", *FLAGS, "--out", run, "--epochs", 4, "--keep", "policy"),
+        ("train", *FLAGS, "--out", run, "--epochs", 4),
+        ("eval", run, "--import-task", "--episodes", 2),
+        ("export", run, tmp_path / "policy.npz"),
+    ]
+    assert [acdc(*words)[0] for words in calls] == [0] * 4
+    code, _, error = acdc("train", *FLAGS, "--out", run, "--epochs", 5)
+    assert code == 2 and "--keep policy" in error and contents(run) == before
+
+
+def test_fewer_epochs_do_not_cost_an_unfinished_run_its_state(unbroken, tmp_path):
+    run = shutil.copytree(unbroken, tmp_path / "run")
+    edit(run / "config.json", lambda text: text.replace('"epochs": 4', '"epochs": 9'))
+    train(SETTINGS | {"epochs": 3, "keep": "policy", "out": run})
+    assert results(run) == results(unbroken)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("out", ["", "mine"])
+def test_a_resumed_run_keeps_the_backend_that_auto_gave_it(out, tmp_path, monkeypatch, capsys):
+    """The task has no physics, so here the backend is only a name, and the preset goes by it."""
+
+    def by_backend(task, agent):
+        return smoke(task, agent) | {"hidden_size": 32 if task.backend == "native" else 16}
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(PRESETS, "smoke", by_backend)
+    settings = {"task": "probes:Point", "preset": "smoke", "replay": "her", "hidden_size": 32}
+    settings |= {"num_envs": 512, "episodes_per_epoch": 512, "updates_per_episode": 1 / 512}
+    first = Config(**settings, buffer_size=4096, out=out, device=CARDS["h100"])
+    again = Config(**settings, buffer_size=4096, out=out, epochs=3)
+    assert (first["backend"], again["backend"]) == ("mjx", "native") and first.group != again.group
+    assert train(first) == train(again) == first.folder
+    stored, lines = RunFolder(first.folder).read_config(), RunFolder(first.folder).read_metrics()
+    assert (stored["backend"], len(lines), len(find_runs(tmp_path))) == ("mjx", 3, 1)
+    assert "The backend stays mjx" in capsys.readouterr().err
+
+
+def test_the_reason_for_the_backend_is_printed_and_recorded(tmp_path, capsys):
+    config = Config(**SETTINGS, epochs=1, out=tmp_path)
+    config.backend_reason = "It won the race."
+    assert RunFolder(train(config)).read_config()["backend_reason"] == "It won the race."
+    assert "It won the race." in capsys.readouterr().err
 
 
 def edit(file, change):

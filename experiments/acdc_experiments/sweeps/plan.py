@@ -1,19 +1,21 @@
 """From a study's runs to waves that fit in memory."""
 
 import collections
+import contextlib
 import dataclasses
+import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 
 from acdc_envs.errors import UsageError
-from acdc_jax import memory
-from acdc_jax.checkpoint import Damaged
+from acdc_jax import disk, memory
 from acdc_jax.config import Config
 from acdc_jax.run import Run
+from acdc_jax.run_folder import Damaged
 from acdc_jax.wave import Wave
 
 
@@ -34,6 +36,11 @@ class Shard(NamedTuple):
         start, end = (len(ordered) * (self.number % self.parts + n) // self.parts for n in (0, 1))
         return ordered[start:end]
 
+    def split(self, count: int) -> list["Shard"]:
+        """Return `count` shards that together take exactly this one's runs."""
+        first = self.number % self.parts * count
+        return [Shard(first + number, self.parts * count) for number in range(count)]
+
 
 class Room(NamedTuple):
     """Bounds on one wave. Without `memory_bytes`, it is what the device has."""
@@ -52,9 +59,12 @@ class Program:
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
+    """The waves that a device trains one after another, and the memory and disk that they take."""
+
     runs: list[Run]
     programs: list[Program]
     budget_bytes: float
+    disk_need: disk.Need
 
     @classmethod
     def of(
@@ -64,16 +74,18 @@ class Plan:
         widths: Mapping[Path, int] | None = None,
         mend: bool = False,
     ) -> "Plan":
-        """Finished and failed runs get no wave. To `mend` is to pass over damaged checkpoints.
+        """Plan for the configs' device. Finished and failed runs get no wave.
 
-        A run keeps its place in `widths` if that fits, since another width would round differently.
+        To `mend` is to read each run's files through, and pass over a damaged checkpoint. A run
+        keeps its place in `widths` if that fits, since another width would round differently.
         """
-        runs = [Run(config) for config in configs]
-        budget = room.memory_bytes or memory.available_bytes()
+        runs = [Run(config, fails_alone=True) for config in configs]
+        device = configs[0].device if configs else None
+        budget = room.memory_bytes or memory.available_bytes(device)
         cohorts = collections.defaultdict(list)
         for run in runs:
-            if mend and not (run.is_finished or run.failure):
-                _fall_back(run)
+            if mend and (run.is_finished or not run.failure):
+                _mend(run)
             if not (run.is_finished or run.failure):
                 structure = jax.tree.structure(run.trainer)
                 width = (widths or {}).get(run.folder.path, 0)
@@ -81,7 +93,7 @@ class Plan:
 
         programs: dict[Any, Program] = {}
         for (structure, earlier, _, _), cohort in cohorts.items():
-            footprint = memory.footprint(cohort[0].trainer)
+            footprint = memory.footprint(cohort[0].trainer, device)
             widest = max(1, min(room.most_runs, footprint.most_runs_in(budget)))
             even = math.ceil(len(cohort) / math.ceil(len(cohort) / widest))
             width = earlier if 0 < earlier <= widest else even
@@ -89,7 +101,18 @@ class Plan:
             program.waves.extend(
                 Wave(cohort[first : first + width], width) for first in range(0, len(cohort), width)
             )
-        return cls(runs, list(programs.values()), budget)
+        need = disk.need_of(wave.runs for program in programs.values() for wave in program.waves)
+        return cls(runs, list(programs.values()), budget, need)
+
+    @classmethod
+    def side_by_side(cls, plans: Sequence["Plan"]) -> "Plan":
+        """Join the plans of devices that train at the same time and share a disk."""
+        return cls(
+            [run for plan in plans for run in plan.runs],
+            [program for plan in plans for program in plan.programs],
+            max(plans, key=lambda plan: len(plan.runs)).budget_bytes,
+            functools.reduce(disk.Need.beside, (plan.disk_need for plan in plans)),
+        )
 
     @property
     def widths(self) -> dict[Path, int]:
@@ -109,20 +132,35 @@ class Plan:
             "waves": sum(len(program.waves) for program in self.programs),
             "bytes": max((program.peak_bytes for program in self.programs), default=0),
             "available_bytes": int(self.budget_bytes),
+            "disk_bytes": self.disk_need.plain_bytes,
         }
 
+    def require_shapes(self) -> None:
+        for program in self.programs:
+            program.waves[0].runs[0].require_shapes()
+
     def require_fit(self) -> None:
+        """Refuse the plan if a single run is too large for the memory."""
         for program in self.programs:
             run = program.waves[0].runs[0]
             try:
-                memory.require_room(run.trainer, run.config.group, self.budget_bytes)
+                memory.require_room(
+                    run.trainer, run.config.group, self.budget_bytes, run.config.device
+                )
             except UsageError as error:
                 raise UsageError(f"{error}, or raise --memory") from None
 
 
-def _fall_back(run: Run) -> None:
-    """A run without any sound checkpoint fails, and the others go on."""
-    try:
-        run.fall_back_if_damaged()
-    except Damaged as error:
-        run.failure = str(error)
+def _mend(run: Run) -> None:
+    """A run that cannot be mended fails, and the others go on."""
+    with run.failing_if_damaged():
+        if not (run.is_finished and _has_its_metrics(run)):
+            run.fall_back_if_damaged()
+        run.drop_unwanted_states()
+
+
+def _has_its_metrics(run: Run) -> bool:
+    """A finished run is skipped on this alone, since reading its checkpoint can take a minute."""
+    with contextlib.suppress(Damaged):
+        return bool(run.folder.history(run.saved_epochs))
+    return False
