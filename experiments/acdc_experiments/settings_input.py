@@ -2,15 +2,20 @@
 
 import argparse
 import collections
+import itertools
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
+from acdc_envs import registry
 from acdc_envs.errors import UsageError, fold
-from acdc_envs.settings import Setting
+from acdc_envs.plugins import is_plugin
+from acdc_envs.settings import Setting, settings_of
+from acdc_jax.methods import PLUGGABLE, part_class
 
 _MOST_BYTES = 2**20
+PLUGIN_ROLES = ("task", *PLUGGABLE)
 
 
 def add_flags(parser: argparse.ArgumentParser, settings: Iterable[Setting], shown: bool) -> None:
@@ -18,16 +23,55 @@ def add_flags(parser: argparse.ArgumentParser, settings: Iterable[Setting], show
     for setting in settings:
         options: dict[str, Any] = {"metavar": "|".join(setting.choices) or "VALUE"}
         if setting.type is bool:
-            options = {"nargs": "?", "const": True, "metavar": "true|false"}
-        elif "on" in setting.choices:
-            options |= {"nargs": "?", "const": "on"}
+            options = {"metavar": "true|false"}
+        if bare := bare_value(setting):
+            options |= {"nargs": "?", "const": bare}
         described = f"{setting.help} [{setting.default}]".removesuffix(" []").replace("%", "%%")
         parser.add_argument(
-            "--" + setting.name.replace("_", "-"),
+            flag_of(setting.name),
             default=argparse.SUPPRESS,
             help=described if shown else argparse.SUPPRESS,
             **options,
         )
+
+
+def bare_value(setting: Setting) -> bool | str | None:
+    """Return what the setting's flag means without a value, or None if it needs one."""
+    return True if setting.type is bool else "on" if "on" in setting.choices else None
+
+
+def flag_of(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def plugin_settings(names_in: Callable[[str], Iterable[Any]]) -> dict[str, Setting]:
+    """Return the settings of users' own classes. `names_in` gives the names in each role."""
+    settings: dict[str, Setting] = {}
+    for role in PLUGIN_ROLES:
+        for name in filter(is_plugin, map(str, names_in(role))):
+            cls = registry.task_class(name) if role == "task" else part_class(role, name)
+            settings |= settings_of(cls)
+    return settings
+
+
+def values_of_flags(argv: list[str], names: Iterable[str]) -> dict[str, str]:
+    """Return the last value of each of these flags in `argv`, before all flags are known."""
+    words = [part for word in argv for part in (word.split("=", 1) if word[:2] == "--" else [word])]
+    following = {flag: word for flag, word in itertools.pairwise(words) if word[:2] != "--"}
+    return {name: following[flag_of(name)] for name in names if flag_of(name) in following}
+
+
+def loose_words(argv: list[str], switches: Iterable[str]) -> list[str]:
+    """Return the words that are no flag's value, before all flags are known.
+
+    Every flag but `switches` is taken to have a value if a word follows it.
+    """
+    valueless = {*switches, "--", "--json"}
+    return [
+        word
+        for before, word in itertools.pairwise(["", *argv])
+        if word[:1] != "-" and (before[:2] != "--" or "=" in before or before in valueless)
+    ]
 
 
 def read_toml(file: Path | str) -> dict[str, Any]:

@@ -1,15 +1,21 @@
 """Study files, and the plans made from them. Nothing here compiles."""
 
+import dataclasses
 import json
+import shutil
+import types
 
 import jax
 import numpy as np
 import pytest
 
+from acdc_envs.devices import CARDS
+from acdc_envs.physics import races
 from acdc_experiments.sweeps.plan import Plan, Room, Shard
 from acdc_experiments.sweeps.study import SHIPPED, Study
-from acdc_jax import Config
+from acdc_jax import Config, memory
 from acdc_jax.replay import STRATEGIES
+from acdc_jax.run_folder import RunFolder
 
 STUDY = """task = "probes:Point"
 preset = "smoke"
@@ -113,6 +119,7 @@ def test_a_file_as_people_save_it_gives_the_same_runs(study):
         (STUDY + "epochs = [1, 2]", "differ in epochs"),
         (STUDY + "out = ['a', 'b']", "one folder"),
         (STUDY + "[report]\nlast_epoch = 3", "Did you mean 'last_epochs'"),
+        (STUDY + "device = 'cuda'", "device is no setting"),
         ("runs = 3\n" + STUDY, "must be a table"),
         ("[grid]\nseed = [0]", "name a task"),
         ("task = ", "cannot read"),
@@ -139,6 +146,13 @@ def test_shards_take_every_run_once_and_evenly(first, parts, study):
     assert np.ptp([len(shard) for shard in shards]) <= 1
 
 
+@pytest.mark.parametrize("shard", [Shard(), Shard(1, 3), Shard(5, 5)])
+def test_a_shard_splits_among_gpus_into_exactly_its_own_runs(shard, study):
+    configs = Study.read(study(), {}).configs()
+    parts = [config["out"] for part in shard.split(2) for config in part.take(configs)]
+    assert sorted(parts) == sorted(config["out"] for config in shard.take(configs))
+
+
 def test_no_two_methods_can_be_taken_for_one_program():
     configs = [Config("fetch_push", replay=name, preset="smoke") for name in STRATEGIES]
     structures = [jax.tree.structure(config.trainer()) for config in configs]
@@ -160,6 +174,8 @@ def test_two_shards_of_two_methods_compile_once_each(study, acdc):
     [
         (["--shard", "3/2"], "I/N"),
         (["--memory", "lots"], "gigabytes"),
+        (["--card", "h100"], "needs --dry-run"),
+        (["--dry-run", "--card", "h10"], "Did you mean 'h100'"),
         (["--sbatch", "gres=gpu:1"], "without --slurm"),
         (["--slurm", 2, "--sbatch", "comment=a\nrm x"], "on one line"),
         (["--slurm", 2, "--out", "100%j"], "cannot log to"),
@@ -184,3 +200,89 @@ def test_the_shipped_studies():
         "walker": 30, "reduced": 21,
     }  # fmt: skip
     assert Study.read("Table6", {}).report.last_epochs == 5
+
+
+def dry_run(acdc, *words):
+    code, printed, error = acdc("sweep", *words, "--dry-run", "--json")
+    assert code == 0, error
+    return json.loads(printed)
+
+
+def test_a_dry_run_plans_for_a_named_card(study, acdc, tmp_path):
+    words = study(), "--replay", "her", "--buffer-size", 50_000_000  # 2 GB a run
+    large, small = (dry_run(acdc, *words, "--card", card) for card in ("h100", "RTX3070"))
+    assert (large["waves"], small["waves"]) == (1, 3) and len(list(tmp_path.iterdir())) == 1
+    assert small["bytes"] < small["available_bytes"] < 8e9 < large["bytes"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("card", CARDS)
+@pytest.mark.parametrize("name", SHIPPED)
+def test_every_shipped_study_plans_and_fits_on_every_card(name, card, tmp_path):
+    """Even the smallest card holds the largest state, the 3.6 GB of a Hand under `paper`."""
+    study = dataclasses.replace(Study.read(name, {"out": str(tmp_path)}), device=CARDS[card])
+    plan = Plan.of(study.configs(), Room(128))
+    plan.require_fit()
+    assert plan.summary()["bytes"] <= memory.available_bytes(CARDS[card])
+    assert len(plan.widths) == len(plan.runs)
+
+
+def test_the_disk_holds_one_checkpoint_of_each_run_and_more_of_the_last_wave(study, acdc):
+    words = study(), "--replay", "her", "--buffer-size", 800_000, "--epochs", 10**6, "--wave", 2
+    full, policies = (dry_run(acdc, *words, "--keep", keep) for keep in ("checkpoint", "policy"))
+    trainer = Config("probes:Point", preset="smoke", replay="her", buffer_size=800_000).trainer()
+    state = sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(jax.eval_shape(trainer.init)))
+    # Four finished runs, two checkpoints of each of the last two runs, and a draft.
+    assert 4 + 2 * 2 + 1 <= full["disk_bytes"] / state < 9.5
+    assert 2 + 1 <= policies["disk_bytes"] / state < 3.5
+
+
+def test_a_sweep_too_large_for_the_disk_is_refused(study, acdc, tmp_path, monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: types.SimpleNamespace(free=10_000))
+    code, printed, _ = acdc("sweep", study(), "--dry-run")
+    assert code == 0 and "Warning: checkpoints need" in printed
+    code, _, error = acdc("sweep", study())
+    assert code == 2 and "--keep policy" in error and not (tmp_path / "runs").exists()
+
+
+@pytest.fixture
+def racing(study, monkeypatch):
+    """Gives the runs of a study on a card, after a race that had the given winner."""
+    file = study('task = "fetch_push"\nnum_envs = 40\nreplay = ["her", "ac"]')
+
+    def configs(winner, options=(), **flags):
+        monkeypatch.setattr(races, "winner", lambda *_: races.Winner(winner, options, 40))
+        return dataclasses.replace(Study.read(file, flags), device=CARDS["h100"]).configs()
+
+    return configs
+
+
+def begin(config):
+    config.folder.mkdir(parents=True)
+    RunFolder(config.folder).write_config({**config, "given": config.given})
+
+
+def test_a_begun_group_keeps_its_physics_and_added_seeds_join_it(racing):
+    first, _ = racing("mjx", ("fused_solver",), seed=0)
+    begin(first)
+    for winner in ("native", "mjx"):
+        resumed, added, *unbegun = racing(winner, seed=[0, 1])
+        assert resumed.folder == first.folder and "stays mjx" in resumed.backend_reason
+        assert dict(added) | {"seed": 0, "out": first["out"]} == dict(first)
+        assert [(c["backend"], c["fused_solver"]) for c in unbegun] == [(winner, False)] * 2
+
+
+def test_a_run_keeps_its_own_backend_in_a_group_that_has_two(racing):
+    began = [racing(backend, seed=seed)[0] for seed, backend in enumerate(["mjx", "native"])]
+    assert began[0].group != began[1].group  # 40 lanes are the preset's own on native.
+    for config in began:
+        begin(config)
+    assert [config.folder for config in racing("native", seed=[0, 1])[:2]] == [
+        config.folder for config in began
+    ]
+
+
+def test_a_named_backend_is_never_changed(racing):
+    begin(racing("mjx", seed=0)[0])
+    named = racing("mjx", seed=0, backend="native")
+    assert {config["backend"] for config in named} == {"native"}

@@ -1,21 +1,29 @@
 """`acdc sweep`."""
 
 import argparse
+import dataclasses
 import math
 import re
 
-from acdc_envs.errors import UsageError
+from acdc_envs.devices import CARDS
+from acdc_envs.errors import UsageError, choose
+from acdc_envs.settings import Setting
+from acdc_experiments import settings_input
 from acdc_experiments.arguments import Parser, Report, at_least
-from acdc_experiments.settings_input import add_flags
-from acdc_experiments.sweeps import slurm
+from acdc_experiments.sweeps import slurm, workers
+from acdc_experiments.sweeps.gpus import several_gpus
 from acdc_experiments.sweeps.plan import Plan, Room, Shard
 from acdc_experiments.sweeps.study import SHIPPED, Study
-from acdc_experiments.sweeps.sweep import describe_plan, sweep
-from acdc_jax import memory
+from acdc_experiments.sweeps.sweep import describe_plan, outcome_of, sweep
+from acdc_jax import disk
 from acdc_jax.config import built_in_settings
 
 # Every run in a wave holds files open, and 1,024 is a common limit.
 _MOST_RUNS_IN_A_WAVE = 128
+# The command's own arguments. Every other flag is a setting.
+_OWN = (
+    "card", "dry_run", "json", "memory", "minutes", "sbatch", "shard", "slurm", "study", "wave",
+)  # fmt: skip
 
 
 def configure(parser: Parser, argv: list[str]) -> None:
@@ -24,6 +32,7 @@ def configure(parser: Parser, argv: list[str]) -> None:
     add("study", metavar="STUDY", help=f"a TOML file, or one of {', '.join(SHIPPED)}")
     add("--out", default=argparse.SUPPRESS, metavar="DIR", help="the sweep's folder [runs/STUDY]")
     add("--dry-run", action="store_true", help="show the plan and write nothing")
+    add("--card", metavar="|".join(CARDS), help="with --dry-run, plan for this GPU without one")
     add("--memory", type=_gigabytes, metavar="GB", help="for one wave [most of the device's]")
     add(
         "--wave",
@@ -43,30 +52,66 @@ def configure(parser: Parser, argv: list[str]) -> None:
         metavar="NAME=VALUE",
         help="an option for sbatch, such as gres=gpu:1; repeat it for more",
     )
-    settings = [setting for name, setting in built_in_settings().items() if name != "out"]
-    add_flags(parser, settings, shown=False)
+    built_in = built_in_settings()
+    settings_input.add_flags(parser, [built_in[name] for name in built_in if name != "out"], False)
+    known = {settings_input.flag_of(name) for name in (*_OWN, *built_in)}
+    if any(word[:2] == "--" and word.partition("=")[0] not in known for word in argv):
+        own = _plugin_settings(argv)
+        shown = [own[name] for name in own if name not in (*_OWN, *built_in)]
+        settings_input.add_flags(parser, shown, shown=True)
 
 
 def run(args: argparse.Namespace) -> Report:
-    flags = {key: value for key, value in vars(args).items() if key in built_in_settings()}
+    flags = {key: value for key, value in vars(args).items() if key not in _OWN}
     study, room = Study.read(args.study, flags), Room(args.wave, args.memory)
     if (args.sbatch or args.minutes) and not args.slurm:
         raise UsageError("--sbatch and --minutes have no effect without --slurm")
+    if args.card is not None and not args.dry_run:
+        raise UsageError("--card only plans, so it needs --dry-run. A sweep uses the GPUs it finds")
     if args.dry_run:
-        plan = Plan.of(args.shard.take(study.configs()), room, study.planned_widths)
-        return Report(plan.summary(), describe_plan(plan))
+        return _dry_run(study, args.shard, room, args.card)
     if args.slurm:
         jobs = slurm.submit(study, room, args.slurm, args.minutes or 1440, args.sbatch)
         return Report({"jobs": jobs}, f"Submitted {', '.join(jobs)}. Logs: {study.out / 'slurm'}")
 
-    plan = sweep(study, args.shard, room)
-    failures = {str(run.folder.path): run.failure for run in plan.failed}
+    if gpus := several_gpus():
+        outcome = workers.sweep_on(gpus, study, args.shard, room)
+    else:
+        outcome = outcome_of(sweep(study, args.shard, room))
+    failures, runs = outcome["failures"], outcome["runs"]
     lines = [f"Failed: {folder}: {reason}" for folder, reason in failures.items()]
-    finished, peak = len(plan.runs) - len(failures), memory.peak_bytes()
-    lines.append(f"Peak memory: {peak / 1e9:.1f} GB")
-    lines.append(f"{finished} of {len(plan.runs)} runs finished in {study.out}")
-    data = plan.summary() | {"out": str(study.out), "failures": failures, "peak_bytes": peak}
+    lines.append(f"Peak memory: {outcome['peak_bytes'] / 1e9:.1f} GB")
+    lines.append(f"{runs - len(failures)} of {runs} runs finished in {study.out}")
+    data = outcome | {"out": str(study.out)}
     return Report(data, "\n".join(lines), exit_code=1 if failures else 0)
+
+
+def _dry_run(study: Study, shard: Shard, room: Room, card: str | None) -> Report:
+    """Show the plan. What would have no room is named, and is no error, as the plan may move."""
+    if card is not None:
+        study = dataclasses.replace(study, device=CARDS[choose("card", card, CARDS)])
+    if card is None and (gpus := several_gpus()):
+        plan = workers.plan_on(gpus, study, shard, room)
+    else:
+        plan = Plan.of(shard.take(study.configs()), room, study.planned_widths)
+    plan.require_shapes()
+    lines = [describe_plan(plan)]
+    try:
+        plan.require_fit()
+    except UsageError as error:
+        lines.append(f"Warning: {error}")
+    if shortfall := disk.shortfall(plan.disk_need, study.out):
+        lines.append(f"Warning: {shortfall}")
+    return Report(plan.summary(), "\n".join(lines))
+
+
+def _plugin_settings(argv: list[str]) -> dict[str, Setting]:
+    """The settings of the users' own classes that the flags or the study name."""
+    if not (names := settings_input.loose_words(argv, switches=["--dry-run"])):
+        return {}
+    study = Study.read(names[0], settings_input.values_of_flags(argv, settings_input.PLUGIN_ROLES))
+    several_gpus()  # Before a user's module can open a card.
+    return settings_input.plugin_settings(study.values_of)
 
 
 def _shard(text: str) -> Shard:

@@ -1,22 +1,24 @@
 """`acdc train`."""
 
 import argparse
+import itertools
 from typing import Any
 
 from acdc_envs import registry
-from acdc_envs.errors import UsageError
+from acdc_envs.errors import UsageError, fold
 from acdc_envs.plugins import is_plugin
-from acdc_envs.settings import Setting, settings_of
+from acdc_experiments import settings_input
 from acdc_experiments.arguments import Parser, Report
-from acdc_experiments.settings_input import add_flags, read_toml
+from acdc_experiments.settings_input import bare_value, flag_of
 from acdc_jax.config import Config, built_in_settings
-from acdc_jax.methods import PLUGGABLE, part_class
+from acdc_jax.methods import PLUGGABLE
 from acdc_jax.run_folder import RunFolder
 from acdc_jax.training import train
 
 
 def configure(parser: Parser, argv: list[str]) -> None:
-    settings = built_in_settings() | _plugin_settings(argv)
+    named = _named_parts(argv)
+    settings = built_in_settings() | settings_input.plugin_settings(lambda role: [named.get(role)])
     parser.usage = "acdc train TASK [--config FILE.toml] [--SETTING VALUE ...]"
     parser.epilog = "Values in brackets are the paper's, for DDPG. Presets change some of them."
     parser.add_argument(
@@ -25,12 +27,18 @@ def configure(parser: Parser, argv: list[str]) -> None:
     parser.add_argument(
         "--config", metavar="FILE.toml", help="settings by name; flags override them"
     )
-    add_flags(parser, settings.values(), shown=True)
+    settings_input.add_flags(parser, settings.values(), shown=True)
+    parser.set_defaults(_bare_values={name: bare_value(one) for name, one in settings.items()})
 
 
 def run(args: argparse.Namespace) -> Report:
     flags = {key: value for key, value in vars(args).items() if key not in ("config", "json")}
+    bare_values = flags.pop("_bare_values")
     settings = _read_settings(args.config) | flags
+    for name, word in flags.items():
+        # In `--wandb fetch_push`, the parser takes the task for the flag's optional value.
+        if "task" not in settings and bare_values.get(name) and _is_task(str(word)):
+            settings |= {"task": word, name: bare_values[name]}
     if "task" not in settings:
         raise UsageError(f"name a task: {', '.join(registry.TASKS)}")
     try:
@@ -46,20 +54,21 @@ def run(args: argparse.Namespace) -> Report:
 
 
 def _read_settings(file: str | None) -> dict[str, Any]:
-    return {} if file is None else read_toml(file)
+    return {} if file is None else settings_input.read_toml(file)
 
 
-def _plugin_settings(argv: list[str]) -> dict[str, Setting]:
-    """The settings of a user's own task, strategy and teacher, which become flags too."""
-    early = Parser(prog="acdc train", add_help=False, allow_abbrev=False)
-    early.add_argument("--config")
-    for role in PLUGGABLE:
-        early.add_argument(f"--{role}")
-    named, _ = early.parse_known_args(argv)
-    from_file = _read_settings(named.config)
-    task = str(argv[0] if argv and not argv[0].startswith("-") else from_file.get("task", ""))
-    settings = settings_of(registry.task_class(task)) if is_plugin(task) else {}
-    for role in PLUGGABLE:
-        name = str(getattr(named, role) or from_file.get(role, ""))
-        settings |= settings_of(part_class(role, name)) if is_plugin(name) else {}
-    return settings
+def _named_parts(argv: list[str]) -> dict[str, Any]:
+    """The task, strategy and teacher that `argv` names. Their own flags are not yet known."""
+    flags = settings_input.values_of_flags(argv, ["config", *PLUGGABLE])
+    named = _read_settings(flags.get("config")) | flags
+    tasks = settings_input.loose_words(argv, switches=())
+    if not tasks and "task" not in named:  # It may follow a flag that needs no value.
+        valued = {flag_of(name) for name, one in built_in_settings().items() if not bare_value(one)}
+        pairs = itertools.pairwise(argv)
+        tasks = [word for flag, word in pairs if flag not in valued and word[:1] != "-"]
+        tasks = [word for word in tasks if _is_task(word) and word != flags.get("config")]
+    return named | {"task": tasks[0]} if tasks else named
+
+
+def _is_task(word: str) -> bool:
+    return is_plugin(word) or fold(word) in map(fold, registry.SPELLINGS)

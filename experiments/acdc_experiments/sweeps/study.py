@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from acdc_envs import registry
+from acdc_envs.devices import Device
 from acdc_envs.errors import UsageError, choose
 from acdc_envs.settings import setting, settings_of
 from acdc_experiments.settings_input import read_toml, with_folded_keys
-from acdc_experiments.sweeps import manifest
+from acdc_experiments.sweeps import folders, manifest
 from acdc_jax.config import HOST_ONLY, Config, usable_settings
 from acdc_jax.naming import ROLES
 
@@ -28,13 +29,17 @@ class ReportSettings:
 
 @dataclasses.dataclass(frozen=True)
 class Study:
-    """Each entry of `runs` is crossed with `shared`. Every list of values is an axis."""
+    """Each entry of `runs` is crossed with `shared`. Every list of values is an axis.
+
+    The runs are sized for `device`, or else for the machine that asks for `configs`.
+    """
 
     file: Path
     shared: Settings
     runs: list[Settings]
     report: ReportSettings
     out: Path
+    device: Device | None = None
 
     @classmethod
     def read(cls, name: str, flags: Mapping[str, Any]) -> "Study":
@@ -62,15 +67,17 @@ class Study:
         """Of the waves in which earlier commands put its runs."""
         return manifest.planned_widths(self.out, self.file.stem)
 
+    def values_of(self, key: str) -> list[Any]:
+        """Return every value that the study gives a setting."""
+        return [value for table in [self.shared, *self.runs] for value in _axis(table.get(key, []))]
+
     def configs(self) -> list[Config]:
         """Every distinct run, with its folder."""
         by_folder: dict[Path, Config] = {}
         try:
-            for settings in self._combinations():
-                config = Config(**settings)
-                folder = self.out / config["backend"] / f"{config.group}-seed{config['seed']}"
-                config = config.moved_to(folder)
-                if (first := by_folder.setdefault(folder, config)) is not config:
+            asked = [Config(**{"device": self.device, **one}) for one in self._combinations()]
+            for config in folders.placed(asked, self.out):
+                if (first := by_folder.setdefault(config.folder, config)) is not config:
                     _require_same(first, config)
         except UsageError as error:
             raise UsageError(f"in {self.file}: {error}") from error

@@ -1,25 +1,30 @@
 """Training a study, wave after wave."""
 
+from typing import Any
+
+import jax
+
 from acdc_envs.errors import UsageError
 from acdc_experiments.sweeps.manifest import write_manifest
 from acdc_experiments.sweeps.plan import Plan, Room, Shard
 from acdc_experiments.sweeps.study import Study
-from acdc_jax import loop
+from acdc_jax import disk, loop, memory
+from acdc_jax.config import Config
 from acdc_jax.console import say
 from acdc_jax.display import describe_method
+from acdc_jax.run import require_32_bits
 from acdc_jax.run_folder import RunFolder
 from acdc_jax.wandb_logger import WandbLogger
 from acdc_jax.wave import Wave
 
 
 def sweep(study: Study, shard: Shard, room: Room) -> Plan:
-    """Train what is left of this shard. The plan's runs then say how each ended."""
+    """Train what is left of this shard, on one device. The plan's runs then say how each ended."""
+    require_32_bits()
     configs = study.configs()
-    configs[0].require_device()
+    _require_device(configs[0])
     plan = Plan.of(shard.take(configs), room, study.planned_widths, mend=True)
-    plan.require_fit()
-    if RunFolder(study.out).has_run:
-        raise UsageError(f"{study.out} holds a single run. Choose another --out.")
+    require_startable(plan, study)
     write_manifest(study.out, study.file.stem, configs, study.report.last_epochs, plan.widths)
     say(describe_plan(plan))
 
@@ -29,10 +34,20 @@ def sweep(study: Study, shard: Shard, room: Room) -> Plan:
             for wave in program.waves:
                 number += 1
                 first = wave.runs[0].config
-                say(f"Wave {number}/{total}: {len(wave.runs)} × {describe_method(first)}")
+                title = f"Wave {number}/{total}: {len(wave.runs)} × {describe_method(first)}"
+                say(f"{title}\n{first.backend_reason}".rstrip())
                 _train(wave, wandb)
             loop.train_epoch.clear_cache()  # type: ignore[attr-defined]
     return plan
+
+
+def require_startable(plan: Plan, study: Study) -> None:
+    """Refuse a plan whose tasks have wrong shapes, or that has no room in memory or on the disk."""
+    plan.require_shapes()
+    plan.require_fit()
+    if RunFolder(study.out).has_run:
+        raise UsageError(f"{study.out} holds a single run. Choose another --out.")
+    disk.require_room(plan.disk_need, study.out)
 
 
 def describe_plan(plan: Plan) -> str:
@@ -42,7 +57,24 @@ def describe_plan(plan: Plan) -> str:
         "Compilations: {compilations:,}. Waves: {waves:,}."
     ).format(**figures)
     needed, available = figures["bytes"] / 1e9, figures["available_bytes"] / 1e9
-    return f"{counts} Estimated peak memory: {needed:.1f} GB, of {available:.1f} GB."
+    room = f"Estimated peak memory: {needed:.1f} GB, of {available:.1f} GB."
+    return f"{counts} {room} {plan.disk_need.describe()}"
+
+
+def outcome_of(plan: Plan) -> dict[str, Any]:
+    """Return a trained plan's summary, with each failure's reason and the measured peak memory."""
+    failures = {str(run.folder.path): run.failure for run in plan.failed}
+    return plan.summary() | {"failures": failures, "peak_bytes": memory.peak_bytes()}
+
+
+def _require_device(config: Config) -> None:
+    config.require_device()
+    if config.device.platform != "gpu":
+        return
+    if jax.default_backend() != "gpu":
+        raise UsageError("the runs were sized for a GPU, and JAX found none in this process")
+    if (count := jax.local_device_count()) > 1:
+        say(f"Warning: this job has {count} GPUs and uses one. Ask for one GPU for each job.")
 
 
 def _train(wave: Wave, wandb: WandbLogger) -> None:

@@ -1,0 +1,39 @@
+"""Finding this machine's GPUs without taking any of their memory."""
+
+import functools
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import jax
+
+from acdc_envs.devices import Device
+
+# JAX cannot close a card that it has opened, so a process of its own looks at them.
+_PROBE = """
+import json, jax
+found = [(d.device_kind, d.memory_stats()["bytes_limit"]) for d in jax.devices("gpu")]
+print(json.dumps(found))
+"""
+
+
+@functools.cache
+def several_gpus() -> dict[str, Device]:
+    """Return JAX's GPUs, by their names in CUDA_VISIBLE_DEVICES, if there are several.
+
+    In that case this process is kept to the CPU from here on, and leaves the cards to its workers.
+    """
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if not shutil.which("nvidia-smi") or (visible is not None and "," not in visible):
+        return {}
+    sparing = os.environ | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+    probe = subprocess.run([sys.executable, "-P", "-c", _PROBE], env=sparing, capture_output=True)
+    # If JAX can use no card, the sweep stays in this process, which explains why.
+    found = [] if probe.returncode else json.loads(probe.stdout.splitlines()[-1])
+    if len(found) < 2:
+        return {}
+    jax.config.update("jax_platforms", "cpu")
+    names = visible.split(",") if visible else [str(number) for number in range(len(found))]
+    return {name.strip(): Device("gpu", *card) for name, card in zip(names, found, strict=False)}
