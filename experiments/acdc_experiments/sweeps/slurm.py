@@ -9,8 +9,10 @@ from typing import Any
 
 from acdc_envs.errors import SimulationError, UsageError
 from acdc_experiments.sweeps.plan import Room, Shard
+from acdc_experiments.sweeps.slurm_resources import asks_for_a_gpu, resources
 from acdc_experiments.sweeps.study import Study
 from acdc_experiments.sweeps.sweep import sweep
+from acdc_jax.console import say
 
 # A job is warned this long before its time is up, to finish an epoch and save.
 _WARNING_SECONDS = 300
@@ -63,7 +65,15 @@ def submit(study: Study, room: Room, jobs: int, minutes: int, sbatch: Sequence[s
         import submitit
     except ImportError as error:
         raise UsageError('--slurm needs its extra: pip install ".[slurm]"') from error
+    if asks_for_a_gpu(options):
+        study = dataclasses.replace(study, shared={"require_gpu": True} | study.shared)
     jobs = min(jobs, len(study.configs()))
+    if asked := resources(study, room, jobs, options):
+        listing = " and ".join(f"{name}={value}" for name, value in asked.items())
+        say(f"Each job asks for {listing}. --sbatch sets other values.")
+    options |= asked
+    # In Slurm 22.05, srun does not inherit this from sbatch.
+    cores = [f"--cpus-per-task={options['cpus-per-task']}"] if "cpus-per-task" in options else []
 
     executor = submitit.SlurmExecutor(logs, max_num_timeout=_MOST_TIMEOUTS)
     executor.update_parameters(
@@ -72,6 +82,7 @@ def submit(study: Study, room: Room, jobs: int, minutes: int, sbatch: Sequence[s
         signal_delay_s=min(_WARNING_SECONDS, 30 * minutes),
         stderr_to_stdout=True,
         wckey=None,
+        srun_args=cores,
         additional_parameters={"requeue": True} | options,
     )
     shards = [ShardJob(study, Shard(number, jobs), room) for number in range(jobs)]
@@ -88,5 +99,5 @@ def _options(pairs: Sequence[str]) -> dict[str, Any]:
             raise UsageError(f"--sbatch takes NAME or NAME=VALUE on one line, not {pair!r}")
         if found[1] in ("time", "array", "signal", "output"):
             raise UsageError(f"--sbatch cannot set {found[1]}: --slurm and --minutes decide it")
-        options[found[1]] = found[2] or True
+        options[found[1].replace("_", "-")] = found[2] or True
     return options
