@@ -15,6 +15,9 @@ import numpy as np
 
 from acdc_jax import memory
 
+# The host's allocator reuses a block of this size. For a larger one it maps new pages each time.
+_BLOCK_BYTES = 4 * 2**20
+
 
 def read(states: Any, lane: int) -> Any:
     """Return a copy of one lane of `states`, as host arrays."""
@@ -65,7 +68,9 @@ def _is_small(leaf: Any) -> bool:
 
 def _blocks(array: np.ndarray) -> Iterator[tuple[tuple[int, ...], tuple[slice, ...]]]:
     """Corners and slices that cover `array`. They overlap so that all have one shape to compile."""
-    room, sizes, starts = memory.TRANSFER_BYTES // array.itemsize, [], []
+    room = min(_BLOCK_BYTES, memory.TRANSFER_BYTES) // array.itemsize
+    sizes: list[int] = []
+    starts: list[list[int]] = []
     for length in reversed(array.shape):
         count = -(-length // min(length, room))
         size = -(-length // count)
