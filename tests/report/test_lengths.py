@@ -80,13 +80,13 @@ def test_unequal_epochs_are_compared_by_steps(unequal, acdc):
     keys = "steps", "steps_to_threshold", "shared_steps", "regret_in_steps"
     table = rows(unequal / "report" / "efficiency.csv")
     assert {row["replay"]: [row[key] for key in keys] for row in table} == {
-        "acdc": ["1500", "300", "1500", "150.0"],
-        "her": ["2000", "2000", "1500", "1000.0"],
+        "acdc": ["1500", "300", "1500", "200.0"],  # 100 + 75 + 25
+        "her": ["2000", "2000", "1500", "1375.0"],  # 1,000, then 500 steps from 0 to 0.5
         "ebp": ["50", "", "1500", ""],
     }
     latex = (unequal / "report" / "efficiency.tex").read_text("utf-8")
     assert "Steps to reach & Seeds reaching & Regret in steps \\\\" in latex
-    assert "150 of 1,500" in latex and "1,000 of 1,500" in latex
+    assert "200 of 1,500" in latex and "1,375 of 1,500" in latex
     assert "1,500; 2,000" in (unequal / "report" / "comparisons.tex").read_text("utf-8")
 
 

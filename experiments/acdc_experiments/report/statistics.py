@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import chex
 import numpy as np
-from scipy import stats
+from scipy import integrate, stats
 
 _RESAMPLES = 2000
 # Success rates are stored to float32's precision, and a median or a mean rounds again.
@@ -56,9 +56,15 @@ def cumulative_regret(curve: np.ndarray) -> float:
 
 
 def regret_in_steps(curve: np.ndarray, steps: np.ndarray, budget: int) -> float:
-    """Eq. 19 over the first `budget` steps, with each epoch weighted by its steps."""
+    """Return the area above the curve over the first `budget` steps.
+
+    The curve runs straight from 0 through each evaluation. Eq. 19 credits a whole epoch with the
+    success at its end, which would flatter long epochs.
+    """
     chex.assert_equal_shape([curve, steps])
-    return float(np.sum((1 - curve) * np.diff(np.minimum(steps, budget), prepend=0)))
+    times = np.concatenate([[0], steps[steps < budget], [budget]])
+    success = np.interp(times, np.append(0, steps), np.append(0, curve))
+    return float(integrate.trapezoid(1 - success, times))
 
 
 def interquartile_mean(tasks: Sequence[np.ndarray]) -> Estimate:

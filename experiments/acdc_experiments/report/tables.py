@@ -69,7 +69,7 @@ def efficiency_table(rows: list[Row]) -> Table:
     if not all(row["equal_epochs"] for row in rows):
         caption += (
             " Where a task's methods differ in the length or the number of their epochs, the "
-            "regret is summed over the steps that all of them took."
+            "regret is the area above the curve, over the steps that all of them took."
         )
     return Table(caption, list(map(_efficiency_cells, rows)))
 
