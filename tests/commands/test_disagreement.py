@@ -1,10 +1,14 @@
 import csv
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy import stats
 
+from acdc_experiments.disagreement import protocol
 from acdc_experiments.disagreement.cubes import overlap, with_cube
+from acdc_jax.teachers.causal_models import Experience
 
 
 def test_the_overlap_is_a_share_of_the_goal_s_volume():
@@ -19,14 +23,52 @@ def test_a_larger_cube_rests_higher_and_keeps_its_mass():
     assert small.model.body("object0").mass == large.model.body("object0").mass
 
 
+def test_growth_is_paired_by_seed_and_a_rise_must_be_steady_and_certain():
+    levels, gains = np.array([[1.0], [10], [100]]), np.array([[0.4], [0.5], [0.6]])
+    curves = [
+        levels * (1 + gains * [0, 0.2, 0.5, 1]),
+        levels * (1 + gains * [0, 0.5, 0.2, 1]),  # It dips at T3.
+        levels * (1 + (gains - 0.45) * [0, 0.2, 0.5, 1]),  # One seed falls.
+        levels * (1 - gains * [0, 0.2, 0.5, 1]),
+    ]
+    found = protocol.rows("made up", np.stack(curves, axis=-1))
+    assert [row["rises"] for row in found] == [True, False, False, False]
+    interval = stats.ttest_1samp(gains.ravel(), 0).confidence_interval()
+    expected = [37, 58.8, 0.5, *interval]
+    assert [found[0][key] for key in ("T1", "T4", "growth", "low", "high")] == pytest.approx(
+        expected
+    )
+
+
+def test_the_models_train_on_t1_alone_and_are_shown_each_task_s_other_episodes(monkeypatch):
+    """An episode here is one step, whose state is its edge and a number that names it."""
+
+    def episodes(edge, action_scale, keys):
+        names, ones = jax.vmap(jax.random.uniform)(keys)[:, None], jnp.ones((len(keys), 1))
+        states = jnp.stack([edge * ones, names], axis=-1)
+        return Experience(states, action_scale * ones[..., None], states, 0.5 * ones, ones > 0)
+
+    shown = []
+    monkeypatch.setattr(protocol, "random_episodes", episodes)
+    monkeypatch.setattr(protocol, "_disagreements", lambda _, *seen: shown.append(seen[:2]))
+    for name in ("all three", "all three, clipped actions"):
+        protocol.measure(protocol.VARIANTS[name], seeds=2, training_steps=1)
+    (training, tests), (_, clipped) = shown
+    (trained_edges, trained), (edges, tested) = (np.moveaxis(one[0], -1, 0) for one in shown[0])
+    np.testing.assert_allclose(trained_edges, np.full((2, 10), 0.05))
+    np.testing.assert_allclose(edges[1, :, 0], [0.05, 0.065, 0.08, 0.1])
+    assert (tested == tested[:, :1]).all() and len(np.union1d(trained, tested)) == 30
+    assert tests.action[0, :, 0, 0].tolist() == [1, 2, 3, 4] and (clipped.action == 1).all()
+    assert tests.reward[0, :, 0].tolist() == [0.5, 1, 1.5, 2] and (training.reward == 0.5).all()
+
+
 @pytest.mark.slow
-def test_scaled_actions_raise_the_disagreement_and_rewards_cannot(acdc, tmp_path):
+def test_scaled_actions_raise_the_disagreement_and_clipped_ones_less(acdc, tmp_path):
     assert acdc("disagreement", "--seeds", 4, "--out", tmp_path)[0] == 0
     with (tmp_path / "disagreement.csv").open() as file:
         rows = {(row["variant"], row["term"]): row for row in csv.DictReader(file)}
     for term in ("action", "transition"):
         assert rows["all three", term]["rises"] == "True"
-        assert rows["reward scale alone", term]["T1"] == rows["reward scale alone", term]["T4"]
         growths = [
             float(rows[one, term]["growth"]) for one in ("all three", "all three, clipped actions")
         ]

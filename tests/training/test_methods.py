@@ -1,21 +1,25 @@
-"""Whole training runs on the robots."""
+"""Whole training runs with each method."""
 
 import json
 import os
 import subprocess
 import sys
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 from acdc_jax import train
 from acdc_jax.replay import STRATEGIES
 from acdc_jax.run_folder import RunFolder
+from probes import Blinker
 
-# A metric that shows each method's own mechanism at work.
+# A metric that shows each method's own mechanism at work. Uniform replay and HER log none, and
+# have a test of their own.
 MECHANISMS = {
-    "uniform": lambda last: last["critic_loss"] > 0,
-    "her": lambda last: last["critic_loss"] > 0,
+    **dict.fromkeys(
+        ("ebp", "ac_d", "ac_q", "ac"), lambda last: last["effective_sample_share"] < 0.999
+    ),
     "dher": lambda last: last["matched_share"] > 0,
     "cher": lambda last: last["proximity_weight"] > 1,
     "dtgsh": lambda last: last["uniform_share"] < 1 and last["effective_sample_share"] < 1,
@@ -36,7 +40,26 @@ def test_smoke_is_enough_for_each_method_to_act(replay, agent, task, tmp_path):
     train({"task": task, "agent": agent, "replay": replay, "preset": "smoke", "out": tmp_path})
     _, last = RunFolder(tmp_path).read_metrics()
     assert np.isfinite(list(last.values())).all()
-    assert MECHANISMS.get(replay, lambda last: last["effective_sample_share"] < 0.999)(last)
+    if replay not in ("uniform", "her"):
+        assert MECHANISMS[replay](last)
+
+
+class Unreachable(Blinker):
+    def sample_context(self, key):
+        return jnp.full(1, 2.0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("replay", "relabelled"), [("uniform", 0), ("her", 0.8)])
+def test_only_hindsight_finds_rewards_where_no_goal_is_ever_met(replay, relabelled, tmp_path):
+    """Without a discount the critic learns the mean reward. The blinker's state repeats every
+    second step, so of the 4, 3, 2 and 1 states that follow its steps, 2, 2, 1 and 1 are the next.
+    """
+    run = {"task": f"{__name__}:Unreachable", "replay": replay, "preset": "smoke", "out": tmp_path}
+    train(run | {"discount": 0, "updates_per_episode": 40, "critic_lr": 3e-3})
+    last = RunFolder(tmp_path).read_metrics()[-1]
+    met = relabelled * np.mean([2 / 4, 2 / 3, 1 / 2, 1 / 1])
+    assert last["train_success_rate"] == 0 and last["mean_q"] == pytest.approx(met - 1, abs=0.02)
 
 
 @pytest.mark.slow
