@@ -226,12 +226,25 @@ def fall(step):
     return len(rewards), sum(rewards), rewards[-1]
 
 
-@pytest.mark.slow
-def test_a_limp_walker_falls_as_in_box2d():
-    """In both, a few come to rest on their knees. The time depends on how the legs first buckle."""
-    step, start = jax.jit(TASK.step), jax.jit(TASK.start)
+def put_into_box2d(motion, walker):
+    poses, velocities = np.array(motion.pose).tolist(), np.array(motion.velocity).tolist()
+    for part, (x, y, angle), (vx, vy, spin) in zip(walker.parts, poses, velocities, strict=True):
+        part.angle = angle
+        part.position += (x - part.worldCenter.x, y - part.worldCenter.y)
+        part.linearVelocity, part.angularVelocity = (vx, vy), spin
 
-    def ours(state):
+
+@pytest.mark.slow
+def test_a_limp_walker_s_time_to_fall_follows_from_whose_first_step_it_took():
+    """That step closes the start's open knees. In both, a few walkers come to rest kneeling."""
+    step, start, idle = jax.jit(TASK.step), TASK.start(jax.random.key(0)), np.zeros(4, np.float32)
+
+    def as_ours(walker):
+        pose, velocity = jnp.float32(walker.pose), jnp.float32(walker.velocity)
+        motion = start.sim.motion._replace(pose=pose, velocity=velocity)
+        return start._replace(sim=start.sim._replace(motion=motion))
+
+    def fall_in_ours(state):
         def advance(action):
             nonlocal state
             state = step(state, action)
@@ -240,14 +253,21 @@ def test_a_limp_walker_falls_as_in_box2d():
         return fall(advance)
 
     falls = []
-    for key, push in zip(episode_keys(11, 0), np.linspace(-5, 5, 11), strict=True):
-        own, walker = start(key), Box2dWalker([], 1, push)
-        walker.step(np.zeros(4))
-        motion = own.sim.motion._replace(pose=walker.pose, velocity=walker.velocity)
-        buckled = own._replace(sim=own.sim._replace(motion=motion))
-        falls.append([ours(own), ours(buckled), fall(walker.step)])
-    steps, totals, lasts = np.median(falls, axis=0).T
-    assert (lasts == -100).all() and np.ptp(totals) < 2 and abs(steps[1] - steps[2]) <= 15
+    for push in np.linspace(-5, 5, 21):
+        theirs, crossed = Box2dWalker([], 1, push), Box2dWalker([], 1, push)
+        knee, height = theirs.joints[1], theirs.pose[0, 1]
+        assert (knee.anchorA - knee.anchorB).length == pytest.approx(0.2, abs=0.01)
+        ours = step(as_ours(theirs), idle)
+        theirs.step(idle)
+        lifts = [ours.sim.motion.pose[0, 1] - height, theirs.pose[0, 1] - height]
+        assert lifts == pytest.approx([0.05, 0.03], abs=0.005)
+        put_into_box2d(ours.sim.motion, crossed)
+        after_ours = [fall_in_ours(ours), fall(crossed.step)]
+        falls.append([after_ours, [fall_in_ours(as_ours(theirs)), fall(theirs.step)]])
+    # Each is indexed by whose first step was taken, and then by who took the others.
+    steps, totals, lasts = np.moveaxis(np.median(falls, axis=0), -1, 0)
+    assert (lasts == -100).all() and np.ptp(totals) < 2
+    assert np.ptp(steps, axis=1).max() <= 15 and steps[0].max() < steps[1].min()
 
 
 def test_gymnasium_draws_it():
