@@ -55,6 +55,8 @@ class RunSettings:
 
 # These may change between one command and the next that resumes it.
 HOST_ONLY = ("epochs", "keep", "out", "require_gpu", "wandb", "wandb_project")
+# Users' classes may have had these names first. Theirs then win, and ours stay at their defaults.
+_YIELDING = ("keep", "fused_solver", "loops_in_graphs", "triton_products")
 _NAMES = (*ROLES, "preset", "backend")
 _PACKAGES = ("acdc_envs.", "acdc_jax.")
 # Flags and keys of config.json that are not settings.
@@ -118,7 +120,9 @@ class Config(Mapping[str, Any]):
         given |= names | {"backend": choice.backend}
         start, overruled = self._starting_values(given)
         self._values = start | dict.fromkeys(choice.options, True) | given
-        self.given = {key: value for key, value in given.items() if key not in HOST_ONLY}
+        ours = settings_of(RunSettings)
+        self.host_only = tuple(key for key in HOST_ONLY if known[key] == ours[key])
+        self.given = {key: value for key, value in given.items() if key not in self.host_only}
         # A value that differs from the preset's has always been part of the folder's name.
         self._changed = {
             key: value
@@ -154,7 +158,7 @@ class Config(Mapping[str, Any]):
         continued = copy.copy(self)
         began = {**self.defaults, **stored}
         # Never the stored names: one of them could make us import a stranger's module.
-        kept = [key for key in self if key not in (*HOST_ONLY, *_NAMES)]
+        kept = [key for key in self if key not in (*self.host_only, *_NAMES)]
         try:
             continued._values = self._values | {k: self._known[k].parse(began[k]) for k in kept}
             continued._check()
@@ -195,7 +199,7 @@ class Config(Mapping[str, Any]):
     def group(self) -> str:
         """A file name shared by the runs that differ from this one only in seed."""
         name = method_name(self)
-        ignored = (*_NAMES, *HOST_ONLY, "seed")
+        ignored = (*_NAMES, *self.host_only, "seed")
         if extra := {key: value for key, value in self._changed.items() if key not in ignored}:
             name += "-" + hashlib.sha256(json.dumps(extra, sort_keys=True).encode()).hexdigest()[:8]
         return name
@@ -228,7 +232,8 @@ class Config(Mapping[str, Any]):
             part.check()
 
     def _of(self, cls: type) -> dict[str, Any]:
-        return {key: self._values[key] for key in settings_of(cls)}
+        declared = settings_of(cls)
+        return {key: self._values[key] for key in declared if self._known[key] == declared[key]}
 
 
 def _parts_for(names: Mapping[str, str]) -> dict[str, Any]:
@@ -263,7 +268,7 @@ def _starting_values(
 
 
 def _own_defaults(cls: type, task: Task) -> set[str]:
-    """The settings whose defaults a user's class chose itself, by declaring them or in `defaults`."""
+    """The settings whose defaults a user's class chose, by declaring them or in `defaults`."""
     ours: Any = next(base for base in cls.__mro__ if base.__module__.startswith(_PACKAGES))
     inherited = settings_of(ours)
     own = {key for key, declared in settings_of(cls).items() if inherited.get(key) != declared}
@@ -292,7 +297,10 @@ def _distinct_settings(*classes: type) -> dict[str, Setting]:
         for key, declared in settings_of(cls).items():
             if key != fold(key):
                 raise UsageError(f"{cls.__name__}'s setting {key} must be named in lower case")
-            if key in owners:
+            if key in owners and key in _YIELDING:
+                if declared == built_in_settings()[key]:
+                    continue
+            elif key in owners:
                 raise UsageError(f"{cls.__name__} and {owners[key]} both use {key}: rename yours")
             owners[key], known[key] = cls.__name__, declared
     return known

@@ -14,17 +14,25 @@ from acdc_envs.devices import Device, local_device
 from acdc_envs.errors import UsageError
 from acdc_envs.physics import BACKENDS
 from acdc_envs.robot import MujocoTask
-from acdc_jax.loop import OffPolicyTrainer, Trainer
-from acdc_jax.replay.buffer import Buffer
+from acdc_jax.loop import Trainer
 
 # The most that saving or restoring holds on the device, beside the state.
 TRANSFER_BYTES = 64 * 2**20
 _FLOAT = 4
-_SIZES = ("buffer_size", "num_envs", "batch_size", "steps_per_cycle")
-# What follows is fitted to XLA's own accounts.
-_ACTIVATIONS_PER_NETWORK = 2
-# One episode's share of an MJX step of the Block, the largest port. Push takes half as much.
-_PHYSICS_BYTES = 110_000
+# The settings that memory grows with, each with the part of a trainer that may have it.
+_SIZES = {
+    "schedule": (
+        "buffer_size", "num_envs", "batch_size", "steps_per_cycle", "cycles_per_epoch",
+        "episodes_per_epoch", "eval_episodes", "return_steps",
+    ),
+    "agent": ("hidden_size",),
+    "replay": ("relabel_tries", "return_steps"),
+}  # fmt: skip
+# What follows is fitted to XLA's own accounts, which `acdc gpu-compile` prints.
+_COPIES_OF_ACTIVATIONS, _COPIES_OF_STEPS = 6, 3
+_FLOATS_PER_LOGGED_ROW, _FLOATS_PER_UPDATE = 8, 16
+# One episode's share of a step on MJX, for each degree of freedom. A CPU fuses less.
+_PHYSICS_BYTES = {"gpu": 1500, "cpu": 4000}
 # Python, the libraries and the compiler, which share the memory when the device is a CPU.
 _PROCESS_BYTES, _BYTES_TO_COMPILE_PHYSICS = 1_350_000_000, 950_000_000
 
@@ -42,51 +50,39 @@ class Footprint(NamedTuple):
 
 def state_bytes(trainer: Trainer) -> int:
     """Return the size of the arrays that one run keeps between epochs, and saves."""
-    schedule, task = trainer.schedule, trainer.schedule.task
-    episode = _bytes(jax.eval_shape(lambda: Buffer.empty(task.spec, 1)))
-    agent, capacity = _state_bytes(trainer.agent), schedule.stored_steps // task.spec.horizon
-    state = agent + _state_bytes(trainer.teacher) + capacity * episode
-    if isinstance(trainer, OffPolicyTrainer):
-        state += _state_bytes(trainer.replay, capacity)
-    return state
+    return _bytes(_state_shapes(jax.tree.structure(trainer)))
 
 
 def footprint(trainer: Trainer, device: Device | None = None) -> Footprint:
-    """Peak bytes on the device. Nothing is compiled, and no physics is traced."""
-    schedule, task = trainer.schedule, trainer.schedule.task
-    episode = _bytes(jax.eval_shape(lambda: Buffer.empty(task.spec, 1)))
-    agent, state = _state_bytes(trainer.agent), state_bytes(trainer)
-    units = trainer.agent.hidden_size * trainer.agent.hidden_layers
-    learning = agent + 3 * _ACTIVATIONS_PER_NETWORK * schedule.batch_size * units * _FLOAT
-    on_device = isinstance(task, MujocoTask) and BACKENDS[task.backend].on_device
-    simulating = schedule.num_envs * (2 * episode + on_device * _PHYSICS_BYTES)
-    fixed = TRANSFER_BYTES
-    if (device or local_device()).platform == "cpu":
-        fixed += 2 * state + _PROCESS_BYTES + on_device * _BYTES_TO_COMPILE_PHYSICS
-    return Footprint(fixed, state + learning + simulating)
+    """Estimate the peak bytes on `device`, or on this machine's. Nothing is compiled."""
+    kind, task = (device or local_device()).platform, trainer.schedule.task
+    state, fixed, physics = state_bytes(trainer), 0, 0
+    if isinstance(task, MujocoTask) and BACKENDS[task.backend].on_device:
+        physics = trainer.schedule.num_envs * task.model.nv * _PHYSICS_BYTES[kind]
+    if kind == "cpu":  # Saving holds a run's state twice more on the host.
+        fixed = 2 * state + _PROCESS_BYTES + bool(physics) * _BYTES_TO_COMPILE_PHYSICS
+    return Footprint(fixed + min(state, TRANSFER_BYTES), state + physics + _working_bytes(trainer))
 
 
 def require_room(trainer: Trainer, name: str, budget: float, device: Device | None = None) -> None:
-    """For one run alone. If there is none, name the setting that takes the most."""
+    """Refuse a run that does not fit alone, and name the setting that takes the most."""
     if (needed := footprint(trainer, device).of(1)) <= budget:
         return
 
-    def when_halved(setting: str) -> int:
-        part = "agent" if setting == "hidden_size" else "schedule"
-        whole = getattr(trainer, part)
+    def when_halved(size: tuple[str, str]) -> int:
+        role, setting = size
+        whole = getattr(trainer, role)
         halved = dataclasses.replace(whole, **{setting: getattr(whole, setting) // 2 + 1})
-        return footprint(trainer._replace(**{part: halved}), device).of(1)
+        return footprint(trainer._replace(**{role: halved}), device).of(1)
 
-    sizes = [size for size in _SIZES if hasattr(trainer.schedule, size)]
+    sizes = [(role, setting) for role, settings in _SIZES.items() for setting in settings]
+    own = [
+        (role, setting) for role, setting in sizes if hasattr(getattr(trainer, role, ()), setting)
+    ]
     raise UsageError(
         f"one run of {name} needs {needed / 1e9:.1f} GB, and there are {budget / 1e9:.1f}: "
-        f"lower {min([*sizes, 'hidden_size'], key=when_halved)}"
+        f"lower {min(own, key=when_halved)[1]}"
     )
-
-
-def total_bytes() -> int:
-    """JAX's pool on a GPU, or else the job's or the machine's memory."""
-    return local_device().memory_bytes
 
 
 def available_bytes(device: Device | None = None) -> int:
@@ -109,15 +105,29 @@ def release_freed() -> None:
         ctypes.CDLL(None).malloc_trim(0)
 
 
-def _state_bytes(component: Any, *sizes: int) -> int:
-    """Of what a component's `init` gives. Traced settings cannot change it."""
-    return _bytes_for(jax.tree.structure(component), *sizes)
+def _working_bytes(trainer: Trainer) -> int:
+    """What an epoch holds beside the state, but for the physics."""
+    schedule, agent, spec = trainer.schedule, trainer.agent, trainer.schedule.task.spec
+    replay: Any = getattr(trainer, "replay", schedule)  # Without goals, the schedule has its part.
+    step = spec.observation_size + 2 * spec.goal_size + spec.action_size
+    draws = getattr(replay, "relabel_tries", 1) + getattr(replay, "return_steps", 1)
+    floats = (
+        _COPIES_OF_STEPS * schedule.steps_in_flight * step
+        + _COPIES_OF_ACTIVATIONS * schedule.batch_size * agent.hidden_size * agent.hidden_layers
+        + (schedule.batch_size + schedule.steps_in_flight) * draws * (spec.goal_size + 1)
+        + _FLOATS_PER_LOGGED_ROW * schedule.logged_rows
+        + _FLOATS_PER_UPDATE * schedule.updates_per_cycle
+    )
+    # Each of these may stand twice while it is updated. The buffer never does.
+    state = _state_shapes(jax.tree.structure(trainer))
+    return _FLOAT * floats + _bytes((state.agent, state.teacher, getattr(state, "replay", ())))
 
 
 @functools.cache
-def _bytes_for(structure: Any, *sizes: int) -> int:
-    component = jax.tree.unflatten(structure, [1.0] * structure.num_leaves)
-    return _bytes(jax.eval_shape(lambda part: part.init(*sizes, jax.random.key(0)), component))
+def _state_shapes(structure: Any) -> Any:
+    """Traced settings cannot change them, so any numbers serve. The last leaf is the seed."""
+    trainer = jax.tree.unflatten(structure, [*[1.0] * (structure.num_leaves - 1), 0])
+    return jax.eval_shape(lambda trainer: trainer.init(), trainer)
 
 
 def _bytes(shapes: Any) -> int:

@@ -9,7 +9,7 @@ from typing import Any
 ROLES = ("task", "agent", "replay", "teacher")
 # Keys of config.json in which repeats of one experiment may differ.
 _INCIDENTAL = (
-    "backend_reason", "device", "epochs", "format_version", "given", "keep", "require_gpu",
+    "backend_reason", "device", "epochs", "format_version", "given", "require_gpu",
     "run_id", "seed", "versions", "wandb", "wandb_project",
 )  # fmt: skip
 _SIMULATORS = ("acdc-jax", "gymnasium-robotics", "jax", "mujoco-core", "mujoco-mjx")
@@ -19,6 +19,8 @@ def recipe(config: Mapping[str, Any]) -> dict[str, Any]:
     """The settings and physics in a config.json. Runs that share them differ by chance alone."""
     versions = config.get("versions", {})
     settings = {key: value for key, value in config.items() if key not in _INCIDENTAL}
+    if settings.get("keep") in ("checkpoint", "policy"):  # Or else it is a plugin's own setting.
+        del settings["keep"]
     return settings | {f"{name} version": versions.get(name) for name in _SIMULATORS}
 
 

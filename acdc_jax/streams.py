@@ -1,11 +1,13 @@
 """Episodes of any length, back to back, so that no step is padding."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from acdc_envs.task import Outcome, State, Task
 from acdc_jax.data import Attempt, Metrics, Steps
@@ -27,7 +29,9 @@ class Lanes(NamedTuple):
 class Streams(NamedTuple):
     lanes: Lanes
     begun: jax.Array
-    recent: Steps  # A horizon of each lane's last steps, in which every episode's start still is.
+    # A horizon of each lane's last steps, in which every episode's start still is. It is a ring
+    # while an epoch runs, so that nothing copies it, and is in order between epochs.
+    recent: Steps
 
     @classmethod
     def start(cls, task: Task, width: int, propose: Propose, key: jax.Array) -> "Streams":
@@ -45,8 +49,8 @@ class Streams(NamedTuple):
 
     def advance(
         self, task: Task, act: Act, propose: Propose, length: int, key: jax.Array
-    ) -> tuple["Streams", "Stretch", Metrics]:
-        """`length` steps in every lane, and the faults of the episodes that ended."""
+    ) -> tuple["Streams", Steps, Metrics]:
+        """Take `length` steps in every lane. Also returns the faults of the episodes that ended."""
         width, (start_key, action_key) = len(self.lanes.age), jax.random.split(key)
         # One vectorised draw of as many starts as could be needed is cheaper than one a step.
         most = width * math.ceil(length / task.spec.shortest_episode)
@@ -64,22 +68,44 @@ class Streams(NamedTuple):
         keys = jax.random.split(action_key, (length, width))
         with jax.named_scope("steps"):
             (lanes, used), (steps, faults) = jax.lax.scan(step, (self.lanes, jnp.array(0)), keys)
-        stretch = Stretch(self.recent, steps, task.spec.action_limit)
-        recent = jax.tree.map(lambda field: field[length:], stretch.joined)
         faults["dropped_episodes"] = ~steps.sound
-        return Streams(lanes, self.begun + used, recent), stretch, jax.tree.map(jnp.sum, faults)
+        return Streams(lanes, self.begun + used, self.recent), steps, jax.tree.map(jnp.sum, faults)
+
+    def remember(self, steps: Steps, clock: jax.Array) -> "Streams":
+        """Write `steps` over the oldest. Each lane had taken `clock` steps of this epoch before."""
+        horizon, length = len(self.recent.age), len(steps.age)
+        kept = np.arange(max(0, length - horizon), length)
+
+        def write(ring: jax.Array, new: jax.Array) -> jax.Array:
+            return ring.at[(clock + kept) % horizon].set(new[kept], unique_indices=True)
+
+        return self._replace(recent=jax.tree.map(write, self.recent, steps))
+
+    def in_order(self, clock: int) -> "Streams":
+        """Turn the ring so that its oldest step is first. It moves in place, a block at a time."""
+        horizon = len(self.recent.age)
+        size, shift = math.gcd(horizon, clock), clock % horizon
+        if not shift:
+            return self
+
+        def pass_on(turn: jax.Array, carry: tuple[Steps, Steps]) -> tuple[Steps, Steps]:
+            (ring, held), start = carry, -turn * shift % horizon
+            taken = jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, start, size), ring)
+            put = functools.partial(jax.lax.dynamic_update_slice_in_dim, start_index=start, axis=0)
+            return jax.tree.map(put, ring, held), taken
+
+        first = jax.tree.map(lambda field: field[:size], self.recent)
+        recent, _ = jax.lax.fori_loop(1, horizon // size + 1, pass_on, (self.recent, first))
+        return self._replace(recent=recent)
 
 
 class Stretch(NamedTuple):
-    """New steps, and a horizon of those before them. It gives the sound episodes that ended."""
+    """New steps, and the ring of those before them. It gives the sound episodes that ended."""
 
     before: Steps
     steps: Steps
+    clock: jax.Array  # The steps that each lane had taken in this epoch, before these.
     action_limit: float
-
-    @property
-    def joined(self) -> Steps:
-        return jax.tree.map(lambda *parts: jnp.concatenate(parts), self.before, self.steps)
 
     @property
     def complete(self) -> jax.Array:
@@ -88,9 +114,10 @@ class Stretch(NamedTuple):
     def attempt(self, index: jax.Array) -> Attempt:
         """The episode that ended at this index of `complete`."""
         horizon, (time, lane) = len(self.before.age), jnp.divmod(index, self.steps.age.shape[1])
-        length, end = self.steps.age[time, lane] + 1, horizon + time
-        times = jnp.minimum(end + 1 - length + jnp.arange(horizon), end)
-        own = jax.tree.map(lambda field: field[times, lane], self.joined)
+        length = self.steps.age[time, lane] + 1
+        times = jnp.minimum(time + 1 - length + jnp.arange(horizon), time)
+        earlier = jax.tree.map(lambda x: x[(self.clock + times) % horizon, lane], self.before)
+        own = where(times < 0, earlier, jax.tree.map(lambda x: x[times.clip(0), lane], self.steps))
         obs = jax.tree.map(lambda a, b: jnp.concatenate([a[:1], b]), own.obs, own.next_obs)
         action = own.action.clip(-self.action_limit, self.action_limit)
         return Attempt.of(own.context[0], obs, action, own.outcome, length)

@@ -53,7 +53,8 @@ class GoalFreeTrainer(NamedTuple):
 
         state, (losses, spans, logs) = jax.lax.scan(cycle, state, self.schedule.cycles_of(index))
         learning = jax.tree.map(jnp.mean, losses) | reward_metrics(spans)
-        return state, self._practice.conclude(state, logs, index) | learning
+        state, metrics = self._practice.conclude(state, logs, index)
+        return state, metrics | learning
 
     def learn(
         self, agent: AgentState, buffer: Ring, cycle: jax.Array

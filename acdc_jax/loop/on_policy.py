@@ -41,7 +41,8 @@ class OnPolicyTrainer(NamedTuple):
             return state._replace(agent=agent), (losses, log)
 
         state, (losses, logs) = jax.lax.scan(cycle, state, self.schedule.cycles_of(index))
-        return state, self._practice.conclude(state, logs, index) | jax.tree.map(jnp.mean, losses)
+        state, metrics = self._practice.conclude(state, logs, index)
+        return state, metrics | jax.tree.map(jnp.mean, losses)
 
     def learn(self, agent: PpoState, steps: Steps, cycle: jax.Array) -> tuple[PpoState, Metrics]:
         samples, schedule = self.agent.appraise(agent, steps), self.schedule

@@ -12,7 +12,7 @@ from acdc_jax.loop.keys import Purpose, key_for
 from acdc_jax.loop.schedules import StreamSchedule
 from acdc_jax.loop.teaching import Lesson, teach, teaching_metrics
 from acdc_jax.rollout import Act
-from acdc_jax.streams import Propose, Streams
+from acdc_jax.streams import Propose, Streams, Stretch
 from acdc_jax.teachers.base import Teacher
 
 
@@ -42,16 +42,19 @@ class Practice(NamedTuple):
     def collect(self, state: Any, act: Act, cycle: jax.Array) -> tuple[Any, Steps, Log]:
         """A cycle's steps, in stretches. After each, the teacher sees the episodes that ended."""
         task, student = self.schedule.task, AgentAsStudent(self.agent, state.agent)
+        schedule, length = self.schedule, self.schedule.steps_per_rollout
 
         def run_stretch(carry: tuple[Any, Streams], number: jax.Array) -> tuple[tuple, tuple]:
             teacher, streams = carry
             key = key_for(self.seed, Purpose.EXPLORATION, cycle, number)
-            streams, stretch, faults = streams.advance(
-                task, act, self._proposals(teacher), self.schedule.steps_per_rollout, key
+            streams, steps, faults = streams.advance(
+                task, act, self._proposals(teacher), length, key
             )
+            clock = (cycle % schedule.cycles_per_epoch * schedule.stretches + number) * length
+            stretch = Stretch(streams.recent, steps, clock, task.spec.action_limit)
             key = key_for(self.seed, Purpose.TEACHING, cycle, number)
             teacher, totals = teach(self.teacher, teacher, student, stretch, key)
-            steps = stretch.steps
+            streams = streams.remember(steps, clock)
             lesson = Lesson(steps.context, stretch.complete, totals)
             log = Log(lesson, jnp.sum(steps.outcome.success & steps.ended), faults)
             return (teacher, streams), (steps, log)
@@ -61,8 +64,8 @@ class Practice(NamedTuple):
         steps = jax.tree.map(lambda field: jax.lax.collapse(field, 0, 2), steps)
         return state._replace(teacher=teacher, streams=streams), steps, log
 
-    def conclude(self, state: Any, logs: Log, epoch: jax.Array) -> Metrics:
-        """Evaluate, and sum up an epoch."""
+    def conclude(self, state: Any, logs: Log, epoch: jax.Array) -> tuple[Any, Metrics]:
+        """Evaluate, and return the state to keep and the epoch's metrics."""
         schedule = self.schedule
         numbers = jnp.arange(schedule.eval_episodes)
         keys = jax.vmap(lambda n: key_for(self.seed, Purpose.EVALUATION, epoch, n))(numbers)
@@ -73,13 +76,15 @@ class Practice(NamedTuple):
         with jax.named_scope("evaluate"):
             scores, faults, live, simulated = examine(schedule.task, act, keys, schedule.eval_lanes)
         practised = float(schedule.steps_per_epoch)
-        return teaching_metrics(self.teacher, state.teacher, logs.lesson) | {
+        streams = state.streams.in_order(schedule.steps_per_epoch // schedule.num_envs)
+        metrics = teaching_metrics(self.teacher, state.teacher, logs.lesson) | {
             "episodes": state.streams.finished,
             **scores,
             "train_success_rate": logs.succeeded.sum() / logs.lesson.complete.sum(),
             "live_share": (practised + live) / (practised + simulated),
             **{name: counts.sum() + faults[name] for name, counts in logs.faults.items()},
         }
+        return state._replace(streams=streams), metrics
 
     def _proposals(self, teacher: Any) -> Propose:
         return lambda number, key: self.teacher.propose(teacher, number, key)

@@ -13,6 +13,7 @@ from acdc_envs.task import Task
 from acdc_jax.component import Component
 
 _BUFFER_HELP = "transitions that the buffer holds, in all"
+_MOST_IN_AN_EPOCH = 10**9
 
 
 class Schedule(Component, abc.ABC):
@@ -39,7 +40,13 @@ class Schedule(Component, abc.ABC):
 
     @property
     @abc.abstractmethod
-    def stored_steps(self) -> int: ...
+    def steps_in_flight(self) -> int:
+        """The transitions that a cycle collects before it learns from them."""
+
+    @property
+    @abc.abstractmethod
+    def logged_rows(self) -> int:
+        """The episodes or steps whose contexts an epoch holds until it sums them up."""
 
     @property
     @abc.abstractmethod
@@ -53,6 +60,20 @@ class Schedule(Component, abc.ABC):
     @abc.abstractmethod
     def describe(self) -> str:
         """An epoch's work, in words."""
+
+    def _require_countable(self, rows_setting: str, updates_setting: str) -> None:
+        """The compiled loop counts an epoch's work in 32 bits."""
+        counts = {
+            "eval_episodes": self.evaluated,
+            rows_setting: self.logged_rows,
+            updates_setting: self.work_after(1)["updates"],
+        }
+        for name, count in counts.items():
+            if count > _MOST_IN_AN_EPOCH:
+                raise UsageError(
+                    f"{name} asks for {count:.3g} episodes, steps or updates in one epoch, and the "
+                    f"most is {_MOST_IN_AN_EPOCH:.0e}: lower it, and raise epochs"
+                )
 
 
 class OffPolicySchedule(Schedule):
@@ -96,8 +117,12 @@ class OffPolicySchedule(Schedule):
         return self.eval_rounds * self.num_envs
 
     @property
-    def stored_steps(self) -> int:
-        return self.buffer_size
+    def steps_in_flight(self) -> int:
+        return self.num_envs * self.task.spec.horizon
+
+    @property
+    def logged_rows(self) -> int:
+        return self.cycles * self.num_envs + self.evaluated
 
     def describe(self) -> str:
         return (
@@ -116,6 +141,7 @@ class OffPolicySchedule(Schedule):
         }
 
     def check(self) -> None:
+        self._require_countable("episodes_per_epoch", "updates_per_episode")
         _require_whole_updates(self, "updates_per_episode", "num_envs")
         _require_room(self.buffer_size, self.num_envs * self.task.spec.horizon)
 
@@ -155,9 +181,12 @@ class StreamSchedule(Schedule):
         return max(1, self.steps_per_epoch // self.task.spec.horizon)
 
     @property
-    def stored_steps(self) -> int:
-        """A step is kept with both its observations, and a cycle's again as samples."""
-        return 3 * self.steps_per_cycle + 4 * self.num_envs * self.task.spec.horizon
+    def steps_in_flight(self) -> int:
+        return self.steps_per_cycle
+
+    @property
+    def logged_rows(self) -> int:
+        return self.steps_per_epoch + self.evaluated
 
     def cycles_of(self, epoch: jax.Array) -> jax.Array:
         return epoch * self.cycles_per_epoch + jnp.arange(self.cycles_per_epoch)
@@ -199,6 +228,7 @@ class OnPolicySchedule(StreamSchedule):
     def check(self) -> None:
         super().check()
         self._require_divisor("batch_size")
+        self._require_countable("steps_per_cycle or cycles_per_epoch", "passes")
 
 
 class GoalFreeSchedule(StreamSchedule):
@@ -227,15 +257,12 @@ class GoalFreeSchedule(StreamSchedule):
     def updates_per_cycle(self) -> int:
         return round(self.updates_per_step * self.steps_per_cycle)
 
-    @property
-    def stored_steps(self) -> int:
-        return super().stored_steps + (2 + (self.return_steps > 1)) * self.buffer_size
-
     def describe(self) -> str:
         return f"{super().describe()}; buffer {self.buffer_size:,} transitions"
 
     def check(self) -> None:
         super().check()
+        self._require_countable("steps_per_cycle or cycles_per_epoch", "updates_per_step")
         _require_whole_updates(self, "updates_per_step", "steps_per_cycle")
         _require_room(self.buffer_size, self.steps_per_cycle)
 

@@ -9,7 +9,7 @@ from scipy import stats
 from acdc_envs import make
 from acdc_jax import Config, load_policy
 from acdc_jax.run_folder import RunFolder
-from acdc_jax.streams import Streams
+from acdc_jax.streams import Streams, Stretch
 from probes import START
 
 KEY = jax.random.key(0)
@@ -28,9 +28,11 @@ def numbered(number, key):
 def stretches(task, act, propose, count):
     streams, found = jax.jit(lambda: Streams.start(task, 3, propose, KEY))(), []
     advance = jax.jit(lambda streams, key: streams.advance(task, act, propose, 40, key))
-    for key in jax.random.split(KEY, count):
-        streams, stretch, faults = advance(streams, key)
-        found.append((stretch, faults))
+    remember = jax.jit(Streams.remember)
+    for number, key in enumerate(jax.random.split(KEY, count)):
+        streams, steps, faults = advance(streams, key)
+        found.append((Stretch(streams.recent, steps, 40 * number, task.spec.action_limit), faults))
+        streams = remember(streams, steps, 40 * number)
     return streams, found
 
 
@@ -63,6 +65,12 @@ def test_streams_give_each_episode_whole_and_once(streamed):
         np.testing.assert_allclose(pushes, one.action[: one.length - 1, 1], atol=0.1)
         rewards = np.exp(-0.6 * np.hypot(seen[1:, 0], seen[1:, 2] + 3))
         np.testing.assert_allclose(one.reward, np.pad(rewards, (0, 100 - one.length)), atol=1e-6)
+
+
+def test_between_epochs_the_latest_steps_stand_in_order_as_checkpoints_hold_them(streamed):
+    streams, _, steps = streamed
+    recent = jax.jit(Streams.in_order, static_argnums=1)(streams, 240).recent
+    jax.tree.map(lambda kept, all: np.testing.assert_array_equal(kept, all[-100:]), recent, steps)
 
 
 def test_a_task_that_does_not_clip_gets_actions_within_its_limit():

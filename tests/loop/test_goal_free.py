@@ -31,7 +31,7 @@ def test_a_transition_s_sequel_stays_within_its_episode(return_steps):
 
     def stream():
         streams = Streams.start(task, 5, propose, KEY)
-        return streams.advance(task, lambda obs, key: jnp.ones(1), propose, 60, KEY)[1].steps
+        return streams.advance(task, lambda obs, key: jnp.ones(1), propose, 60, KEY)[1]
 
     steps = jax.device_get(jax.jit(stream)())
     batch, sound = jax.device_get(jax.jit(transitions, static_argnums=1)(steps, return_steps))

@@ -115,9 +115,9 @@ def test_a_trained_encoder_s_norms_drive_the_sampling():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("cycle", "is_due"), [(201, True), (204, False)])
+@pytest.mark.parametrize(("cycle", "is_due"), [(201, False), (202, True)])
 def test_a_large_buffer_is_rescored_every_few_cycles_and_new_episodes_at_once(cycle, is_due):
-    """The buffer is full at cycle 1, and is rescored then and every fourth cycle after."""
+    """The buffer is rescored at cycles 0 and 2, and from then on at every fourth."""
     replay = strategy("acdc", rescored_per_cycle=10, set_sample=8, fixed_lambda=0.1)
     state, buffer = store(replay, ACHIEVED, DESIRED, capacity=40, progress=LATER)
     stale = np.array(state.weights[:20])

@@ -5,10 +5,15 @@ import json
 import numpy as np
 import pytest
 
-from acdc_envs import UsageError
+import probes
+from acdc_envs import UsageError, cuda, setting
+from acdc_envs.devices import CARDS, Device
+from acdc_envs.physics import races
 from acdc_experiments.commands import train as train_command
-from acdc_jax import Config
+from acdc_jax import Config, Hindsight
 from acdc_jax.config import RunSettings, built_in_settings, usable_settings
+from acdc_jax.naming import recipe
+from acdc_jax.presets import PRESETS
 from acdc_jax.replay import STRATEGIES
 from acdc_jax.teachers import TEACHERS
 
@@ -62,3 +67,96 @@ def test_flags_a_file_and_config_json_give_back_the_same_settings(
     stored = json.loads(json.dumps({**config, "given": config.given}))
     assert parsed == [config, config] and config.continuing(stored) == config
     assert {one.folder for one in parsed} == {config.folder}
+
+
+class OwnWarmUp(Hindsight):
+    warmup_episodes: int = setting(1000, "a name that the presets know from ACDC")
+    keep: float = setting(0.5, "a name that a run's own setting took later")
+    loops_in_graphs: int = setting(3, "and one that the schedule took")
+
+    @classmethod
+    def defaults(cls, task):
+        return {"relabel_tries": 2}
+
+
+@pytest.fixture
+def plugin(monkeypatch):
+    monkeypatch.setattr(probes, "OwnWarmUp", OwnWarmUp, raising=False)
+    return "probes:OwnWarmUp"
+
+
+def test_a_preset_leaves_a_plugin_s_own_defaults_and_tunes_those_it_inherits(plugin):
+    config = Config("fetch_push", replay=plugin)
+    assert (config["warmup_episodes"], config["relabel_tries"]) == (1000, 2)
+    assert config["return_steps"] == Config("fetch_push")["return_steps"] != 1
+
+
+def test_a_plugin_keeps_a_name_that_a_built_in_setting_took_later(plugin):
+    configs = [Config("fetch_push", replay=plugin, keep=share) for share in (0.1, 0.2)]
+    trainer = configs[0].trainer()
+    assert (trainer.replay.keep, trainer.replay.loops_in_graphs) == (0.1, 3)
+    assert trainer.schedule.loops_in_graphs is False
+    assert configs[0].folder != configs[1].folder and recipe(configs[0]) != recipe(configs[1])
+
+
+def test_a_misspelt_key_in_a_preset_is_an_error(monkeypatch):
+    monkeypatch.setitem(PRESETS, "smoke", lambda task, agent: {"hiden_size": 8})
+    with pytest.raises(UsageError, match=r"hiden_size.*hidden_size"):
+        Config("fetch_push", preset="smoke")
+
+
+@pytest.mark.parametrize(
+    ("settings", "backend", "width"),
+    [
+        ({}, "mjx", 2048),
+        ({"task": "hand_egg_full"}, "mjx", 2048),
+        ({"preset": "paper"}, "native", 20),
+        ({"preset": "paper", "num_envs": 1000}, "mjx", 1000),
+        ({"num_envs": 8}, "native", 8),
+        ({"episodes_per_epoch": 40, "buffer_size": 24_000}, "native", 40),
+        ({"buffer_size": 60_000}, "mjx", 1024),
+        ({"backend": "native"}, "native", 40),
+    ],
+)
+def test_on_a_gpu_the_width_chooses_the_physics(settings, backend, width):
+    config = Config(**{"task": "fetch_push"} | settings, device=CARDS["rtx3070"])
+    assert (config["backend"], config["num_envs"]) == (backend, width)
+    assert (backend in config.backend_reason) == ("backend" not in settings)
+
+
+def test_auto_follows_a_card_s_race_and_flags_overrule_it(monkeypatch):
+    won = races.Winner("mjx", ("fused_solver", "triton_products"), 40)
+    monkeypatch.setattr(races, "winner", lambda device, task_class, width: won)
+    config = Config("fetch_push", preset="paper", triton_products=False, device=CARDS["h100"])
+    assert config["backend"] == "mjx" and "race" in config.backend_reason
+    assert (config["fused_solver"], config["triton_products"]) == (True, False)
+    assert not Config("fetch_push", backend="mjx", device=CARDS["h100"])["fused_solver"]
+
+
+def test_a_card_that_jax_cannot_use_is_announced_or_refused(monkeypatch, capsys):
+    monkeypatch.setattr(cuda, "unused_card", lambda: "The driver is too old.")
+    cpu = Device("cpu", "cpu", 10**10)
+    Config("fetch_push", device=cpu).require_device()
+    assert "USES THE CPU. The driver is too old." in capsys.readouterr().err
+    with pytest.raises(UsageError, match="too old"):
+        Config("fetch_push", require_gpu=True, device=cpu).require_device()
+
+
+@pytest.mark.parametrize(
+    ("task", "setting", "value"),
+    [
+        ("probes:Point", "relabel_tries", 2e9),
+        ("probes:Point", "return_steps", 2e9),
+        ("probes:Point", "episodes_per_epoch", 2e9),
+        ("probes:Point", "eval_episodes", 2e9),
+        ("probes:Point", "updates_per_episode", 1e12),
+        ("probes:Countdown", "return_steps", 2e9),
+        ("probes:Countdown", "eval_episodes", 2e9),
+        ("probes:Countdown", "cycles_per_epoch", 2e9),
+        ("probes:Countdown", "updates_per_step", 1e12),
+    ],
+)
+def test_an_absurd_size_is_refused_by_name(task, setting, value, acdc, tmp_path):
+    flag = "--" + setting.replace("_", "-")
+    code, _, error = acdc("train", task, "--preset", "smoke", flag, value, "--out", tmp_path)
+    assert code == 2 and setting in error and not list(tmp_path.iterdir())
