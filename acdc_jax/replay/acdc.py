@@ -58,7 +58,7 @@ class Acdc(Curriculum):
     )
     rescored_per_cycle: int = setting(
         0,
-        "if above 0, a buffer of n times this many episodes is rescored every n cycles",
+        "if above 0, a buffer of n times this many episodes is rescored again after n cycles",
         at_least=0,
     )
     temperature: float = setting(0.1, "temperature of the contrastive loss", above=0)
