@@ -94,7 +94,8 @@ def _observation_problem(task: Task, state: Any) -> str | None:
 
 def _change(first: Any, second: Any, exact_types: bool) -> str | None:
     """A loop needs the state to keep its layout. A Python number takes the type that it meets."""
-    if jax.tree.structure(first) != jax.tree.structure(second):
+    layouts: list[Any] = [jax.tree.structure(state) for state in (first, second)]
+    if layouts[0] != layouts[1]:
         return "returns a state with other fields than reset does"
     for (path, old), new in zip(
         jax.tree.leaves_with_path(first), jax.tree.leaves(second), strict=True

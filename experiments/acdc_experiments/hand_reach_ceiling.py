@@ -23,7 +23,7 @@ def measure(goals: int) -> Ceiling:
     """Return the ceiling for the goals of stock's first `goals` seeds."""
     task = make("hand_reach", "native")
     with make_stock(task) as env:
-        model = env.unwrapped.model
+        model = env.get_wrapper_attr("model")
         unmet = [env.reset(seed=seed)[0]["desired_goal"] for seed in range(goals)]
         stretch = overshoots(env)
     shares = []

@@ -43,8 +43,8 @@ class TaskChecks:
     def shapes(self) -> str | None:
         task = self._task
         if type(task).start is not Task.start:
-            problem = "training never calls start: override sample_context and reset instead"
-            return at_method(task, "start", problem)
+            advice = "training never calls start: override sample_context and reset instead"
+            return at_method(task, "start", advice)
         if (problem := shape_problem(task)) or not task.has_goals:
             return problem
         # Some settings and strategies ask about goals along two batch axes.
