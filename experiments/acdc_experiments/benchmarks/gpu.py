@@ -1,6 +1,7 @@
 """The parts of `acdc gpu-check`, but for the race. Each runs in a process of its own."""
 
 import contextlib
+import math
 import tempfile
 from collections.abc import Generator
 
@@ -71,11 +72,10 @@ def teaching(task: str, budget: Budget) -> Rows:
         if untaught:
             budget.check()
         # Behind a closed gate the particles stay still, and the costliest work is skipped.
-        settings = sizes | {"teacher": teacher} | ({"wait_for_gate": False} if untaught else {})
+        gate = {} if teacher == "default" else {"wait_for_gate": False}
+        settings: Row = {**sizes, **gate, "teacher": teacher}
         config = Config(task, **settings)
-        cycles = config.get("cycles_per_epoch") or -(
-            -config["episodes_per_epoch"] // config["num_envs"]
-        )
+        cycles = _cycles_per_epoch(config)
         _, *timed = temporary_epochs(task, **settings)
         cycle = summary("cycle_seconds", [epoch["epoch_seconds"] / cycles for epoch in timed])
         untaught = untaught or cycle["cycle_seconds"]
@@ -97,6 +97,12 @@ def run_twice(task: str, budget: Budget) -> Rows:
             yield settings | {"same": same, "epoch_seconds": first["epoch_seconds"]} | verdict
 
 
+def _cycles_per_epoch(config: Config) -> int:
+    if "cycles_per_epoch" in config:
+        return config["cycles_per_epoch"]
+    return math.ceil(config["episodes_per_epoch"] / config["num_envs"])
+
+
 def _kept_run(task: str, epochs: int, budget: Budget) -> Generator[Row, None, None]:
     """Yield the epochs that earlier commands trained, and then new ones while there is time."""
     sizes: Row = {"preset": "smoke"} if budget.toy else {"epochs": epochs}
@@ -115,7 +121,7 @@ def _kept_run(task: str, epochs: int, budget: Budget) -> Generator[Row, None, No
         for metrics in trained:
             if metrics["epoch"] > shown:
                 yield from unseen()
-                shown = metrics["epoch"]
+                shown = int(metrics["epoch"])
             if metrics["epoch"] < config["epochs"]:
                 budget.check()
 

@@ -100,7 +100,7 @@ def _stock_rate(effort: Effort) -> Row:
 def _ours(replay: str, effort: Effort) -> Row:
     """Evaluation takes time and adds no steps. The first epoch, with its warm-ups, is left out."""
     with tempfile.TemporaryDirectory() as folder:
-        settings = {"preset": _preset(effort), "replay": replay, "epochs": effort.repeats + 1}
+        settings: Row = {"preset": _preset(effort), "replay": replay, "epochs": effort.repeats + 1}
         with contextlib.closing(train_epochs(Config("fetch_push", out=folder, **settings))) as run:
             first, *rest = run
     return {

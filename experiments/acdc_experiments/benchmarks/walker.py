@@ -46,7 +46,7 @@ def speed(width: int, repeats: int) -> Row:
     def run(key: jax.Array) -> jax.Array:
         def stretch(streams: Streams, key: jax.Array) -> tuple[Streams, jax.Array]:
             streams, seen, _ = streams.advance(task, act, propose, _STRETCH, key)
-            return streams, seen.steps.next_obs.observation.sum()
+            return streams, seen.next_obs.observation.sum()
 
         start = Streams.start(task, width, propose, key)
         return jax.lax.scan(stretch, start, jax.random.split(key, _STRETCHES))[1]
