@@ -76,11 +76,13 @@ def test_commands_and_settings_files_parse(tmp_path, monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("page", PAGES)
-def test_commands_and_snippets_run(page, acdc, tmp_path, monkeypatch):
+def test_commands_and_snippets_run(page, acdc, tmp_path, monkeypatch, require_opengl):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "results").symlink_to(ROOT / "results")
     run = ROOT / "tests/fixtures/format_1/run"
     for words in dict.fromkeys(tuple(at_smoke_size(words)) for words in commands(page)):
+        if "--video" in words:
+            require_opengl()
         if PARSED_ONLY.isdisjoint(words):
             words = [run if word == "RUN" else word.replace("-fast-", "-smoke-") for word in words]
             code, printed, error = acdc(*words)
