@@ -45,8 +45,8 @@ def need_of(waves: Iterable[Sequence[Run]]) -> Need:
 
     def peak(compression: float) -> int:
         most = left = 0.0
-        for runs, full, policy, written in rows:
-            full *= compression
+        for runs, plain, policy, written in rows:
+            full = plain * compression
             last = [policy if run.keeps_policy_only else full for run in runs]
             earlier = [min(run.checkpoints_kept, run.config["epochs"] - 1) * full for run in runs]
             # Runs save one at a time, and a new checkpoint stands beside the old until it is read.

@@ -5,14 +5,13 @@ from collections.abc import Mapping, Sequence
 
 from rich import progress
 
-from acdc_envs.devices import local_device
 from acdc_jax.config import Config
 from acdc_jax.console import Console
 from acdc_jax.methods import method_in_words
 
 
 def describe_method(config: Config) -> str:
-    device = local_device().name
+    device = config.device.name
     return (
         f"{config['task']} on {config['backend']} physics ({device}): {method_in_words(config)}, "
         f"preset {config['preset']}"

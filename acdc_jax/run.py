@@ -40,7 +40,7 @@ def environment() -> dict[str, Any]:
 
 
 def require_32_bits() -> None:
-    if jax.config.jax_enable_x64:
+    if jax.enable_x64.value:
         raise UsageError(
             "JAX's x64 mode is on, and training needs it off: unset JAX_ENABLE_X64, or call "
             'jax.config.update("jax_enable_x64", False) first'

@@ -5,6 +5,7 @@ import itertools
 from typing import Any
 
 from acdc_envs import registry
+from acdc_envs.devices import Device
 from acdc_envs.errors import UsageError, fold
 from acdc_envs.plugins import is_plugin
 from acdc_experiments import settings_input
@@ -17,40 +18,49 @@ from acdc_jax.training import train
 
 
 def configure(parser: Parser, argv: list[str]) -> None:
-    named = _named_parts(argv)
-    settings = built_in_settings() | settings_input.plugin_settings(lambda role: [named.get(role)])
     parser.usage = "acdc train TASK [--config FILE.toml] [--SETTING VALUE ...]"
     parser.epilog = "Values in brackets are the paper's, for DDPG. Presets change some of them."
+    add_settings(parser, argv, shown=True)
+
+
+def run(args: argparse.Namespace) -> Report:
+    folder = train(read_config(args))
+    last = RunFolder(folder).read_metrics()[-1]
+    scores = f"success rate {last['success_rate']:.2f}"
+    scores += f" and return {last['eval_return']:.2f}" if "eval_return" in last else ""
+    summary = f"{folder}: {scores} after {last['env_steps']:,} steps"
+    return Report({"run": str(folder), **last}, summary)
+
+
+def add_settings(parser: Parser, argv: list[str], shown: bool) -> None:
+    """Add the task, `--config`, and a flag for each setting, those of plugins in `argv` too."""
+    named = _named_parts(argv)
+    settings = built_in_settings() | settings_input.plugin_settings(lambda role: [named.get(role)])
+    parser.set_defaults(_bare_values={name: bare_value(one) for name, one in settings.items()})
     parser.add_argument(
         "task", nargs="?", default=argparse.SUPPRESS, help=settings.pop("task").help
     )
     parser.add_argument(
         "--config", metavar="FILE.toml", help="settings by name; flags override them"
     )
-    settings_input.add_flags(parser, settings.values(), shown=True)
-    parser.set_defaults(_bare_values={name: bare_value(one) for name, one in settings.items()})
+    settings_input.add_flags(parser, settings.values(), shown)
 
 
-def run(args: argparse.Namespace) -> Report:
-    flags = {key: value for key, value in vars(args).items() if key not in ("config", "json")}
-    bare_values = flags.pop("_bare_values")
+def read_config(args: argparse.Namespace, device: Device | None = None) -> Config:
+    """Return the run that the arguments of `add_settings` describe, sized for `device`."""
+    bare_values = args._bare_values
+    flags = {name: value for name, value in vars(args).items() if name in bare_values}
     settings = _read_settings(args.config) | flags
     for name, word in flags.items():
         # In `--wandb fetch_push`, the parser takes the task for the flag's optional value.
-        if "task" not in settings and bare_values.get(name) and _is_task(str(word)):
+        if "task" not in settings and bare_values[name] and _is_task(str(word)):
             settings |= {"task": word, name: bare_values[name]}
     if "task" not in settings:
         raise UsageError(f"name a task: {', '.join(registry.TASKS)}")
     try:
-        config = Config(**settings)
+        return Config(**{"device": device, **settings})
     except UsageError as error:
         raise UsageError(f"with {args.config}: {error}") if args.config else error from None
-    folder = train(config)
-    last = RunFolder(folder).read_metrics()[-1]
-    scores = f"success rate {last['success_rate']:.2f}"
-    scores += f" and return {last['eval_return']:.2f}" if "eval_return" in last else ""
-    summary = f"{folder}: {scores} after {last['env_steps']:,} steps"
-    return Report({"run": str(folder), **last}, summary)
 
 
 def _read_settings(file: str | None) -> dict[str, Any]:
