@@ -92,11 +92,12 @@ class Config(Mapping[str, Any]):
     """A run's settings by name: `Config("fetch_push", preset="smoke", actor_lr=3e-4)`.
 
     A value comes from the arguments, else from the preset, else from its component's default.
-    Anything unknown or impossible raises `UsageError`. The run is sized for `device`, which is
-    this machine's unless a plan for another is wanted.
+    Anything unknown or impossible raises `UsageError`. The run is sized for this machine, unless
+    the keyword `device` gives another `Device` to plan for.
     """
 
-    def __init__(self, task: str, *, device: Device | None = None, **settings: Any) -> None:
+    def __init__(self, task: str, **settings: Any) -> None:
+        device = settings.pop("device", None)
         if not isinstance(device, Device | None):
             raise UsageError(
                 "device is no setting: JAX_PLATFORMS and CUDA_VISIBLE_DEVICES choose it"
@@ -213,7 +214,7 @@ class Config(Mapping[str, Any]):
         """`given` names the backend that a wide run would get."""
         if not self.backend_is_auto or self.device.platform != "gpu":
             return BackendChoice(given["backend"])
-        values = self._starting_values(given)[0] | given
+        values = {**self._starting_values(given)[0], **given}
         width = min(values["num_envs"], values.get("episodes_per_epoch", values["num_envs"]))
         return choose_backend(registry.task_class(given["task"]), width, self.device)
 

@@ -47,10 +47,10 @@ def evaluate(task: Task, policy: Controller, episodes: int, seed: int = 0) -> Ou
     finals = [collections.deque(play(task, policy, batch), maxlen=1).pop() for batch in keys]
     last = jax.tree.map(lambda *parts: np.concatenate(parts)[:episodes], *finals)
     goals = last.obs.achieved_goal, last.obs.desired_goal
-    distance = np.asarray(task.distance(*goals))
+    distance = np.asarray(jax.vmap(task.distance)(*goals))
     faults = {name: int(count.sum()) for name, count in task.faults(last).items()}
     faults["dropped_episodes"] = int(np.sum(~np.isfinite(distance)))
-    return Outcomes(np.asarray(task.success(*goals)), distance, faults)
+    return Outcomes(np.asarray(jax.vmap(task.success)(*goals)), distance, faults)
 
 
 def evaluate_returns(task: Task, policy: Policy, episodes: int, seed: int = 0) -> dict[str, Any]:

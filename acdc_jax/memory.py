@@ -27,6 +27,7 @@ _SIZES = {
     ),
     "agent": ("hidden_size",),
     "replay": ("relabel_tries", "return_steps"),
+    "teacher": ("particles",),
 }  # fmt: skip
 # What follows is fitted to XLA's own accounts, which `acdc gpu-compile` prints.
 _COPIES_OF_ACTIVATIONS, _COPIES_OF_STEPS = 6, 3
@@ -56,11 +57,12 @@ def state_bytes(trainer: Trainer) -> int:
 def footprint(trainer: Trainer, device: Device | None = None) -> Footprint:
     """Estimate the peak bytes on `device`, or on this machine's. Nothing is compiled."""
     kind, task = (device or local_device()).platform, trainer.schedule.task
-    state, fixed, physics = state_bytes(trainer), 0, 0
+    # The runs of a wave take turns with their teachers.
+    state, fixed, physics = state_bytes(trainer), trainer.teacher.working_bytes, 0
     if isinstance(task, MujocoTask) and BACKENDS[task.backend].on_device:
         physics = trainer.schedule.num_envs * task.model.nv * _PHYSICS_BYTES[kind]
     if kind == "cpu":  # Saving holds a run's state twice more on the host.
-        fixed = 2 * state + _PROCESS_BYTES + bool(physics) * _BYTES_TO_COMPILE_PHYSICS
+        fixed += 2 * state + _PROCESS_BYTES + bool(physics) * _BYTES_TO_COMPILE_PHYSICS
     return Footprint(fixed + min(state, TRANSFER_BYTES), state + physics + _working_bytes(trainer))
 
 

@@ -16,7 +16,7 @@ import numpy as np
 from acdc_envs.errors import SimulationError, UsageError
 from acdc_envs.shapes import require_shapes
 from acdc_jax import checkpoint, orbax_items
-from acdc_jax.config import HOST_ONLY, Config
+from acdc_jax.config import Config
 from acdc_jax.console import say
 from acdc_jax.loop import Trainer
 from acdc_jax.run_folder import POINT_LOGS, Damaged, RunFolder, metrics_line
@@ -221,7 +221,9 @@ class Run:
             self.config = request.continuing(stored)
         except UsageError as error:  # The request itself has been checked.
             raise Damaged(str(error)) from error
-        settings = {key: value for key, value in self.config.items() if key not in HOST_ONLY}
+        settings = {
+            key: value for key, value in self.config.items() if key not in self.config.host_only
+        }
         self.folder.require_settings(settings, request.defaults)
         self.saved_epochs = checkpoint.latest_epoch(self.folder.checkpoints)
         self.failure = self.folder.read_failure()

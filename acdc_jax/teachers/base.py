@@ -57,6 +57,11 @@ class Teacher(Component, abc.ABC):
         return {}
 
     @property
+    def working_bytes(self) -> int:
+        """The memory that `observe` needs beside its state, where that is enough to plan for."""
+        return 0
+
+    @property
     def space(self) -> ContextSpace:
         assert self.task.context_space is not None
         return self.task.context_space

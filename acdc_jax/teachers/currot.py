@@ -122,6 +122,11 @@ class Currot(PacedTeacher):
         return {"gate_open": state.curriculum.gate_open, "searching": state.curriculum.searching}
 
     @property
+    def working_bytes(self) -> int:
+        """Each particle's candidates meet every record, in a few arrays of float32 at a time."""
+        return 14 * self.particles * moves.CANDIDATES * 2 * self.particles
+
+    @property
     def _radius(self) -> jax.Array:
         return jnp.sqrt(self.transport_epsilon)
 

@@ -61,14 +61,22 @@ def test_the_critic_learns_known_values_through_the_time_limit(name, settings):
         np.testing.assert_allclose(values, np.array([-0.8, -1]) / (1 - 0.8**2), atol=0.05)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("name", ["ddpg", "sac"])
-def test_the_agent_learns_to_reach(name):
+@pytest.mark.parametrize(
+    ("name", "replay"),
+    [
+        ("ddpg", "acdc"),
+        pytest.param("ddpg", "her", marks=pytest.mark.slow),
+        pytest.param("sac", "her", marks=pytest.mark.slow),
+    ],
+)
+def test_the_agent_learns_to_reach(name, replay):
     settings = {"epochs": 10, "episodes_per_epoch": 40, "updates_per_episode": 10, "discount": 0.8}
     settings |= {"eval_episodes": 100, "actor_lr": 1e-3, "critic_lr": 1e-3, "target_rate": 0.05}
     settings |= {"alpha_initial": 0.05} if name == "sac" else {"action_penalty": 0.1}
-    config = Config("probes:Point", agent=name, replay="her", preset="smoke", **settings)
-    assert trained(config)[1]["success_rate"] >= 0.9
+    config = Config("probes:Point", agent=name, replay=replay, preset="smoke", **settings)
+    metrics = trained(config)[1]
+    assert metrics["success_rate"] >= 0.9
+    assert replay != "acdc" or metrics["positive_norm"] > metrics["negative_norm"]
 
 
 def test_ddpg_s_losses_match_numpy():

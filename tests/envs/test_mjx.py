@@ -41,6 +41,20 @@ def test_mjx_agrees_with_native_for_one_step(name):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "option"),
+    [
+        ("fetch_push", "fused_solver"),
+        ("hand_egg_full", "fused_solver"),
+        ("fetch_push", "loops_in_graphs"),
+        ("fetch_push", "triton_products"),
+    ],
+)
+def test_so_does_each_option(name, option):
+    assert agreement.agrees(agreement.one_step_errors(name, "mjx", options=[option]))
+
+
+@pytest.mark.slow
 def test_an_mjx_epoch_stays_on_the_device_and_its_physics_never_uses_tf32():
     runs = loop.stack([Config("fetch_push", preset="smoke", backend="mjx").trainer()])
     program = loop.train_epoch.lower(runs, loop.init_runs.eval_shape(runs), 0).as_text()

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from acdc_jax.teachers.transport.estimates import Estimate
 
 _PROJECTIONS = 100
-_CANDIDATES = 100
+CANDIDATES = 100
 
 
 def sliced_directions(particles: jax.Array, targets: jax.Array, key: jax.Array) -> jax.Array:
@@ -28,8 +28,8 @@ def candidate_offsets(
     lengths = jnp.linalg.norm(directions, axis=1, keepdims=True)
     ahead = (directions / jnp.where(lengths > 0, lengths, 1))[:, None]
     line_key, reach_key = jax.random.split(key)
-    lines = jax.random.normal(line_key, (_CANDIDATES, directions.shape[1]))
-    reach = jax.random.uniform(reach_key, (_CANDIDATES, 1)) ** (1 / directions.shape[1])
+    lines = jax.random.normal(line_key, (CANDIDATES, directions.shape[1]))
+    reach = jax.random.uniform(reach_key, (CANDIDATES, 1)) ** (1 / directions.shape[1])
     in_ball = reach * lines / jnp.linalg.norm(lines, axis=1, keepdims=True)
     offsets = jnp.minimum(radius, lengths)[:, None] * in_ball
     backwards = jnp.minimum(jnp.sum(offsets * ahead, axis=-1, keepdims=True), 0)

@@ -78,4 +78,4 @@ def _halves(vectors: jax.Array) -> tuple[jax.Array, jax.Array]:
 
 
 def _masked_sum(mask: np.ndarray, rows: jax.Array) -> jax.Array:
-    return mask.astype(np.float32) @ rows
+    return jnp.asarray(mask, jnp.float32) @ rows

@@ -64,7 +64,7 @@ def solve(
     return jax.lax.while_loop(
         lambda carry: (carry[0] < iterations) & (carry[2] > least_gain),
         lambda carry: (carry[0] + 1, *improve(carry[1])),
-        (0, start, jnp.inf),
+        (jnp.array(0), start, jnp.array(jnp.inf)),
     )[1]
 
 
@@ -77,7 +77,7 @@ def line_search(
     is linear between the steps at which a force meets a bound, so all of those are tried at once.
     """
     furthest = jnp.where(slope < 0, -slope / curvature, 0)
-    knots = [jnp.stack([0, furthest])]
+    knots = [jnp.stack([jnp.zeros(()), furthest])]
     for bound in (rows.lowest, rows.highest):
         (bounded,) = np.nonzero(np.isfinite(bound))
         meeting = -bound[bounded] / rows.stiffness[bounded] - error[bounded]

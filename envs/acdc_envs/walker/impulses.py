@@ -54,10 +54,17 @@ def _sweep(sweeps: int, speeds: jax.Array, impulses: jax.Array, *rows: jax.Array
         new = jnp.where(stop * (halting - driving) > 0, halting, driving)
         return (speeds + coupling * (new - old), new), new
 
-    def once(_: jax.Array, carry: tuple) -> tuple:
-        return jax.lax.scan(relax, carry[0], (jnp.arange(len(speeds)), carry[1], *rows))
+    def sweep_all(unroll: bool) -> jax.Array:
+        def once(_: jax.Array, carry: tuple) -> tuple:
+            each = jnp.arange(len(speeds)), carry[1], *rows
+            return jax.lax.scan(relax, carry[0], each, unroll=unroll)
 
-    return jax.lax.fori_loop(0, sweeps, once, ((speeds, impulses[0]), impulses))[1]
+        return jax.lax.fori_loop(0, sweeps, once, ((speeds, impulses[0]), impulses))[1]
+
+    # A GPU launches several kernels for each turn of a loop, and a CPU compiles loops sooner.
+    return jax.lax.platform_dependent(
+        cuda=lambda: sweep_all(True), default=lambda: sweep_all(False)
+    )
 
 
 def _walkers_last(function: Callable[..., jax.Array]) -> Callable[..., jax.Array]:

@@ -1,5 +1,6 @@
 """One step, in Box2D's order: find contacts, solve velocities, move, correct, stop impacts."""
 
+import functools
 from typing import NamedTuple
 
 import jax
@@ -129,7 +130,15 @@ def _correct(before: jax.Array, drifted: jax.Array, contacts: Contacts) -> jax.A
     def is_needed(carry: tuple[jax.Array, jax.Array]) -> jax.Array:
         return (carry[0] == 0) | ((carry[0] < _MOST_PUSHES) & (gaps(carry[1]).min() < -SLOP))
 
-    return jax.lax.while_loop(is_needed, push, (jnp.array(0), body.assembled(drifted)))[1]
+    def push_if_needed(_: jax.Array, carry: tuple[jax.Array, jax.Array]) -> tuple:
+        return jax.tree.map(functools.partial(jnp.where, is_needed(carry)), push(carry), carry)
+
+    # To stop early, a GPU would have to wait for its host after every push.
+    return jax.lax.platform_dependent(
+        (jnp.array(0), body.assembled(drifted)),
+        cuda=functools.partial(jax.lax.fori_loop, 0, _MOST_PUSHES, push_if_needed),
+        default=functools.partial(jax.lax.while_loop, is_needed, push),
+    )[1]
 
 
 def _stop_impact(

@@ -1,7 +1,6 @@
 """Where a compiled program's time goes, by the named scopes in its source."""
 
 import collections
-import re
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -9,12 +8,13 @@ from typing import Any
 import jax
 
 from acdc_experiments.benchmarks.measuring import Rows
+from acdc_experiments.cards import hlo
 
 # A replayed CUDA graph would hide which operation each kernel is.
 _OPTIONS: dict[str, Any] = {"xla_gpu_enable_command_buffer": ""}
 # Their time is that of the operations inside them.
 _CONTAINERS = ("while", "conditional", "call")
-_CONTROL_FLOW = re.compile(r"while|body|cond|branch_\d+_fun|closed_call|physics|")
+_WHOLE_STEP = "substeps"  # It holds every stage of the physics.
 
 
 def by_scope(function: Any, *arguments: Any) -> Rows:
@@ -40,27 +40,16 @@ def by_scope(function: Any, *arguments: Any) -> Rows:
 
 
 def _scopes(program: str) -> dict[Any, str]:
-    """The outermost named scope of each operation in compiled HLO.
+    """The outermost named scope of each operation, or that of the loop or branch it stands in."""
+    module, scopes = hlo.parse(program), dict[Any, str]()
 
-    An operation that XLA added, such as a copy, has that of the loop or branch it stands in.
-    """
-    scopes: dict[Any, str] = {}
-    inherited: dict[str, str] = {}
-    # A computation is printed before those that call it.
-    for computation in reversed(program.split("\n}\n")):
-        heading = re.search(r"%([\w.-]+) \(.*\{\n", computation)
-        around = inherited.get(heading[1], "other") if heading else "other"
-        for name, kind, rest in re.findall(r"%([\w.-]+) = .*? ([a-z-]+)\((.*)", computation):
-            scope = _named_scope(rest) or around
-            if kind in _CONTAINERS:
-                inherited |= dict.fromkeys(re.findall(r"%([\w.-]+)", rest), scope)
-            else:
-                scopes[name] = scope
+    def visit(computation: str, around: str) -> None:
+        for one in module.computations[computation].values():
+            scope = next((name for name in one.scopes if name != _WHOLE_STEP), around)
+            if one.opcode not in _CONTAINERS:
+                scopes[one.name] = scope
+            for called in one.called if one.opcode in _CONTAINERS else ():
+                visit(called, scope)
+
+    visit(module.entry, "other")
     return scopes
-
-
-def _named_scope(operation: str) -> str | None:
-    source = re.search(r'op_name="([^"]*)/', operation)
-    # Transformations wrap the names: vmap(update), but jit(a_function).
-    path = re.sub(r"jit\([^)]*\)|\w+\(|\)", "", source[1] if source else "").split("/")
-    return next((part for part in path if not _CONTROL_FLOW.fullmatch(part)), None)

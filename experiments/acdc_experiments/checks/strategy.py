@@ -138,6 +138,7 @@ def _exercise(strategy: Strategy, speed: Any, kept: Any, episodes_before: Any) -
         state = strategy.observe(state, buffer, episodes, slots, progress, keys[1])
         state, batch = strategy.sample(state, buffer, _BATCH, progress, keys[2])
         state = strategy.update(state, buffer, progress, keys[3])
+        state = strategy.after_updates(state, buffer, progress, keys[3:])
         newest = (number + 1) * kept
         trace = Trace(batch, strategy.metrics(state, buffer), newest - buffer.size + 1, newest)
         return (strategy.end_epoch(state, jnp.ones(())), buffer), trace

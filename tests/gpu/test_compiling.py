@@ -1,0 +1,80 @@
+"""Programs as XLA compiles them for a GPU. Each test starts the command, and needs no card."""
+
+import importlib.metadata
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from acdc_experiments.commands.gpu_check import PAPER_TASKS
+
+COMPILER = Path(sys.prefix) / "gpu-compile"  # Where `make setup-gpu-compile` puts it.
+PATHS = [str(COMPILER), str(Path(__file__).parents[1])]
+
+
+def compiled(*words):
+    plugins = importlib.metadata.distributions(path=[*PATHS, *sys.path])
+    if not any(found.name.startswith(("jax_cuda", "jax-cuda")) for found in plugins):
+        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
+        give_up("XLA's CUDA compiler is absent: `make setup-gpu-compile` installs it")
+    command = [sys.executable, "-m", "acdc_experiments", "gpu-compile", "--json", *map(str, words)]
+    env = os.environ | {"PYTHONPATH": os.pathsep.join(PATHS)}
+    done = subprocess.run(command, env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def assert_planned_well(figures):
+    assert figures["peak_bytes"] <= figures["estimated_bytes"] <= 1.25 * figures["peak_bytes"]
+    assert figures["estimated_bytes"] <= figures["available_bytes"]
+
+
+def test_the_learner_copies_no_buffer_and_never_waits_in_a_gradient_step():
+    """A copy of any of the buffer's three large arrays would read and write half of the state."""
+    sizes = "--runs", 2, "--buffer-size", 4e7, "--hidden-layers", 1, "--key-frames", 2
+    figures = compiled("probes:Point", "--preset", "paper", *sizes)
+    assert figures["temp_bytes"] < 0.1 * figures["state_bytes"]
+    assert figures["largest_launch_bytes"] < 0.25 * figures["state_bytes"]
+    assert figures["host_waits_per_update"] == figures["host_waits_per_step"] == 0
+    assert_planned_well(figures)
+
+
+@pytest.mark.slow
+def test_a_conditional_in_the_gradient_step_is_counted_and_the_program_dumped(tmp_path):
+    flags = "--preset", "smoke", "--norm-refresh", "encoder_step", "--dump", tmp_path
+    assert compiled("probes:Point", "--card", "rtx3070", *flags)["host_waits_per_update"] >= 1
+    assert list(tmp_path.glob("*train_epoch*after_optimizations.txt"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("task", PAPER_TASKS)
+def test_the_paper_s_tasks_compile_for_an_h100(task):
+    figures = compiled(task)
+    assert figures["backend"] == "mjx"
+    assert figures["host_waits_per_update"] == figures["host_waits_per_step"] == 0
+    assert figures["launches_per_substep"] <= (450 if task.startswith("fetch") else 550)
+    assert task != "fetch_push" or figures["launches_per_update"] <= 110
+    assert_planned_well(figures)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("task", ["walker_trivial", "point_mass"])
+def test_cp_drl_compiles_for_an_h100(task):
+    figures = compiled(task, "--teacher", "cp_drl")
+    assert figures["host_waits_per_update"] == figures["host_waits_per_step"] == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("task", "runs"), [("fetch_push", 32), ("walker_trivial", 5)])
+def test_a_wave_of_paper_runs_copies_no_buffer(task, runs):
+    figures = compiled(task, "--preset", "paper", "--runs", runs)
+    assert figures["temp_bytes"] < 0.1 * figures["state_bytes"]
+    assert_planned_well(figures)
+
+
+def test_an_unknown_card_is_refused(acdc):
+    code, _, error = acdc("gpu-compile", "fetch_push", "--card", "h10")
+    assert code == 2 and "'h100'" in error
