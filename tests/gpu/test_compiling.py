@@ -1,5 +1,6 @@
 """Programs as XLA compiles them for a GPU. Each test starts the command, and needs no card."""
 
+import dataclasses
 import importlib.metadata
 import json
 import os
@@ -9,7 +10,10 @@ from pathlib import Path
 
 import pytest
 
+from acdc_envs.devices import CARDS
 from acdc_experiments.commands.gpu_check import PAPER_TASKS
+from acdc_experiments.sweeps.plan import Plan, Room
+from acdc_experiments.sweeps.study import Study
 
 COMPILER = Path(sys.prefix) / "gpu-compile"  # Where `make setup-gpu-compile` puts it.
 PATHS = [str(COMPILER), str(Path(__file__).parents[1])]
@@ -24,6 +28,7 @@ def compiled(*words):
     env = os.environ | {"PYTHONPATH": os.pathsep.join(PATHS)}
     done = subprocess.run(command, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+    print(done.stdout)
     return json.loads(done.stdout)
 
 
@@ -73,6 +78,16 @@ def test_a_wave_of_paper_runs_copies_no_buffer(task, runs):
     figures = compiled(task, "--preset", "paper", "--runs", runs)
     assert figures["temp_bytes"] < 0.1 * figures["state_bytes"]
     assert_planned_well(figures)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("task", PAPER_TASKS)
+@pytest.mark.parametrize("card", ["h100", "rtx4090"])
+def test_table1_s_first_wave_of_each_task_fits_the_card(card, task):
+    study = dataclasses.replace(Study.read("table1", {"task": task}), device=CARDS[card])
+    wave = Plan.of(study.configs(), Room(128)).programs[0].waves[0]
+    method = [f"--{role}={wave.runs[0].config[role]}" for role in ("preset", "agent", "replay")]
+    assert_planned_well(compiled(task, *method, "--card", card, "--runs", wave.width))
 
 
 def test_an_unknown_card_is_refused(acdc):

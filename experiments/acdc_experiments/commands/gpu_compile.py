@@ -26,6 +26,8 @@ _UNITS = {"update": "gradient step", "step": "control step", "substep": "physics
 
 
 def configure(parser: Parser, argv: list[str]) -> None:
+    # On the CPU alone, JAX does not look for CUDA's libraries. Loading a plugin may start JAX.
+    jax.config.update("jax_platforms", "cpu")
     train.add_settings(parser, argv, shown=False)
     parser.usage = "acdc gpu-compile TASK [--card NAME] [--runs N] [--SETTING VALUE ...]"
     parser.epilog = "It also takes every flag of `acdc train`."
@@ -36,10 +38,8 @@ def configure(parser: Parser, argv: list[str]) -> None:
 
 
 def run(args: argparse.Namespace) -> Report:
-    # On the CPU alone, JAX does not look for CUDA's libraries. A cached program would dump nothing.
-    jax.config.update("jax_platforms", "cpu")
-    jax.config.update("jax_enable_compilation_cache", False)
     card = CARD_FACTS[choose("card", args.card, CARD_FACTS)]
+    jax.config.update("jax_enable_compilation_cache", False)  # A cached program would dump nothing.
     config = train.read_config(args, card.device)
     if args.dump:
         args.dump.mkdir(parents=True, exist_ok=True)
@@ -60,8 +60,8 @@ def _text(figures: dict[str, Any]) -> str:
         {
             "In each": _UNITS.get(row["in_each"], row["in_each"]),
             "Scope": row["scope"],
-            "Launches": row["launches"],
-            "Host waits": row["host_waits"],
+            "Launches": float(row["launches"]),
+            "Host waits": float(row["host_waits"]),
             "MB moved": row["bytes"] / 1e6,
         }
         for row in totals + figures["scopes"]
