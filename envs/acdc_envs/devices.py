@@ -60,7 +60,11 @@ def local_device() -> Device:
         raise UsageError(f"JAX found no device for JAX_PLATFORMS={asked}. {error}") from error
     if stats := device.memory_stats():
         return Device("gpu", device.device_kind, int(stats["bytes_limit"]))
-    job_bytes = int(os.environ.get("SLURM_MEM_PER_NODE", 0)) * _MIB
+    per_node, per_core, cores = (
+        int(os.environ.get(f"SLURM_{name}", 0))
+        for name in ("MEM_PER_NODE", "MEM_PER_CPU", "CPUS_ON_NODE")
+    )
+    job_bytes = (per_node or per_core * cores) * _MIB
     platform: Literal["cpu", "gpu"] = "gpu" if device.platform == "gpu" else "cpu"
     return Device(platform, device.device_kind, job_bytes or _machine_bytes())
 
