@@ -113,7 +113,8 @@ class Run:
         return 1 if self.keeps_policy_only else 2
 
     def require_shapes(self) -> None:
-        require_shapes(self.trainer.schedule.task, self.trainer.agent.replays)
+        agent, teacher = self.trainer.agent, self.trainer.teacher
+        require_shapes(self.trainer.schedule.task, agent.replays, teacher.needs_context_space)
 
     @contextlib.contextmanager
     def failing_if_damaged(self) -> Iterator[None]:

@@ -1,25 +1,31 @@
 """Finding slips in a user's task by tracing it, which compiles and simulates nothing."""
 
+import contextlib
 import copy
 import functools
+import numbers
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from acdc_envs.errors import UsageError
 from acdc_envs.locations import at_method, explain, is_ours
 from acdc_envs.robot import MujocoTask
 from acdc_envs.task import Observation, Outcome, Task
 
+_COUNTS = ("observation_size", "goal_size", "action_size", "horizon")
 
-def require_shapes(task: Task, replayed: bool = True) -> None:
+
+def require_shapes(task: Task, replayed: bool = True, taught: bool = True) -> None:
     """Raise `UsageError` if a user's task cannot be traced, or its arrays have the wrong shapes.
 
     `replayed` says that the agent learns from a buffer, and so needs rewards for batches of goals.
+    `taught` says that a teacher chooses from the task's `context_space`, if it has one.
     """
     cls = type(task)
-    if not is_ours(cls.__module__) and (problem := shape_problem(task, replayed)):
+    if not is_ours(cls.__module__) and (problem := shape_problem(task, replayed, taught)):
         raise UsageError(
             f"the task {cls.__name__} cannot be trained. {problem.rstrip('.')}. "
             f"`acdc check {cls.__module__}:{cls.__qualname__}` tests it further"
@@ -27,11 +33,17 @@ def require_shapes(task: Task, replayed: bool = True) -> None:
 
 
 @functools.cache
-def shape_problem(task: Task, replayed: bool = True) -> str | None:
+def shape_problem(task: Task, replayed: bool = True, taught: bool = True) -> str | None:
     """Return the first slip in `task`, with the user's file and line, or None if it has none."""
     batched = replayed and task.has_goals
     try:
-        return _episode_problem(task, batched) or (batch_problem(task) if batched else None)
+        return (
+            _spec_problem(task)
+            or (_range_problem(task) if replayed else None)
+            or _context_problem(task, taught)
+            or _episode_problem(task, batched)
+            or (batch_problem(task) if batched else None)
+        )
     except UsageError:
         raise
     except Exception as error:  # It comes from the user's code, which may raise anything.
@@ -58,6 +70,38 @@ def batch_problem(
     return at_method(task, name, problem)
 
 
+def _spec_problem(task: Task) -> str | None:
+    for name in _COUNTS:
+        if not isinstance(count := getattr(task.spec, name), numbers.Integral):
+            return f"spec.{name} must be an int, not {count!r}"
+    return None
+
+
+def _range_problem(task: Task) -> str | None:
+    bounds = task.reward_range
+    with contextlib.suppress(TypeError, ValueError):
+        low, high = bounds
+        if low <= high:
+            return None
+    return (
+        f"reward_range is {bounds!r}, and must be two numbers, (lowest, highest). "
+        "An infinite one leaves its side open"
+    )
+
+
+def _context_problem(task: Task, taught: bool) -> str | None:
+    context = _trace(task, "sample_context", jax.eval_shape(jax.random.key, 0))
+    if not hasattr(context, "shape"):
+        return at_method(task, "sample_context", "sample_context must return one array")
+    if taught and (space := task.context_space) and np.size(space.low) != context.size:
+        problem = (
+            f"sample_context gives shape {context.shape}, and the corners of context_space have "
+            f"{np.shape(space.low)}"
+        )
+        return at_method(task, "sample_context", problem)
+    return None
+
+
 def _episode_problem(task: Task, exact_types: bool) -> str | None:
     key = jax.eval_shape(jax.random.key, 0)
     first = _trace(task, "reset", key, _trace(task, "sample_context", key))
@@ -68,12 +112,15 @@ def _episode_problem(task: Task, exact_types: bool) -> str | None:
     if problem := _observation_problem(task, second) or _change(first, second, exact_types):
         return at_method(task, "step", f"step {problem}")
     outcome = _trace(task, "outcome", second)
-    if not isinstance(outcome, tuple) or len(outcome) != len(Outcome._fields):
+    if not all(hasattr(outcome, name) for name in Outcome._fields):
         return at_method(task, "outcome", "outcome must return an Outcome")
-    for name, field in zip(Outcome._fields, outcome, strict=True):
-        if field.shape != ():
+    for name in Outcome._fields:
+        if (field := getattr(outcome, name)).shape != ():
             method = name if task.has_goals and hasattr(task, name) else "outcome"
             return at_method(task, method, f"{name} has shape {field.shape}, and must be a scalar")
+    # Episodes that run back to back combine this flag with others, which a float cannot do.
+    if not exact_types and jnp.issubdtype(outcome.terminated.dtype, jnp.floating):
+        return at_method(task, "outcome", "terminated must be a bool, not a float")
     return None
 
 

@@ -41,6 +41,10 @@ class Tenths(Dot):
 class WrongSize(Dot):
     spec = TaskSpec(observation_size=3, goal_size=2, action_size=2, horizon=10)
 
+class Fumbled(Dot):
+    spec = TaskSpec(observation_size=2, goal_size=0, action_size=2, horizon=10)
+    def reset(self, key, context): return context + jnp.zeros(3)
+
 class Mine(Hindsight):
     zest: float = setting(1.0, "a strategy's own")
 """
@@ -99,10 +103,16 @@ def test_a_plugin_s_flags_work_on_a_sweep(text, line, tmp_path, acdc):
 
 
 @pytest.mark.parametrize("command", ["train --config", "sweep", "sweep --dry-run"])
-def test_a_task_of_wrong_shapes_is_refused_before_anything_is_written(command, tmp_path, acdc):
-    (tmp_path / "study.toml").write_text('task = "host_dots:WrongSize"\npreset = "smoke"')
+@pytest.mark.parametrize(
+    ("task", "cause"), [("WrongSize", "spec.observation_size is 3"), ("Fumbled", "host_dots.py:")]
+)
+def test_a_task_of_wrong_shapes_is_refused_before_anything_is_written(
+    task, cause, command, tmp_path, acdc
+):
+    """Planning the memory of a task without goals traces its `reset`."""
+    (tmp_path / "study.toml").write_text(f'task = "host_dots:{task}"\npreset = "smoke"')
     code, _, error = acdc(*command.split(), "study.toml")
-    assert code == 2 and "spec.observation_size is 3" in error and not (tmp_path / "runs").exists()
+    assert code == 2 and cause in error and not (tmp_path / "runs").exists()
 
 
 @pytest.mark.slow
@@ -127,3 +137,24 @@ def test_only_rounding_may_pass_the_declared_range(lowest, highest, fails):
     with run.claimed():
         run.log({name: np.float32(value) for name, value in results.items()}, 1.0, 1.0)
     assert ("reward_range" in (run.failure or "")) == fails
+
+
+@pytest.mark.parametrize(
+    ("base", "body", "flags", "cause"),
+    [
+        ("Dot", "reward_range = 1.0", "", "reward_range is 1.0, and must be two numbers"),
+        ("Dot", "reward_range = (None, 0)", "", "reward_range is (None, 0)"),
+        ("Dot", "reward_range = (0, -1)", "", "reward_range is (0, -1)"),
+        ("Dot", "spec = TaskSpec(2, 2, 2, horizon=1 / 0.1)", "", "spec.horizon must be an int"),
+        ("Dot", "def sample_context(self, key): return {}", "", "must return one array"),
+        ("Countdown", "def outcome(self, s): return 1.0, True, True", "", "return an Outcome"),
+        ("Countdown", "def outcome(self, s): return Outcome(1.0, True, 1.0)", "", "be a bool"),
+        ("Dot", "context_space = BoxedPoint().context_space", "--teacher random", "have (3,)"),
+    ],
+)
+def test_a_slip_in_what_a_task_declares_is_named(base, body, flags, cause, tmp_path, acdc):
+    header = "from acdc_envs import *\nfrom host_dots import Dot\nfrom probes import *"
+    module = f"slip_{abs(hash(body))}"  # Python imports each name only once.
+    (tmp_path / f"{module}.py").write_text(f"{header}\nclass Slip({base}):\n    {body}\n")
+    code, _, error = acdc("train", f"{module}:Slip", "--preset", "smoke", *flags.split())
+    assert code == 2 and cause in error

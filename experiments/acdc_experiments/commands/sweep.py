@@ -94,7 +94,6 @@ def _dry_run(study: Study, shard: Shard, room: Room, card: str | None) -> Report
         plan = workers.plan_on(gpus, study, shard, room)
     else:
         plan = Plan.of(shard.take(study.configs()), room, study.planned_widths)
-    plan.require_shapes()
     lines = [describe_plan(plan)]
     try:
         plan.require_fit()

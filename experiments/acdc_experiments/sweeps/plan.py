@@ -93,6 +93,7 @@ class Plan:
 
         programs: dict[Any, Program] = {}
         for (structure, earlier, _, _), cohort in cohorts.items():
+            cohort[0].require_shapes()  # Before the footprint, which may trace the task.
             footprint = memory.footprint(cohort[0].trainer, device)
             widest = max(1, min(room.most_runs, footprint.most_runs_in(budget)))
             even = math.ceil(len(cohort) / math.ceil(len(cohort) / widest))
@@ -134,10 +135,6 @@ class Plan:
             "available_bytes": int(self.budget_bytes),
             "disk_bytes": self.disk_need.plain_bytes,
         }
-
-    def require_shapes(self) -> None:
-        for program in self.programs:
-            program.waves[0].runs[0].require_shapes()
 
     def require_fit(self) -> None:
         """Refuse the plan if a single run is too large for the memory."""

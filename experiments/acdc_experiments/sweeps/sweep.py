@@ -42,8 +42,7 @@ def sweep(study: Study, shard: Shard, room: Room) -> Plan:
 
 
 def require_startable(plan: Plan, study: Study) -> None:
-    """Refuse a plan whose tasks have wrong shapes, or that has no room in memory or on the disk."""
-    plan.require_shapes()
+    """Refuse a plan that has no room in memory or on the disk."""
     plan.require_fit()
     if RunFolder(study.out).has_run:
         raise UsageError(f"{study.out} holds a single run. Choose another --out.")
