@@ -1,74 +1,32 @@
 """Every setting of a run, resolved and checked before anything is compiled or written."""
 
 import copy
-import dataclasses
-import functools
 import hashlib
 import json
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from acdc_envs import cuda, registry
 from acdc_envs.devices import Device, local_device
 from acdc_envs.errors import UsageError, choose, fold
-from acdc_envs.physics import BACKEND_NAMES, resolve_backend
-from acdc_envs.settings import Setting, setting, settings_of
+from acdc_envs.physics import resolve_backend
+from acdc_envs.settings import Setting, settings_of
 from acdc_envs.task import Task
 from acdc_jax.agents import AGENTS
 from acdc_jax.backend_choice import BackendChoice, choose_backend
-from acdc_jax.component import Component
 from acdc_jax.console import say
 from acdc_jax.loop import Trainer
-from acdc_jax.methods import PARTS, TRAINERS, method_classes, method_in_words, method_names
+from acdc_jax.methods import TRAINERS, method_classes, method_in_words, method_names
 from acdc_jax.naming import ROLES, method_name
-from acdc_jax.presets import PRESETS, gpu_sizes
+from acdc_jax.presets import PRESETS
 from acdc_jax.replay import STRATEGIES
+from acdc_jax.run_settings import HOST_ONLY, RunSettings, built_in_settings, settings_of_run
+from acdc_jax.starting_values import starting_values
 from acdc_jax.teachers import TEACHERS
 
-
-@dataclasses.dataclass
-class RunSettings:
-    """What the host needs, and the names that select everything else."""
-
-    task: str = setting("", "a task's name, a Gymnasium id or module:Name")
-    agent: str = setting("ddpg", f"the learner: {', '.join(AGENTS)}")
-    replay: str = setting("acdc", f"the replay strategy: {', '.join(STRATEGIES)} or module:Name")
-    teacher: str = setting(
-        "default", f"who chooses the training tasks: {', '.join(TEACHERS)} or module:Name"
-    )
-    preset: str = setting("fast", f"the settings to start from: {', '.join(PRESETS)}")
-    backend: str = setting("auto", "the physics: auto, native, mjx or warp")
-    seed: int = setting(0, "seed of every random choice", at_least=0, below=2**31)
-    epochs: int = setting(100, "epochs to train for; a larger number extends a run", at_least=1)
-    out: str = setting("", "the run folder; by default one under runs/ named for the settings")
-    require_gpu: bool = setting(False, "refuse to train if JAX finds no GPU")
-    wandb: Literal["off", "on", "online", "offline"] = setting(
-        "off", "log to Weights & Biases; on follows wandb's own configuration"
-    )
-    wandb_project: str = setting("acdc-jax", "the Weights & Biases project")
-    keep: Literal["checkpoint", "policy"] = setting(
-        "checkpoint", "what a finished run keeps: one full checkpoint, or its policy alone"
-    )
-
-
-# These may change between one command and the next that resumes it.
-HOST_ONLY = ("epochs", "keep", "out", "require_gpu", "wandb", "wandb_project")
-# Users' classes may have had these names first. Theirs then win, and ours stay at their defaults.
-_YIELDING = ("keep", "fused_solver", "loops_in_graphs", "triton_products")
 _NAMES = (*ROLES, "preset", "backend")
-_PACKAGES = ("acdc_envs.", "acdc_jax.")
-# Flags and keys of config.json that are not settings.
-_RESERVED = (
-    "backend_reason", "config", "help", "json", "device", "format_version", "given", "model_hash",
-    "physics_precision", "run_id", "substitute_shape", "versions",
-)  # fmt: skip
-
-
-def built_in_settings() -> dict[str, Setting]:
-    classes: list[type] = [RunSettings, *registry.TASKS.values(), *PARTS]
-    return {key: setting for cls in classes for key, setting in settings_of(cls).items()}
 
 
 def usable_settings(given: Mapping[str, Any]) -> frozenset[str]:
@@ -103,33 +61,22 @@ class Config(Mapping[str, Any]):
                 "device is no setting: JAX_PLATFORMS and CUDA_VISIBLE_DEVICES choose it"
             )
         self.device = device or local_device()
-        given = self._request = {fold(key): value for key, value in settings.items()} | {
-            "task": task
-        }
-        names = _resolve_names(given, self.device)
+        self._request = {fold(key): value for key, value in settings.items()} | {"task": task}
+        names = _resolve_names(self._request, self.device)
         self._components = _parts_for(names)
-        known, usable = _settings_for(names)
-        self._known = known
-        given = registry.implied_settings(str(task)) | given
+        self._known, usable = _settings_for(names)
+        given = registry.implied_settings(str(task)) | self._request
         given = {key: _parse(key, value, usable, names) for key, value in given.items()}
 
-        self.backend_is_auto = (
-            choose("backend", given.get("backend", "auto"), BACKEND_NAMES) == "auto"
-        )
-        choice = self._choose_backend(given | names)
-        self.backend_reason = choice.reason
-        given |= names | {"backend": choice.backend}
-        start, overruled = self._starting_values(given)
-        self._values = start | dict.fromkeys(choice.options, True) | given
+        self.backend_is_auto = fold(given.get("backend", "auto")) == "auto"
+        backend, options, self.backend_reason = self._choose_backend(given | names)
+        given |= names | {"backend": backend}
+        start = starting_values(given, (*self._components.values(),), self.device)
+        self._values = start.values | dict.fromkeys(options, True) | given
+        self._changed = {k: value for k, value in given.items() if start.is_changed_by(k, value)}
         ours = settings_of(RunSettings)
-        self.host_only = tuple(key for key in HOST_ONLY if known[key] == ours[key])
+        self.host_only = tuple(key for key in HOST_ONLY if self._known[key] == ours[key])
         self.given = {key: value for key, value in given.items() if key not in self.host_only}
-        # A value that differs from the preset's has always been part of the folder's name.
-        self._changed = {
-            key: value
-            for key, value in given.items()
-            if {start[key], overruled.get(key, value)} != {value}
-        }
         self._check()
 
     def __getitem__(self, name: str) -> Any:
@@ -214,19 +161,10 @@ class Config(Mapping[str, Any]):
         """`given` names the backend that a wide run would get."""
         if not self.backend_is_auto or self.device.platform != "gpu":
             return BackendChoice(given["backend"])
-        values = {**self._starting_values(given)[0], **given}
+        start = starting_values(given, (*self._components.values(),), self.device)
+        values = {**start.values, **given}
         width = min(values["num_envs"], values.get("episodes_per_epoch", values["num_envs"]))
         return choose_backend(registry.task_class(given["task"]), width, self.device)
-
-    def _starting_values(self, given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-        own = settings_of(registry.task_class(given["task"])).keys() & given.keys()
-        task = registry.make(given["task"], given["backend"], **{key: given[key] for key in own})
-        preset = PRESETS[given["preset"]](task, given["agent"])
-        if self.device.platform == "gpu":
-            preset = preset | gpu_sizes(
-                given["preset"], task, given["agent"], given.get("buffer_size")
-            )
-        return _starting_values(task, (*self._components.values(),), (*preset.items(),))
 
     def _check(self) -> None:
         for part in self.trainer()[:-1]:
@@ -244,38 +182,9 @@ def _parts_for(names: Mapping[str, str]) -> dict[str, Any]:
 def _settings_for(names: Mapping[str, str]) -> tuple[dict[str, Setting], dict[str, Setting]]:
     """All of a run's settings, and those that can affect it."""
     classes = registry.task_class(names["task"]), *_parts_for(names).values()
-    known = _distinct_settings(RunSettings, *classes)
+    known = settings_of_run(*classes)
     ignored = frozenset().union(*(cls.ignores for cls in classes))
     return known, {key: known[key] for key in known if key not in ignored}
-
-
-@functools.cache
-def _starting_values(
-    task: Task, components: tuple, preset: tuple
-) -> tuple[dict[str, Any], dict[str, Any]]:
-    """What a run has unless it is told otherwise, and the preset's values that a plugin overrules.
-
-    A sweep asks this thousands of times.
-    """
-    known = _distinct_settings(RunSettings, type(task), *components)
-    values = {key: setting.default for key, setting in known.items()}
-    for component in components:
-        values |= component.defaults(task)
-    built_in = built_in_settings()
-    named = {choose("setting in a preset", key, built_in): value for key, value in preset}
-    own = frozenset().union(*(_own_defaults(cls, task) for cls in (type(task), *components)))
-    values |= {key: known[key].parse(named[key]) for key in (named.keys() & known) - own}
-    return values, {key: named[key] for key in named.keys() & own}
-
-
-def _own_defaults(cls: type, task: Task) -> set[str]:
-    """The settings whose defaults a user's class chose, by declaring them or in `defaults`."""
-    ours: Any = next(base for base in cls.__mro__ if base.__module__.startswith(_PACKAGES))
-    inherited = settings_of(ours)
-    own = {key for key, declared in settings_of(cls).items() if inherited.get(key) != declared}
-    if issubclass(cls, Component):
-        own |= {key for key, _ in cls.defaults(task).items() - ours.defaults(task).items()}
-    return own
 
 
 def _resolve_names(given: Mapping[str, Any], device: Device) -> dict[str, str]:
@@ -288,23 +197,6 @@ def _resolve_names(given: Mapping[str, Any], device: Device) -> dict[str, str]:
         "preset": choose("preset", names["preset"], PRESETS),
         "backend": resolve_backend(names["backend"], device=device),
     }
-
-
-@functools.cache
-def _distinct_settings(*classes: type) -> dict[str, Setting]:
-    """The settings of one run's parts, which share one set of names."""
-    owners, known = dict.fromkeys(_RESERVED, "acdc"), {}
-    for cls in classes:
-        for key, declared in settings_of(cls).items():
-            if key != fold(key):
-                raise UsageError(f"{cls.__name__}'s setting {key} must be named in lower case")
-            if key in owners and key in _YIELDING:
-                if declared == built_in_settings()[key]:
-                    continue
-            elif key in owners:
-                raise UsageError(f"{cls.__name__} and {owners[key]} both use {key}: rename yours")
-            owners[key], known[key] = cls.__name__, declared
-    return known
 
 
 def _parse(key: str, value: Any, known: dict[str, Setting], names: dict[str, str]) -> Any:

@@ -122,7 +122,8 @@ def _working_bytes(trainer: Trainer) -> int:
     )
     # Each of these may stand twice while it is updated. The buffer never does.
     state = _state_shapes(jax.tree.structure(trainer))
-    return _FLOAT * floats + _bytes((state.agent, state.teacher, getattr(state, "replay", ())))
+    ranking = 3 * _bytes(getattr(state, "replay", ())) // 2  # Sorting the scores needs more.
+    return _FLOAT * floats + _bytes((state.agent, state.teacher)) + ranking
 
 
 @functools.cache

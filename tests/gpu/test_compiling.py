@@ -38,12 +38,12 @@ def assert_planned_well(figures):
 
 
 def test_the_learner_copies_no_buffer_and_never_waits_in_a_gradient_step():
-    """A copy of any of the buffer's three large arrays would read and write half of the state."""
-    sizes = "--runs", 2, "--buffer-size", 4e7, "--hidden-layers", 1, "--key-frames", 2
-    figures = compiled("probes:Point", "--preset", "paper", *sizes)
+    """A copy of the least of the buffer's three large arrays would move 0.18 of the state."""
+    figures = compiled("fetch_push", "--preset", "paper", "--runs", 2, "--quick-compile")
     assert figures["temp_bytes"] < 0.1 * figures["state_bytes"]
-    assert figures["largest_launch_bytes"] < 0.25 * figures["state_bytes"]
-    assert figures["host_waits_per_update"] == figures["host_waits_per_step"] == 0
+    assert figures["largest_launch_bytes"] < 0.1 * figures["state_bytes"]
+    assert figures["host_waits_per_update"] == 0
+    assert figures["host_waits_per_step"] == 1  # So narrow a run has native physics.
     assert_planned_well(figures)
 
 

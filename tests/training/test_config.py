@@ -11,10 +11,11 @@ from acdc_envs.devices import CARDS, Device
 from acdc_envs.physics import races
 from acdc_experiments.commands import train as train_command
 from acdc_jax import Config, Hindsight
-from acdc_jax.config import RunSettings, built_in_settings, usable_settings
+from acdc_jax.config import usable_settings
 from acdc_jax.naming import recipe
 from acdc_jax.presets import PRESETS
 from acdc_jax.replay import STRATEGIES
+from acdc_jax.run_settings import RunSettings, built_in_settings
 from acdc_jax.teachers import TEACHERS
 
 
