@@ -19,7 +19,9 @@ class Agent(Component, abc.ABC):
     replays: ClassVar[bool]
 
     hidden_size: int = setting(256, "units in each hidden layer", at_least=1)
-    hidden_layers: int = setting(3, "hidden layers of the actor and the critic", at_least=1)
+    hidden_layers: int = setting(
+        3, "hidden layers of the actor and the critic", at_least=1, at_most=1000
+    )
     discount: float = setting(0.98, "γ", at_least=0, below=1)
     network_precision: Literal["float32", "tensorfloat32"] = setting(
         "float32", "of the actor's and critic's matrix products on a GPU"

@@ -14,7 +14,7 @@ from acdc_envs.devices import CARDS
 from acdc_envs.suggestions import _KNOWN_ELSEWHERE
 from acdc_experiments.commands import train as train_command
 from acdc_jax import Config, evaluation
-from acdc_jax.config import built_in_settings
+from acdc_jax.run_settings import built_in_settings
 from run_files import results
 
 ROOT = Path(__file__).parents[2]

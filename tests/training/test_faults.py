@@ -16,6 +16,7 @@ import psutil
 import pytest
 
 from acdc_envs import UsageError
+from acdc_envs.devices import Device
 from acdc_jax import Config, checkpoint, disk, load_policy, loop, orbax_items, train, wave
 from acdc_jax.run import Run
 from acdc_jax.run_folder import RunFolder
@@ -262,7 +263,7 @@ def test_a_run_too_large_for_memory_names_the_setting(setting, tmp_path, acdc, m
 
 
 def test_asking_for_a_gpu_and_getting_none_is_an_error(tmp_path, acdc, monkeypatch):
-    monkeypatch.setattr("jax.default_backend", lambda: "cpu")
+    monkeypatch.setattr("acdc_jax.config.local_device", lambda: Device("cpu", "cpu", 10**10))
     code, _, error = acdc("train", *FLAGS, "--require-gpu", "--out", tmp_path / "run")
     assert code == 2 and "no GPU" in error and not list(tmp_path.iterdir())
 

@@ -16,7 +16,7 @@ from acdc_experiments.sweeps.plan import Plan, Room, Shard
 from acdc_experiments.sweeps.study import SHIPPED, Study
 from acdc_experiments.sweeps.sweep import describe_plan, outcome_of, sweep
 from acdc_jax import disk
-from acdc_jax.config import built_in_settings
+from acdc_jax.run_settings import built_in_settings
 
 # Every run in a wave holds files open, and 1,024 is a common limit.
 _MOST_RUNS_IN_A_WAVE = 128

@@ -11,9 +11,10 @@ from acdc_envs.plugins import is_plugin
 from acdc_experiments import settings_input
 from acdc_experiments.arguments import Parser, Report
 from acdc_experiments.settings_input import bare_value, flag_of
-from acdc_jax.config import Config, built_in_settings
+from acdc_jax.config import Config
 from acdc_jax.methods import PLUGGABLE
 from acdc_jax.run_folder import RunFolder
+from acdc_jax.run_settings import built_in_settings
 from acdc_jax.training import train
 
 

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from acdc_experiments.report.results import Condition
-from acdc_jax.config import HOST_ONLY, Config
+from acdc_jax.config import Config
+from acdc_jax.run_settings import HOST_ONLY
 
 _PUBLISHED = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
 THRESHOLDS: dict[str, float] = _PUBLISHED["thresholds"]

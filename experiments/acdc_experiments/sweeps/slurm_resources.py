@@ -12,6 +12,7 @@ from typing import Any
 from acdc_envs.devices import CARDS, Device
 from acdc_envs.physics import BACKENDS
 from acdc_envs.robot import MujocoTask
+from acdc_envs.shapes import require_shapes
 from acdc_experiments.sweeps.plan import Room
 from acdc_experiments.sweeps.study import Study
 from acdc_jax import memory
@@ -51,6 +52,10 @@ def resources(study: Study, room: Room, jobs: int, options: Mapping[str, Any]) -
     # Presets are the same on every card.
     configs = dataclasses.replace(study, device=CARDS["h100"] if has_gpu else _CPU).configs()
     kinds = list({config.group: config for config in configs}.values())
+    for trainer in (config.trainer() for config in kinds):  # Sizing a run traces its task.
+        require_shapes(
+            trainer.schedule.task, trainer.agent.replays, trainer.teacher.needs_context_space
+        )
     if has_gpu:
         cores = _CORES_TO_COMPUTE if any(map(_simulates_on_the_host, kinds)) else _CORES_TO_COMPILE
         # Saving holds about two copies of one run's state on the host.

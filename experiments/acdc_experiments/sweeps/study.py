@@ -13,8 +13,9 @@ from acdc_envs.errors import UsageError, choose
 from acdc_envs.settings import setting, settings_of
 from acdc_experiments.settings_input import read_toml, with_folded_keys
 from acdc_experiments.sweeps import folders, manifest
-from acdc_jax.config import HOST_ONLY, Config, usable_settings
+from acdc_jax.config import Config, usable_settings
 from acdc_jax.naming import ROLES
+from acdc_jax.run_settings import HOST_ONLY
 
 SHIPPED = {file.stem: file for file in sorted(Path(__file__).parents[1].glob("studies/*.toml"))}
 _MOST_RUNS = 100_000
