@@ -5,7 +5,7 @@ import csv
 from acdc_experiments.report.labels import label_all
 from acdc_experiments.report.results import read_results
 from acdc_jax import Config
-from acdc_jax.run_folder import RunFolder
+from acdc_jax.runs.folder import RunFolder
 
 
 def write_run(folder, curve, stored=(), task="fetch_push", epoch_steps=10, **settings):

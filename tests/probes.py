@@ -8,6 +8,7 @@ from scipy import stats
 from acdc_envs import ContextSpace, Observation, Outcome, State, Task, TaskSpec, setting
 from acdc_envs.fetch.tasks import FetchPush
 from acdc_jax import Buffer, Config, Episodes, Hindsight, Progress
+from acdc_jax.policy.numpy_policy import NumpyPolicy
 
 START = Progress(*jnp.zeros(3, jnp.int32))
 
@@ -37,6 +38,12 @@ class BoxedPoint(Point):
     @property
     def context_space(self):
         return ContextSpace(np.zeros(3), np.ones(3), solved_return=-4)
+
+
+class PointSeenFromItsGoal(Point):
+    def network_inputs(self, obs):
+        offset = obs.desired_goal - obs.observation
+        return jnp.linalg.norm(offset, keepdims=True), jnp.tanh(offset / 0.1)
 
 
 class Blinker(Task):
@@ -83,8 +90,17 @@ class FarGoals(FetchPush):
     goal_range = 0.25
 
 
+class PushSeenFromItsGoal(FetchPush):
+    def network_inputs(self, obs):
+        return obs.observation, obs.desired_goal - obs.achieved_goal
+
+
 class Clashing(Hindsight):
     batch_size: int = setting(1, "a name that the schedule has taken")
+
+
+def numpy_policy(agent, state):
+    return NumpyPolicy(jax.device_get(agent.mlp_arrays(state)))
 
 
 def strategy(name, task="probes:Point", **settings):

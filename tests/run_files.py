@@ -8,9 +8,9 @@ import numpy as np
 import orbax.checkpoint as ocp
 import pytest
 
-from acdc_jax.run_folder import RunFolder
-from acdc_jax.signals import Interrupted
-from acdc_jax.training import train_epochs
+from acdc_jax.host.signals import Interrupted
+from acdc_jax.runs.folder import RunFolder
+from acdc_jax.runs.training import train_epochs
 
 
 def stopped_after_two_epochs(config):

@@ -1,5 +1,6 @@
 """The manual's links lead somewhere, its commands parse, and they run at smoke size."""
 
+import functools
 import importlib
 import os
 import re
@@ -9,10 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from acdc_envs import make
 from acdc_experiments.arguments import Parser
 from acdc_experiments.sweeps.study import Study
-from acdc_jax.presets import smoke
+from acdc_jax import Config
 
 ROOT = Path(__file__).parents[1]
 PAGES = ["README.md", *(f"docs/{page.name}" for page in sorted(ROOT.glob("docs/*.md")))]
@@ -43,8 +43,19 @@ def commands(page):
             yield words[words.index("acdc") + 1 :]
 
 
+@functools.cache
+def smoke_flags():
+    runs = [
+        {"task": "hand_egg_full"},
+        {"task": "point_mass", "teacher": "cp_drl"},
+        {"task": "walker_trivial"},
+    ]
+    sources = [item for run in runs for item in Config(**run, preset="smoke").sources.items()]
+    return {"--" + name.replace("_", "-") for name, source in sources if "smoke" in source}
+
+
 def at_smoke_size(words):
-    sizes = {"--" + name.replace("_", "-") for name in smoke(make("fetch_push"), "ddpg")}
+    sizes = smoke_flags()
     kept = [b for a, b in zip(["", *words], words, strict=False) if not {a, b} & sizes]
     return kept + SMALL.get(words[0], [])
 

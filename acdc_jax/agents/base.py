@@ -1,51 +1,96 @@
-"""What every agent offers to a rollout, a teacher and an export."""
+"""What every agent offers to a training loop, a teacher and an export."""
 
 import abc
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple, final
 
 import jax
+import jax.numpy as jnp
 
-from acdc_envs.settings import setting
-from acdc_envs.task import Observation
-from acdc_jax.component import Component
-from acdc_jax.data import Progress
-from acdc_jax.policy import Policy
+from acdc_envs.settings import PresetValues, setting
+from acdc_envs.task import Observation, Task
+from acdc_jax.core.component import Component
+from acdc_jax.core.data import Metrics, Progress, Steps
 
 Params = dict[str, Any]
 
 
 class Agent(Component, abc.ABC):
-    # Whether it learns from a buffer of whole episodes, or from the steps that it has just taken.
+    """A learner. To write one, subclass `OffPolicyAgent` or `OnPolicyAgent`.
+
+    Its methods are pure and describe one run. Its `state` is a pytree of arrays, which the
+    methods take and return, and which is checkpointed.
+    """
+
+    # Whether it learns from a replay buffer, and not from the steps that it has just taken.
     replays: ClassVar[bool]
+    # Metrics of `update`. If one turns non-finite, the run fails.
+    vital_metrics: ClassVar[tuple[str, ...]] = ("critic_loss", "actor_loss")
 
     hidden_size: int = setting(256, "units in each hidden layer", at_least=1)
     hidden_layers: int = setting(
         3, "hidden layers of the actor and the critic", at_least=1, at_most=1000
     )
-    discount: float = setting(0.98, "γ", at_least=0, below=1)
+    discount: float = setting(0.98, "γ, the discount of later rewards", at_least=0, below=1)
     network_precision: Literal["float32", "tensorfloat32"] = setting(
-        "float32", "of the actor's and critic's matrix products on a GPU"
+        "float32", "precision of the actor's and critic's matrix products on a GPU"
     )
 
-    @abc.abstractmethod
-    def init(self, key: jax.Array) -> Any: ...
+    @classmethod
+    def preset_values(cls, task: Task) -> PresetValues:
+        return {"smoke": {"hidden_size": 32}}
 
     @abc.abstractmethod
-    def act(
-        self, state: Any, obs: Observation, explore: Any, progress: Progress, key: jax.Array
+    def init(self, key: jax.Array) -> Any:
+        """Return the agent's state at the start of a run, drawn with the random `key`."""
+
+    @abc.abstractmethod
+    def action(self, state: Any, obs: Observation) -> jax.Array:
+        """Return the noise-free action for one observation. Evaluation and exports use it."""
+
+    @abc.abstractmethod
+    def explore(
+        self, state: Any, obs: Observation, progress: Progress, key: jax.Array
     ) -> jax.Array:
-        """The action for one observation. It is noise-free unless `explore`."""
+        """Return the action that training takes for one observation, with noise from `key`."""
 
     @abc.abstractmethod
     def value(self, state: Any, obs: Observation) -> jax.Array:
-        """The discounted return that it expects from one observation."""
+        """Return the discounted return that the agent expects from one observation."""
+
+    @final
+    def act(
+        self, state: Any, obs: Observation, explore: Any, progress: Progress, key: jax.Array
+    ) -> jax.Array:
+        """Return the exploring action if `explore`, which may be traced, or else the plain one."""
+        return jnp.where(explore, self.explore(state, obs, progress, key), self.action(state, obs))
+
+    def mlp_arrays(self, state: Any) -> dict[str, Any] | None:
+        """Return the arrays of an `.npz` export, or None if that format cannot hold the policy."""
+        return None
+
+    def working_bytes(self, batch_size: int) -> int:
+        """Return the memory that an update needs beside its networks' activations, for planning."""
+        return 0
+
+
+class OnPolicyAgent(Agent):
+    """An agent that learns from the steps that it has just taken, and then discards them."""
+
+    replays = False
 
     @abc.abstractmethod
-    def policy(self, state: Any) -> Policy: ...
+    def prepare(self, state: Any, steps: Steps) -> Any:
+        """Turn a cycle's `steps` into samples: a pytree whose first axis has one row a step."""
+
+    @abc.abstractmethod
+    def update(
+        self, state: Any, samples: Any, progress: Progress, key: jax.Array
+    ) -> tuple[Any, Metrics]:
+        """Learn from a minibatch of `prepare`'s rows. Return the new state, and scalars to log."""
 
 
 class AgentAsStudent(NamedTuple):
-    """An agent as a teacher sees it."""
+    """An agent with its state, in the form that a teacher sees."""
 
     agent: Agent
     state: Any
@@ -55,9 +100,21 @@ class AgentAsStudent(NamedTuple):
         return self.agent.discount
 
     def action(self, obs: Observation) -> jax.Array:
-        progress = Progress.none()
-        action = self.agent.act(self.state, obs, False, progress, jax.random.key(0))
-        return self.agent.task.spec.clip_action(action)
+        return self.agent.task.spec.clip_action(self.agent.action(self.state, obs))
 
     def value(self, obs: Observation) -> jax.Array:
         return self.agent.value(self.state, obs)
+
+
+def blank_observation(task: Task, *batch: int) -> Observation:
+    """Return an observation of zeros for `task`, with these leading axes."""
+    goal = jnp.zeros((*batch, task.spec.goal_size))
+    return Observation(jnp.zeros((*batch, task.spec.observation_size)), goal, goal)
+
+
+def network_inputs(task: Task, obs: Observation) -> tuple[jax.Array, jax.Array]:
+    """Apply `task.network_inputs` to an observation with any leading batch axes."""
+    inputs = task.network_inputs
+    for _ in obs.observation.shape[:-1]:
+        inputs = jax.vmap(inputs)
+    return inputs(obs)

@@ -3,14 +3,16 @@
 import jax
 import jax.numpy as jnp
 
-from acdc_envs.settings import setting
-from acdc_envs.task import Observation
+from acdc_envs.settings import PresetValues, setting
+from acdc_envs.task import Observation, Task
 from acdc_jax.agents.base import Params
 from acdc_jax.agents.off_policy import AgentState, OffPolicyAgent
-from acdc_jax.data import Batch, Metrics, Progress
+from acdc_jax.core.data import Batch, Metrics, Progress
 
 
 class Ddpg(OffPolicyAgent):
+    """A deterministic actor that ascends one critic, and explores by noise and random actions."""
+
     action_penalty: float = setting(
         1.0, "weight of the mean squared action in the actor's loss", at_least=0
     )
@@ -19,44 +21,54 @@ class Ddpg(OffPolicyAgent):
         0.3, "chance that an exploring step takes a uniform action", at_least=0, at_most=1
     )
 
-    def init_params(self, inputs: jax.Array, key: jax.Array) -> tuple[Params, Params]:
-        actor_key, critic_key = jax.random.split(key)
-        params = {
-            "actor": self.network(self.task.spec.action_size).init(actor_key, inputs),
-            "critic": self.init_critic(inputs, critic_key),
-        }
-        return params, params
+    @classmethod
+    def preset_values(cls, task: Task) -> PresetValues:
+        return {"fast": {"action_penalty": 0.5}} if task.has_goals else {}
 
-    def act(
-        self,
-        state: AgentState,
-        obs: Observation,
-        explore: jax.Array,
-        progress: Progress,
-        key: jax.Array,
+    def init_params(self, key: jax.Array) -> Params:
+        actor_key, critic_key = jax.random.split(key)
+        return {"actor": self.init_actor(actor_key), "critic": self.init_critic(critic_key)}
+
+    def explore(
+        self, state: AgentState, obs: Observation, progress: Progress, key: jax.Array
     ) -> jax.Array:
         noise_key, uniform_key, choice_key = jax.random.split(key, 3)
-        action = self._action(state.actor, self.inputs(state, obs))
+        action = self.action(state, obs)
         noise = self.action_noise * jax.random.normal(noise_key, action.shape)
-        noisy = jnp.clip(action + noise, -1, 1)
         uniform = jax.random.uniform(uniform_key, action.shape, minval=-1)
         is_random = jax.random.bernoulli(choice_key, self.random_action_rate)
-        return jnp.where(explore, jnp.where(is_random, uniform, noisy), action)
+        return jnp.where(is_random, uniform, jnp.clip(action + noise, -1, 1))
 
-    def loss(
+    def update(
+        self, state: AgentState, batch: Batch, progress: Progress, key: jax.Array
+    ) -> tuple[AgentState, Metrics]:
+        """Step the critic and the actor together, each at the other's weights from before."""
+
+        def loss(params: Params) -> tuple[jax.Array, Metrics]:
+            critic_loss, of_critic = self.critic_loss(params, state, batch, key)
+            actor_loss, of_actor = self.actor_loss(params, state, batch)
+            return critic_loss + actor_loss, of_critic | of_actor
+
+        stepped, metrics = self.minimize(state, loss)
+        return self.update_targets(stepped, progress), metrics
+
+    def critic_loss(
         self, params: Params, state: AgentState, batch: Batch, key: jax.Array
     ) -> tuple[jax.Array, Metrics]:
-        inputs, next_inputs = self.inputs(state, batch.obs), self.inputs(state, batch.bootstrap_obs)
-        next_action = self._action(state.targets["actor"], next_inputs)
+        """Return the mean squared error of `params["critic"]` on `batch`, and its metrics."""
+        next_inputs = self.inputs(state, batch.bootstrap_obs)
+        next_action = self.actor_action(state.targets["actor"], next_inputs)
         next_q = self.q_value(state.targets["critic"], next_inputs, next_action)
-        q = self.q_value(params["critic"], inputs, batch.action)
-        critic_loss = jnp.mean(jnp.square(q - self.critic_target(batch, next_q)))
+        q = self.q_value(params["critic"], self.inputs(state, batch.obs), batch.action)
+        loss = jnp.mean(jnp.square(q - self.critic_target(batch, next_q)))
+        return loss, {"critic_loss": loss, "mean_q": jnp.mean(q)}
 
-        action = self._action(params["actor"], inputs)
+    def actor_loss(
+        self, params: Params, state: AgentState, batch: Batch
+    ) -> tuple[jax.Array, Metrics]:
+        """Return the action penalty less the mean Q of `params["actor"]`, and its metrics."""
+        inputs = self.inputs(state, batch.obs)
+        action = self.actor_action(params["actor"], inputs)
         value = self.q_value(state.params["critic"], inputs, action)
-        actor_loss = self.action_penalty * jnp.mean(jnp.square(action)) - jnp.mean(value)
-        metrics = {"critic_loss": critic_loss, "actor_loss": actor_loss, "mean_q": jnp.mean(q)}
-        return critic_loss + actor_loss, metrics
-
-    def _action(self, actor: Params, inputs: jax.Array) -> jax.Array:
-        return jnp.tanh(jnp.asarray(self.network(self.task.spec.action_size).apply(actor, inputs)))
+        loss = self.action_penalty * jnp.mean(jnp.square(action)) - jnp.mean(value)
+        return loss, {"actor_loss": loss}

@@ -7,7 +7,7 @@ import numpy as np
 
 from acdc_envs.symmetry import Mirror, Reflection
 from acdc_envs.task import Observation
-from acdc_jax.data import Batch
+from acdc_jax.core.data import Batch
 
 
 def mirrored(batch: Batch, mirrors: Sequence[Mirror]) -> Batch:

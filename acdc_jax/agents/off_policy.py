@@ -3,7 +3,8 @@
 import abc
 import functools
 import importlib
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable
+from typing import Any, ClassVar, NamedTuple, final
 
 import chex
 import jax
@@ -12,13 +13,17 @@ import numpy as np
 import optax
 
 from acdc_envs.errors import UsageError
-from acdc_envs.settings import setting
-from acdc_envs.task import Observation
-from acdc_jax.agents.base import Agent, AgentAsStudent, Params
+from acdc_envs.settings import PresetValues, setting
+from acdc_envs.task import Observation, Task
+from acdc_jax.agents import presets
+from acdc_jax.agents.base import Agent, AgentAsStudent, Params, blank_observation, network_inputs
 from acdc_jax.agents.mirroring import mirrored
-from acdc_jax.data import Batch, Metrics, Progress
-from acdc_jax.networks import Mlp
-from acdc_jax.policy import NORMALIZED_INPUT_LIMIT, RAW_INPUT_LIMIT, Policy
+from acdc_jax.core.component import inherits
+from acdc_jax.core.data import Batch, Metrics, Progress
+from acdc_jax.core.inputs import Inputs, raw_inputs, standardize
+from acdc_jax.networks import ACTORS, CRITICS, Actor, Critic, MlpActor
+from acdc_jax.networks.base import as_module
+from acdc_jax.networks.layers import Layers
 
 _STATISTICS = "acme.running_statistics"
 _SMALLEST_STD = 0.01
@@ -26,24 +31,41 @@ _SMALLEST_STD = 0.01
 
 @functools.cache
 def from_brax(module: str) -> Any:
-    """On first use: Brax loads MJX and Warp, which takes seconds that PPO and reports can save."""
+    """Import a module of Brax on first use. It loads MJX and Warp, which takes seconds."""
     with jax.core.eval_context():  # That use may be in a trace.
         return importlib.import_module(f"brax.training.{module}")
 
 
 class AgentState(NamedTuple):
-    params: Params
-    targets: Params
-    actor: Params  # The weights that act: a running average of the learning actor's.
-    optimizer: optax.OptState
-    normalizer: Any  # Brax's running statistics.
+    """Everything that an `OffPolicyAgent` has learned. The dictionaries are keyed by part."""
+
+    params: Params  # The weights that learn, as `init_params` named them.
+    targets: Params  # Slowly moving copies of the parts in `target_parts`.
+    actor: Params  # The weights that act: a running average of `params["actor"]`.
+    optimizer: dict[str, optax.OptState]
+    normalizer: Any  # Brax's running statistics of the inputs.
 
 
 class OffPolicyAgent(Agent):
-    """A subclass gives its parameters, its way of acting and one loss over all of them."""
+    """An actor-critic that learns from a replay buffer.
+
+    A subclass defines `init_params`, `explore` and `update`. This class supplies the networks that
+    `--actor` and `--critic` choose, standardised inputs, target networks and optimisers.
+    """
 
     replays = True
+    # The parts of the parameters that have a target network.
+    target_parts: ClassVar[tuple[str, ...]] = ("actor", "critic")
+    # The actor's outputs for each action dimension. The first of them, squashed, are the action.
+    outputs_per_action: ClassVar[int] = 1
+    # The one built-in replay strategy that suits the agent, if the others do not.
+    required_replay: ClassVar[str | None] = None
 
+    actor_network: Actor
+    critic_network: Critic
+
+    actor: str = setting("mlp", f"the actor's network: {', '.join(ACTORS)} or module:Name")
+    critic: str = setting("mlp", f"the critic's network: {', '.join(CRITICS)} or module:Name")
     last_hidden_size: int = setting(0, "units in the last hidden layer; 0 for as many", at_least=0)
     actor_lr: float = setting(1e-3, "Adam step size of the actor", above=0)
     critic_lr: float = setting(1e-3, "Adam step size of the critic", above=0)
@@ -58,134 +80,221 @@ class OffPolicyAgent(Agent):
     relative_inputs: bool = setting(False, "hide from the networks where on the table things are")
     mirror: bool = setting(False, "also learn from the task's mirror images of each transition")
 
-    @abc.abstractmethod
-    def init_params(self, inputs: jax.Array, key: jax.Array) -> tuple[Params, Params]:
-        """The online parameters, which include `actor`, and those that have targets."""
+    @classmethod
+    def preset_values(cls, task: Task) -> PresetValues:
+        return presets.WITH_GOALS if task.has_goals else presets.WITHOUT_GOALS
 
     @abc.abstractmethod
-    def loss(
-        self, params: Params, state: AgentState, batch: Batch, key: jax.Array
-    ) -> tuple[jax.Array, Metrics]:
-        """The sum of all losses. Each reaches only its own part of `params`."""
+    def init_params(self, key: jax.Array) -> Params:
+        """Return the first weights of each part, by name. `actor` and `critic` must be among them.
+
+        Each part gets its own Adam optimiser, whose step size is the setting `<part>_lr`.
+        """
+
+    @abc.abstractmethod
+    def update(
+        self, state: AgentState, batch: Batch, progress: Progress, key: jax.Array
+    ) -> tuple[AgentState, Metrics]:
+        """Learn from one batch. Return the new state, and scalars to average over the epoch."""
 
     def check(self) -> None:
         if self.task.spec.action_limit != 1:
-            raise UsageError("ddpg and sac act within ±1: give the task that range, or use ppo")
+            raise UsageError(
+                "agents that replay act within ±1: give the task that range, or use ppo"
+            )
         if self.task.return_with_noise:
             raise UsageError("this task is scored with the policy's noise: use ppo")
+        self.actor_network.check()
+        self.critic_network.check()
         mirrors = self.task.symmetry.mirrors if self.mirror else ()
         sizes = {len(mirror.observation.signs) for mirror in mirrors}
         if self.mirror and sizes != {self.task.spec.observation_size}:
             raise UsageError("mirror needs mirrors of the task's observation, and it has none")
         if self.relative_inputs and not self.task.symmetry.absolute_goals:
             raise UsageError("relative_inputs needs a task that declares its absolute coordinates")
+        if self.relative_inputs and not inherits(self.task, Task, "network_inputs"):
+            raise UsageError("relative_inputs cannot hide parts of a task's own network_inputs")
         if self.relative_inputs and not self.goal_difference:
             raise UsageError(
                 "without goal_difference, relative_inputs would hide the goal: set it to false too"
             )
 
     def init(self, key: jax.Array) -> AgentState:
-        spec = self.task.spec
-        goal = jnp.zeros(spec.goal_size)
-        inputs = self._raw_inputs(Observation(jnp.zeros(spec.observation_size), goal, goal))
-        params, targets = self.init_params(inputs, key)
-        optimizer = self._optimizer(params).init(params)
-        normalizer = from_brax(_STATISTICS).init_state(inputs)
+        params = self.init_params(key)
+        targets = {part: params[part] for part in self.target_parts}
+        optimizer = {part: self._adam(part).init(params[part]) for part in params}
+        raw, _ = self._raw_inputs(blank_observation(self.task))
+        normalizer = from_brax(_STATISTICS).init_state(raw)
         return AgentState(params, targets, params["actor"], optimizer, normalizer)
 
+    def action(self, state: AgentState, obs: Observation) -> jax.Array:
+        return self.actor_action(state.actor, self.inputs(state, obs))
+
+    def value(self, state: AgentState, obs: Observation) -> jax.Array:
+        action = AgentAsStudent(self, state).action(obs)
+        return self.q_value(state.params["critic"], self.inputs(state, obs), action)
+
     def observe(self, state: AgentState, batch: Batch) -> AgentState:
-        """Add `batch` to the statistics by which inputs are standardised."""
-        seen = self._raw_inputs(self._augmented(batch).obs)
+        """Add `batch` to the statistics that standardise inputs. The loop calls it each cycle."""
+        seen, _ = self._raw_inputs(self._augmented(batch).obs)
         normalizer = from_brax(_STATISTICS).update(
             state.normalizer, seen, std_min_value=_SMALLEST_STD
         )
         return state._replace(normalizer=normalizer)
 
-    def update(
+    @final
+    def learn(
         self, state: AgentState, batch: Batch, progress: Progress, key: jax.Array
     ) -> tuple[AgentState, Metrics]:
-        """One gradient step. Every gradient is taken at the weights from before it."""
-        batch = self._augmented(batch)
-        gradients, metrics = jax.grad(self.loss, has_aux=True)(state.params, state, batch, key)
-        changes, optimizer = self._optimizer(state.params).update(gradients, state.optimizer)
-        params = optax.apply_updates(state.params, changes)
-        online = {name: params[name] for name in state.targets}
-        is_due = (progress.updates + 1) % self.target_period == 0
+        """Mirror `batch` if asked, call `update`, and move the weights that act. Loops call it."""
+        state, metrics = self.update(state, self._augmented(batch), progress, key)
+        share = 1 - self.actor_averaging
+        actor = optax.incremental_update(state.params["actor"], state.actor, share)
+        return state._replace(actor=actor), metrics
+
+    def inputs(self, state: AgentState, obs: Observation) -> Inputs:
+        """Return the standardised state and goal vectors of `obs`, which may have batch axes."""
+        raw, state_size = self._raw_inputs(obs)
+        seen = self._shown(raw.shape[-1]) * standardize(
+            raw, state.normalizer.mean, state.normalizer.std
+        )
+        return Inputs(seen[..., :state_size], seen[..., state_size:])
+
+    @property
+    def layers(self) -> Layers:
+        """The sizes and the precision of the networks' layers, from the agent's settings."""
+        earlier = (self.hidden_size,) * (self.hidden_layers - 1)
+        return Layers((*earlier, self.last_hidden_size or self.hidden_size), self.network_precision)
+
+    @property
+    def blank_inputs(self) -> Inputs:
+        """Inputs of the right shapes for one observation, with which to initialise a network."""
+        raw, state_size = self._raw_inputs(blank_observation(self.task))
+        return Inputs(raw[:state_size], raw[state_size:])
+
+    def init_actor(self, key: jax.Array) -> Params:
+        """Return new weights for the network that `--actor` chose."""
+        module = as_module(self.actor_network, self.layers)
+        return dict(module.init(key, *self.blank_inputs, self._actor_size))
+
+    def actor_outputs(self, actor: Params, inputs: Inputs) -> Any:
+        """Return the unsquashed outputs of the actor with the weights `actor`."""
+        return as_module(self.actor_network, self.layers).apply(actor, *inputs, self._actor_size)
+
+    def actor_action(self, actor: Params, inputs: Inputs) -> jax.Array:
+        """Return the noise-free action, within ±1, of the actor with the weights `actor`."""
+        return jnp.tanh(self.actor_outputs(actor, inputs)[..., : self.task.spec.action_size])
+
+    def init_critic(self, key: jax.Array, outputs: int = 1) -> Params:
+        """Return new weights for one of the networks that `--critic` chose."""
+        action = jnp.zeros(self.task.spec.action_size)
+        module = as_module(self.critic_network, self.layers)
+        return dict(module.init(key, *self.blank_inputs, action, outputs))
+
+    def critic_outputs(
+        self, critic: Params, inputs: Inputs, action: jax.Array, outputs: int = 1
+    ) -> Any:
+        """Return the values, of shape [..., outputs], of one critic with the weights `critic`."""
+        return as_module(self.critic_network, self.layers).apply(critic, *inputs, action, outputs)
+
+    def q_value(self, critic: Any, inputs: Inputs, action: jax.Array) -> jax.Array:
+        """Estimate Q from `critic`, the whole of `params["critic"]` or of its target.
+
+        An agent with several critics overrides this to combine them.
+        """
+        return self.critic_outputs(critic, inputs, action)[..., 0]
+
+    def q_values(self, critics: list[Params], inputs: Inputs, action: jax.Array) -> jax.Array:
+        """Return the Q of each of several critics, stacked along a new first axis."""
+        return jnp.stack([self.critic_outputs(one, inputs, action)[..., 0] for one in critics])
+
+    def critic_target(self, batch: Batch, value: jax.Array) -> jax.Array:
+        """Return r + γ·V′ for each transition, clipped to the returns that the task can give.
+
+        `value` is V′, the value of `batch.bootstrap_obs`, with the transitions on its last axis.
+        This handles terminations and returns of several steps.
+        """
+        chex.assert_axis_dimension(value, -1, len(batch.reward))
+        if batch.terminated is not None:
+            value = jnp.where(batch.terminated, 0, value)
+        if later := batch.sequel:
+            discounts = self.discount ** jnp.arange(later.rewards.shape[1])
+            value = (discounts * later.rewards).sum(1) + self.discount**later.length * value
+        lowest, highest = (bound / (1 - self.discount) for bound in self.task.reward_range)
+        return jnp.clip(batch.reward + self.discount * value, lowest, highest)
+
+    def minimize(
+        self,
+        state: AgentState,
+        loss: Callable[[Params], tuple[jax.Array, Metrics]],
+        parts: Iterable[str] | None = None,
+        when: Any = True,
+    ) -> tuple[AgentState, Metrics]:
+        """Take one Adam step on `loss`, and return the new state and the metrics of `loss`.
+
+        `loss` takes all of the parameters, and returns a scalar and its metrics. Only the named
+        `parts` move, or all if none is named. They move only if `when`, which may be traced.
+        """
+        moving = {part: state.params[part] for part in parts or state.params}
+        gradients, metrics = jax.grad(lambda own: loss(state.params | own), has_aux=True)(moving)
+        params, optimizer = dict(state.params), dict(state.optimizer)
+        for part in moving:
+            changes, adam = self._adam(part).update(gradients[part], optimizer[part])
+            new = optax.apply_updates(params[part], changes), adam
+            if when is not True:  # A `lax.cond` would make a GPU wait for its host at every step.
+                new = optax.tree.where(when, new, (params[part], optimizer[part]))
+            params[part], optimizer[part] = new
+        return state._replace(params=params, optimizer=optimizer), metrics
+
+    def update_targets(
+        self, state: AgentState, progress: Progress, period: int | None = None
+    ) -> AgentState:
+        """Move the targets by `target_rate`, if this update ends a `period` or `target_period`."""
+        is_due = (progress.updates + 1) % (period or self.target_period) == 0
+        online = {part: state.params[part] for part in state.targets}
         targets = optax.incremental_update(online, state.targets, is_due * self.target_rate)
-        actor = optax.incremental_update(params["actor"], state.actor, 1 - self.actor_averaging)
-        return AgentState(params, targets, actor, optimizer, state.normalizer), metrics
+        return state._replace(targets=targets)
 
-    def value(self, state: AgentState, obs: Observation) -> jax.Array:
-        action = AgentAsStudent(self, state).action(obs)
-        return self.q_estimate(state.params["critic"], self.inputs(state, obs), action)
-
-    def q_estimate(self, critic: Any, inputs: jax.Array, action: jax.Array) -> jax.Array:
-        """By all of `params["critic"]`."""
-        return self.q_value(critic, inputs, action)
-
-    def policy(self, state: AgentState) -> Policy:
-        arrays = {
-            "input_mean": state.normalizer.mean,
-            "input_std": state.normalizer.std,
-            "goal_difference": self.goal_difference,
-        }
+    def mlp_arrays(self, state: AgentState) -> dict[str, Any] | None:
+        acting = "action", "actor_action", "actor_outputs", "inputs", "layers"
+        if not (
+            type(self.actor_network) is MlpActor
+            and inherits(self, OffPolicyAgent, *acting)
+            and inherits(self.task, Task, "network_inputs")
+        ):
+            return None
+        mean, std = state.normalizer.mean, state.normalizer.std
+        arrays = {"input_mean": mean, "input_std": std, "goal_difference": self.goal_difference}
         for index in range(self.hidden_layers + 1):
             layer = state.actor["params"][f"layer_{index}"]
-            # A stochastic actor's first outputs are its means.
             kept = slice(self.task.spec.action_size if index == self.hidden_layers else None)
             arrays[f"weight_{index}"] = layer["kernel"][:, kept]
             arrays[f"bias_{index}"] = layer["bias"][kept]
-        arrays["weight_0"] = arrays["weight_0"] * self._shown[:, None]
-        return Policy({name: np.array(array) for name, array in arrays.items()})
+        arrays["weight_0"] = arrays["weight_0"] * self._shown(len(mean))[:, None]
+        return arrays
 
-    def inputs(self, state: AgentState, obs: Observation) -> jax.Array:
-        return self._shown * from_brax(_STATISTICS).normalize(
-            self._raw_inputs(obs), state.normalizer, NORMALIZED_INPUT_LIMIT
-        )
-
-    def network(self, outputs: int) -> Mlp:
-        hidden = [self.hidden_size] * self.hidden_layers
-        hidden[-1] = self.last_hidden_size or self.hidden_size
-        return Mlp((*hidden, outputs), self.network_precision)
-
-    def init_critic(self, inputs: jax.Array, key: jax.Array) -> Params:
-        return dict(self.network(1).init(key, jnp.pad(inputs, (0, self.task.spec.action_size))))
-
-    def q_value(self, critic: Params, inputs: jax.Array, action: jax.Array) -> jax.Array:
-        joined = jnp.concatenate([inputs, action], axis=-1)
-        return jnp.squeeze(jnp.asarray(self.network(1).apply(critic, joined)), -1)
-
-    def critic_target(self, batch: Batch, value: jax.Array) -> jax.Array:
-        """r + γ·V′, clipped to the possible returns. `value` is that of `batch.bootstrap_obs`."""
-        chex.assert_equal_shape([batch.reward, value])
-        if batch.terminated is not None:
-            value = jnp.where(batch.terminated, 0, value)
-        if sequel := batch.sequel:
-            discounts = self.discount ** jnp.arange(sequel.rewards.shape[1])
-            value = (discounts * sequel.rewards).sum(1) + self.discount**sequel.length * value
-        lowest, highest = (bound / (1 - self.discount) for bound in self.task.reward_range)
-        return jnp.clip(batch.reward + self.discount * value, lowest, highest)
+    @property
+    def _actor_size(self) -> int:
+        return self.outputs_per_action * self.task.spec.action_size
 
     def _augmented(self, batch: Batch) -> Batch:
         return mirrored(batch, self.task.symmetry.mirrors) if self.mirror else batch
 
-    @property
-    def _shown(self) -> np.ndarray:
+    def _shown(self, size: int) -> np.ndarray:
         """Which of the inputs the networks see."""
-        spec = self.task.spec
-        shown = np.ones(spec.observation_size + (1 + self.goal_difference) * spec.goal_size, bool)
+        shown, goal_start = np.ones(size, bool), self.task.spec.observation_size
         if self.relative_inputs:
             shown[list(self.task.symmetry.absolute_observations)] = False
-            shown[spec.observation_size + np.array(self.task.symmetry.absolute_goals)] = False
+            shown[goal_start + np.array(self.task.symmetry.absolute_goals)] = False
         return shown
 
-    def _raw_inputs(self, obs: Observation) -> jax.Array:
-        parts = [obs.observation, obs.desired_goal]
-        if self.goal_difference:
-            parts.append(obs.desired_goal - obs.achieved_goal)
-        return jnp.concatenate(parts, axis=-1).clip(-RAW_INPUT_LIMIT, RAW_INPUT_LIMIT)
+    def _raw_inputs(self, obs: Observation) -> tuple[jax.Array, int]:
+        """The joined inputs, and how many of them are the state's."""
+        state, goal = map(jnp.asarray, network_inputs(self.task, obs))
+        return raw_inputs(state, goal, obs, self.goal_difference), state.shape[-1]
 
-    def _optimizer(self, params: Params) -> optax.GradientTransformation:
-        """Each part of `params` has its own Adam, with the setting `<part>_lr`."""
-        adams = {part: optax.adam(getattr(self, f"{part}_lr")) for part in params}
-        return optax.partition(adams, {part: part for part in params})
+    def _adam(self, part: str) -> optax.GradientTransformation:
+        if not hasattr(self, f"{part}_lr"):
+            name = type(self).__name__
+            raise UsageError(f"{name} has the part {part}, so it must declare a setting {part}_lr")
+        return optax.adam(getattr(self, f"{part}_lr"))

@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from acdc_envs.settings import setting
+from acdc_envs.settings import PresetValues, setting
 from acdc_envs.task import Observation, Task
-from acdc_jax.agents.base import Agent, Params
-from acdc_jax.data import Metrics, Progress, Steps
-from acdc_jax.policy import Policy
+from acdc_jax.agents.base import OnPolicyAgent, Params, blank_observation, network_inputs
+from acdc_jax.core.component import inherits
+from acdc_jax.core.data import Metrics, Progress, Steps
 
 
 class PpoState(NamedTuple):
@@ -29,7 +29,7 @@ class Samples(NamedTuple):
     log_prob: jax.Array
     advantage: jax.Array
     target: jax.Array
-    sound: jax.Array
+    valid: jax.Array
 
 
 class ActorCritic(nn.Module):
@@ -71,9 +71,8 @@ def clipped_objective(ratio: jax.Array, advantage: jax.Array, clip: float) -> ja
     return jnp.minimum(ratio * advantage, jnp.clip(ratio, 1 - clip, 1 + clip) * advantage)
 
 
-class Ppo(Agent):
-    replays = False
-    ignores = frozenset({"pen_reward"})  # The legacy fault is in replayed rewards.
+class Ppo(OnPolicyAgent):
+    """A Gaussian policy and a value on one shared trunk, trained on the clipped objective."""
 
     ppo_lr: float = setting(3e-4, "Adam step size of PPO's network", above=0)
     gae_lambda: float = setting(0.99, "λ of the advantage estimate", at_least=0, at_most=1)
@@ -89,44 +88,57 @@ class Ppo(Agent):
     def defaults(cls, task: Task) -> dict[str, Any]:
         return {"hidden_size": 128, "discount": 0.95}
 
+    @classmethod
+    def preset_values(cls, task: Task) -> PresetValues:
+        return {"paper": {"bootstrap_time_limits": False}}
+
     def init(self, key: jax.Array) -> PpoState:
-        spec = self.task.spec
-        params = dict(self._network.init(key, jnp.zeros(spec.observation_size + spec.goal_size)))
+        params = dict(self._network.init(key, self._inputs(blank_observation(self.task))))
         return PpoState(params, self._optimizer.init(params))
 
-    def act(
-        self, state: PpoState, obs: Observation, explore: Any, progress: Progress, key: jax.Array
+    def action(self, state: PpoState, obs: Observation) -> jax.Array:
+        return self._outputs(state.params, self._inputs(obs))[0]
+
+    def explore(
+        self, state: PpoState, obs: Observation, progress: Progress, key: jax.Array
     ) -> jax.Array:
-        """Unclipped, since the update needs its density."""
-        mean, log_std, _ = self._outputs(state.params, _inputs(obs))
-        return mean + explore * jnp.exp(log_std) * jax.random.normal(key, mean.shape)
+        """Draw an action, and leave it unclipped, since the update needs its density."""
+        mean, log_std, _ = self._outputs(state.params, self._inputs(obs))
+        return mean + jnp.exp(log_std) * jax.random.normal(key, mean.shape)
 
     def value(self, state: PpoState, obs: Observation) -> jax.Array:
-        return self._outputs(state.params, _inputs(obs))[2]
+        return self._outputs(state.params, self._inputs(obs))[2]
 
-    def appraise(self, state: PpoState, steps: Steps) -> Samples:
-        """`steps`, of shape [time, episodes at once], as one axis of samples."""
-        mean, log_std, value = self._outputs(state.params, _inputs(steps.obs))
+    def prepare(self, state: PpoState, steps: Steps) -> Samples:
+        """Compute each step's advantage, value target and log density under the present policy."""
+        mean, log_std, value = self._outputs(state.params, self._inputs(steps.obs))
         is_final = steps.outcome.terminated if self.bootstrap_time_limits else steps.ended
         later = jnp.where(is_final, 0, self.value(state, steps.next_obs))
-        errors = jnp.where(steps.sound, steps.outcome.reward + self.discount * later - value, 0)
+        errors = jnp.where(steps.valid, steps.outcome.reward + self.discount * later - value, 0)
         advantage = advantages(errors, steps.ended, self.discount, self.gae_lambda)
         log_prob = _log_prob(steps.action, mean, log_std)
         samples = Samples(
-            _inputs(steps.obs), steps.action, log_prob, advantage, value + advantage, steps.sound
+            self._inputs(steps.obs),
+            steps.action,
+            log_prob,
+            advantage,
+            value + advantage,
+            steps.valid,
         )
         return jax.tree.map(lambda field: jax.lax.collapse(field, 0, 2), samples)
 
-    def update(self, state: PpoState, samples: Samples) -> tuple[PpoState, Metrics]:
+    def update(
+        self, state: PpoState, samples: Samples, progress: Progress, key: jax.Array
+    ) -> tuple[PpoState, Metrics]:
         gradients, metrics = jax.grad(self.loss, has_aux=True)(state.params, samples)
         changes, optimizer = self._optimizer.update(gradients, state.optimizer)
         return PpoState(optax.apply_updates(state.params, changes), optimizer), metrics
 
     def loss(self, params: Params, samples: Samples) -> tuple[jax.Array, Metrics]:
-        count = samples.sound.sum()
+        count = samples.valid.sum()
 
         def mean_of(values: jax.Array, lost: int = 0) -> jax.Array:
-            return values.sum(where=samples.sound) / jnp.maximum(count - lost, 1)
+            return values.sum(where=samples.valid) / jnp.maximum(count - lost, 1)
 
         centred = samples.advantage - mean_of(samples.advantage)
         advantage = centred / (jnp.sqrt(mean_of(jnp.square(centred), lost=1)) + 1e-8)
@@ -143,14 +155,19 @@ class Ppo(Agent):
             "clipped_share": mean_of(jnp.abs(ratio - 1) > self.ratio_clip),
         }
 
-    def policy(self, state: PpoState) -> Policy:
+    def mlp_arrays(self, state: PpoState) -> dict[str, Any] | None:
+        if type(self) is not Ppo or not inherits(self.task, Task, "network_inputs"):
+            return None
         params = state.params["params"]
         arrays = {"action_std": np.exp(params["log_std"])}
         arrays["action_limit"] = self.task.spec.action_limit
         for index in range(self.hidden_layers + 1):
             layer = params[f"layer_{index}"]
             arrays |= {f"weight_{index}": layer["kernel"], f"bias_{index}": layer["bias"]}
-        return Policy({name: np.array(array) for name, array in arrays.items()})
+        return arrays
+
+    def _inputs(self, obs: Observation) -> jax.Array:
+        return jnp.concatenate(network_inputs(self.task, obs), axis=-1)
 
     def _outputs(self, params: Params, inputs: jax.Array) -> Any:
         return self._network.apply(params, inputs)
@@ -164,10 +181,6 @@ class Ppo(Agent):
     def _optimizer(self) -> optax.GradientTransformation:
         adam = optax.adam(self.ppo_lr, eps=1e-5)
         return optax.chain(optax.clip_by_global_norm(self.gradient_clip), adam)
-
-
-def _inputs(obs: Observation) -> jax.Array:
-    return jnp.concatenate([obs.observation, obs.desired_goal], axis=-1)
 
 
 def _log_prob(action: jax.Array, mean: jax.Array, log_std: jax.Array) -> jax.Array:

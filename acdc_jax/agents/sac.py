@@ -5,14 +5,20 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from acdc_envs.settings import setting
+from acdc_envs.settings import PresetValues, setting
 from acdc_envs.task import Observation, Task
 from acdc_jax.agents.base import Params
 from acdc_jax.agents.off_policy import AgentState, OffPolicyAgent, from_brax
-from acdc_jax.data import Batch, Metrics, Progress
+from acdc_jax.core.data import Batch, Metrics, Progress
+from acdc_jax.core.inputs import Inputs
 
 
 class Sac(OffPolicyAgent):
+    """A tanh-normal actor that maximises Q plus its entropy, weighted by a learned α."""
+
+    target_parts = ("critic",)
+    outputs_per_action = 2  # The means, and then the scales.
+
     alpha_initial: float = setting(1.0, "the entropy temperature α at the start", above=0)
     alpha_lr: float = setting(3e-4, "Adam step size of log α", at_least=0)
     entropy_per_action: float = setting(-1.0, "target entropy for each action dimension")
@@ -22,73 +28,77 @@ class Sac(OffPolicyAgent):
     def defaults(cls, task: Task) -> dict[str, Any]:
         return {"actor_lr": 3e-4, "critic_lr": 3e-4, "target_rate": 0.005, "target_period": 1}
 
-    def init_params(self, inputs: jax.Array, key: jax.Array) -> tuple[Params, Params]:
+    @classmethod
+    def preset_values(cls, task: Task) -> PresetValues:
+        fast: dict[str, Any] = {"alpha_initial": 0.05}
+        paper: dict[str, Any] = {"normalizer_data": "new"}
+        if task.has_goals:
+            fast |= {"alpha_lr": 1e-3, "entropy_per_action": 0, "random_episodes": 100}
+        else:
+            fast |= {"entropy_per_action": -0.5}
+            paper |= {"alpha_initial": 0.005, "alpha_lr": 0}
+        return {"fast": fast, "paper": paper, "smoke": {"random_episodes": 4}}
+
+    def init_params(self, key: jax.Array) -> Params:
         actor_key, *critic_keys = jax.random.split(key, 3)
-        critics = [self.init_critic(inputs, critic_key) for critic_key in critic_keys]
-        actor = self.network(self._distribution.param_size).init(actor_key, inputs)
-        params = {"actor": actor, "critic": critics, "alpha": jnp.log(self.alpha_initial)}
-        return params, {"critic": critics}
+        return {
+            "actor": self.init_actor(actor_key),
+            "critic": [*map(self.init_critic, critic_keys)],
+            "alpha": jnp.log(self.alpha_initial),
+        }
 
-    def act(
-        self,
-        state: AgentState,
-        obs: Observation,
-        explore: jax.Array,
-        progress: Progress,
-        key: jax.Array,
+    def explore(
+        self, state: AgentState, obs: Observation, progress: Progress, key: jax.Array
     ) -> jax.Array:
-        outputs = self._outputs(state.actor, self.inputs(state, obs))
-        exploring = jnp.where(
-            progress.episodes < self.random_episodes,
-            jax.random.uniform(key, (self.task.spec.action_size,), minval=-1),
-            self._distribution.sample(outputs, key),
-        )
-        return jnp.where(explore, exploring, self._distribution.mode(outputs))
+        action, _ = self.sample(state.actor, self.inputs(state, obs), key)
+        uniform = jax.random.uniform(key, action.shape, minval=-1)
+        return jnp.where(progress.episodes < self.random_episodes, uniform, action)
 
-    def loss(
+    def update(
+        self, state: AgentState, batch: Batch, progress: Progress, key: jax.Array
+    ) -> tuple[AgentState, Metrics]:
+        """Step the critics, the actor and α together, each at the others' weights from before."""
+        critic_key, actor_key = jax.random.split(key)
+
+        def loss(params: Params) -> tuple[jax.Array, Metrics]:
+            critic_loss, of_critic = self.critic_loss(params, state, batch, critic_key)
+            actor_loss, of_actor = self.actor_loss(params, state, batch, actor_key)
+            return critic_loss + actor_loss, of_critic | of_actor
+
+        stepped, metrics = self.minimize(state, loss)
+        return self.update_targets(stepped, progress), metrics
+
+    def critic_loss(
         self, params: Params, state: AgentState, batch: Batch, key: jax.Array
     ) -> tuple[jax.Array, Metrics]:
-        next_key, action_key = jax.random.split(key)
-        inputs, next_inputs = self.inputs(state, batch.obs), self.inputs(state, batch.bootstrap_obs)
-        alpha = jnp.exp(state.params["alpha"])
+        """Return both critics' squared errors against the soft target, and their metrics."""
+        next_inputs = self.inputs(state, batch.bootstrap_obs)
+        next_action, log_prob = self.sample(state.params["actor"], next_inputs, key)
+        next_q = self.q_value(state.targets["critic"], next_inputs, next_action)
+        target = self.critic_target(batch, next_q - jnp.exp(state.params["alpha"]) * log_prob)
+        q = self.q_values(params["critic"], self.inputs(state, batch.obs), batch.action)
+        loss = jnp.mean(jnp.square(q - target), axis=1).sum()
+        return loss, {"critic_loss": loss, "mean_q": jnp.mean(q)}
 
-        next_action, next_log_prob = self._sample(state.params["actor"], next_inputs, next_key)
-        next_q = self.q_estimate(state.targets["critic"], next_inputs, next_action)
-        target = self.critic_target(batch, next_q - alpha * next_log_prob)
-        q = self._twin_q(params["critic"], inputs, batch.action)
-        critic_loss = jnp.mean(jnp.square(q - target), axis=1).sum()
-
-        action, log_prob = self._sample(params["actor"], inputs, action_key)
-        value = self.q_estimate(state.params["critic"], inputs, action)
-        actor_loss = jnp.mean(alpha * log_prob - value)
-
+    def actor_loss(
+        self, params: Params, state: AgentState, batch: Batch, key: jax.Array
+    ) -> tuple[jax.Array, Metrics]:
+        """Return the sum of the actor's loss and that of log α, and their metrics."""
+        inputs, alpha = self.inputs(state, batch.obs), jnp.exp(state.params["alpha"])
+        action, log_prob = self.sample(params["actor"], inputs, key)
+        loss = jnp.mean(alpha * log_prob - self.q_value(state.params["critic"], inputs, action))
         entropy = jax.lax.stop_gradient(-jnp.mean(log_prob))
         target_entropy = self.entropy_per_action * self.task.spec.action_size
         alpha_loss = params["alpha"] * (entropy - target_entropy)
-        return critic_loss + actor_loss + alpha_loss, {
-            "critic_loss": critic_loss,
-            "actor_loss": actor_loss,
-            "mean_q": jnp.mean(q),
-            "alpha": alpha,
-            "entropy": entropy,
-        }
+        return loss + alpha_loss, {"actor_loss": loss, "alpha": alpha, "entropy": entropy}
 
-    def q_estimate(self, critic: Any, inputs: jax.Array, action: jax.Array) -> jax.Array:
-        return self._twin_q(critic, inputs, action).min(0)
+    def q_value(self, critic: Any, inputs: Inputs, action: jax.Array) -> jax.Array:
+        """Estimate Q as the smaller of the two critics' values."""
+        return self.q_values(critic, inputs, action).min(0)
 
-    @property
-    def _distribution(self) -> Any:
-        return from_brax("distribution").NormalTanhDistribution(self.task.spec.action_size)
-
-    def _outputs(self, actor: Params, inputs: jax.Array) -> Any:
-        return self.network(self._distribution.param_size).apply(actor, inputs)
-
-    def _sample(
-        self, actor: Params, inputs: jax.Array, key: jax.Array
-    ) -> tuple[jax.Array, jax.Array]:
-        outputs = self._outputs(actor, inputs)
-        unsquashed = self._distribution.sample_no_postprocessing(outputs, key)
-        return jnp.tanh(unsquashed), self._distribution.log_prob(outputs, unsquashed)
-
-    def _twin_q(self, critics: list[Params], inputs: jax.Array, action: jax.Array) -> jax.Array:
-        return jnp.stack([self.q_value(critic, inputs, action) for critic in critics])
+    def sample(self, actor: Params, inputs: Inputs, key: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """Draw an action from the actor with the weights `actor`, and give its log density too."""
+        distribution = from_brax("distribution").NormalTanhDistribution(self.task.spec.action_size)
+        outputs = self.actor_outputs(actor, inputs)
+        unsquashed = distribution.sample_no_postprocessing(outputs, key)
+        return jnp.tanh(unsquashed), distribution.log_prob(outputs, unsquashed)

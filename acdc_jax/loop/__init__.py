@@ -6,11 +6,10 @@ import jax
 import jax.numpy as jnp
 
 from acdc_envs.devices import Device, local_device
-from acdc_jax.loop.goal_free import GoalFreeTrainer
-from acdc_jax.loop.off_policy import OffPolicyTrainer
-from acdc_jax.loop.on_policy import OnPolicyTrainer
+from acdc_jax.loop.episodes import EpisodeTrainer
+from acdc_jax.loop.steps import StepTrainer
 
-Trainer = OffPolicyTrainer | OnPolicyTrainer | GoalFreeTrainer
+Trainer = EpisodeTrainer | StepTrainer
 # For code that runs so briefly that compiling it takes longer.
 _UNOPTIMISED: dict[str, Any] = {"xla_backend_optimization_level": 0}
 # Handing a small product to another thread takes longer than the product.
@@ -31,17 +30,19 @@ _TRITON: dict[str, Any] = {"xla_gpu_triton_gemm_any": True}
 
 
 def stack(trainers: list) -> Any:
-    """Trainers that differ only in seeds and traced settings, as one with a leading run axis."""
+    """Join trainers that differ only in seeds and traced settings, along a leading run axis."""
     return jax.tree.map(lambda *values: jnp.array(values), *trainers)
 
 
 @jax.jit(compiler_options=_UNOPTIMISED | _REPEATABLE)
 def init_runs(trainers: Trainer) -> Any:
+    """Return the first state of each of the stacked `trainers`."""
     return jax.vmap(lambda trainer: trainer.init())(trainers)
 
 
 @jax.jit(donate_argnums=1)
 def train_epoch(trainers: Trainer, states: Any, epoch: int) -> tuple[Any, Any]:
+    """Run one epoch of each of the stacked `trainers`, and return their states and metrics."""
     return jax.vmap(lambda trainer, state: trainer.epoch(state, epoch))(trainers, states)
 
 

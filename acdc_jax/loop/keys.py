@@ -7,6 +7,8 @@ import jax
 
 
 class Purpose(enum.IntEnum):
+    """What a key is for. The numbers are part of every stored run, so they never change."""
+
     AGENT = 0
     REPLAY = 1
     EXPLORATION = 2
@@ -15,9 +17,11 @@ class Purpose(enum.IntEnum):
     TEACHER = 5
     TEACHING = 6
     FIRST_EPISODES = 7
+    MINIBATCH = 8
 
 
 def key_for(seed: Any, purpose: Any, *counts: Any) -> jax.Array:
+    """Return the key that a run with this `seed` uses for `purpose` at these `counts`."""
     key = jax.random.key(seed)
     for count in (purpose, *counts):
         key = jax.random.fold_in(key, count)

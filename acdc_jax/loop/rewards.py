@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 
-from acdc_jax.data import Metrics
+from acdc_jax.core.data import Metrics
 
 
 def reward_span(rewards: jax.Array, present: jax.Array | None = None) -> jax.Array:

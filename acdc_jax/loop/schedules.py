@@ -8,15 +8,18 @@ import jax
 import jax.numpy as jnp
 
 from acdc_envs.errors import UsageError
-from acdc_envs.settings import setting
+from acdc_envs.settings import PresetValues, setting
 from acdc_envs.task import Task
-from acdc_jax.component import Component
+from acdc_jax.core.component import Component
+from acdc_jax.loop import presets
 
 _BUFFER_HELP = "transitions that the buffer holds, in all"
 _MOST_IN_AN_EPOCH = 10**9
 
 
 class Schedule(Component, abc.ABC):
+    """The sizes of a loop's work. An epoch is some cycles of collecting and then learning."""
+
     num_envs: int = setting(20, "episodes simulated at once", at_least=1)
     batch_size: int = setting(2560, "transitions in a gradient step, in all", at_least=1)
     eval_episodes: int = setting(100, "noise-free episodes after each epoch", at_least=1)
@@ -29,9 +32,13 @@ class Schedule(Component, abc.ABC):
         False, "on a GPU, let Triton compile every matrix product; gpu-check races it"
     )
 
+    @classmethod
+    def preset_values(cls, task: Task) -> PresetValues:
+        return presets.EVERY_LOOP
+
     @abc.abstractmethod
     def work_after(self, epochs: int) -> dict[str, int]:
-        """The totals that are known beforehand."""
+        """Return the counts of steps, updates and so on that a run has after `epochs` epochs."""
 
     @property
     @abc.abstractmethod
@@ -50,7 +57,8 @@ class Schedule(Component, abc.ABC):
 
     @property
     @abc.abstractmethod
-    def updates_per_cycle(self) -> int: ...
+    def updates_per_cycle(self) -> int:
+        """The gradient steps that follow each cycle's collecting."""
 
     @property
     @abc.abstractmethod
@@ -59,7 +67,7 @@ class Schedule(Component, abc.ABC):
 
     @abc.abstractmethod
     def describe(self) -> str:
-        """An epoch's work, in words."""
+        """Return an epoch's work in words, for the start of training."""
 
     def _require_countable(self, rows_setting: str, updates_setting: str) -> None:
         """The compiled loop counts an epoch's work in 32 bits."""
@@ -76,7 +84,7 @@ class Schedule(Component, abc.ABC):
                 )
 
 
-class OffPolicySchedule(Schedule):
+class EpisodeSchedule(Schedule):
     """A cycle is `num_envs` episodes. Work is set per episode, so the width keeps its ratio."""
 
     episodes_per_epoch: int = setting(
@@ -91,12 +99,18 @@ class OffPolicySchedule(Schedule):
         "buffer", "whether input statistics sample the whole buffer or each cycle's new episodes"
     )
 
+    @classmethod
+    def preset_values(cls, task: Task) -> PresetValues:
+        return presets.with_smoke_buffer(presets.WHOLE_EPISODES, task)
+
     @property
     def cycles(self) -> int:
+        """The cycles in an epoch."""
         return math.ceil(self.episodes_per_epoch / self.num_envs)
 
     @property
     def eval_rounds(self) -> int:
+        """The rounds of `num_envs` episodes that an evaluation takes."""
         return math.ceil(self.eval_episodes / self.num_envs)
 
     @property
@@ -143,10 +157,10 @@ class OffPolicySchedule(Schedule):
     def check(self) -> None:
         self._require_countable("episodes_per_epoch", "updates_per_episode")
         _require_whole_updates(self, "updates_per_episode", "num_envs")
-        _require_room(self.buffer_size, self.num_envs * self.task.spec.horizon)
+        _require_capacity(self.buffer_size, self.num_envs * self.task.spec.horizon)
 
 
-class StreamSchedule(Schedule):
+class StepSchedule(Schedule):
     """A cycle is a number of steps. Episodes run on from one into the next."""
 
     steps_per_cycle: int = setting(
@@ -154,21 +168,28 @@ class StreamSchedule(Schedule):
     )
     cycles_per_epoch: int = setting(1, "such cycles between evaluations", at_least=1)
     teacher_period: int = setting(
-        128, "most steps of a lane before the teacher sees what has ended in it", at_least=1
+        128, "most steps of an environment before the teacher sees what has ended in it", at_least=1
     )
+
+    @classmethod
+    def preset_values(cls, task: Task) -> PresetValues:
+        steps = 128 * min(math.ceil(task.spec.horizon / 16), 16)
+        return {"smoke": {"steps_per_cycle": steps, "cycles_per_epoch": 1}}
 
     @property
     def steps_per_rollout(self) -> int:
-        """The longest within `teacher_period` that divides a lane's part of a cycle."""
+        """The longest within `teacher_period` that divides an environment's part of a cycle."""
         steps = self.steps_per_cycle // self.num_envs
         return next(n for n in range(min(steps, self.teacher_period), 0, -1) if steps % n == 0)
 
     @property
-    def stretches(self) -> int:
+    def segments(self) -> int:
+        """The pauses in a cycle, at each of which the teacher sees the episodes that ended."""
         return self.steps_per_cycle // self.num_envs // self.steps_per_rollout
 
     @property
     def steps_per_epoch(self) -> int:
+        """The training steps in an epoch, over all environments."""
         return self.cycles_per_epoch * self.steps_per_cycle
 
     @property
@@ -176,8 +197,8 @@ class StreamSchedule(Schedule):
         return self.eval_episodes * (1 + self.task.return_with_noise)
 
     @property
-    def eval_lanes(self) -> int:
-        """A lane idles for less than a horizon, so this many idle for less than an epoch."""
+    def eval_envs(self) -> int:
+        """The environments that evaluate: so few that they idle for less than an epoch in all."""
         return max(1, self.steps_per_epoch // self.task.spec.horizon)
 
     @property
@@ -189,12 +210,14 @@ class StreamSchedule(Schedule):
         return self.steps_per_epoch + self.evaluated
 
     def cycles_of(self, epoch: jax.Array) -> jax.Array:
+        """Return the numbers, counted from the run's start, of this epoch's cycles."""
         return epoch * self.cycles_per_epoch + jnp.arange(self.cycles_per_epoch)
 
     def describe(self) -> str:
         return (
             f"{self.cycles_per_epoch} cycles; each cycle {self.steps_per_cycle:,} steps in "
-            f"{self.num_envs} lanes and {self.updates_per_cycle} updates of batch {self.batch_size}"
+            f"{self.num_envs} environments and {self.updates_per_cycle} updates of "
+            f"batch {self.batch_size}"
         )
 
     def work_after(self, epochs: int) -> dict[str, int]:
@@ -214,12 +237,18 @@ class StreamSchedule(Schedule):
             )
 
 
-class OnPolicySchedule(StreamSchedule):
-    passes: int = setting(10, "over a cycle's steps, in each of PPO's updates", at_least=1)
+class OnPolicySchedule(StepSchedule):
+    """After each cycle, an on-policy agent makes several passes over the cycle's steps."""
+
+    passes: int = setting(10, "passes over a cycle's steps", at_least=1)
 
     @classmethod
     def defaults(cls, task: Task) -> dict[str, Any]:
         return {"num_envs": 1, "batch_size": 128}
+
+    @classmethod
+    def preset_values(cls, task: Task) -> PresetValues:
+        return presets.ON_POLICY
 
     @property
     def updates_per_cycle(self) -> int:
@@ -231,8 +260,8 @@ class OnPolicySchedule(StreamSchedule):
         self._require_countable("steps_per_cycle or cycles_per_epoch", "passes")
 
 
-class GoalFreeSchedule(StreamSchedule):
-    """Its defaults are those of TeachMyAgent's student."""
+class GoalFreeSchedule(StepSchedule):
+    """Uniform replay of single steps. Its defaults are those of TeachMyAgent's student."""
 
     ignores = frozenset({"random_episodes", "goal_difference", "relative_inputs", "mirror"})
 
@@ -253,6 +282,10 @@ class GoalFreeSchedule(StreamSchedule):
     def defaults(cls, task: Task) -> dict[str, Any]:
         return {"num_envs": 1, "batch_size": 1000, "steps_per_cycle": 500, "cycles_per_epoch": 1000}
 
+    @classmethod
+    def preset_values(cls, task: Task) -> PresetValues:
+        return presets.with_smoke_buffer(presets.WITHOUT_GOALS, task)
+
     @property
     def updates_per_cycle(self) -> int:
         return round(self.updates_per_step * self.steps_per_cycle)
@@ -264,7 +297,7 @@ class GoalFreeSchedule(StreamSchedule):
         super().check()
         self._require_countable("steps_per_cycle or cycles_per_epoch", "updates_per_step")
         _require_whole_updates(self, "updates_per_step", "steps_per_cycle")
-        _require_room(self.buffer_size, self.steps_per_cycle)
+        _require_capacity(self.buffer_size, self.steps_per_cycle)
 
 
 def _require_whole_updates(schedule: Schedule, rate: str, size: str) -> None:
@@ -276,6 +309,6 @@ def _require_whole_updates(schedule: Schedule, rate: str, size: str) -> None:
         )
 
 
-def _require_room(buffer_size: int, cycle: int) -> None:
+def _require_capacity(buffer_size: int, cycle: int) -> None:
     if buffer_size < cycle:
         raise UsageError(f"buffer_size must hold one cycle, {cycle} transitions, not {buffer_size}")

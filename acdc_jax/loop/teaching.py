@@ -5,9 +5,9 @@ from typing import Any, NamedTuple, Protocol
 import jax
 import jax.numpy as jnp
 
-from acdc_jax.data import Attempt, Metrics
+from acdc_jax.core.data import Attempt, Metrics
+from acdc_jax.core.trees import take
 from acdc_jax.teachers.base import Student, Teacher
-from acdc_jax.trees import take
 
 _LOGGED_CONTEXTS = 24
 
@@ -30,7 +30,7 @@ class Round(NamedTuple):
         return take(self.attempts, index)
 
 
-class Lesson(NamedTuple):
+class TeachingLog(NamedTuple):
     """What one call of `teach` leaves to be logged."""
 
     contexts: jax.Array
@@ -74,12 +74,12 @@ def _teach(
         return jax.lax.fori_loop(0, source.complete.sum(), show, (state, zeros))
 
 
-def teaching_metrics(teacher: Teacher, state: Any, lessons: Lesson) -> Metrics:
-    """Of an epoch's lessons. `contexts` is an even sample of those that were practised."""
-    complete = lessons.complete.ravel()
-    contexts = lessons.contexts.reshape(len(complete), -1)
+def teaching_metrics(teacher: Teacher, state: Any, logs: TeachingLog) -> Metrics:
+    """Of an epoch's logs. `contexts` is an even sample of those that were practised."""
+    complete = logs.complete.ravel()
+    contexts = logs.contexts.reshape(len(complete), -1)
     metrics = teacher.metrics(state)
-    metrics |= {name: totals.sum() / complete.sum() for name, totals in lessons.totals.items()}
+    metrics |= {name: totals.sum() / complete.sum() for name, totals in logs.totals.items()}
     for name, values in teacher.task.context_metrics(contexts).items():
         metrics[name] = jnp.nanmedian(jnp.where(complete, values, jnp.nan))
     if teacher.needs_context_space:

@@ -4,6 +4,7 @@ from acdc_jax.replay import curriculum
 from acdc_jax.replay.acdc import Acdc
 from acdc_jax.replay.base import Strategy
 from acdc_jax.replay.baselines import cher, dher, dtgsh, ebp, faher
+from acdc_jax.replay.discounted import DiscountedFuture
 from acdc_jax.replay.hindsight import Hindsight
 
 STRATEGIES: dict[str, type[Strategy]] = {
@@ -18,4 +19,5 @@ STRATEGIES: dict[str, type[Strategy]] = {
     "ac_q": curriculum.QualityOnly,
     "ac": curriculum.Curriculum,
     "acdc": Acdc,
+    "discounted": DiscountedFuture,
 }

@@ -9,8 +9,9 @@ import numpy as np
 import optax
 
 from acdc_envs.errors import UsageError
-from acdc_envs.settings import setting
-from acdc_jax.data import Episodes, Metrics, Progress
+from acdc_envs.settings import PresetValues, setting
+from acdc_envs.task import Task
+from acdc_jax.core.data import Episodes, Metrics, Progress
 from acdc_jax.replay import contrastive
 from acdc_jax.replay.buffer import Buffer
 from acdc_jax.replay.curriculum import Curriculum, CurriculumState
@@ -64,6 +65,19 @@ class Acdc(Curriculum):
     temperature: float = setting(0.1, "temperature of the contrastive loss", above=0)
     norm_margin: float = setting(0.5, "m, the gap sought between the sets' mean norms", at_least=0)
     norm_weight: float = setting(0.5, "weight of the norm loss", at_least=0)
+
+    @classmethod
+    def preset_values(cls, task: Task) -> PresetValues:
+        return {
+            "fast": {
+                "encoder_input": "displacement",
+                "set_sample": 64,
+                "warmup_episodes": 100,
+                "rescored_per_cycle": 1000,
+            },
+            "fast_on_gpu": {"set_sample": 256, "rescored_per_cycle": 50_000},
+            "smoke": {"warmup_episodes": 8, "set_sample": 8},
+        }
 
     def check(self) -> None:
         super().check()

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 
 from acdc_envs.settings import setting
 from acdc_envs.task import Observation
-from acdc_jax.component import Component
-from acdc_jax.data import Batch, Episodes, Metrics, Progress, Sequel
+from acdc_jax.core.component import Component
+from acdc_jax.core.data import Batch, Episodes, Metrics, NStep, Progress
 from acdc_jax.replay.buffer import Buffer
 
 
@@ -94,4 +94,4 @@ class Strategy(Component):
         length = jnp.minimum(self.return_steps - 1, self.task.spec.horizon - after)
         rewards = jax.vmap(lambda count: reward_at(after + count), out_axes=1)(ahead)
         rewards = jnp.where(ahead <= length[:, None], rewards, 0)
-        return batch._replace(sequel=Sequel(rewards, length, obs_at(after + length)))
+        return batch._replace(sequel=NStep(rewards, length, obs_at(after + length)))

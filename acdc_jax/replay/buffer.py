@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from acdc_envs.task import TaskSpec
-from acdc_jax.data import Episodes
+from acdc_jax.core.data import Episodes
 
 # XLA divides by multiplying with the reciprocal, which above this is flushed to zero.
 _HEAVIEST = 8e37

@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 
 from acdc_envs.errors import UsageError
-from acdc_envs.settings import setting, settings_of
+from acdc_envs.settings import PresetValues, setting, settings_of
 from acdc_envs.task import Task
-from acdc_jax.data import Batch, Episodes, Metrics, Progress
+from acdc_jax.core.data import Batch, Episodes, Metrics, Progress
 from acdc_jax.replay import scores
 from acdc_jax.replay.buffer import Buffer, sampling_metrics
 from acdc_jax.replay.hindsight import Hindsight
@@ -60,6 +60,10 @@ class Curriculum(Hindsight):
     def defaults(cls, task: Task) -> dict[str, Any]:
         is_rotation = task.spec.goal_type == "rotation"
         return {"threshold_low": 0.25, "threshold_high": 0.35} if is_rotation else {}
+
+    @classmethod
+    def preset_values(cls, task: Task) -> PresetValues:
+        return {"fast": {"diversity_scaling": "rank", "lambda_max": 0.3}}
 
     def check(self) -> None:
         if self.window > self.task.feature_size and "window" not in self.ignores:

@@ -5,7 +5,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from acdc_jax.networks import fan_in_uniform, linear
+from acdc_jax.networks.layers import fan_in_uniform, linear
 
 # The sizes and clips are those of the authors' code; the paper gives none.
 _HIDDEN_SIZE = 64

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from acdc_envs.settings import setting
-from acdc_jax.data import Batch
+from acdc_jax.core.data import Batch
 from acdc_jax.replay.base import Strategy
 from acdc_jax.replay.buffer import Buffer
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from acdc_jax.data import Batch, Sequel, Steps
-from acdc_jax.trees import take
+from acdc_jax.core.data import Batch, NStep, Steps
+from acdc_jax.core.trees import take
 
 
 class Ring(NamedTuple):
@@ -32,14 +32,14 @@ class Ring(NamedTuple):
 
 
 def transitions(steps: Steps, return_steps: int) -> tuple[Batch, jax.Array]:
-    """`steps` along one axis, and which are sound. A sequel stops with its episode, or `steps`."""
+    """`steps` along one axis, and which are valid. A sequel stops with its episode, or `steps`."""
     length, width = steps.ended.shape
     times = jnp.arange(length)[:, None] + jnp.arange(1, return_steps)
     following = times.clip(max=length - 1)
-    goes_on = (times < length)[..., None] & ~steps.ended[following - 1] & steps.sound[following]
+    goes_on = (times < length)[..., None] & ~steps.ended[following - 1] & steps.valid[following]
     counts = jnp.cumprod(goes_on.astype(int), axis=1)
     last = jnp.arange(length)[:, None] + counts.sum(axis=1), jnp.arange(width)
-    sequel = Sequel(
+    sequel = NStep(
         (counts * steps.outcome.reward[following]).swapaxes(1, 2),
         counts.sum(axis=1),
         jax.tree.map(lambda field: field[last], steps.next_obs),
@@ -52,4 +52,4 @@ def transitions(steps: Steps, return_steps: int) -> tuple[Batch, jax.Array]:
         sequel if return_steps > 1 else None,
         steps.outcome.terminated[last],
     )
-    return jax.tree.map(lambda field: jax.lax.collapse(field, 0, 2), (batch, steps.sound))
+    return jax.tree.map(lambda field: jax.lax.collapse(field, 0, 2), (batch, steps.valid))

@@ -6,10 +6,10 @@ from typing import Any, ClassVar, Protocol
 import jax
 
 from acdc_envs.contexts import ContextSpace
-from acdc_envs.settings import setting
+from acdc_envs.settings import PresetValues, setting
 from acdc_envs.task import Observation, Task
-from acdc_jax.component import Component
-from acdc_jax.data import Attempt, Metrics
+from acdc_jax.core.component import Component
+from acdc_jax.core.data import Attempt, Metrics
 
 
 class Student(Protocol):
@@ -81,6 +81,10 @@ class PacedTeacher(Teacher):
     def defaults(cls, task: Task) -> dict[str, Any]:
         assert task.context_space is not None
         return {"return_threshold": task.context_space.solved_return}
+
+    @classmethod
+    def preset_values(cls, task: Task) -> PresetValues:
+        return {"smoke": {"episodes_per_update": 3}}
 
     def targets(self, count: int, key: jax.Array) -> jax.Array:
         return jax.vmap(self.task.sample_context)(jax.random.split(key, count))

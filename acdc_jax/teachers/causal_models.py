@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from acdc_jax.networks import Mlp, linear
+from acdc_jax.networks.layers import Mlp, linear
 
 TERMS = ("state", "action", "transition", "reward")
 # A long episode is worked through in pieces, and only as far as it lasted.

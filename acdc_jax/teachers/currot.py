@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from acdc_envs.errors import UsageError
-from acdc_envs.settings import setting
+from acdc_envs.settings import PresetValues, setting
 from acdc_envs.task import Task
-from acdc_jax.data import Attempt, Metrics
+from acdc_jax.core.data import Attempt, Metrics
 from acdc_jax.teachers.base import PacedTeacher, Student
 from acdc_jax.teachers.transport import moves, successes
 from acdc_jax.teachers.transport.assignment import assign, squared_distances
@@ -57,6 +57,10 @@ class Currot(PacedTeacher):
             radius = _RADIUS_PER_DIAGONAL * float(np.linalg.norm(space.extent))
             defaults |= {"transport_epsilon": round(radius**2, 6), "wait_for_gate": False}
         return defaults
+
+    @classmethod
+    def preset_values(cls, task: Task) -> PresetValues:
+        return {"smoke": {"particles": 6, "wait_for_gate": False}}
 
     def check(self) -> None:
         if self.episodes_per_update >= self.particles:

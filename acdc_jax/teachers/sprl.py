@@ -10,7 +10,7 @@ from scipy import optimize, special, stats
 
 from acdc_envs.settings import setting
 from acdc_envs.task import Task
-from acdc_jax.data import Attempt, Metrics
+from acdc_jax.core.data import Attempt, Metrics
 from acdc_jax.teachers.base import PacedTeacher, Student
 
 _TARGET_SAMPLES = 64

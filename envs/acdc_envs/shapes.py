@@ -111,6 +111,10 @@ def _episode_problem(task: Task, exact_types: bool) -> str | None:
     second = _trace(task, "step", first, action)
     if problem := _observation_problem(task, second) or _change(first, second, exact_types):
         return at_method(task, "step", f"step {problem}")
+    inputs = _trace(task, "network_inputs", second.obs)
+    if not isinstance(inputs, tuple) or [len(getattr(x, "shape", ())) for x in inputs] != [1, 1]:
+        problem = "network_inputs must return two vectors, the state's and the goal's"
+        return at_method(task, "network_inputs", problem)
     outcome = _trace(task, "outcome", second)
     if not all(hasattr(outcome, name) for name in Outcome._fields):
         return at_method(task, "outcome", "outcome must return an Outcome")

@@ -82,6 +82,8 @@ class Task(_Settable, abc.ABC):
     return_with_noise: ClassVar[bool] = False
     # Inherited settings that cannot affect this task. Giving one is an error.
     ignores: ClassVar[frozenset[str]] = frozenset()
+    # Settings that only `replay_reward` reads, so that they cannot affect an on-policy agent.
+    replay_settings: ClassVar[frozenset[str]] = frozenset()
 
     backend: str = "native"
     reward_type: Literal["sparse", "dense"] = setting(
@@ -129,6 +131,14 @@ class Task(_Settable, abc.ABC):
     def context_metrics(self, contexts: jax.Array) -> dict[str, jax.Array]:
         """A number for each context. The medians over an epoch's episodes are logged."""
         return {}
+
+    def network_inputs(self, obs: Observation) -> tuple[jax.Array, jax.Array]:
+        """Return what an agent's networks see of `obs`: a state vector and a goal vector.
+
+        By default these are the observation and the desired goal. `obs` is a single observation,
+        and the vectors may have any length. Agents that replay then standardise them.
+        """
+        return obs.observation, obs.desired_goal
 
     def without_context(self, observations: jax.Array) -> jax.Array:
         """The part of the observations that is the state of the world."""

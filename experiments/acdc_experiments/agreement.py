@@ -11,8 +11,8 @@ from acdc_envs.robot import MujocoTask
 from acdc_envs.settings import settings_of
 from acdc_envs.task import Observation, Task
 from acdc_experiments.scripted import CONTROLLERS
-from acdc_jax.evaluation import episode_keys, play
 from acdc_jax.loop import gpu_options
+from acdc_jax.policy.scoring import episode_keys, play
 
 TOLERANCE = 1e-3
 

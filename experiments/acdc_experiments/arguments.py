@@ -1,6 +1,7 @@
 """What every subcommand takes and gives."""
 
 import argparse
+from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn
 
 from acdc_envs.errors import UsageError, hint
@@ -15,10 +16,19 @@ class Report(NamedTuple):
 
 
 class Parser(argparse.ArgumentParser):
+    """A parser whose errors are `UsageError`s, with a suggestion for a misspelt flag."""
+
+    # Gives text for the end of the help, which is worked out only if help is asked for.
+    more_help: Callable[[], str] = staticmethod(str)
+
+    def format_help(self) -> str:
+        return super().format_help() + self.more_help()
+
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message} (see `{self.prog} --help`)")
 
     def parse_strictly(self, argv: list[str]) -> argparse.Namespace:
+        """Parse `argv`, and refuse an unknown flag before anything else."""
         flags = [flag for flag in self._option_string_actions if flag.startswith("--")]
         for word in argv:
             flag = word.partition("=")[0]
@@ -28,8 +38,18 @@ class Parser(argparse.ArgumentParser):
         return self.parse_args(argv)
 
 
+def add_import_flag(parser: Parser) -> None:
+    """Add the flag without which a command imports nothing that a run folder names."""
+    parser.add_argument(
+        "--import-code",
+        "--import-task",
+        action="store_true",
+        help="import the run's own module:Name task, agent and networks",
+    )
+
+
 def at_least(lowest: int) -> Any:
-    """An argparse type for whole numbers."""
+    """Return an argparse type that takes whole numbers from `lowest` up."""
 
     def whole_number(text: str) -> int:
         if not lowest <= int(text) < 2**31:

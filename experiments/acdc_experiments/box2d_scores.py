@@ -7,13 +7,14 @@ import numpy as np
 from acdc_envs.task import Task
 from acdc_envs.walker.tasks import MASTERED_RETURN
 from acdc_experiments.box2d_walker import Box2dWalker
-from acdc_jax import evaluation, exam
-from acdc_jax.policy import Policy
+from acdc_jax.episodes import evaluation
+from acdc_jax.policy import scoring
+from acdc_jax.policy.numpy_policy import Policy
 
 
 def evaluate_in_box2d(task: Task, policy: Policy, episodes: int, seed: int) -> dict[str, Any]:
     """On the same tracks as ours."""
-    contexts, states, _ = exam.starts(task, evaluation.episode_keys(episodes, seed))
+    contexts, states, _ = evaluation.starts(task, scoring.episode_keys(episodes, seed))
     pushes = np.random.default_rng(seed).uniform(-5, 5, episodes).tolist()
     tracks = zip(*(field.tolist() for field in states.sim.track), pushes, strict=True)
     returns = np.array([Box2dWalker(*track).play(policy) for track in tracks])

@@ -7,6 +7,7 @@ import json
 import os
 import sys
 
+import acdc_jax
 from acdc_envs.errors import SimulationError, UsageError, choose
 from acdc_experiments.arguments import Parser
 
@@ -17,9 +18,9 @@ COMMANDS = {
     "upload": "send a folder of runs to Weights & Biases",
     "dashboard": "save our workspace to a Weights & Biases project",
     "eval": "score a trained policy, or film it",
-    "export": "write a run's policy and normaliser as plain arrays",
-    "list": "list the tasks, agents, strategies, teachers, presets, backends and studies",
-    "check": "check a task, replay strategy or teacher, built in or your own",
+    "export": "write a run's policy as plain arrays, or as ONNX",
+    "list": "list the tasks, agents, networks, strategies, teachers, presets, backends and studies",
+    "check": "check a task, agent, network, replay strategy or teacher, built in or your own",
     "fidelity": "compare the ports with stock Gymnasium-Robotics",
     "disagreement": "reproduce the CP-DRL poster's study of its ensembles",
     "bench": "time us beside the peers",
@@ -58,9 +59,12 @@ def _restart_in_utf8() -> None:
 
 def _run(argv: list[str]) -> int:
     if not argv or argv[0] in ("-h", "--help"):
-        print("usage: acdc COMMAND [--help]\n\nGoal-conditioned RL in JAX.\n")
+        print("usage: acdc COMMAND [--help] | acdc --version\n\nGoal-conditioned RL in JAX.\n")
         print("\n".join(f"  {name:<14}{summary}" for name, summary in COMMANDS.items()))
         return 0 if argv else 2
+    if argv[0] == "--version":
+        print(f"acdc-jax {acdc_jax.__version__}")
+        return 0
     name = choose("command", argv[0], COMMANDS)
     parser = Parser(prog=f"acdc {name}", description=COMMANDS[name], allow_abbrev=False)
     parser.add_argument("--json", action="store_true", help="print one JSON value and nothing else")

@@ -3,7 +3,7 @@
 from wandb_workspaces import workspaces
 from wandb_workspaces.reports.v2 import LinePlot
 
-from acdc_jax.wandb_logger import X_AXES
+from acdc_jax.runs.wandb_logger import X_AXES
 
 _LOGARITHMIC = ("lambda",)
 # Each panel's x axis and metrics.

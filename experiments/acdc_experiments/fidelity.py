@@ -13,7 +13,7 @@ from acdc_envs.hand.model import FINGERTIPS, JOINTS
 from acdc_envs.robot import MujocoTask
 from acdc_envs.stock import make_stock
 from acdc_envs.task import Observation, State
-from acdc_jax.evaluation import episode_keys
+from acdc_jax.policy.scoring import episode_keys
 
 _SIGNIFICANCE = 1e-3
 _TRACKED_STEPS = 50
@@ -31,7 +31,7 @@ class Recording(NamedTuple):
     obs: Observation  # Each field is [episodes, steps + 1, size].
 
 
-class Yardstick(NamedTuple):
+class Comparison(NamedTuple):
     """What is compared on one robot."""
 
     tracked_points: Callable[[MujocoTask, Any], np.ndarray]
@@ -54,7 +54,7 @@ def _fingertips(task: MujocoTask, observations: Any) -> np.ndarray:
 
 
 # By the task's family.
-YARDSTICKS = {"fetch": Yardstick(_gripper, 3, 0.3), "hand": Yardstick(_fingertips, 5, 0.04)}
+COMPARISONS = {"fetch": Comparison(_gripper, 3, 0.3), "hand": Comparison(_fingertips, 5, 0.04)}
 
 
 def open_loop_actions(kind: str, shape: tuple[int, int, int], seed: int) -> np.ndarray:
@@ -110,7 +110,7 @@ def replay(task: MujocoTask, recording: Recording) -> tuple[Observation, int]:
 
 def tracking_error(task: MujocoTask, ours: Observation, stock: Observation) -> float:
     """The 95th percentile, in mm, of the gripper's or each fingertip's distance from stock's."""
-    tracked_points = YARDSTICKS[task.family].tracked_points
+    tracked_points = COMPARISONS[task.family].tracked_points
     points = [
         tracked_points(task, obs.observation[:, 1 : _TRACKED_STEPS + 1]) for obs in (ours, stock)
     ]
@@ -141,7 +141,7 @@ def compare_resets(task: MujocoTask, count: int) -> dict[str, float]:
 
 def compare_objects(task: MujocoTask, ours: Observation, stock: Observation) -> dict[str, float]:
     """How far the object travels and turns in an episode, and how often it falls."""
-    lowest = YARDSTICKS[task.family].fallen_below
+    lowest = COMPARISONS[task.family].fallen_below
     drops = [int((obs.achieved_goal[:, -1, 2] < lowest).sum()) for obs in (ours, stock)]
     episodes = len(ours.achieved_goal)
     return {
@@ -169,7 +169,7 @@ def measure(task: MujocoTask, episodes: int, resets: int) -> dict[str, Any]:
         if kind == "random" and mujoco.mjtJoint.mjJNT_FREE.value in task.model.jnt_type:
             row |= compare_objects(task, ours, stock.obs)
     row |= compare_resets(task, resets)
-    limit = YARDSTICKS[task.family].limit_mm
+    limit = COMPARISONS[task.family].limit_mm
     tracks = row["random_mm"] <= limit and row["smooth_mm"] <= limit
     alike = all(row[key] > _SIGNIFICANCE for key in row if key.endswith("_p"))
     return row | {"passed": tracks and alike}

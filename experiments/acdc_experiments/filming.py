@@ -10,9 +10,9 @@ import jax
 from acdc_envs.errors import choose
 from acdc_envs.rendering import renderer_for
 from acdc_envs.task import Task
-from acdc_jax import evaluation
-from acdc_jax.policy import Policy
-from acdc_jax.trees import take
+from acdc_jax.core.trees import take
+from acdc_jax.policy import scoring
+from acdc_jax.policy.numpy_policy import Policy
 
 _SHORTEST_FRAME_SECONDS = 0.039
 
@@ -25,7 +25,7 @@ def film(task: Task, policy: Policy, episodes: int, seed: int, file: Path) -> No
         {"fps": 1 / seconds} if suffix == ".mp4" else {"duration": 1000 * seconds, "loop": 0}
     )
     with contextlib.closing(renderer_for(task)) as renderer:
-        states = list(evaluation.play(task, policy, evaluation.episode_keys(episodes, seed)))
+        states = list(scoring.play(task, policy, scoring.episode_keys(episodes, seed)))
         states = jax.device_get(states[::stride])
         outcome = jax.jit(jax.vmap(task.outcome))
         file.parent.mkdir(parents=True, exist_ok=True)

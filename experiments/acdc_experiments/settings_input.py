@@ -12,7 +12,7 @@ from acdc_envs import registry
 from acdc_envs.errors import UsageError, fold
 from acdc_envs.plugins import is_plugin
 from acdc_envs.settings import Setting, settings_of
-from acdc_jax.methods import PLUGGABLE, part_class
+from acdc_jax.settings.methods import PLUGGABLE, part_class
 
 _MOST_BYTES = 2**20
 PLUGIN_ROLES = ("task", *PLUGGABLE)

@@ -7,28 +7,10 @@ import pytest
 from scipy import stats
 
 from acdc_envs import Observation
-from acdc_jax import Batch, Config, loop
-from acdc_jax.data import Sequel
-from probes import START
-
-
-def agent_and_state(name, task="probes:Point", **settings):
-    agent = Config(task, agent=name, preset="paper", hidden_size=16, **settings).trainer().agent
-    return agent, jax.jit(agent.init)(jax.random.key(0))
-
-
-def random_batch(size=32):
-    arrays = np.random.default_rng(0).uniform(-1, 1, (7, size, 3)).astype(np.float32)
-    reward = np.float32(np.arange(size) % 2) - 1
-    return Batch(Observation(*arrays[:3]), arrays[3], reward, Observation(*arrays[4:]))
-
-
-def mlp(params, *inputs):
-    x = np.hstack(inputs).astype(np.float64)
-    for index in range(4):
-        layer = params["params"][f"layer_{index}"]
-        x = (np.maximum(x, 0) if index else x) @ np.array(layer["kernel"]) + np.array(layer["bias"])
-    return x
+from acdc_jax import Config, loop
+from acdc_jax.core.data import NStep
+from learners import agent_and_state, mlp, random_batch
+from probes import START, numpy_policy
 
 
 def trained(config):
@@ -57,7 +39,7 @@ def test_the_critic_learns_known_values_through_the_time_limit(name, settings):
     inputs = agent.inputs(state, Observation(positions, positions, jnp.ones((2, 1))))
     critics = state.params["critic"]
     for critic in critics if name == "sac" else [critics]:
-        values = agent.q_value(critic, inputs, jnp.zeros((2, 1)))
+        values = agent.critic_outputs(critic, inputs, jnp.zeros((2, 1)))[:, 0]
         np.testing.assert_allclose(values, np.array([-0.8, -1]) / (1 - 0.8**2), atol=0.05)
 
 
@@ -67,12 +49,14 @@ def test_the_critic_learns_known_values_through_the_time_limit(name, settings):
         ("ddpg", "acdc"),
         pytest.param("ddpg", "her", marks=pytest.mark.slow),
         pytest.param("sac", "her", marks=pytest.mark.slow),
+        pytest.param("td3", "her", marks=pytest.mark.slow),
+        pytest.param("tqc", "her", marks=pytest.mark.slow),
     ],
 )
 def test_the_agent_learns_to_reach(name, replay):
     settings = {"epochs": 10, "episodes_per_epoch": 40, "updates_per_episode": 10, "discount": 0.8}
     settings |= {"eval_episodes": 100, "actor_lr": 1e-3, "critic_lr": 1e-3, "target_rate": 0.05}
-    settings |= {"alpha_initial": 0.05} if name == "sac" else {"action_penalty": 0.1}
+    settings |= {"alpha_initial": 0.05} if name in ("sac", "tqc") else {"action_penalty": 0.1}
     config = Config("probes:Point", agent=name, replay=replay, preset="smoke", **settings)
     metrics = trained(config)[1]
     assert metrics["success_rate"] >= 0.9
@@ -90,7 +74,7 @@ def test_ddpg_s_losses_match_numpy():
     action = np.tanh(mlp(online["actor"], now))
     actor_loss = np.mean(action**2) - mlp(online["critic"], now, action).mean()
 
-    _, losses = agent.loss(online, state, batch, jax.random.key(0))
+    _, losses = jax.jit(agent.update)(state, batch, START, jax.random.key(0))
     assert losses["critic_loss"] == pytest.approx(critic_loss, rel=1e-3)
     assert losses["actor_loss"] == pytest.approx(actor_loss, rel=1e-3)
 
@@ -112,8 +96,9 @@ def test_sac_s_losses_match_numpy_in_expectation():
     errors = [mlp(critic, now, batch.action)[:, 0] - target for critic in online["critic"]]
     value, entropy = soft_value(now)
 
-    loss = jax.jit(jax.grad(agent.loss, has_aux=True))
-    gradients, losses = loss(online, state, batch, jax.random.key(0))
+    _, losses = jax.jit(agent.update)(state, batch, START, jax.random.key(0))
+    of_actor = jax.jit(jax.grad(agent.actor_loss, has_aux=True))
+    gradients, _ = of_actor(online, state, batch, jax.random.key(0))
     assert losses["critic_loss"] == pytest.approx(np.square(errors).mean(axis=1).sum(), rel=0.02)
     assert losses["actor_loss"] == pytest.approx(-value.mean(), rel=0.02)
     assert gradients["alpha"] == pytest.approx(entropy + 3, rel=0.02)
@@ -133,14 +118,14 @@ def test_sac_s_soft_target_is_clipped_at_zero_as_in_acdc_s_published_code():
     batch = random_batch(1)
     now = np.c_[batch.obs.observation, batch.obs.desired_goal]
     values = [mlp(critic, now, batch.action) for critic in state.params["critic"]]
-    _, losses = jax.jit(agent.loss)(state.params, state, batch, jax.random.key(0))
+    _, losses = jax.jit(agent.update)(state, batch, START, jax.random.key(0))
     assert losses["entropy"] > 0
     assert losses["critic_loss"] == pytest.approx(np.square(values).sum(), rel=1e-3)
 
 
 def test_a_return_of_three_steps_is_cut_at_the_episode_s_end():
     batch = random_batch(3)._replace(reward=-jnp.ones(3))
-    sequel = Sequel(jnp.array([[0.0, -1], [-1, 0], [0, 0]]), jnp.array([2, 1, 0]), batch.obs)
+    sequel = NStep(jnp.array([[0.0, -1], [-1, 0], [0, 0]]), jnp.array([2, 1, 0]), batch.obs)
     agent, _ = agent_and_state("ddpg", discount=0.9)
     targets = agent.critic_target(batch._replace(sequel=sequel), jnp.full(3, -2.0))
     expected = [-1 - 0.81 - 2 * 0.729, -1 - 0.9 - 2 * 0.81, -1 - 2 * 0.9]
@@ -170,7 +155,7 @@ def test_target_networks_move_once_a_period():
 @pytest.mark.parametrize("kept", [0, 0.9])
 def test_the_acting_weights_average_the_learning_ones(kept):
     agent, state = agent_and_state("ddpg", actor_averaging=kept)
-    after, _ = jax.jit(type(agent).update)(agent, state, random_batch(), START, jax.random.key(0))
+    after, _ = jax.jit(type(agent).learn)(agent, state, random_batch(), START, jax.random.key(0))
     trees = state.actor, after.params["actor"], after.actor
     for old, new, acting in zip(*map(jax.tree.leaves, trees), strict=True):
         np.testing.assert_allclose(acting, kept * old + (1 - kept) * new, atol=1e-7)
@@ -181,8 +166,10 @@ def test_inputs_are_standardised_and_clipped():
     batch = random_batch(500)
     state = agent.observe(state, batch)
     raw = np.c_[batch.obs.observation, batch.obs.desired_goal]
-    np.testing.assert_allclose(agent.inputs(state, batch.obs), stats.zscore(raw), atol=1e-3)
-    assert (agent.inputs(state, Observation(*np.full((3, 3), 1e6))) == 5).all()
+    np.testing.assert_allclose(
+        np.hstack(agent.inputs(state, batch.obs)), stats.zscore(raw), atol=1e-3
+    )
+    assert (np.hstack(agent.inputs(state, Observation(*np.full((3, 3), 1e6)))) == 5).all()
 
 
 @pytest.mark.parametrize("name", ["ddpg", "sac"])
@@ -193,7 +180,7 @@ def test_the_numpy_policy_is_the_noise_free_actor(name):
     actions = jax.vmap(lambda obs: agent.act(state, obs, False, START, jax.random.key(0)))(
         batch.obs
     )
-    np.testing.assert_allclose(agent.policy(state)(batch.obs), actions, atol=1e-5)
+    np.testing.assert_allclose(numpy_policy(agent, state)(batch.obs), actions, atol=1e-5)
 
 
 def test_ddpg_explores_with_noise_and_uniform_actions():
@@ -203,7 +190,7 @@ def test_ddpg_explores_with_noise_and_uniform_actions():
         jax.random.split(jax.random.key(0), 5000),
     )
     actions = jax.vmap(lambda key: agent.act(state, obs, True, START, key))(keys)
-    normal, uniform = stats.norm(agent.policy(state)(obs)[0], 0.2), stats.uniform(-1, 2)
+    normal, uniform = stats.norm(numpy_policy(agent, state)(obs)[0], 0.2), stats.uniform(-1, 2)
     assert (
         stats.kstest(actions[:, 0], lambda x: 0.7 * normal.cdf(x) + 0.3 * uniform.cdf(x))[1] > 1e-3
     )

@@ -8,9 +8,9 @@ from scipy import stats
 
 from acdc_envs import make
 from acdc_jax import Config, load_policy
-from acdc_jax.run_folder import RunFolder
-from acdc_jax.streams import Streams, Stretch
-from probes import START
+from acdc_jax.episodes.streams import Segment, Streams
+from acdc_jax.runs.folder import RunFolder
+from probes import START, numpy_policy
 
 KEY = jax.random.key(0)
 TASK = make("point_mass", "native")
@@ -25,20 +25,20 @@ def numbered(number, key):
     return jnp.array([jnp.where(number % 3 == 0, -3, 3), 0.5 + number / 1000])
 
 
-def stretches(task, act, propose, count):
+def segments(task, act, propose, count):
     streams, found = jax.jit(lambda: Streams.start(task, 3, propose, KEY))(), []
     advance = jax.jit(lambda streams, key: streams.advance(task, act, propose, 40, key))
     remember = jax.jit(Streams.remember)
     for number, key in enumerate(jax.random.split(KEY, count)):
         streams, steps, faults = advance(streams, key)
-        found.append((Stretch(streams.recent, steps, 40 * number, task.spec.action_limit), faults))
+        found.append((Segment(streams.recent, steps, 40 * number, task.spec.action_limit), faults))
         streams = remember(streams, steps, 40 * number)
     return streams, found
 
 
 @pytest.fixture(scope="module")
 def streamed():
-    streams, found = stretches(TASK, dive_or_drift, numbered, 6)
+    streams, found = segments(TASK, dive_or_drift, numbered, 6)
     steps = jax.tree.map(lambda *parts: np.concatenate(parts), *(one.steps for one, _ in found))
     return streams, [one for one, _ in found], steps
 
@@ -50,10 +50,10 @@ def ppo(**settings):
 
 def test_streams_give_each_episode_whole_and_once(streamed):
     streams, found, steps = streamed
-    attempt = jax.jit(lambda stretch, index: stretch.attempt(index))
+    attempt = jax.jit(lambda segment, index: segment.attempt(index))
     attempts = [attempt(one, i) for one in found for i in np.flatnonzero(one.complete)]
     assert len({float(one.context[1]) for one in attempts}) == len(attempts) == streams.finished
-    assert sum(one.length for one in attempts) + streams.lanes.age.sum() == steps.age.size
+    assert sum(one.length for one in attempts) + streams.envs.age.sum() == steps.age.size
     assert {(int(one.length), bool(one.terminated)) for one in attempts} == {
         (7, True),
         (100, False),
@@ -75,21 +75,21 @@ def test_between_epochs_the_latest_steps_stand_in_order_as_checkpoints_hold_them
 
 def test_a_task_that_does_not_clip_gets_actions_within_its_limit():
     task = make("probes:Point")
-    _, [(stretch, _)] = stretches(
+    _, [(segment, _)] = segments(
         task, lambda obs, key: jnp.full(3, 3.0), lambda n, key: task.sample_context(key), 1
     )
-    steps = stretch.steps
+    steps = segment.steps
     np.testing.assert_allclose(steps.next_obs.observation - steps.obs.observation, 0.05, 1e-4)
     assert (steps.action == 3).all()
 
 
 def test_an_exploded_step_ends_its_episode_and_reaches_nothing():
     task = make("probes:Point", broken_share=0.3)
-    _, [(stretch, faults)] = stretches(
+    _, [(segment, faults)] = segments(
         task, lambda obs, key: jnp.ones(3), lambda n, key: task.sample_context(key), 1
     )
-    assert faults["dropped_episodes"] == (stretch.steps.ended.sum() - stretch.complete.sum()) > 0
-    assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(stretch))
+    assert faults["dropped_episodes"] == (segment.steps.ended.sum() - segment.complete.sum()) > 0
+    assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(segment))
 
 
 @pytest.mark.parametrize("bootstrap", [True, False])
@@ -102,7 +102,7 @@ def test_a_crash_ends_a_return_and_a_time_limit_may_not(streamed, bootstrap):
         continues = ~steps.outcome.terminated[t] & (bootstrap | ~timed_out)
         error = steps.outcome.reward[t] + 0.95 * continues * later[t] - value[t]
         running = expected[t] = error + 0.95 * 0.99 * np.where(steps.ended[t], 0, running)
-    samples = jax.jit(agent.appraise)(state, steps)
+    samples = jax.jit(agent.prepare)(state, steps)
     np.testing.assert_allclose(samples.advantage, expected.ravel(), atol=1e-4)
     np.testing.assert_allclose(samples.target, (expected + value).ravel(), atol=1e-4)
 
@@ -110,9 +110,9 @@ def test_a_crash_ends_a_return_and_a_time_limit_may_not(streamed, bootstrap):
 def test_the_loss_is_the_clipped_objective_and_the_value_s_error(streamed):
     agent, state = ppo(entropy_weight=0.1)
     steps = streamed[2]._replace(action=jax.random.normal(KEY, streamed[2].action.shape))
-    samples = jax.device_get(jax.jit(agent.appraise)(state, steps))
+    samples = jax.device_get(jax.jit(agent.prepare)(state, steps))
     moved = jax.tree.map(lambda leaf: leaf + 0.05, state)
-    policy, inputs = agent.policy(moved), samples.inputs
+    policy, inputs = numpy_policy(agent, moved), samples.inputs
     density = stats.norm(policy(inputs), policy.arrays["action_std"])
     ratio = np.exp(density.logpdf(samples.action).sum(1) - samples.log_prob)
     advantage = stats.zscore(samples.advantage, ddof=1)
@@ -127,7 +127,7 @@ def test_the_loss_is_the_clipped_objective_and_the_value_s_error(streamed):
 
 def test_the_numpy_policy_acts_as_the_agent_does():
     agent, state = ppo()
-    obs, policy = TASK.start(KEY).obs, agent.policy(state)
+    obs, policy = TASK.start(KEY).obs, numpy_policy(agent, state)
     np.testing.assert_allclose(policy(obs), agent.act(state, obs, False, START, KEY), atol=1e-6)
     noisy = policy.with_noise(obs, np.array(jax.random.normal(KEY, (2,))))
     np.testing.assert_allclose(noisy, agent.act(state, obs, True, START, KEY), atol=1e-6)

@@ -8,9 +8,9 @@ from acdc_envs.fetch.model import OBJECT_JOINT
 from acdc_experiments.scripted import push
 from acdc_jax import Batch, Config
 from acdc_jax.agents.mirroring import mirrored
-from acdc_jax.data import Sequel
-from acdc_jax.evaluation import episode_keys, play
-from probes import START
+from acdc_jax.core.data import NStep
+from acdc_jax.policy.scoring import episode_keys, play
+from probes import START, numpy_policy
 
 
 def reflect(values, reflection):
@@ -67,7 +67,7 @@ def test_the_block_s_turn_and_spin_are_mirrored_as_rotations_are(axis):
 
 def test_a_batch_holds_each_image_equally_often_and_keeps_its_rewards():
     task, obs = make("fetch_push"), jax.tree.map(lambda x: x[[0] * 8], random_obs(0))
-    batch = Batch(obs, np.ones((8, 4)), -np.ones(8), obs, Sequel(np.zeros((8, 1)), np.ones(8), obs))
+    batch = Batch(obs, np.ones((8, 4)), -np.ones(8), obs, NStep(np.zeros((8, 1)), np.ones(8), obs))
     images = mirrored(batch, task.symmetry.mirrors)
     assert images.action[:, :2].tolist() == [[1, 1], [-1, 1], [1, -1], [-1, -1]] * 2
     for other in (images.next_obs, images.bootstrap_obs):
@@ -83,7 +83,7 @@ def test_with_relative_inputs_moving_everything_along_the_table_changes_no_actio
     offsets = np.pad(np.r_[shift, shift], (0, 19)), shift, shift
     moved = Observation(*(part + offset for part, offset in zip(obs, offsets, strict=True)))
     actions = jax.vmap(lambda obs: agent.act(state, obs, False, START, jax.random.key(0)))(obs)
-    policy = agent.policy(state)
+    policy = numpy_policy(agent, state)
     np.testing.assert_allclose(policy(moved), actions, atol=1e-5)
     assert np.abs(policy(obs._replace(desired_goal=moved.desired_goal)) - actions).max() > 1e-3
 

@@ -10,7 +10,7 @@ import pytest
 from acdc_envs import TaskSpec
 from acdc_jax import Hindsight, Teacher
 from acdc_jax.replay import STRATEGIES
-from acdc_jax.run_folder import RunFolder
+from acdc_jax.runs.folder import RunFolder
 from examples.puck import MJCF, Puck
 from probes import Point
 
@@ -108,7 +108,7 @@ def in_the_checkout(monkeypatch):
         *(pytest.param(name, marks=pytest.mark.slow) for name in [*STRATEGIES, "fetch_slide"]),
     ],
 )
-def test_sound_tasks_and_strategies_pass(target, acdc):
+def test_correct_tasks_and_strategies_pass(target, acdc):
     """For a strategy: no empty or overwritten slot, and finite on degenerate buffers."""
     code, printed, _ = acdc("check", target, "--json")
     assert (code, json.loads(printed)["problems"]) == (0, {})

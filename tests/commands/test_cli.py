@@ -13,8 +13,9 @@ from acdc_envs import UsageError, make, physics
 from acdc_envs.devices import CARDS
 from acdc_envs.suggestions import _KNOWN_ELSEWHERE
 from acdc_experiments.commands import train as train_command
-from acdc_jax import Config, evaluation
-from acdc_jax.run_settings import built_in_settings
+from acdc_jax import Config
+from acdc_jax.policy import scoring
+from acdc_jax.settings.declared import built_in_settings
 from run_files import results
 
 ROOT = Path(__file__).parents[2]
@@ -81,7 +82,7 @@ def test_a_wrong_call_exits_2_names_the_cause_and_writes_nothing(
         ("bacth_size", "ddpg", ["batch_size"]),
         ("buffer", "ddpg", ["buffer_size"]),
         ("target_kl", "ppo", []),
-        ("policy_delay", "ddpg", []),
+        ("clip_vloss", "ddpg", []),
         ("verbose", "ddpg", []),
         ("x", "ddpg", []),
     ],
@@ -135,13 +136,16 @@ def test_list(acdc):
     assert list(names) == [
         "tasks",
         "agents",
+        "actors",
+        "critics",
         "replays",
         "teachers",
         "presets",
         "backends",
         "studies",
     ]
-    assert " ".join(names["replays"]) == "uniform her ebp dher cher dtgsh faher ac_d ac_q ac acdc"
+    of_the_paper = "uniform her ebp dher cher dtgsh faher ac_d ac_q ac acdc"
+    assert " ".join(names["replays"]) == f"{of_the_paper} discounted"
     assert len(names["tasks"]) == 16
 
 
@@ -175,8 +179,8 @@ def test_video_without_opengl_says_what_to_install(acdc, tmp_path, monkeypatch):
 @pytest.mark.parametrize(("episodes", "backend"), [(10, "native"), (4096, "mjx")])
 def test_eval_beside_a_gpu_chooses_physics_by_its_episodes(episodes, backend, acdc, monkeypatch):
     monkeypatch.setattr(physics, "local_device", lambda: CARDS["h100"])
-    outcomes = evaluation.Outcomes(np.ones(1, bool), np.zeros(1), {})
-    monkeypatch.setattr(evaluation, "evaluate", lambda *_: outcomes)
+    outcomes = scoring.Outcomes(np.ones(1, bool), np.zeros(1), {})
+    monkeypatch.setattr(scoring, "evaluate", lambda *_: outcomes)
     printed = acdc("eval", RUN, "--episodes", episodes, "--json")[1]
     assert json.loads(printed)["simulator"] == backend
 
@@ -208,7 +212,9 @@ def test_a_report_in_an_ascii_locale_keeps_its_text(tmp_path):
 
 
 def test_a_terminal_without_greek_still_gets_the_help():
-    assert r"\u03b3 [0.98]" in in_another_process("train", "--help", PYTHONIOENCODING="latin-1")
+    assert r"\u03b3, the discount" in in_another_process(
+        "train", "--help", PYTHONIOENCODING="latin-1"
+    )
 
 
 def test_make_train_passes_on_its_own_variables_only(monkeypatch):

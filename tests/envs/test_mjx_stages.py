@@ -109,6 +109,50 @@ def test_steps_with_every_kind_of_constraint_are_c_mujoco_s(iterations, integrat
         np.testing.assert_allclose(getattr(sim, name), getattr(data, name), atol=1e-3, err_msg=name)
 
 
+SPOOL = """
+<mujoco><default><geom contype="0" conaffinity="0"/></default>
+  <worldbody><site name="end" pos="0.5 0 0.04"/>
+    <body><joint axis="0 -1 0"/><site name="start" pos="0 0 0.04"/>
+      <geom name="drum" type="cylinder" size="0.04 0.03" zaxis="0 1 0"/></body>
+  </worldbody>
+  <tendon><spatial><site site="start"/><geom geom="drum" turns="2"/><site site="end"/></spatial>
+  </tendon>
+</mujoco>
+"""
+CAPSULE = """
+<mujoco><option timestep="0.004" iterations="1"><flag warmstart="{warmstart}"/></option>
+  <worldbody><geom type="plane" size="9 9 1"/>
+    <body pos="0 0 0.15"><freejoint/><geom type="capsule" size="0.04 0.12"/></body>
+  </worldbody>
+</mujoco>
+"""
+
+
+@pytest.mark.slow
+def test_a_spool_whose_hinge_opposes_its_drum_winds_as_in_c_mujoco():
+    data = mujoco.MjData(model := mujoco.MjModel.from_xml_string(SPOOL))
+    place, blank, ours = Kinematics(model), mjx.make_data(model, impl="jax"), mjx.put_model(model)
+    length = jax.jit(lambda qpos: mjx.tendon(ours, place(blank.replace(qpos=qpos))).ten_length)
+    for angle in (0.0, 1.0, 6.0):
+        data.qpos = angle
+        mujoco.mj_forward(model, data)
+        np.testing.assert_allclose(length(jnp.array([angle])), data.ten_length, atol=1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("warmstart", ["enable", "disable"])
+def test_one_iteration_starts_where_c_mujoco_s_does(warmstart):
+    model = mujoco.MjModel.from_xml_string(CAPSULE.format(warmstart=warmstart))
+    physics, rng = MjxPhysics(model, 60, Limits()), np.random.default_rng(0)
+    fall = jax.jit(lambda qpos, qvel: physics.step(physics.initial(qpos=qpos, qvel=qvel)).qpos)
+    for _ in range(10):
+        data, quat = mujoco.MjData(model), rng.normal(size=4)
+        data.qpos[3:], data.qvel = quat / np.linalg.norm(quat), rng.normal(size=6)
+        ours = fall(data.qpos.copy(), data.qvel.copy())
+        mujoco.mj_step(model, data, nstep=60)
+        np.testing.assert_allclose(ours[:3], data.qpos[:3], atol=1e-3)
+
+
 def random_problem(seed, size=6):
     """Two equalities, four rows of friction and fourteen that only push, all of mixed stiffness."""
     rng = np.random.default_rng(seed)

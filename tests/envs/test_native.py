@@ -8,7 +8,7 @@ from acdc_envs import make
 from acdc_envs.registry import PORTS
 from acdc_envs.stock import make_stock
 from acdc_experiments import fidelity, scripted
-from acdc_jax.evaluation import episode_keys, evaluate, play
+from acdc_jax.policy.scoring import episode_keys, evaluate, play
 
 FETCH = [name for name in PORTS if name.startswith("fetch")]
 

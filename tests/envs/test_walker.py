@@ -13,11 +13,11 @@ from acdc_envs.walker import body, physics, tasks
 from acdc_envs.walker.track import Track
 from acdc_experiments.box2d_walker import Box2dWalker
 from acdc_jax import load_policy
-from acdc_jax.evaluation import episode_keys
+from acdc_jax.policy.scoring import episode_keys
 
 TASK = make("walker_trivial")
 POLICY = Path(__file__).parents[1] / "fixtures" / "walker_policy.npz"
-LANES, STEPS = 24, 150
+ENVS, STEPS = 24, 150
 # For nine steps in ten, the largest error of any part: in metres or radians, and those a second.
 TOLERANCES = {
     "flight": (0.005, 0.001),
@@ -53,12 +53,12 @@ def touches_a_side(walker):
 
 @functools.cache
 def recording(scene):
-    """Box2D's steps, [lanes, steps]. Each scene is checked to be what its name says."""
+    """Box2D's steps, [environments, steps]. Each scene is checked to be what its name says."""
     policy, rows = load_policy(POLICY), []
-    for lane in range(LANES):
-        rng = np.random.default_rng(lane)
-        mean = {"blocked": 2.5, "stump": 1 + lane % 3 * 0.75}.get(scene, 0)
-        track = heights(rng, mean), lane / 6 + 0.01
+    for env in range(ENVS):
+        rng = np.random.default_rng(env)
+        mean = {"blocked": 2.5, "stump": 1 + env % 3 * 0.75}.get(scene, 0)
+        track = heights(rng, mean), env / 6 + 0.01
         walker = Box2dWalker(*track)
         walks = scene in ("walking", "blocked", "stump")
         for _ in range(2000 if walks else 20):
@@ -83,7 +83,7 @@ def recording(scene):
             }[scene]
             rows.append((*before, action, *track, *after[:-1], after[-1] and counts))
     return [
-        np.reshape(field, (LANES, STEPS, *np.shape(field[0]))) for field in zip(*rows, strict=True)
+        np.reshape(field, (ENVS, STEPS, *np.shape(field[0]))) for field in zip(*rows, strict=True)
     ]
 
 
@@ -114,7 +114,7 @@ def errors(scene, stepper=REPLAY):
         "reward": (ours.sim.reward, reward),
     }
     return {
-        name: np.percentile(np.abs(a - b).reshape(LANES, STEPS, -1).max(-1)[counts], [50, 90])
+        name: np.percentile(np.abs(a - b).reshape(ENVS, STEPS, -1).max(-1)[counts], [50, 90])
         for name, (a, b) in pairs.items()
     }
 
@@ -279,7 +279,7 @@ def test_gymnasium_draws_it():
 @pytest.mark.slow
 def test_a_trained_policy_walks_here_and_scores_alike_in_box2d():
     from acdc_experiments.box2d_scores import evaluate_in_box2d
-    from acdc_jax.evaluation import evaluate_returns
+    from acdc_jax.policy.scoring import evaluate_returns
 
     policy = load_policy(POLICY)
     ours, theirs = (score(TASK, policy, 100, 0) for score in (evaluate_returns, evaluate_in_box2d))

@@ -12,7 +12,7 @@ import pytest
 
 from acdc_envs.devices import CARDS
 from acdc_experiments.commands.gpu_check import PAPER_TASKS
-from acdc_experiments.sweeps.plan import Plan, Room
+from acdc_experiments.sweeps.plan import Plan, WaveLimits
 from acdc_experiments.sweeps.study import Study
 
 COMPILER = Path(sys.prefix) / "gpu-compile"  # Where `make setup-gpu-compile` puts it.
@@ -85,7 +85,7 @@ def test_a_wave_of_paper_runs_copies_no_buffer(task, runs):
 @pytest.mark.parametrize("card", ["h100", "rtx4090"])
 def test_table1_s_first_wave_of_each_task_fits_the_card(card, task):
     study = dataclasses.replace(Study.read("table1", {"task": task}), device=CARDS[card])
-    wave = Plan.of(study.configs(), Room(128)).programs[0].waves[0]
+    wave = Plan.of(study.configs(), WaveLimits(128)).programs[0].waves[0]
     method = [f"--{role}={wave.runs[0].config[role]}" for role in ("preset", "agent", "replay")]
     assert_planned_well(compiled(task, *method, "--card", card, "--runs", wave.width))
 

@@ -72,3 +72,13 @@ def test_one_pass_of_a_loop_is_split_by_the_scopes_inside_it(events):
     inside = launches.by_scope(launches.in_one_pass(events, "update"))
     assert inside == {"sample": Work(10, 0, 2880), "other": Work(10, 10, 320_000)}
     assert launches.in_one_pass(events, "store") == []
+
+
+def test_a_rare_wait_is_never_rounded_away():
+    assert Work(4, 1, 0).times(1 / 1000).rounded()["host_waits"] == 0.1
+    assert Work(4, 3, 0).times(1 / 10).rounded()["host_waits"] == 0.3
+
+
+def test_an_opcode_with_a_digit_is_counted():
+    module = hlo.parse(MODULE.replace("copy(%old)", "atan2(%old, %old)"))
+    assert launches.by_scope(launches.events(module))["update"].launches == 20

@@ -10,11 +10,11 @@ import pytest
 
 from acdc_envs import make
 from acdc_jax import Batch, Config, train
-from acdc_jax.evaluation import episode_keys
-from acdc_jax.exam import examine, starts
+from acdc_jax.episodes.evaluation import evaluate_policy, starts
+from acdc_jax.episodes.streams import Streams
+from acdc_jax.policy.scoring import episode_keys
 from acdc_jax.replay.ring import Ring, transitions
-from acdc_jax.run_folder import RunFolder, find_runs
-from acdc_jax.streams import Streams
+from acdc_jax.runs.folder import RunFolder, find_runs
 from acdc_jax.teachers import TEACHERS
 from probes import assert_drawn_from
 from run_files import results
@@ -34,29 +34,27 @@ def test_a_transition_s_sequel_stays_within_its_episode(return_steps):
         return streams.advance(task, lambda obs, key: jnp.ones(1), propose, 60, KEY)[1]
 
     steps = jax.device_get(jax.jit(stream)())
-    batch, sound = jax.device_get(jax.jit(transitions, static_argnums=1)(steps, return_steps))
-    assert (~sound).sum() > 0 and 0 < batch.terminated.sum() < steps.ended.sum() * return_steps
-    for row in np.flatnonzero(sound):
-        time, lane = divmod(row, 5)
+    batch, valid = jax.device_get(jax.jit(transitions, static_argnums=1)(steps, return_steps))
+    assert (~valid).sum() > 0 and 0 < batch.terminated.sum() < steps.ended.sum() * return_steps
+    for row in np.flatnonzero(valid):
+        time, env = divmod(row, 5)
         last = time
         while (
             last + 1 < min(time + return_steps, 60)
-            and not steps.ended[last, lane]
-            and steps.sound[last + 1, lane]
+            and not steps.ended[last, env]
+            and steps.valid[last + 1, env]
         ):
             last += 1
-        assert batch.terminated[row] == steps.outcome.terminated[last, lane]
-        assert (
-            batch.bootstrap_obs.observation[row] == steps.next_obs.observation[last, lane]
-        ).all()
+        assert batch.terminated[row] == steps.outcome.terminated[last, env]
+        assert (batch.bootstrap_obs.observation[row] == steps.next_obs.observation[last, env]).all()
         if batch.sequel:
-            later = steps.outcome.reward[time + 1 : last + 1, lane].tolist()
+            later = steps.outcome.reward[time + 1 : last + 1, env].tolist()
             assert batch.sequel.rewards[row].tolist() == later + [0] * (3 - len(later))
             assert batch.sequel.length[row] == len(later)
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_the_ring_holds_the_newest_sound_steps_and_draws_them_evenly(seed):
+def test_the_ring_holds_the_newest_readable_steps_and_draws_them_evenly(seed):
     rng, kept = np.random.default_rng(seed), []
     ring = Ring.empty(Batch((), jnp.zeros(1), jnp.zeros(1), ()), 23)
     for first in range(0, 60, 10):
@@ -67,15 +65,15 @@ def test_the_ring_holds_the_newest_sound_steps_and_draws_them_evenly(seed):
 
 
 @pytest.mark.parametrize("width", [1, 7, 100])
-def test_every_episode_is_scored_once_whatever_the_lanes(width):
+def test_every_episode_is_scored_once_whatever_the_width(width):
     task, keys = make("probes:Countdown"), episode_keys(30, 0)
-    grades = jax.jit(lambda: examine(task, lambda *_: jnp.ones(1), keys, width))()
+    evaluated = jax.jit(lambda: evaluate_policy(task, lambda *_: jnp.ones(1), keys, width))()
     wanted = np.ceil(starts(task, keys)[0][:, 0])
     lengths = wanted.clip(max=task.spec.horizon)
-    assert grades.scores["eval_return"] == pytest.approx(lengths.mean())
-    assert grades.scores["success_rate"] == pytest.approx(np.mean(wanted <= task.spec.horizon))
-    assert grades.live_steps == lengths.sum()
-    assert 0 <= grades.simulated_steps - grades.live_steps <= (width - 1) * task.spec.horizon
+    assert evaluated.scores["eval_return"] == pytest.approx(lengths.mean())
+    assert evaluated.scores["success_rate"] == pytest.approx(np.mean(wanted <= task.spec.horizon))
+    assert evaluated.live_steps == lengths.sum()
+    assert 0 <= evaluated.simulated_steps - evaluated.live_steps <= (width - 1) * task.spec.horizon
 
 
 @pytest.mark.slow

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 from acdc_jax import Config, Episodes, loop
+from probes import numpy_policy
 
 
 def run(*configs, epochs=2):
@@ -49,7 +50,7 @@ def test_evaluation_is_noise_free_on_goals_that_all_methods_share_and_training_n
         trainer = config.trainer()
         state = jax.jit(trainer.init)()
         attempts, _ = jax.jit(trainer.collect)(state, 0, number)
-        return trainer.agent.policy(state.agent), Episodes.of(attempts)
+        return numpy_policy(trainer.agent, state.agent), Episodes.of(attempts)
 
     policy, evaluated = collect(smoke(), 2)
     _, by_another = collect(smoke(agent="sac", replay="her", num_envs=8), 1)

@@ -11,11 +11,12 @@ import pytest
 
 from acdc_envs.devices import CARDS
 from acdc_envs.physics import races
-from acdc_experiments.sweeps.plan import Plan, Room, Shard
+from acdc_experiments.sweeps.plan import Plan, Shard, WaveLimits
 from acdc_experiments.sweeps.study import SHIPPED, Study
-from acdc_jax import Config, memory
+from acdc_jax import Config
 from acdc_jax.replay import STRATEGIES
-from acdc_jax.run_folder import RunFolder
+from acdc_jax.runs import memory
+from acdc_jax.runs.folder import RunFolder
 
 STUDY = """task = "probes:Point"
 preset = "smoke"
@@ -56,8 +57,8 @@ def test_a_static_setting_needs_another_compilation(study, acdc):
 
 def test_waves_fit_the_memory_and_share_a_compilation(study):
     configs = Study.read(study(), {"replay": "her", "seed": [*range(7)], "actor_lr": 1}).configs()
-    whole, three = (Plan.of(configs[:count], Room(99)).summary()["bytes"] for count in (7, 3))
-    (program,) = Plan.of(configs, Room(99, memory_bytes=three)).programs
+    whole, three = (Plan.of(configs[:count], WaveLimits(99)).summary()["bytes"] for count in (7, 3))
+    (program,) = Plan.of(configs, WaveLimits(99, memory_bytes=three)).programs
     assert [(len(wave.runs), wave.width) for wave in program.waves] == [(3, 3), (3, 3), (1, 3)]
     assert program.peak_bytes == three < whole
 
@@ -71,7 +72,9 @@ def test_the_estimate_grows_by_what_a_larger_buffer_takes(study):
     estimates, states = [], []
     for size in (10**5, 10**6):
         configs = Study.read(study(), {"replay": "acdc", "buffer_size": size}).configs()
-        six, five = (Plan.of(configs[:count], Room(99)).summary()["bytes"] for count in (6, 5))
+        six, five = (
+            Plan.of(configs[:count], WaveLimits(99)).summary()["bytes"] for count in (6, 5)
+        )
         state = jax.eval_shape(configs[0].trainer().init)
         estimates.append(six - five)
         states.append(sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(state)))
@@ -221,7 +224,7 @@ def test_a_dry_run_plans_for_a_named_card(study, acdc, tmp_path):
 def test_every_shipped_study_plans_and_fits_on_every_card(name, card, tmp_path):
     """Even the smallest card holds the largest state, the 3.6 GB of a Hand under `paper`."""
     study = dataclasses.replace(Study.read(name, {"out": str(tmp_path)}), device=CARDS[card])
-    plan = Plan.of(study.configs(), Room(128))
+    plan = Plan.of(study.configs(), WaveLimits(128))
     plan.require_fit()
     assert plan.summary()["bytes"] <= memory.available_bytes(CARDS[card])
     assert len(plan.widths) == len(plan.runs)
@@ -274,7 +277,7 @@ def test_a_begun_group_keeps_its_physics_and_added_seeds_join_it(racing):
 
 def test_a_run_keeps_its_own_backend_in_a_group_that_has_two(racing):
     began = [racing(backend, seed=seed)[0] for seed, backend in enumerate(["mjx", "native"])]
-    assert began[0].group != began[1].group  # 40 lanes are the preset's own on native.
+    assert began[0].group != began[1].group  # 40 environments are the preset's own on native.
     for config in began:
         begin(config)
     assert [config.folder for config in racing("native", seed=[0, 1])[:2]] == [

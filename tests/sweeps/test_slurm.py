@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 import submitit  # noqa: F401, imported in a test it would close the captured standard error.
 
-from acdc_jax.run_folder import find_runs
+from acdc_jax.runs.folder import find_runs
 
 pytestmark = [
     pytest.mark.slow,

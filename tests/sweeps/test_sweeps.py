@@ -14,8 +14,8 @@ import pytest
 
 from acdc_experiments.cli import main
 from acdc_jax import loop, train
-from acdc_jax.run import Run
-from acdc_jax.run_folder import RunFolder, find_runs
+from acdc_jax.runs.folder import RunFolder, find_runs
+from acdc_jax.runs.run import Run
 from run_files import contents, cut_last_line, results, saved_state, untimed_metrics
 
 STUDY = """task = "probes:Point"
@@ -89,7 +89,7 @@ def test_the_same_command_skips_finished_runs_and_plans_only_new_ones(swept, cap
 
 @pytest.mark.slow
 def test_diverging_neighbours_fail_alone_and_change_nothing(swept, tmp_path, capsys):
-    """The healthy runs have other lanes too, in a wave of the same width."""
+    """The healthy runs have other rows too, in a wave of the same width."""
     text = STUDY.replace("[1e-3, 3e-4]", "[1e30, 1e-3]").replace("[0, 1, 2]", "[2, 0, 1]")
     assert sweep(tmp_path, "--replay", "her", text=text) == 1
     assert capsys.readouterr().out.count("diverged in epoch 1") == 3

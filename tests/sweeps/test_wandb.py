@@ -13,9 +13,10 @@ import wandb
 
 from acdc_experiments import dashboard
 from acdc_experiments.cli import main
-from acdc_jax import Config, wandb_logger
-from acdc_jax.run import Run
-from acdc_jax.run_folder import find_runs
+from acdc_jax import Config
+from acdc_jax.runs import wandb_logger
+from acdc_jax.runs.folder import find_runs
+from acdc_jax.runs.run import Run
 from run_files import wandb_history, wandb_records
 
 STUDY = """task = "probes:Point"

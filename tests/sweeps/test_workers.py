@@ -14,8 +14,8 @@ import pytest
 from acdc_envs.devices import Device, local_device
 from acdc_experiments.commands import sweep as command
 from acdc_experiments.sweeps import gpus
-from acdc_jax.checkpoint import latest_epoch
-from acdc_jax.run_folder import find_runs
+from acdc_jax.runs.checkpoint import latest_epoch
+from acdc_jax.runs.folder import find_runs
 
 TESTS = Path(__file__).parents[1]
 STUDY = 'task = "probes:Point"\npreset = "smoke"\nreplay = "her"\nseed = [0, 1]\n'

@@ -13,8 +13,8 @@ from acdc_envs import make
 from acdc_envs.registry import PORTS
 from acdc_experiments.dashboard import SECTIONS
 from acdc_jax import Config, Teacher, loop
-from acdc_jax.evaluation import episode_keys
-from acdc_jax.run_folder import RunFolder, find_runs
+from acdc_jax.policy.scoring import episode_keys
+from acdc_jax.runs.folder import RunFolder, find_runs
 from acdc_jax.teachers import TEACHERS
 
 
@@ -168,7 +168,7 @@ def test_a_pairing_that_makes_no_sense_is_refused(words, reason, acdc, tmp_path)
         *(pytest.param(f"{name} --task fetch_push", marks=pytest.mark.slow) for name in TEACHERS),
     ],
 )
-def test_sound_teachers_pass_the_check(target, acdc):
+def test_correct_teachers_pass_the_check(target, acdc):
     """On Push, one coordinate of the context cannot vary."""
     code, printed, _ = acdc("check", *target.split(), "--json")
     assert (code, json.loads(printed)["problems"]) == (0, {})

@@ -11,11 +11,10 @@ from acdc_envs.devices import CARDS, Device
 from acdc_envs.physics import races
 from acdc_experiments.commands import train as train_command
 from acdc_jax import Config, Hindsight
-from acdc_jax.config import usable_settings
-from acdc_jax.naming import recipe
-from acdc_jax.presets import PRESETS
 from acdc_jax.replay import STRATEGIES
-from acdc_jax.run_settings import RunSettings, built_in_settings
+from acdc_jax.settings.declared import RunSettings, built_in_settings
+from acdc_jax.settings.naming import recipe
+from acdc_jax.settings.parts import Parts
 from acdc_jax.teachers import TEACHERS
 
 
@@ -36,7 +35,8 @@ def random_settings(rng):
     ]
     given = methods[rng.integers(3)] | {"teacher": str(rng.choice(list(TEACHERS)))}
     start, known = Config(**given), built_in_settings()
-    names = usable_settings(given) & known.keys() - RunSettings.__annotations__.keys()
+    names = Parts.named_in(given).usable.keys() & known.keys() - RunSettings.__annotations__.keys()
+    names -= {"actor", "critic"}
     for name in rng.choice(sorted(names), 12, replace=False).tolist():
         changed = given | {name: random_value(known[name], start[name], rng)}
         try:
@@ -100,10 +100,28 @@ def test_a_plugin_keeps_a_name_that_a_built_in_setting_took_later(plugin):
     assert configs[0].folder != configs[1].folder and recipe(configs[0]) != recipe(configs[1])
 
 
-def test_a_misspelt_key_in_a_preset_is_an_error(monkeypatch):
-    monkeypatch.setitem(PRESETS, "smoke", lambda task, agent: {"hiden_size": 8})
+def test_a_plugin_keeps_the_names_that_the_agent_and_the_command_took_later(acdc, monkeypatch):
+    parsed = []
+
+    def stop(config):
+        parsed.append(config)
+        raise UsageError("parsed")
+
+    monkeypatch.setattr(train_command, "train", stop)
+    flags = "--actor", 0.25, "--sizes", 4, "--dry-run", "true"
+    acdc("train", "fetch_push", "--replay", "own_agents:OldNames", *flags)
+    trainer = parsed[0].trainer()
+    assert (trainer.replay.actor, trainer.replay.sizes, trainer.replay.dry_run) == (0.25, 4, True)
+    assert trainer.agent.actor == "mlp"
+
+
+def test_a_plugin_s_preset_values_come_after_the_task_s():
+    assert Config("fetch_push", agent="own_agents:Tuned")["actor_lr"] == 0.25
+
+
+def test_a_misspelt_key_in_a_preset_is_an_error():
     with pytest.raises(UsageError, match=r"hiden_size.*hidden_size"):
-        Config("fetch_push", preset="smoke")
+        Config("fetch_push", agent="own_agents:Misspelt", preset="smoke")
 
 
 @pytest.mark.parametrize(

@@ -17,10 +17,11 @@ import pytest
 
 from acdc_envs import UsageError
 from acdc_envs.devices import Device
-from acdc_jax import Config, checkpoint, disk, load_policy, loop, orbax_items, train, wave
-from acdc_jax.run import Run
-from acdc_jax.run_folder import RunFolder
-from acdc_jax.training import train_epochs
+from acdc_jax import Config, load_policy, loop, train
+from acdc_jax.runs import checkpoint, disk, orbax_items, wave
+from acdc_jax.runs.folder import RunFolder
+from acdc_jax.runs.run import Run
+from acdc_jax.runs.training import train_epochs
 from run_files import checkpoints, contents, cut_last_line, results, stopped_after_two_epochs
 
 TESTS = Path(__file__).parents[1]
@@ -78,7 +79,7 @@ def test_a_damaged_policy_gives_way_too_and_nothing_is_moved(run, capsys):
     np.testing.assert_equal(dict(policy.arrays), dict(load_policy(run).arrays))
 
 
-def test_a_run_without_a_sound_checkpoint_is_refused_and_left_alone(run):
+def test_a_run_without_a_readable_checkpoint_is_refused_and_left_alone(run):
     for epoch in "12":
         cut_short(run / "checkpoints" / epoch / "state")
     before = contents(run)
@@ -263,7 +264,9 @@ def test_a_run_too_large_for_memory_names_the_setting(setting, tmp_path, acdc, m
 
 
 def test_asking_for_a_gpu_and_getting_none_is_an_error(tmp_path, acdc, monkeypatch):
-    monkeypatch.setattr("acdc_jax.config.local_device", lambda: Device("cpu", "cpu", 10**10))
+    monkeypatch.setattr(
+        "acdc_jax.settings.config.local_device", lambda: Device("cpu", "cpu", 10**10)
+    )
     code, _, error = acdc("train", *FLAGS, "--require-gpu", "--out", tmp_path / "run")
     assert code == 2 and "no GPU" in error and not list(tmp_path.iterdir())
 

@@ -12,22 +12,45 @@ import pytest
 from acdc_envs import UsageError
 from acdc_experiments.settings_input import read_toml
 from acdc_jax import Config, load_policy
-from acdc_jax.run import Run
-from acdc_jax.run_folder import FORMAT_VERSION, RunFolder
+from acdc_jax.policy.saved import SavedPolicy
+from acdc_jax.runs.folder import FORMAT_VERSION, RunFolder
+from acdc_jax.runs.run import Run
+from run_files import saved_state
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 FORMATS = [FIXTURES / f"format_{version}" for version in range(1, FORMAT_VERSION + 1)]
 
 
-@pytest.mark.parametrize("fixture", FORMATS)
-@pytest.mark.parametrize("source", ["run", "policy.npz"])
-def test_a_stored_policy_acts_as_it_did(fixture, source):
-    expected = json.loads((fixture / "expected.json").read_text())
-    action = load_policy(fixture / source)(expected["obs"])
+@pytest.mark.parametrize("source", [*(f / "run" for f in FORMATS), FORMATS[0] / "policy.npz"])
+def test_a_stored_policy_acts_as_it_did(source):
+    expected = json.loads(source.with_name("expected.json").read_text())
+    action = load_policy(source)(expected["obs"])
     np.testing.assert_allclose(action, expected["action"], atol=1e-6)
 
 
-@pytest.mark.parametrize("fixture", FORMATS)
+def test_a_format_1_state_acts_through_the_agent_as_its_plain_arrays_do():
+    expected = json.loads((FORMATS[0] / "expected.json").read_text())
+    action = SavedPolicy.of(FORMATS[0] / "run").through_agent(False)(expected["obs"])
+    np.testing.assert_allclose(action, expected["action"], atol=1e-6)
+
+
+def test_format_1_s_optimisers_arrive_whole_under_their_new_names():
+    run = Run(Config(**read_toml(FORMATS[0] / "walker.toml"), out=FORMATS[0] / "walker"))
+    optimizer, stored = (
+        run.restore(jax.eval_shape(run.trainer.init)).agent.optimizer,
+        saved_state(run.folder.path, 1),
+    )
+    old = "agent.optimizer.inner_states.{}.inner_state.0.{}".format
+    for moment in ("mu", "nu"):
+        kernel = getattr(optimizer["critic"][0], moment)[1]["params"]["layer_0"]["kernel"]
+        expected = stored[old("critic", f"{moment}.critic.1.params.layer_0.kernel")]
+        assert kernel.any() and np.array_equal(kernel, expected)
+    assert optimizer["alpha"][0].count == stored[old("alpha", "count")] > 0
+
+
+@pytest.mark.parametrize(
+    "fixture", [FORMATS[0], *(pytest.param(f, marks=pytest.mark.slow) for f in FORMATS[1:])]
+)
 def test_a_stored_run_resumes(fixture, tmp_path, acdc):
     folder = RunFolder(shutil.copytree(fixture / "run", tmp_path / "run"))
     before = folder.read_metrics()
@@ -35,6 +58,7 @@ def test_a_stored_run_resumes(fixture, tmp_path, acdc):
     assert acdc("train", "--config", settings, "--out", folder.path, "--epochs", 2)[0] == 0
     *kept, added = folder.read_metrics()
     assert kept == before and added["encoder_updates"] == before[-1]["encoder_updates"] + 4
+    assert folder.read_config()["format_version"] == FORMAT_VERSION
 
 
 def test_a_newer_format_is_refused(tmp_path):
@@ -69,7 +93,9 @@ def test_a_stranger_s_run_imports_nothing_that_it_names(tmp_path, acdc, monkeypa
     monkeypatch.chdir(tmp_path)
     Path("theirs.py").write_text("open('imported', 'w').close()")
     run = RunFolder(shutil.copytree(FORMATS[0] / "run", tmp_path / "run"))
-    run.write_config(run.read_config() | dict.fromkeys(["replay", "teacher"], "theirs:Part"))
+    parts = ["agent", "actor", "critic", "replay", "teacher"]
+    run.write_config(run.read_config() | dict.fromkeys(parts, "theirs:Part"))
+    assert acdc("export", "run", "policy.onnx")[0] == 2
     assert acdc("eval", "run", "--episodes", 1)[0] == 0
     run.write_config(run.read_config() | {"task": "theirs:Part"})
     calls = [("eval", "run"), ("report", "run"), ("export", "run", "policy.npz")]

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from acdc_jax.run_folder import find_runs
+from acdc_jax.runs.folder import find_runs
 from run_files import results
 
 TESTS = Path(__file__).parents[1]

@@ -11,11 +11,11 @@ import pytest
 
 from acdc_jax import train
 from acdc_jax.replay import STRATEGIES
-from acdc_jax.run_folder import RunFolder
+from acdc_jax.runs.folder import RunFolder
 from probes import Blinker
 
-# A metric that shows each method's own mechanism at work. Uniform replay and HER log none, and
-# have a test of their own.
+# A metric that shows each method's own mechanism at work. Three strategies log none, and have
+# tests of their own.
 MECHANISMS = {
     **dict.fromkeys(
         ("ebp", "ac_d", "ac_q", "ac"), lambda last: last["effective_sample_share"] < 0.999
@@ -26,12 +26,12 @@ MECHANISMS = {
     "faher": lambda last: last["cluster_fits"] > 0 and last["uniform_share"] < 1,
     "acdc": lambda last: last["encoder_updates"] > 0 and last["positive_norm"] > 0,
 }
-# Each strategy meets both agents and both robots.
+# Each strategy meets DDPG and SAC on the robots, and TD3 and TQC on a task that compiles sooner.
 PAIRINGS = [
     (replay, agent, ("fetch_push", "hand_egg_full")[(row + column) % 2])
     for row, replay in enumerate(STRATEGIES)
     for column, agent in enumerate(("ddpg", "sac"))
-]
+] + [(replay, agent, "probes:Point") for replay in STRATEGIES for agent in ("td3", "tqc")]
 
 
 @pytest.mark.slow
@@ -40,7 +40,7 @@ def test_smoke_is_enough_for_each_method_to_act(replay, agent, task, tmp_path):
     train({"task": task, "agent": agent, "replay": replay, "preset": "smoke", "out": tmp_path})
     _, last = RunFolder(tmp_path).read_metrics()
     assert np.isfinite(list(last.values())).all()
-    if replay not in ("uniform", "her"):
+    if replay not in ("uniform", "her", "discounted"):
         assert MECHANISMS[replay](last)
 
 

@@ -15,17 +15,31 @@ import pytest
 from acdc_envs import SimulationError, UsageError
 from acdc_envs.devices import CARDS
 from acdc_jax import Config, load_policy, train
-from acdc_jax.checkpoint import latest_epoch
-from acdc_jax.presets import PRESETS, smoke
-from acdc_jax.run_folder import RunFolder, find_runs
-from acdc_jax.signals import Interrupted
-from acdc_jax.training import train_epochs
+from acdc_jax.host.signals import Interrupted
+from acdc_jax.runs.checkpoint import latest_epoch
+from acdc_jax.runs.folder import RunFolder, find_runs
+from acdc_jax.runs.training import train_epochs
+from acdc_jax.settings import layers
 from run_files import checkpoints, contents, results
 
 TESTS = Path(__file__).parents[1]
 # Six episodes of room, so that the buffer wraps before and after every resume.
 SETTINGS = {"task": "probes:Point", "preset": "smoke", "buffer_size": 48}
 FLAGS = ["probes:Point", "--preset", "smoke", "--buffer-size", "48"]
+
+
+@pytest.fixture
+def retune(monkeypatch):
+    """Change what `smoke` sets, as a later release might."""
+
+    def change(values):
+        monkeypatch.setattr(
+            layers.families, "preset_values", lambda task, _: {"smoke": values(task)}
+        )
+        layers.starting_values.cache_clear()
+
+    yield change
+    layers.starting_values.cache_clear()
 
 
 @pytest.fixture(scope="module")
@@ -36,7 +50,7 @@ def unbroken(tmp_path_factory):
 def test_the_folder_records_the_run(unbroken):
     config = json.loads((unbroken / "config.json").read_text())
     named = {"task": "probes:Point", "agent": "ddpg", "replay": "acdc", "seed": 0}
-    assert config.items() >= (named | {"format_version": 1, "backend": "native"}).items()
+    assert config.items() >= (named | {"format_version": 2, "backend": "native"}).items()
     assert config.keys() >= {"device", *Config(**SETTINGS)} - {"out"} and config["versions"]["jax"]
     lines = [json.loads(line) for line in (unbroken / "metrics.jsonl").read_text().splitlines()]
     work = [(line["epoch"], line["episodes"], line["env_steps"], line["updates"]) for line in lines]
@@ -166,14 +180,13 @@ def test_fewer_epochs_do_not_cost_an_unfinished_run_its_state(unbroken, tmp_path
 
 @pytest.mark.slow
 @pytest.mark.parametrize("out", ["", "mine"])
-def test_a_resumed_run_keeps_the_backend_that_auto_gave_it(out, tmp_path, monkeypatch, capsys):
+def test_a_resumed_run_keeps_the_backend_that_auto_gave_it(
+    out, tmp_path, monkeypatch, capsys, retune
+):
     """The task has no physics, so here the backend is only a name, and the preset goes by it."""
 
-    def by_backend(task, agent):
-        return smoke(task, agent) | {"hidden_size": 32 if task.backend == "native" else 16}
-
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setitem(PRESETS, "smoke", by_backend)
+    retune(lambda task: {"hidden_size": 32 if task.backend == "native" else 16})
     settings = {"task": "probes:Point", "preset": "smoke", "replay": "her", "hidden_size": 32}
     settings |= {"num_envs": 512, "episodes_per_epoch": 512, "updates_per_episode": 1 / 512}
     first = Config(**settings, buffer_size=4096, out=out, device=CARDS["h100"])
@@ -250,7 +263,7 @@ def test_other_settings_are_refused_and_the_folder_is_untouched(unbroken, acdc):
     assert contents(unbroken) == before
 
 
-def test_a_run_keeps_its_settings_when_its_preset_changes(unbroken, tmp_path, monkeypatch):
+def test_a_run_keeps_its_settings_when_its_preset_changes(unbroken, tmp_path, retune):
     train(SETTINGS | {"epochs": 2, "out": tmp_path})
     stored = RunFolder(tmp_path).read_config()
     del stored["return_steps"]  # As if the run were older than this setting.
@@ -258,7 +271,7 @@ def test_a_run_keeps_its_settings_when_its_preset_changes(unbroken, tmp_path, mo
     with pytest.raises(UsageError, match="return_steps is 1 there"):
         train(SETTINGS | {"epochs": 4, "out": tmp_path, "return_steps": 2})
     changes = {"hidden_size": 8, "return_steps": 2}
-    monkeypatch.setitem(PRESETS, "smoke", lambda *names: smoke(*names) | changes)
+    retune(lambda task: changes)
     assert Config(**SETTINGS)["hidden_size"] == 8
     assert results(train(SETTINGS | {"epochs": 4, "out": tmp_path})) == results(unbroken)
 

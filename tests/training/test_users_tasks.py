@@ -9,8 +9,8 @@ from acdc_envs import SimulationError
 from acdc_experiments.arguments import Parser
 from acdc_experiments.commands import train as train_command
 from acdc_jax import Config, train
-from acdc_jax.run import Run
-from acdc_jax.run_folder import RunFolder
+from acdc_jax.runs.folder import RunFolder
+from acdc_jax.runs.run import Run
 
 DOTS = """
 import jax, jax.numpy as jnp

@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from acdc_envs.settings import setting
-from acdc_jax.data import Batch, Metrics, Progress
+from acdc_jax.core.data import Batch, Metrics, Progress
+from acdc_jax.core.trees import take
 from acdc_jax.replay.baselines.groups import in_groups
 from acdc_jax.replay.buffer import Buffer
 from acdc_jax.replay.hindsight import Hindsight
-from acdc_jax.trees import take
 
 CANDIDATES = 128
 GROUP = 64

@@ -9,13 +9,13 @@ import jax.numpy as jnp
 
 from acdc_envs.settings import setting
 from acdc_envs.task import Task
-from acdc_jax.data import Batch, Episodes, Metrics, Progress
+from acdc_jax.core.data import Batch, Episodes, Metrics, Progress
+from acdc_jax.core.trees import take
 from acdc_jax.replay.baselines.groups import in_groups
 from acdc_jax.replay.baselines.kdpp import sample_k_dpp
 from acdc_jax.replay.buffer import Buffer, sampling_metrics
 from acdc_jax.replay.hindsight import Hindsight
 from acdc_jax.replay.scores import diversity_score
-from acdc_jax.trees import take
 
 CANDIDATES = 100
 GROUP = 64

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from acdc_envs import rotations
 from acdc_envs.settings import setting
 from acdc_envs.task import Task, TaskSpec
-from acdc_jax.data import Batch, Episodes, Metrics, Progress
+from acdc_jax.core.data import Batch, Episodes, Metrics, Progress
 from acdc_jax.replay.buffer import Buffer, sampling_metrics
 from acdc_jax.replay.hindsight import Hindsight
 

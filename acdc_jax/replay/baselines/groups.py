@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import jax
 
-from acdc_jax.trees import Rows, take
+from acdc_jax.core.trees import Rows, take
 
 
 def in_groups(draw: Callable[[jax.Array], Rows], group: int, size: int, key: jax.Array) -> Rows:

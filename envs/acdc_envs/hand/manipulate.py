@@ -172,6 +172,7 @@ class PenFull(Manipulate):
     spec = _FULL
     starts_turned = False
     tolerance = 0.05
+    replay_settings = frozenset({"pen_reward"})
 
     pen_reward: Literal["correct", "legacy"] = setting(
         "correct", "legacy trains on stock's faulty batched reward, as published runs probably did"

@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 
 
 class Limits(NamedTuple):
-    """Room and effort for each episode, on backends that pay for all that they allow."""
+    """Bounds on one episode's contacts and solver, for backends that pay for all they allow."""
 
     contact_slots: int = 24
     constraint_rows: int = 256

@@ -101,6 +101,7 @@ class Kinematics:
             geom_xmat=geom_xmat,
             site_xpos=site_xpos,
             site_xmat=site_xmat,
+            xaxis=axis[model.jnt_dofadr],  # Of hinges, for the way that a spool winds.
             subtree_com=subtree_com,
             cdof=jnp.concatenate([angular, linear], axis=1),
         )

@@ -23,6 +23,7 @@ with contextlib.redirect_stdout(io.StringIO()):  # It prints when the optional W
     from acdc_envs.physics.kinematics import Kinematics
 
 _EULER = int(mujoco.mjtIntegrator.mjINT_EULER)
+_ITERATIONS_FOR_ANY_START = 5
 _INTEGRATORS = (_EULER, int(mujoco.mjtIntegrator.mjINT_IMPLICITFAST))
 # These read what only other stages compute.
 _UNSENSED = [
@@ -45,7 +46,8 @@ class MjxPhysics(Physics):
         except NotImplementedError as error:
             raise UsageError(f"the mjx backend cannot run this model: {error}") from error
         self._blank = mjx.make_data(dense, impl="jax")
-        self.iterations = limits.iterations or model.opt.iterations
+        # A task may give a pair, whose second number the exact line search does not need.
+        self.iterations = int(np.ravel(limits.iterations or model.opt.iterations)[0])
         self._kinematics, self._dynamics = Kinematics(model), Dynamics(model)
         self._linear_solver: solver.LinearSolver = solver.cholesky_solve
         if limits.fused_solver:
@@ -106,7 +108,17 @@ class MjxPhysics(Physics):
             return _solve_with_capstans(model, data)
         rows = constraints.make_rows(self.model, model, data, self._dynamics.moves)
         effort = self.iterations, self.model.opt.tolerance, self._linear_solver
-        return solver.solve(mass, data.qfrc_smooth, rows, data.qacc_warmstart, *effort)
+        return solver.solve(mass, data.qfrc_smooth, rows, self._start(data, rows), *effort)
+
+    def _start(self, data: mjx.Data, rows: solver.Rows) -> jax.Array:
+        """Where the solver starts. Choosing as MuJoCo does costs one more linear system."""
+        is_cold = self.model.opt.disableflags & int(mujoco.mjtDisableBit.mjDSBL_WARMSTART)
+        if not is_cold and self.iterations >= _ITERATIONS_FOR_ANY_START:
+            return data.qacc_warmstart
+        free = self._linear_solver(data._impl.M, data.qfrc_smooth)
+        return (
+            free if is_cold else solver.cheaper_start(data._impl.M, rows, data.qacc_warmstart, free)
+        )
 
     @jax.named_scope("integrate")
     def _move(self, data: mjx.Data) -> mjx.Data:

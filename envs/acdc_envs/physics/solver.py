@@ -26,6 +26,7 @@ class Rows(NamedTuple):
     highest: np.ndarray
 
     def force(self, error: jax.Array) -> jax.Array:
+        """Return each row's force, given its acceleration less its reference."""
         return jnp.clip(-self.stiffness * error, self.lowest, self.highest)
 
 
@@ -66,6 +67,19 @@ def solve(
         lambda carry: (carry[0] + 1, *improve(carry[1])),
         (jnp.array(0), start, jnp.array(jnp.inf)),
     )[1]
+
+
+def cheaper_start(
+    mass: jax.Array, rows: Rows, warm: jax.Array, unconstrained: jax.Array
+) -> jax.Array:
+    """Return whichever of two accelerations costs less, which is where MuJoCo starts."""
+
+    def cost(acceleration: jax.Array) -> jax.Array:
+        error, change = rows.jacobian @ acceleration - rows.reference, acceleration - unconstrained
+        pull = rows.force(error)
+        return change @ mass @ change / 2 - jnp.sum(pull * (error + pull / rows.stiffness / 2))
+
+    return jnp.where(cost(warm) < cost(unconstrained), warm, unconstrained)
 
 
 def line_search(

@@ -11,9 +11,9 @@ from acdc_envs.errors import UsageError
 from acdc_envs.physics.native import usable_cores
 from acdc_experiments.benchmarks.measuring import Row
 from acdc_experiments.tables import markdown_table
-from acdc_jax.console import say
-from acdc_jax.files import replace_file
-from acdc_jax.run import environment
+from acdc_jax.host.console import say
+from acdc_jax.host.files import replace_file
+from acdc_jax.runs.run import environment
 
 _PEERS = ("envpool", "stable-baselines3", "torch")
 
@@ -62,8 +62,8 @@ def _read(path: Path, machine: Row) -> Row:
     with contextlib.suppress(ValueError, KeyError, TypeError):
         content = json.loads(path.read_bytes())
         tables = content["parts"], content.get("outcomes", {})
-        is_sound = all(isinstance(table, dict) for table in tables)
-        if is_sound and all(content[key] == value for key, value in machine.items()):
+        is_valid = all(isinstance(table, dict) for table in tables)
+        if is_valid and all(content[key] == value for key, value in machine.items()):
             return content
     raise UsageError(
         f"{path} does not hold figures of this machine and size. Choose another --out."

@@ -12,15 +12,15 @@ from acdc_envs.registry import make
 from acdc_experiments import agreement
 from acdc_experiments.benchmarks import learner, physics, profile, walker
 from acdc_experiments.benchmarks.measuring import Budget, Row, Rows, summary, temporary_epochs
-from acdc_experiments.sweeps.plan import Plan, Room
+from acdc_experiments.sweeps.plan import Plan, WaveLimits
 from acdc_experiments.sweeps.study import Study
-from acdc_jax import memory
-from acdc_jax.config import Config
-from acdc_jax.evaluation import episode_keys
-from acdc_jax.export import load_policy
-from acdc_jax.run_folder import RunFolder
-from acdc_jax.training import train_epochs
-from acdc_jax.wandb_logger import WandbLogger
+from acdc_jax.policy.loading import load_policy
+from acdc_jax.policy.scoring import episode_keys
+from acdc_jax.runs import memory
+from acdc_jax.runs.folder import RunFolder
+from acdc_jax.runs.training import train_epochs
+from acdc_jax.runs.wandb_logger import WandbLogger
+from acdc_jax.settings.config import Config
 
 SUCCESS_TARGETS = {"fetch_push": 0.95, "hand_block_full": None, "hand_egg_full": 0.69}
 _WIDTHS = (256, 2048, 8192)
@@ -171,7 +171,7 @@ def _first_epoch(task: str, runs: int, toy: bool, backend: str = "auto") -> Row:
     settings: Row = {"backend": backend, "preset": "smoke" if toy else "paper", "epochs": 2}
     with tempfile.TemporaryDirectory() as folder, WandbLogger() as wandb:
         configs = [Config(task, seed=n, out=f"{folder}/{n}", **settings) for n in range(runs)]
-        plan = Plan.of(configs, Room(runs))
+        plan = Plan.of(configs, WaveLimits(runs))
         plan.require_fit()
         wave = plan.programs[0].waves[0]
         with contextlib.closing(wave.train(wandb)) as epochs:

@@ -16,8 +16,8 @@ from typing import Literal, NamedTuple
 
 from acdc_envs.errors import SimulationError, UsageError
 from acdc_experiments.benchmarks.measuring import OutOfTime, Row, Rows
-from acdc_jax import memory
-from acdc_jax.compile_cache import use_compile_cache
+from acdc_jax.host.compile_cache import use_compile_cache
+from acdc_jax.runs import memory
 
 _EXIT_SECONDS = 30
 _LONGEST_REASON = 500

@@ -18,11 +18,11 @@ from acdc_experiments.benchmarks.measuring import (
     summary,
 )
 from acdc_experiments.checks.strategy import made_up_episodes
-from acdc_jax.config import Config
-from acdc_jax.data import Episodes, Progress
+from acdc_jax.core.data import Episodes, Progress
 from acdc_jax.loop import stack
-from acdc_jax.loop.off_policy import OffPolicyTrainer, RunState
+from acdc_jax.loop.episodes import EpisodeTrainer, RunState
 from acdc_jax.replay import STRATEGIES
+from acdc_jax.settings.config import Config
 
 _FILLED_AT_ONCE = 2000
 _PRODUCTS = 200
@@ -54,7 +54,7 @@ def efficiency(effort: Effort) -> Rows:
 
 class UpdateTimer:
     def __init__(self, config: Config) -> None:
-        self.trainer = cast(OffPolicyTrainer, config.trainer())
+        self.trainer = cast(EpisodeTrainer, config.trainer())
         self.runs = stack([self.trainer])
         self.state = jax.jit(jax.vmap(_filled))(self.runs)
         self._cycle, self.compile_seconds = compile_timed(learn, self.runs, self.state, 0)
@@ -105,18 +105,18 @@ def _against_products(settings: Row, repeats: int) -> Row:
     }
 
 
-def _update_flops(trainer: OffPolicyTrainer) -> float:
+def _update_flops(trainer: EpisodeTrainer) -> float:
     def update(state: RunState, key: jax.Array) -> Any:
         slots = jnp.zeros(trainer.schedule.batch_size, int)
         batch = trainer.replay.transitions(state.buffer, slots, key)
-        return trainer.agent.update(state.agent, batch, Progress.none(), key)
+        return trainer.agent.learn(state.agent, batch, Progress.none(), key)
 
     lowered = jax.jit(update).lower(jax.eval_shape(trainer.init), jax.random.key(0))
     costs: Any = lowered.cost_analysis()
     return float(costs["flops"])
 
 
-def _product_rate(trainer: OffPolicyTrainer) -> Callable[[], float]:
+def _product_rate(trainer: EpisodeTrainer) -> Callable[[], float]:
     """FLOPs a second in a chain of products of a hidden layer's shape and precision."""
     agent, rows = trainer.agent, trainer.schedule.batch_size
     inputs = jax.random.normal(jax.random.key(0), (rows, agent.hidden_size))
@@ -131,7 +131,7 @@ def _product_rate(trainer: OffPolicyTrainer) -> Callable[[], float]:
     return lambda: 2 * rows * turn.size * _PRODUCTS / seconds(lambda: chain(inputs, turn))
 
 
-def _filled(trainer: OffPolicyTrainer) -> RunState:
+def _filled(trainer: EpisodeTrainer) -> RunState:
     capacity = trainer.schedule.capacity
     count = min(capacity, _FILLED_AT_ONCE)
 
@@ -146,7 +146,7 @@ def _filled(trainer: OffPolicyTrainer) -> RunState:
     return jax.lax.fori_loop(0, -(-capacity // count), fill, trainer.init())
 
 
-def _learn(trainer: OffPolicyTrainer, state: RunState, cycle: jax.Array) -> RunState:
+def _learn(trainer: EpisodeTrainer, state: RunState, cycle: jax.Array) -> RunState:
     schedule = trainer.schedule
     progress = Progress(*jnp.array([schedule.capacity + cycle * schedule.num_envs, 0, 0]))
     episodes = _walks(trainer, schedule.num_envs, jax.random.key(cycle))
@@ -155,7 +155,7 @@ def _learn(trainer: OffPolicyTrainer, state: RunState, cycle: jax.Array) -> RunS
     return state._replace(agent=agent, replay=replay)
 
 
-def _walks(trainer: OffPolicyTrainer, count: int, key: jax.Array) -> Episodes:
+def _walks(trainer: EpisodeTrainer, count: int, key: jax.Array) -> Episodes:
     return made_up_episodes(trainer.replay, jax.random.normal(key, (count,)), 0.01, key)
 
 

@@ -12,10 +12,10 @@ import jax
 import numpy as np
 
 from acdc_envs.devices import Device
-from acdc_jax import memory
-from acdc_jax.compile_cache import use_compile_cache
-from acdc_jax.config import Config
-from acdc_jax.training import train_epochs
+from acdc_jax.host.compile_cache import use_compile_cache
+from acdc_jax.runs import memory
+from acdc_jax.runs.training import train_epochs
+from acdc_jax.settings.config import Config
 
 Row = dict[str, Any]
 Rows = Iterator[Row]

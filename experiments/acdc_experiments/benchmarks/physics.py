@@ -17,7 +17,7 @@ from acdc_experiments.benchmarks.measuring import (
     seconds,
     summary,
 )
-from acdc_jax.evaluation import episode_keys
+from acdc_jax.policy.scoring import episode_keys
 
 # One task for each model of the paper's.
 TASKS = ("fetch_push", "hand_reach", "hand_block_full", "hand_egg_full", "hand_pen_rotate")

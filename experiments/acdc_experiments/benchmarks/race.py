@@ -14,9 +14,9 @@ from acdc_envs.physics import races
 from acdc_experiments import agreement
 from acdc_experiments.benchmarks.isolation import Ending, rows_apart
 from acdc_experiments.benchmarks.measuring import Budget, Row, Rows, summary, temporary_epochs
-from acdc_jax.config import Config
-from acdc_jax.console import say
-from acdc_jax.presets import PRESETS
+from acdc_jax.host.console import say
+from acdc_jax.settings.config import Config
+from acdc_jax.settings.declared import PRESETS
 
 _CYCLES = 2
 # The first epoch is a warm-up, and is not timed.

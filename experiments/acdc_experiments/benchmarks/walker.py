@@ -17,9 +17,9 @@ from acdc_experiments.benchmarks.measuring import (
     summary,
     together,
 )
-from acdc_jax.streams import Streams
+from acdc_jax.episodes.streams import Streams
 
-_STRETCH, _STRETCHES = 32, 10
+_STRETCH, _SEGMENTS = 32, 10
 
 
 def beside_box2d(effort: Effort) -> Rows:
@@ -44,16 +44,16 @@ def speed(width: int, repeats: int) -> Row:
 
     @jax.jit
     def run(key: jax.Array) -> jax.Array:
-        def stretch(streams: Streams, key: jax.Array) -> tuple[Streams, jax.Array]:
+        def segment(streams: Streams, key: jax.Array) -> tuple[Streams, jax.Array]:
             streams, seen, _ = streams.advance(task, act, propose, _STRETCH, key)
             return streams, seen.next_obs.observation.sum()
 
         start = Streams.start(task, width, propose, key)
-        return jax.lax.scan(stretch, start, jax.random.split(key, _STRETCHES))[1]
+        return jax.lax.scan(segment, start, jax.random.split(key, _SEGMENTS))[1]
 
     compiled, compile_seconds = compile_timed(run, key := jax.random.key(0))
     passed = bool(np.isfinite(compiled(key)).all())
-    rates = [width * _STRETCH * _STRETCHES / seconds(lambda: compiled(key)) for _ in range(repeats)]
+    rates = [width * _STRETCH * _SEGMENTS / seconds(lambda: compiled(key)) for _ in range(repeats)]
     rest = {"compile_seconds": compile_seconds, "passed": passed}
     return {"width": width} | summary("steps_per_second", rates) | rest
 
@@ -77,7 +77,7 @@ def _box2d(effort: Effort) -> Row:
     for _ in range(effort.repeats):
         started, in_physics, ended = time.perf_counter(), 0.0, True
         for step, action in enumerate(rng.uniform(-1, 1, (steps, 4))):
-            if ended or step % (_STRETCH * _STRETCHES) == 0:
+            if ended or step % (_STRETCH * _SEGMENTS) == 0:
                 height, gap = rng.uniform(*task.context_space[:2])
                 walker = Box2dWalker(14 / 30 * rng.normal(height, 0.1, 177).clip(0.05), gap)
             ended = walker.step(action)[1]

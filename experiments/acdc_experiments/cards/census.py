@@ -6,14 +6,16 @@ from typing import Any
 from acdc_envs.devices import Card
 from acdc_experiments.cards import hlo, launches
 from acdc_experiments.cards.compiler import CardCompiler
-from acdc_jax import loop, memory
-from acdc_jax.config import Config
+from acdc_jax import loop
+from acdc_jax.runs import memory
+from acdc_jax.settings.config import Config
 
 
 def census(config: Config, card: Card, runs: int, dump: Path | None = None) -> dict[str, Any]:
     """Compile an epoch of `runs` runs like `config` for `card`, and return the compiler's counts.
 
-    A count is None if the program has no such loop, as `native` physics has no substeps.
+    A count is None if the program has no such loop, as `native` physics has no substeps. Where
+    there are host waits, the other counts may be too low, since an open loop counts one turn.
     """
     compiler, trainer = CardCompiler(card), config.trainer()
     trainers = loop.stack([trainer] * runs)
@@ -44,15 +46,13 @@ def census(config: Config, card: Card, runs: int, dump: Path | None = None) -> d
     scopes = {"epoch": launches.by_scope(events)}
     for unit, (scope, turns) in units.items():
         inside = launches.in_one_pass(events, scope)
-        work = launches.total(inside).times(1 / turns)._asdict()
-        figures |= {
-            f"{name}_per_{unit}": round(n, 1) if inside else None for name, n in work.items()
-        }
+        work = launches.total(inside).times(1 / turns).rounded()
+        figures |= {f"{name}_per_{unit}": n if inside else None for name, n in work.items()}
         scopes[unit] = {
             name: part.times(1 / turns) for name, part in launches.by_scope(inside).items()
         }
     figures["scopes"] = [
-        {"in_each": unit, "scope": name} | {key: round(n, 1) for key, n in work._asdict().items()}
+        {"in_each": unit, "scope": name} | work.rounded()
         for unit, parts in scopes.items()
         for name, work in parts.items()
     ]

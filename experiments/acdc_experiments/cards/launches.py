@@ -1,6 +1,7 @@
 """The launches, host waits and memory traffic that a compiled program asks of a GPU."""
 
 import collections
+import math
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -29,7 +30,13 @@ class Work(NamedTuple):
     bytes: float = 0
 
     def times(self, factor: float) -> "Work":
+        """Return this work done `factor` times."""
         return Work(*(factor * amount for amount in self))
+
+    def rounded(self) -> dict[str, float]:
+        """Return the counts by name, to one decimal. Waits round up, so that none is hidden."""
+        waits = math.ceil(round(10 * self.host_waits, 9)) / 10
+        return {name: round(n, 1) for name, n in self._asdict().items()} | {"host_waits": waits}
 
 
 class Event(NamedTuple):

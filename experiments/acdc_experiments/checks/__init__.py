@@ -1,7 +1,9 @@
 """What `acdc check` runs. A check returns None, or says what is wrong."""
 
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import jax
 
 from acdc_envs.locations import explain
 
@@ -14,6 +16,12 @@ class Finding(NamedTuple):
     check: str
     problem: str | None
     skipped: bool = False
+
+
+def host_callback_problem(function: Callable, *arguments: Any) -> str | None:
+    """Return a sentence if `function`, traced on these arguments, calls the host."""
+    program = jax.make_jaxpr(function)(*arguments)
+    return "it calls the host, which stalls a GPU" if "_callback[" in str(program) else None
 
 
 def run_checks(checks: Mapping[str, Check]) -> list[Finding]:

@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from acdc_envs.locations import at_method
-from acdc_experiments.checks import SHAPES, Check
-from acdc_jax.config import Config
-from acdc_jax.data import Batch, Episodes, Metrics, Progress
-from acdc_jax.loop import OffPolicyTrainer, stack
+from acdc_experiments.checks import SHAPES, Check, host_callback_problem
+from acdc_jax.core.data import Batch, Episodes, Metrics, Progress
+from acdc_jax.loop import EpisodeTrainer, stack
 from acdc_jax.replay import Strategy
 from acdc_jax.replay.buffer import Buffer
+from acdc_jax.settings.config import Config
 
 _CAPACITY = 10
 _WIDTH = 4
@@ -35,7 +35,7 @@ class Trace(NamedTuple):
 class StrategyChecks:
     def __init__(self, name: str, task: str = "fetch_push") -> None:
         config = Config(task, replay=name, preset="smoke", backend="native")
-        self._trainer = cast(OffPolicyTrainer, config.trainer())
+        self._trainer = cast(EpisodeTrainer, config.trainer())
         self._task = self._trainer.replay.task
 
     def all(self) -> dict[str, Check]:
@@ -91,8 +91,7 @@ class StrategyChecks:
         return None
 
     def no_host_callback(self) -> str | None:
-        program = jax.make_jaxpr(_exercise)(self._trainer.replay, 0.02, _WIDTH, 0)
-        return "it calls the host, which stalls a GPU" if "_callback[" in str(program) else None
+        return host_callback_problem(_exercise, self._trainer.replay, 0.02, _WIDTH, 0)
 
     @functools.cached_property
     def _traces(self) -> dict[str, Trace]:

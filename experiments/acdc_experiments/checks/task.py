@@ -13,9 +13,9 @@ from acdc_envs.robot import MujocoTask
 from acdc_envs.shapes import batch_problem, shape_problem
 from acdc_envs.task import Task
 from acdc_experiments.checks import SHAPES, Check
-from acdc_jax.data import Attempt
-from acdc_jax.evaluation import episode_keys
-from acdc_jax.rollout import is_sound, run_episode
+from acdc_jax.core.data import Attempt
+from acdc_jax.episodes.rollout import is_valid, run_episode
+from acdc_jax.policy.scoring import episode_keys
 
 _EPISODES = 32
 _BATCH_SIZES = (1, 2, 3, 256)
@@ -53,8 +53,8 @@ class TaskChecks:
         return next(filter(None, problems), None)
 
     def finite_episodes(self) -> str | None:
-        if unsound := int(np.sum(~is_sound(self._episodes))):
-            problem = f"{unsound} of {_EPISODES} random episodes were non-finite or exploded"
+        if invalid := int(np.sum(~is_valid(self._episodes))):
+            problem = f"{invalid} of {_EPISODES} random episodes were non-finite or exploded"
             return at_method(self._task, "step", problem)
         return None
 

@@ -10,10 +10,10 @@ import numpy as np
 from acdc_envs.locations import at_method
 from acdc_envs.task import Observation, Outcome, Task
 from acdc_experiments.checks import SHAPES, Check
-from acdc_jax.config import Config
-from acdc_jax.data import Attempt, Metrics
+from acdc_jax.core.data import Attempt, Metrics
 from acdc_jax.loop import stack
 from acdc_jax.loop.teaching import Round, teach
+from acdc_jax.settings.config import Config
 from acdc_jax.teachers import Teacher
 
 _WIDTH = 4
@@ -124,8 +124,8 @@ def _exercise(teacher: Teacher, leads: jax.Array) -> Trace:
         keys = jax.random.split(jax.random.fold_in(jax.random.key(0), number), _WIDTH + 1)
         numbers = number * _WIDTH + jnp.arange(_WIDTH)
         contexts = jax.vmap(teacher.propose, (None, 0, 0))(state, numbers, keys[1:])
-        practice = Round(jax.vmap(attempt)(contexts), jnp.ones(_WIDTH, bool))
-        state, totals = teach(teacher, state, student, practice, keys[0])
+        episodes = Round(jax.vmap(attempt)(contexts), jnp.ones(_WIDTH, bool))
+        state, totals = teach(teacher, state, student, episodes, keys[0])
         return state, Trace(contexts, totals | teacher.metrics(state))
 
     return jax.lax.scan(run_round, teacher.init(jax.random.key(1)), jnp.arange(_ROUNDS))[1]

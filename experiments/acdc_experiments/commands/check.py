@@ -1,6 +1,7 @@
 """`acdc check`."""
 
 import argparse
+import functools
 from typing import Any
 
 from acdc_envs import registry
@@ -9,22 +10,36 @@ from acdc_envs.plugins import is_plugin, load_class
 from acdc_envs.task import Task
 from acdc_experiments.arguments import Parser, Report
 from acdc_experiments.checks import Finding, run_checks
+from acdc_experiments.checks.agent import AgentChecks
 from acdc_experiments.checks.strategy import StrategyChecks
 from acdc_experiments.checks.task import TaskChecks
 from acdc_experiments.checks.teacher import TeacherChecks
+from acdc_jax.agents import AGENTS, Agent
+from acdc_jax.networks import CRITICS, Actor, Critic
 from acdc_jax.replay import STRATEGIES, Strategy
 from acdc_jax.teachers import TEACHERS, Teacher
 
-_CHECKS: dict[type, Any] = {Task: TaskChecks, Strategy: StrategyChecks, Teacher: TeacherChecks}
-_BUILT_IN = dict.fromkeys(registry.SPELLINGS, Task) | STRATEGIES | TEACHERS
+_CHECKS: dict[type, Any] = {
+    Task: TaskChecks,
+    Strategy: StrategyChecks,
+    Teacher: TeacherChecks,
+    Agent: functools.partial(AgentChecks, "agent"),
+    Actor: functools.partial(AgentChecks, "actor"),
+    Critic: functools.partial(AgentChecks, "critic"),
+}
+# Where an actor and a critic share a name, it stands for the critic.
+_BUILT_IN = dict.fromkeys(registry.SPELLINGS, Task) | STRATEGIES | TEACHERS | AGENTS | CRITICS
 
 
 def configure(parser: Parser, argv: list[str]) -> None:
     parser.add_argument(
-        "target", metavar="TARGET", help="a task, a strategy, a teacher or module:Name"
+        "target",
+        metavar="TARGET",
+        help="a task, an agent, a critic, a strategy, a teacher, or your own as module:Name",
     )
     parser.add_argument(
-        "--task", help="the task to check a strategy or a teacher on [fetch_push, point_mass]"
+        "--task",
+        help="the task to check any other part on [point_mass for a teacher, else fetch_push]",
     )
 
 
@@ -33,7 +48,7 @@ def run(args: argparse.Namespace) -> Report:
     if is_plugin(target):
         found: type = load_class(target, tuple(_CHECKS))
     else:
-        found = _BUILT_IN[target := choose("task, strategy or teacher", target, _BUILT_IN)]
+        found = _BUILT_IN[target := choose("task or part", target, _BUILT_IN)]
     (kind,) = (base for base in _CHECKS if issubclass(found, base))
     on_task = [args.task] if args.task and kind is not Task else []
     findings = run_checks(_CHECKS[kind](target, *on_task).all())

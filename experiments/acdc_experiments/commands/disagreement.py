@@ -9,9 +9,9 @@ from acdc_experiments.disagreement.figure import disagreement_curves
 from acdc_experiments.report.figures import render
 from acdc_experiments.report.tables import csv_text
 from acdc_experiments.tables import markdown_table
-from acdc_jax.compile_cache import use_compile_cache
-from acdc_jax.console import say
-from acdc_jax.files import replace_file
+from acdc_jax.host.compile_cache import use_compile_cache
+from acdc_jax.host.console import say
+from acdc_jax.host.files import replace_file
 
 
 def configure(parser: Parser, argv: list[str]) -> None:

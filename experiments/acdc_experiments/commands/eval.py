@@ -6,18 +6,16 @@ from pathlib import Path
 
 import numpy as np
 
-from acdc_envs import registry
-from acdc_envs.errors import SimulationError, UsageError
+from acdc_envs.errors import SimulationError
 from acdc_envs.physics import resolve_backend
-from acdc_envs.plugins import is_plugin
-from acdc_envs.settings import settings_of
-from acdc_experiments.arguments import Parser, Report, at_least
+from acdc_experiments.arguments import Parser, Report, add_import_flag, at_least
 from acdc_experiments.filming import film
-from acdc_jax import evaluation
-from acdc_jax.compile_cache import use_compile_cache
-from acdc_jax.console import say
-from acdc_jax.export import load_policy
-from acdc_jax.run_folder import RunFolder
+from acdc_jax.host.compile_cache import use_compile_cache
+from acdc_jax.host.console import say
+from acdc_jax.policy import scoring
+from acdc_jax.policy.saved import SavedPolicy
+from acdc_jax.runs.folder import RunFolder
+from acdc_jax.settings.stored import require_trust, stored_task
 
 _FILMED_EPISODES = 3
 # By family, for tasks without goals. Each needs a package that few users have.
@@ -41,24 +39,15 @@ def configure(parser: Parser, argv: list[str]) -> None:
         metavar="FILE",
         help=f"film {_FILMED_EPISODES} episodes of the port, as .mp4 or .gif",
     )
-    parser.add_argument(
-        "--import-task", action="store_true", help="import the run's own module:Name task"
-    )
+    add_import_flag(parser)
 
 
 def run(args: argparse.Namespace) -> Report:
     config = RunFolder(args.run).read_config()
-    if is_plugin(config["task"]) and not args.import_task:
-        raise UsageError(
-            f"this run's task is {config['task']!r}, and importing it runs its code. "
-            "Add --import-task if you trust it."
-        )
+    require_trust(config, ("task",), args.import_code)
     use_compile_cache()
-    names = settings_of(registry.task_class(config["task"]))
-    backend = resolve_backend(args.backend, width=args.episodes)
-    settings = {key: config[key] for key in names if key in config}
-    task = registry.make(config["task"], backend, **settings)
-    policy = load_policy(args.run)
+    task = stored_task(config, resolve_backend(args.backend, width=args.episodes))
+    policy = SavedPolicy.of(args.run).for_scoring(args.import_code)
     model_hash = task.provenance().get("model_hash")
     if not args.reference and config.get("model_hash") != model_hash:
         say(f"Warning: trained on physics model {config.get('model_hash')}, scored on {model_hash}")
@@ -66,11 +55,11 @@ def run(args: argparse.Namespace) -> Report:
         film(task, policy, min(args.episodes, _FILMED_EPISODES), args.seed, args.video)
     reference = _REFERENCES.get(task.family) if args.reference else None
     if reference or not (task.has_goals or args.reference):
-        score = pkgutil.resolve_name(reference) if reference else evaluation.evaluate_returns
+        score = pkgutil.resolve_name(reference) if reference else scoring.evaluate_returns
         scores = score(task, policy, args.episodes, args.seed)
         text = "success rate {success_rate:.3f}, return {eval_return:.3f}, over {episodes} episodes"
         return Report(scores := scores | {"episodes": args.episodes}, text.format(**scores))
-    evaluate = evaluation.evaluate_in_stock if args.reference else evaluation.evaluate
+    evaluate = scoring.evaluate_in_stock if args.reference else scoring.evaluate
     outcomes = evaluate(task, policy, args.episodes, args.seed)
     if not np.isfinite(outcomes.distance).any():
         raise SimulationError("every episode turned non-finite")

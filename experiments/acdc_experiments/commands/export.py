@@ -3,15 +3,16 @@
 import argparse
 from pathlib import Path
 
-from acdc_experiments.arguments import Parser, Report
-from acdc_jax.export import export_policy, load_policy
+from acdc_experiments.arguments import Parser, Report, add_import_flag
+from acdc_jax.policy.export import export_policy
 
 
 def configure(parser: Parser, argv: list[str]) -> None:
     parser.add_argument("run", type=Path, metavar="RUN", help="a run folder")
-    parser.add_argument("file", type=Path, metavar="FILE", help="the NumPy .npz file to write")
+    parser.add_argument("file", type=Path, metavar="FILE", help="the .npz or .onnx file to write")
+    add_import_flag(parser)
 
 
 def run(args: argparse.Namespace) -> Report:
-    export_policy(load_policy(args.run), args.file)
+    export_policy(args.run, args.file, args.import_code)
     return Report({"file": str(args.file)}, f"wrote {args.file}")

@@ -8,8 +8,8 @@ from acdc_envs.robot import MujocoTask
 from acdc_experiments import agreement, fidelity
 from acdc_experiments.arguments import Parser, Report, at_least
 from acdc_experiments.tables import markdown_table
-from acdc_jax.compile_cache import use_compile_cache
-from acdc_jax.console import say
+from acdc_jax.host.compile_cache import use_compile_cache
+from acdc_jax.host.console import say
 
 
 def configure(parser: Parser, argv: list[str]) -> None:
@@ -36,7 +36,7 @@ def run(args: argparse.Namespace) -> Report:
     rows = []
     for name in [registry.task_name(name) for name in args.tasks or registry.PORTS]:
         task = registry.make(name, args.backend)
-        is_port = task.stock_id and task.family in fidelity.YARDSTICKS
+        is_port = task.stock_id and task.family in fidelity.COMPARISONS
         if not (isinstance(task, MujocoTask) and is_port):
             raise UsageError(f"{name} has no stock counterpart to compare with")
         row = {

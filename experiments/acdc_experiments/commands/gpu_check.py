@@ -15,7 +15,7 @@ from acdc_experiments.benchmarks.figures_file import FiguresFile, describe_machi
 from acdc_experiments.benchmarks.isolation import Ending, rows_apart, run_apart, run_here
 from acdc_experiments.benchmarks.measuring import Budget, Rows
 from acdc_experiments.tables import markdown_table
-from acdc_jax.console import say
+from acdc_jax.host.console import say
 
 PAPER_TASKS = (
     "fetch_push",

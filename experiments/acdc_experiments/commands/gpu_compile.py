@@ -12,15 +12,15 @@ from acdc_experiments.arguments import Parser, Report, at_least
 from acdc_experiments.cards.census import census
 from acdc_experiments.commands import train
 from acdc_experiments.tables import markdown_table
-from acdc_jax.console import say
-from acdc_jax.display import describe_method
+from acdc_jax.host.console import say
+from acdc_jax.runs.display import describe_method
 
 _MEMORY = {
     "state_bytes": "State",
     "temp_bytes": "Temporary memory",
     "peak_bytes": "Peak",
     "estimated_bytes": "The planner's estimate",
-    "available_bytes": "Room for a wave",
+    "available_bytes": "Available to a wave",
 }
 _UNITS = {"update": "gradient step", "step": "control step", "substep": "physics substep"}
 
@@ -28,7 +28,7 @@ _UNITS = {"update": "gradient step", "step": "control step", "substep": "physics
 def configure(parser: Parser, argv: list[str]) -> None:
     # On the CPU alone, JAX does not look for CUDA's libraries. Loading a plugin may start JAX.
     jax.config.update("jax_platforms", "cpu")
-    train.add_settings(parser, argv, shown=False)
+    train.add_settings(parser, argv)
     parser.usage = "acdc gpu-compile TASK [--card NAME] [--runs N] [--SETTING VALUE ...]"
     parser.epilog = "It also takes every flag of `acdc train`."
     add = parser.add_argument
@@ -68,4 +68,5 @@ def _text(figures: dict[str, Any]) -> str:
     ]
     fits = "fits" if figures["peak_bytes"] <= figures["available_bytes"] else "DOES NOT FIT"
     verdict = f"By the compiler's count this {fits} the {figures['card']}. Nothing was run."
+    verdict += " A loop of unknown length counts as one host wait and one turn."
     return "\n\n".join([markdown_table(sizes), markdown_table(work), verdict])

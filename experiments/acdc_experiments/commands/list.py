@@ -7,8 +7,9 @@ from acdc_envs.registry import TASKS
 from acdc_experiments.arguments import Parser, Report
 from acdc_experiments.sweeps.study import SHIPPED
 from acdc_jax.agents import AGENTS
-from acdc_jax.presets import PRESETS
+from acdc_jax.networks import ACTORS, CRITICS
 from acdc_jax.replay import STRATEGIES
+from acdc_jax.settings.declared import PRESETS
 from acdc_jax.teachers import TEACHERS
 
 
@@ -20,6 +21,8 @@ def run(args: argparse.Namespace) -> Report:
     names = {
         "tasks": [*TASKS],
         "agents": [*AGENTS],
+        "actors": [*ACTORS],
+        "critics": [*CRITICS],
         "replays": [*STRATEGIES],
         "teachers": [*TEACHERS],
         "presets": [*PRESETS],

@@ -12,11 +12,11 @@ from acdc_experiments import settings_input
 from acdc_experiments.arguments import Parser, Report, at_least
 from acdc_experiments.sweeps import slurm, workers
 from acdc_experiments.sweeps.gpus import several_gpus
-from acdc_experiments.sweeps.plan import Plan, Room, Shard
+from acdc_experiments.sweeps.plan import Plan, Shard, WaveLimits
 from acdc_experiments.sweeps.study import SHIPPED, Study
 from acdc_experiments.sweeps.sweep import describe_plan, outcome_of, sweep
-from acdc_jax import disk
-from acdc_jax.run_settings import built_in_settings
+from acdc_jax.runs import disk
+from acdc_jax.settings.declared import built_in_settings
 
 # Every run in a wave holds files open, and 1,024 is a common limit.
 _MOST_RUNS_IN_A_WAVE = 128
@@ -63,21 +63,21 @@ def configure(parser: Parser, argv: list[str]) -> None:
 
 def run(args: argparse.Namespace) -> Report:
     flags = {key: value for key, value in vars(args).items() if key not in _OWN}
-    study, room = Study.read(args.study, flags), Room(args.wave, args.memory)
+    study, limits = Study.read(args.study, flags), WaveLimits(args.wave, args.memory)
     if (args.sbatch or args.minutes) and not args.slurm:
         raise UsageError("--sbatch and --minutes have no effect without --slurm")
     if args.card is not None and not args.dry_run:
         raise UsageError("--card only plans, so it needs --dry-run. A sweep uses the GPUs it finds")
     if args.dry_run:
-        return _dry_run(study, args.shard, room, args.card)
+        return _dry_run(study, args.shard, limits, args.card)
     if args.slurm:
-        jobs = slurm.submit(study, room, args.slurm, args.minutes or 1440, args.sbatch)
+        jobs = slurm.submit(study, limits, args.slurm, args.minutes or 1440, args.sbatch)
         return Report({"jobs": jobs}, f"Submitted {', '.join(jobs)}. Logs: {study.out / 'slurm'}")
 
     if gpus := several_gpus():
-        outcome = workers.sweep_on(gpus, study, args.shard, room)
+        outcome = workers.sweep_on(gpus, study, args.shard, limits)
     else:
-        outcome = outcome_of(sweep(study, args.shard, room))
+        outcome = outcome_of(sweep(study, args.shard, limits))
     failures, runs = outcome["failures"], outcome["runs"]
     lines = [f"Failed: {folder}: {reason}" for folder, reason in failures.items()]
     lines.append(f"Peak memory: {outcome['peak_bytes'] / 1e9:.1f} GB")
@@ -86,14 +86,14 @@ def run(args: argparse.Namespace) -> Report:
     return Report(data, "\n".join(lines), exit_code=1 if failures else 0)
 
 
-def _dry_run(study: Study, shard: Shard, room: Room, card: str | None) -> Report:
+def _dry_run(study: Study, shard: Shard, limits: WaveLimits, card: str | None) -> Report:
     """Show the plan. What would have no room is named, and is no error, as the plan may move."""
     if card is not None:
         study = dataclasses.replace(study, device=CARDS[choose("card", card, CARDS)])
     if card is None and (gpus := several_gpus()):
-        plan = workers.plan_on(gpus, study, shard, room)
+        plan = workers.plan_on(gpus, study, shard, limits)
     else:
-        plan = Plan.of(shard.take(study.configs()), room, study.planned_widths)
+        plan = Plan.of(shard.take(study.configs()), limits, study.planned_widths)
     lines = [describe_plan(plan)]
     try:
         plan.require_fit()

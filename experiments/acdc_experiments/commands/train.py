@@ -2,29 +2,45 @@
 
 import argparse
 import itertools
+from pathlib import Path
 from typing import Any
 
 from acdc_envs import registry
 from acdc_envs.devices import Device
 from acdc_envs.errors import UsageError, fold
 from acdc_envs.plugins import is_plugin
-from acdc_experiments import settings_input
+from acdc_experiments import settings_help, settings_input
 from acdc_experiments.arguments import Parser, Report
 from acdc_experiments.settings_input import bare_value, flag_of
-from acdc_jax.config import Config
-from acdc_jax.methods import PLUGGABLE
-from acdc_jax.run_folder import RunFolder
-from acdc_jax.run_settings import built_in_settings
-from acdc_jax.training import train
+from acdc_jax.runs.display import describe
+from acdc_jax.runs.folder import RunFolder, read_config_file
+from acdc_jax.runs.run import Run
+from acdc_jax.runs.training import as_begun, train
+from acdc_jax.settings.config import GIVEN, Config
+from acdc_jax.settings.declared import built_in_settings
+from acdc_jax.settings.methods import PLUGGABLE
+from acdc_jax.settings.stored import settings_to_repeat
+
+_SWITCHES = ("--dry-run", "--help")
 
 
 def configure(parser: Parser, argv: list[str]) -> None:
-    parser.usage = "acdc train TASK [--config FILE.toml] [--SETTING VALUE ...]"
-    parser.epilog = "Values in brackets are the paper's, for DDPG. Presets change some of them."
-    add_settings(parser, argv, shown=True)
+    parser.usage = "acdc train TASK [--config FILE] [--dry-run] [--SETTING VALUE ...]"
+    add_settings(parser, argv)
+    parser.set_defaults(_dry_run=False)
+    if "dry_run" not in parser.get_default("_bare_values"):  # A user's class may have that name.
+        parser.add_argument(
+            "--dry-run",
+            action="store_true",
+            dest="_dry_run",
+            help="print each setting's value and where it came from, and write nothing",
+        )
+    parser.more_help = lambda: _settings_help(parser, argv)
 
 
 def run(args: argparse.Namespace) -> Report:
+    if args._dry_run:
+        return _dry_run(args)
     folder = train(read_config(args))
     last = RunFolder(folder).read_metrics()[-1]
     scores = f"success rate {last['success_rate']:.2f}"
@@ -33,7 +49,7 @@ def run(args: argparse.Namespace) -> Report:
     return Report({"run": str(folder), **last}, summary)
 
 
-def add_settings(parser: Parser, argv: list[str], shown: bool) -> None:
+def add_settings(parser: Parser, argv: list[str]) -> None:
     """Add the task, `--config`, and a flag for each setting, those of plugins in `argv` too."""
     named = _named_parts(argv)
     settings = built_in_settings() | settings_input.plugin_settings(lambda role: [named.get(role)])
@@ -42,37 +58,76 @@ def add_settings(parser: Parser, argv: list[str], shown: bool) -> None:
         "task", nargs="?", default=argparse.SUPPRESS, help=settings.pop("task").help
     )
     parser.add_argument(
-        "--config", metavar="FILE.toml", help="settings by name; flags override them"
+        "--config",
+        metavar="FILE",
+        help="a TOML file of settings, or a run's config.json to repeat; flags override it",
     )
-    settings_input.add_flags(parser, settings.values(), shown)
+    settings_input.add_flags(parser, settings.values(), shown=False)
 
 
 def read_config(args: argparse.Namespace, device: Device | None = None) -> Config:
     """Return the run that the arguments of `add_settings` describe, sized for `device`."""
-    bare_values = args._bare_values
-    flags = {name: value for name, value in vars(args).items() if name in bare_values}
-    settings = _read_settings(args.config) | flags
-    for name, word in flags.items():
-        # In `--wandb fetch_push`, the parser takes the task for the flag's optional value.
-        if "task" not in settings and bare_values[name] and _is_task(str(word)):
-            settings |= {"task": word, name: bare_values[name]}
-    if "task" not in settings:
-        raise UsageError(f"name a task: {', '.join(registry.TASKS)}")
     try:
+        settings = _asked_settings(args, device)
+        if "task" not in settings:
+            raise UsageError(f"name a task: {', '.join(registry.TASKS)}")
         return Config(**{"device": device, **settings})
     except UsageError as error:
         raise UsageError(f"with {args.config}: {error}") if args.config else error from None
 
 
-def _read_settings(file: str | None) -> dict[str, Any]:
-    return {} if file is None else settings_input.read_toml(file)
+def _dry_run(args: argparse.Namespace) -> Report:
+    config = Run(as_begun(read_config(args))).config
+    flags = _flags(args).keys() | ({"task"} if "task" not in _read_file(args.config) else set())
+    sources = dict(config.sources)
+    for key in (key for key in config if sources[key] == GIVEN):
+        in_file = args.config and key not in flags
+        sources[key] = f"the file {args.config}" if in_file else "the command line"
+    data = {key: {"value": config[key], "source": sources[key]} for key in config.parts.usable}
+    return Report(data, f"{describe(config)}\n{settings_help.sources_as_text(config, sources)}")
+
+
+def _settings_help(parser: Parser, argv: list[str]) -> str:
+    args = parser.parse_args([word for word in argv if word not in ("-h", "--help")])
+    if "task" in _asked_settings(args):
+        heading = "These settings apply to this call. Each stands with the value that it would get."
+        return f"\n{heading}\n{settings_help.help_for(read_config(args))}\n"
+    heading = (
+        "Each setting stands with its own default, which presets change. Name a task, as in\n"
+        "`acdc train fetch_push --help`, to see only those that apply, with the values they get."
+    )
+    return f"\n{heading}\n{settings_help.help_for_all()}\n"
+
+
+def _flags(args: argparse.Namespace) -> dict[str, Any]:
+    return {name: value for name, value in vars(args).items() if name in args._bare_values}
+
+
+def _asked_settings(args: argparse.Namespace, device: Device | None = None) -> dict[str, Any]:
+    flags, bare_values, in_file = _flags(args), args._bare_values, _read_file(args.config)
+    settings = (settings_to_repeat(in_file, device) if _is_json(args.config) else in_file) | flags
+    for name, word in flags.items():
+        # In `--wandb fetch_push`, the parser takes the task for the flag's optional value.
+        if "task" not in settings and bare_values[name] and _is_task(str(word)):
+            settings |= {"task": word, name: bare_values[name]}
+    return settings
+
+
+def _read_file(file: str | None) -> dict[str, Any]:
+    if file is None:
+        return {}
+    return read_config_file(Path(file)) if _is_json(file) else settings_input.read_toml(file)
+
+
+def _is_json(file: str | None) -> bool:
+    return Path(file or "").suffix.lower() == ".json"
 
 
 def _named_parts(argv: list[str]) -> dict[str, Any]:
-    """The task, strategy and teacher that `argv` names. Their own flags are not yet known."""
+    """The task and the parts that `argv` names. Their own flags are not yet known."""
     flags = settings_input.values_of_flags(argv, ["config", *PLUGGABLE])
-    named = _read_settings(flags.get("config")) | flags
-    tasks = settings_input.loose_words(argv, switches=())
+    named = _read_file(flags.get("config")) | flags
+    tasks = settings_input.loose_words(argv, _SWITCHES)
     if not tasks and "task" not in named:  # It may follow a flag that needs no value.
         valued = {flag_of(name) for name, one in built_in_settings().items() if not bare_value(one)}
         pairs = itertools.pairwise(argv)

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from acdc_envs.errors import UsageError
 from acdc_experiments.arguments import Parser, Report
-from acdc_jax.console import say
-from acdc_jax.run_folder import find_runs
-from acdc_jax.wandb_logger import WandbRun
+from acdc_jax.host.console import say
+from acdc_jax.runs.folder import find_runs
+from acdc_jax.runs.wandb_logger import WandbRun
 
 
 def configure(parser: Parser, argv: list[str]) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from acdc_envs.errors import UsageError
-from acdc_jax.files import write_through
+from acdc_jax.host.files import write_through
 
 PAGE, DOCUMENT = "index.html", "tables.tex"
 _PAGE_MARK = b'<meta name="generator" content="acdc-jax">'

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
 
 from acdc_experiments.report.results import Condition
-from acdc_jax.naming import ROLES
+from acdc_jax.settings.naming import ROLES
 
 Key = TypeVar("Key", bound=Hashable)
 Item = TypeVar("Item")

@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from acdc_experiments.report.results import Condition
-from acdc_jax.config import Config
-from acdc_jax.run_settings import HOST_ONLY
+from acdc_jax.settings.config import Config
+from acdc_jax.settings.declared import HOST_ONLY
 
 _PUBLISHED = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
 THRESHOLDS: dict[str, float] = _PUBLISHED["thresholds"]
 # These change neither the task nor the method.
-_FREE = {*HOST_ONLY, "seed", "backend", "contact_slots", "constraint_rows"} - {"epochs"}
+_FREE = {*HOST_ONLY, "seed", "sizes", "backend", "contact_slots", "constraint_rows"} - {"epochs"}
 
 
 def published(condition: Condition, figure: str) -> dict[str, Any]:

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from acdc_envs.errors import UsageError
-from acdc_jax.config import with_younger_settings
-from acdc_jax.naming import ROLES, recipe
-from acdc_jax.run_folder import RunFolder
+from acdc_jax.runs.folder import RunFolder
+from acdc_jax.settings.naming import ROLES, recipe
+from acdc_jax.settings.stored import with_missing_defaults
 
 # Metrics that are drawn if a run logs them, and their axes.
 OPTIONAL_SERIES = {
@@ -77,7 +77,7 @@ def _config(run: RunFolder, planned_epochs: int | None) -> dict[str, Any]:
     config = {"teacher": "default"} | run.read_config()
     config |= {key: str(config[key]) for key in ROLES}
     config |= {key: int(config[key]) for key in ("seed", "epochs")}
-    config = with_younger_settings(config)
+    config = with_missing_defaults(config)
     recipe(config)  # Malformed versions raise here, where the run can be named.
     config["given"] = {**config.get("given", {})}
     config["device"] = str(config.get("device", "unknown"))

@@ -15,8 +15,8 @@ from acdc_envs.errors import UsageError
 from acdc_experiments.report import statistics
 from acdc_experiments.report.records import Record, read_record
 from acdc_experiments.sweeps.manifest import MANIFEST_SUFFIX, Manifest, read_manifest
-from acdc_jax.files import find_files
-from acdc_jax.run_folder import find_runs
+from acdc_jax.host.files import find_files
+from acdc_jax.runs.folder import find_runs
 
 
 class Problem(NamedTuple):

@@ -8,10 +8,10 @@ from typing import Any
 
 from acdc_envs.errors import UsageError
 from acdc_envs.physics import BACKENDS, races
-from acdc_jax.config import Config
-from acdc_jax.naming import method_name
-from acdc_jax.run import keeping_backend
-from acdc_jax.run_folder import RunFolder
+from acdc_jax.runs.folder import RunFolder
+from acdc_jax.runs.run import keeping_backend
+from acdc_jax.settings.config import Config
+from acdc_jax.settings.naming import method_name
 
 Place = tuple[str, str]  # A backend, and a group's name on it.
 

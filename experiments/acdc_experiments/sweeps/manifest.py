@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import filelock
 
 from acdc_envs.errors import UsageError
-from acdc_jax.files import replace_file
-from acdc_jax.run_folder import FORMAT_VERSION, require_known_format
+from acdc_jax.host.files import replace_file
+from acdc_jax.runs.folder import require_known_format
 
+_FORMAT_VERSION = 1
 MANIFEST_SUFFIX = ".sweep.json"
 # Every study once had the paper's window by default, which suits the paper's length.
 _PAPER_WINDOW, _PAPER_EPOCHS = 20, 100
@@ -36,7 +37,7 @@ def write_manifest(
         with filelock.FileLock(out / ".sweep.lock"):  # Every shard writes it.
             before = read_manifest(file) if file.exists() else Manifest(last_epochs, {}, {})
             planned = before.epochs | {Path(config["out"]): config["epochs"] for config in configs}
-            record: dict[str, Any] = {"format_version": FORMAT_VERSION, "last_epochs": last_epochs}
+            record: dict[str, Any] = {"format_version": _FORMAT_VERSION, "last_epochs": last_epochs}
             record |= {"last_epochs_given": last_epochs > 0, "runs": _by_name(planned, out)}
             record |= {"widths": _by_name({**(widths or {}), **before.widths}, out)}
             replace_file(file, f"{json.dumps(record, indent=2)}\n".encode())

@@ -12,11 +12,12 @@ from typing import Any, NamedTuple
 import jax
 
 from acdc_envs.errors import UsageError
-from acdc_jax import disk, memory
-from acdc_jax.config import Config
-from acdc_jax.run import Run
-from acdc_jax.run_folder import Damaged
-from acdc_jax.wave import Wave
+from acdc_jax.runs import disk, memory
+from acdc_jax.runs.folder import Damaged
+from acdc_jax.runs.run import Run
+from acdc_jax.runs.shapes import require_shapes
+from acdc_jax.runs.wave import Wave
+from acdc_jax.settings.config import Config
 
 
 class Shard(NamedTuple):
@@ -42,7 +43,7 @@ class Shard(NamedTuple):
         return [Shard(first + number, self.parts * count) for number in range(count)]
 
 
-class Room(NamedTuple):
+class WaveLimits(NamedTuple):
     """Bounds on one wave. Without `memory_bytes`, it is what the device has."""
 
     most_runs: int
@@ -70,7 +71,7 @@ class Plan:
     def of(
         cls,
         configs: list[Config],
-        room: Room,
+        limits: WaveLimits,
         widths: Mapping[Path, int] | None = None,
         mend: bool = False,
     ) -> "Plan":
@@ -81,7 +82,7 @@ class Plan:
         """
         runs = [Run(config, fails_alone=True) for config in configs]
         device = configs[0].device if configs else None
-        budget = room.memory_bytes or memory.available_bytes(device)
+        budget = limits.memory_bytes or memory.available_bytes(device)
         cohorts = collections.defaultdict(list)
         for run in runs:
             if mend and (run.is_finished or not run.failure):
@@ -93,9 +94,9 @@ class Plan:
 
         programs: dict[Any, Program] = {}
         for (structure, earlier, _, _), cohort in cohorts.items():
-            cohort[0].require_shapes()  # Before the footprint, which may trace the task.
+            require_shapes(cohort[0].trainer)  # Before the footprint, which traces the run.
             footprint = memory.footprint(cohort[0].trainer, device)
-            widest = max(1, min(room.most_runs, footprint.most_runs_in(budget)))
+            widest = max(1, min(limits.most_runs, footprint.most_runs_in(budget)))
             even = math.ceil(len(cohort) / math.ceil(len(cohort) / widest))
             width = earlier if 0 < earlier <= widest else even
             program = programs.setdefault((structure, width), Program([], footprint.of(width)))
@@ -141,7 +142,7 @@ class Plan:
         for program in self.programs:
             run = program.waves[0].runs[0]
             try:
-                memory.require_room(
+                memory.require_memory(
                     run.trainer, run.config.group, self.budget_bytes, run.config.device
                 )
             except UsageError as error:

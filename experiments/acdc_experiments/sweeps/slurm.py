@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from acdc_envs.errors import SimulationError, UsageError
-from acdc_experiments.sweeps.plan import Room, Shard
+from acdc_experiments.sweeps.plan import Shard, WaveLimits
 from acdc_experiments.sweeps.slurm_resources import asks_for_a_gpu, resources
 from acdc_experiments.sweeps.study import Study
 from acdc_experiments.sweeps.sweep import sweep
-from acdc_jax.console import say
+from acdc_jax.host.console import say
 
 # A job is warned this long before its time is up, to finish an epoch and save.
 _WARNING_SECONDS = 300
@@ -23,7 +23,7 @@ _MOST_TIMEOUTS = 100
 class ShardJob:
     study: Study
     shard: Shard
-    room: Room
+    limits: WaveLimits
 
     def __call__(self) -> dict[str, Any]:
         """Slurm's warning of a pre-emption or time-out stops the sweep as Ctrl-C does."""
@@ -37,7 +37,7 @@ class ShardJob:
         signal.signal(signal.SIGINT, signal.default_int_handler)
         requeue: Any = signal.signal(signal.SIGUSR2, stop)
         try:
-            plan = sweep(self.study, self.shard, self.room)
+            plan = sweep(self.study, self.shard, self.limits)
         except KeyboardInterrupt:
             if warnings:
                 requeue(signal.SIGUSR2, None)
@@ -53,7 +53,9 @@ class ShardJob:
         return DelayedSubmission(self)
 
 
-def submit(study: Study, room: Room, jobs: int, minutes: int, sbatch: Sequence[str]) -> list[str]:
+def submit(
+    study: Study, limits: WaveLimits, jobs: int, minutes: int, sbatch: Sequence[str]
+) -> list[str]:
     """Queue the array, and give its jobs' ids. `sbatch` holds options such as `gres=gpu:1`."""
     options = _options(sbatch)
     logs = study.out.resolve() / "slurm"
@@ -68,7 +70,7 @@ def submit(study: Study, room: Room, jobs: int, minutes: int, sbatch: Sequence[s
     if asks_for_a_gpu(options):
         study = dataclasses.replace(study, shared={"require_gpu": True} | study.shared)
     jobs = min(jobs, len(study.configs()))
-    if asked := resources(study, room, jobs, options):
+    if asked := resources(study, limits, jobs, options):
         listing = " and ".join(f"{name}={value}" for name, value in asked.items())
         say(f"Each job asks for {listing}. --sbatch sets other values.")
     options |= asked
@@ -85,7 +87,7 @@ def submit(study: Study, room: Room, jobs: int, minutes: int, sbatch: Sequence[s
         srun_args=cores,
         additional_parameters={"requeue": True} | options,
     )
-    shards = [ShardJob(study, Shard(number, jobs), room) for number in range(jobs)]
+    shards = [ShardJob(study, Shard(number, jobs), limits) for number in range(jobs)]
     try:
         return [job.job_id for job in executor.submit_array(shards)]
     except submitit.core.utils.FailedJobError as error:

@@ -12,11 +12,11 @@ from typing import Any
 from acdc_envs.devices import CARDS, Device
 from acdc_envs.physics import BACKENDS
 from acdc_envs.robot import MujocoTask
-from acdc_envs.shapes import require_shapes
-from acdc_experiments.sweeps.plan import Room
+from acdc_experiments.sweeps.plan import WaveLimits
 from acdc_experiments.sweeps.study import Study
-from acdc_jax import memory
-from acdc_jax.config import Config
+from acdc_jax.runs import memory
+from acdc_jax.runs.shapes import require_shapes
+from acdc_jax.settings.config import Config
 
 _GB, _MIB = 10**9, 2**20
 _CORES_TO_COMPUTE, _CORES_TO_COMPILE = 8, 4
@@ -42,7 +42,9 @@ def asks_for_a_gpu(options: Mapping[str, Any]) -> bool:
     return False
 
 
-def resources(study: Study, room: Room, jobs: int, options: Mapping[str, Any]) -> dict[str, Any]:
+def resources(
+    study: Study, limits: WaveLimits, jobs: int, options: Mapping[str, Any]
+) -> dict[str, Any]:
     """Return sbatch's options for each job's cores and memory, where the user has given none.
 
     Slurm refuses a job that no node can hold, so the request stays within the largest node. A
@@ -53,9 +55,7 @@ def resources(study: Study, room: Room, jobs: int, options: Mapping[str, Any]) -
     configs = dataclasses.replace(study, device=CARDS["h100"] if has_gpu else _CPU).configs()
     kinds = list({config.group: config for config in configs}.values())
     for trainer in (config.trainer() for config in kinds):  # Sizing a run traces its task.
-        require_shapes(
-            trainer.schedule.task, trainer.agent.replays, trainer.teacher.needs_context_space
-        )
+        require_shapes(trainer)
     if has_gpu:
         cores = _CORES_TO_COMPUTE if any(map(_simulates_on_the_host, kinds)) else _CORES_TO_COMPILE
         # Saving holds about two copies of one run's state on the host.
@@ -63,7 +63,7 @@ def resources(study: Study, room: Room, jobs: int, options: Mapping[str, Any]) -
         wanted = least
     else:
         cores = _CORES_TO_COMPUTE
-        least, wanted = _for_waves(kinds, room, math.ceil(len(configs) / jobs))
+        least, wanted = _for_waves(kinds, limits, math.ceil(len(configs) / jobs))
 
     most_cores, most_bytes = _largest_node(given.get("partition"))
     asked: dict[str, Any] = {}
@@ -78,12 +78,12 @@ def _simulates_on_the_host(config: Config) -> bool:
     return isinstance(config.make_task(), MujocoTask) and not BACKENDS[config["backend"]].on_device
 
 
-def _for_waves(kinds: list[Config], room: Room, runs: int) -> tuple[int, int]:
+def _for_waves(kinds: list[Config], limits: WaveLimits, runs: int) -> tuple[int, int]:
     """The memory that a job on the CPU needs for one run at a time, and for a wave."""
     footprints = [memory.footprint(config.trainer(), _CPU) for config in kinds]
     alone = max(footprint.of(1) for footprint in footprints)
-    together = max(footprint.of(min(runs, room.most_runs)) for footprint in footprints)
-    wave = max(alone, room.memory_bytes or min(together, _MOST_FOR_A_WAVE))
+    together = max(footprint.of(min(runs, limits.most_runs)) for footprint in footprints)
+    wave = max(alone, limits.memory_bytes or min(together, _MOST_FOR_A_WAVE))
     usable_share = memory.available_bytes(_CPU) / _CPU.memory_bytes
     return math.ceil(alone / usable_share), math.ceil(wave / usable_share)
 

@@ -13,9 +13,11 @@ from acdc_envs.errors import UsageError, choose
 from acdc_envs.settings import setting, settings_of
 from acdc_experiments.settings_input import read_toml, with_folded_keys
 from acdc_experiments.sweeps import folders, manifest
-from acdc_jax.config import Config, usable_settings
-from acdc_jax.naming import ROLES
-from acdc_jax.run_settings import HOST_ONLY
+from acdc_jax.settings.config import Config
+from acdc_jax.settings.declared import HOST_ONLY
+from acdc_jax.settings.methods import NETWORKS
+from acdc_jax.settings.naming import ROLES
+from acdc_jax.settings.parts import Parts
 
 SHIPPED = {file.stem: file for file in sorted(Path(__file__).parents[1].glob("studies/*.toml"))}
 _MOST_RUNS = 100_000
@@ -85,7 +87,7 @@ class Study:
         return list(by_folder.values())
 
     def _combinations(self) -> Iterator[Settings]:
-        """A run is spared the settings that cannot affect it, as long as they affect another."""
+        """A setting that a run does not use is left out of that run, if another run uses it."""
         tables = [self.shared | run for run in self.runs]
         count = sum(math.prod(len(_axis(values)) for values in table.values()) for table in tables)
         if count > _MOST_RUNS:
@@ -110,9 +112,9 @@ def _with_usable(table: Settings) -> Iterator[tuple[Settings, frozenset[str]]]:
     usable: dict[str, frozenset[str]] = {}
     for values in itertools.product(*map(_axis, table.values())):
         settings = dict(zip(table, values, strict=True))
-        method = repr([settings.get(key) for key in ROLES])
+        method = repr([settings.get(key) for key in (*ROLES, *NETWORKS, "preset")])
         if method not in usable:
-            usable[method] = usable_settings(settings)
+            usable[method] = frozenset(Parts.named_in(settings).usable)
         yield settings, usable[method]
 
 

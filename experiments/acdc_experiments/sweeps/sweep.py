@@ -6,24 +6,25 @@ import jax
 
 from acdc_envs.errors import UsageError
 from acdc_experiments.sweeps.manifest import write_manifest
-from acdc_experiments.sweeps.plan import Plan, Room, Shard
+from acdc_experiments.sweeps.plan import Plan, Shard, WaveLimits
 from acdc_experiments.sweeps.study import Study
-from acdc_jax import disk, loop, memory
-from acdc_jax.config import Config
-from acdc_jax.console import say
-from acdc_jax.display import describe_method
-from acdc_jax.run import require_32_bits
-from acdc_jax.run_folder import RunFolder
-from acdc_jax.wandb_logger import WandbLogger
-from acdc_jax.wave import Wave
+from acdc_jax import loop
+from acdc_jax.host.console import say
+from acdc_jax.runs import disk, memory
+from acdc_jax.runs.display import describe_method
+from acdc_jax.runs.folder import RunFolder
+from acdc_jax.runs.run import require_32_bits
+from acdc_jax.runs.wandb_logger import WandbLogger
+from acdc_jax.runs.wave import Wave
+from acdc_jax.settings.config import Config
 
 
-def sweep(study: Study, shard: Shard, room: Room) -> Plan:
+def sweep(study: Study, shard: Shard, limits: WaveLimits) -> Plan:
     """Train what is left of this shard, on one device. The plan's runs then say how each ended."""
     require_32_bits()
     configs = study.configs()
     _require_device(configs[0])
-    plan = Plan.of(shard.take(configs), room, study.planned_widths, mend=True)
+    plan = Plan.of(shard.take(configs), limits, study.planned_widths, mend=True)
     require_startable(plan, study)
     write_manifest(study.out, study.file.stem, configs, study.report.last_epochs, plan.widths)
     say(describe_plan(plan))
@@ -46,7 +47,7 @@ def require_startable(plan: Plan, study: Study) -> None:
     plan.require_fit()
     if RunFolder(study.out).has_run:
         raise UsageError(f"{study.out} holds a single run. Choose another --out.")
-    disk.require_room(plan.disk_need, study.out)
+    disk.require_space(plan.disk_need, study.out)
 
 
 def describe_plan(plan: Plan) -> str:

@@ -23,35 +23,37 @@ from typing import Any
 
 from acdc_envs.devices import Device
 from acdc_envs.errors import SimulationError, UsageError
-from acdc_experiments.sweeps.plan import Plan, Room, Shard
+from acdc_experiments.sweeps.plan import Plan, Shard, WaveLimits
 from acdc_experiments.sweeps.study import Study
 from acdc_experiments.sweeps.sweep import describe_plan, outcome_of, require_startable, sweep
-from acdc_jax.console import say
-from acdc_jax.signals import STOP_SIGNALS, Interrupted, deferred_signals
+from acdc_jax.host.console import say
+from acdc_jax.host.signals import STOP_SIGNALS, Interrupted, deferred_signals
 
 _POLL_SECONDS = 0.1
 
 
-def plan_on(gpus: Mapping[str, Device], study: Study, shard: Shard, room: Room) -> Plan:
+def plan_on(gpus: Mapping[str, Device], study: Study, shard: Shard, limits: WaveLimits) -> Plan:
     """Return the workers' plans as one. It writes nothing."""
-    return Plan.side_by_side(_plans(gpus, _sized_for(gpus, study), shard, room))
+    return Plan.side_by_side(_plans(gpus, _sized_for(gpus, study), shard, limits))
 
 
-def sweep_on(gpus: Mapping[str, Device], study: Study, shard: Shard, room: Room) -> dict[str, Any]:
+def sweep_on(
+    gpus: Mapping[str, Device], study: Study, shard: Shard, limits: WaveLimits
+) -> dict[str, Any]:
     """Train this shard on all of `gpus`, which are keyed by their names in CUDA_VISIBLE_DEVICES.
 
     The result is that of `outcome_of`, over all workers. A worker that stops with an error leaves
     the others to finish, and the error is raised then.
     """
     study = _sized_for(gpus, study)
-    plans = _plans(gpus, study, shard, room)
+    plans = _plans(gpus, study, shard, limits)
     whole = Plan.side_by_side(plans)
     for run in whole.runs:  # This may free the room that the rest needs.
         with run.failing_if_damaged():
             run.drop_unwanted_states()
     require_startable(whole, study)
     parts = zip(gpus, shard.split(len(gpus)), plans, strict=True)
-    jobs = {name: (study, part, room) for name, part, plan in parts if plan.runs}
+    jobs = {name: (study, part, limits) for name, part, plan in parts if plan.runs}
     say(f"{describe_plan(whole)}\nOne process for each GPU: {', '.join(jobs)}.")
     ends = _run_workers(jobs, study.out)
     if stopped := {name: end for name, end in ends.items() if "error" in end}:
@@ -65,9 +67,11 @@ def _sized_for(gpus: Mapping[str, Device], study: Study) -> Study:
     return dataclasses.replace(study, device=min(gpus.values(), key=lambda gpu: gpu.memory_bytes))
 
 
-def _plans(gpus: Mapping[str, Device], study: Study, shard: Shard, room: Room) -> list[Plan]:
+def _plans(
+    gpus: Mapping[str, Device], study: Study, shard: Shard, limits: WaveLimits
+) -> list[Plan]:
     configs, widths = study.configs(), study.planned_widths
-    return [Plan.of(part.take(configs), room, widths) for part in shard.split(len(gpus))]
+    return [Plan.of(part.take(configs), limits, widths) for part in shard.split(len(gpus))]
 
 
 def _merged(planned: dict[str, Any], outcomes: list[dict[str, Any]]) -> dict[str, Any]:

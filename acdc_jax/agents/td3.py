@@ -1,0 +1,71 @@
+"""Twin delayed DDPG (Fujimoto et al. 2018)."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from acdc_envs.settings import PresetValues, setting
+from acdc_envs.task import Task
+from acdc_jax.agents.base import Params
+from acdc_jax.agents.ddpg import Ddpg
+from acdc_jax.agents.off_policy import AgentState
+from acdc_jax.core.data import Batch, Metrics, Progress
+from acdc_jax.core.inputs import Inputs
+
+
+class Td3(Ddpg):
+    """DDPG with two critics, noise on the target's action, and an actor that moves less often."""
+
+    ignores = frozenset({"target_period"})
+
+    policy_delay: int = setting(2, "gradient steps between the actor's and targets'", at_least=1)
+    target_noise: float = setting(0.2, "deviation of the noise on the target's action", at_least=0)
+    target_noise_clip: float = setting(0.5, "largest size of that noise", at_least=0)
+
+    @classmethod
+    def defaults(cls, task: Task) -> dict[str, Any]:
+        return {"target_rate": 0.005}
+
+    @classmethod
+    def preset_values(cls, task: Task) -> PresetValues:
+        return {"fast": {"target_rate": 0.02}}  # Its targets then move as fast as DDPG's.
+
+    def init_params(self, key: jax.Array) -> Params:
+        actor_key, *critic_keys = jax.random.split(key, 3)
+        return {
+            "actor": self.init_actor(actor_key),
+            "critic": [*map(self.init_critic, critic_keys)],
+        }
+
+    def update(
+        self, state: AgentState, batch: Batch, progress: Progress, key: jax.Array
+    ) -> tuple[AgentState, Metrics]:
+        """Algorithm 1: step the critics, and every `policy_delay` steps the actor and targets."""
+        fitted, of_critic = self.minimize(
+            state, lambda params: self.critic_loss(params, state, batch, key), ["critic"]
+        )
+        is_due = (progress.updates + 1) % self.policy_delay == 0
+        stepped, of_actor = self.minimize(
+            fitted, lambda params: self.actor_loss(params, fitted, batch), ["actor"], is_due
+        )
+        return self.update_targets(stepped, progress, self.policy_delay), of_critic | of_actor
+
+    def critic_loss(
+        self, params: Params, state: AgentState, batch: Batch, key: jax.Array
+    ) -> tuple[jax.Array, Metrics]:
+        """Eq. 10 and 14: both critics fit the smaller target value of a smoothed action."""
+        next_inputs = self.inputs(state, batch.bootstrap_obs)
+        noise = self.target_noise * jax.random.normal(key, batch.action.shape)
+        noise = jnp.clip(noise, -self.target_noise_clip, self.target_noise_clip)
+        next_action = jnp.clip(
+            self.actor_action(state.targets["actor"], next_inputs) + noise, -1, 1
+        )
+        next_q = self.q_values(state.targets["critic"], next_inputs, next_action).min(axis=0)
+        q = self.q_values(params["critic"], self.inputs(state, batch.obs), batch.action)
+        loss = jnp.mean(jnp.square(q - self.critic_target(batch, next_q)), axis=1).sum()
+        return loss, {"critic_loss": loss, "mean_q": jnp.mean(q)}
+
+    def q_value(self, critic: Any, inputs: Inputs, action: jax.Array) -> jax.Array:
+        """Estimate Q by the first critic alone, which is the one that the actor ascends."""
+        return super().q_value(critic[0], inputs, action)

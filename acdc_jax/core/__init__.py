@@ -1,0 +1,1 @@
+"""What all device code shares: components, records and helpers for pytrees."""

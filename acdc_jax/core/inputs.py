@@ -1,0 +1,28 @@
+"""How the networks' inputs are joined and standardised.
+
+An agent calls these functions with JAX's arrays, and an exported policy with NumPy's.
+"""
+
+from typing import Any, NamedTuple
+
+_RAW_LIMIT = 200.0
+_STANDARD_LIMIT = 5.0
+
+
+class Inputs(NamedTuple):
+    """The standardised vectors that an actor and a critic see, over any leading batch axes."""
+
+    state: Any
+    goal: Any
+
+
+def raw_inputs(state: Any, goal: Any, obs: Any, goal_difference: bool) -> Any:
+    """Join a task's two vectors and, if asked, the desired minus the achieved goal of `obs`."""
+    difference = [obs.desired_goal - obs.achieved_goal] if goal_difference else []
+    joined = state.__array_namespace__().concatenate([state, goal, *difference], axis=-1)
+    return joined.clip(-_RAW_LIMIT, _RAW_LIMIT)
+
+
+def standardize(raw: Any, mean: Any, std: Any) -> Any:
+    """Return `raw` in standard deviations from the mean, clipped to five of them."""
+    return ((raw - mean) / std).clip(-_STANDARD_LIMIT, _STANDARD_LIMIT)

@@ -1,0 +1,1 @@
+"""The three ways in which compiled code plays episodes."""

@@ -1,0 +1,1 @@
+"""What all host code shares: messages, safe writing, signals and the compilation cache."""

@@ -1,0 +1,211 @@
+"""The loop that counts in episodes: of an agent that replays, on a task with goals."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from acdc_jax.agents.base import AgentAsStudent
+from acdc_jax.agents.off_policy import AgentState, OffPolicyAgent
+from acdc_jax.core.data import Attempt, Batch, Episodes, Metrics, Progress
+from acdc_jax.episodes.rollout import is_valid, run_episode
+from acdc_jax.loop.keys import Purpose, key_for
+from acdc_jax.loop.rewards import reward_metrics, reward_span
+from acdc_jax.loop.schedules import EpisodeSchedule
+from acdc_jax.loop.teaching import Round, TeachingLog, teach, teaching_metrics
+from acdc_jax.replay.base import Strategy
+from acdc_jax.replay.buffer import Buffer
+from acdc_jax.teachers.base import Teacher
+
+
+class RunState(NamedTuple):
+    """Everything that an `EpisodeTrainer` carries from one epoch to the next."""
+
+    agent: AgentState
+    replay: Any
+    buffer: Buffer
+    teacher: Any
+
+
+class Learning(NamedTuple):
+    """What a cycle's learning leaves to be logged."""
+
+    losses: Metrics
+    reward_span: jax.Array
+
+
+class EpisodeTrainer(NamedTuple):
+    """One run that collects whole episodes of one length, stores them, and replays them."""
+
+    schedule: EpisodeSchedule
+    agent: OffPolicyAgent
+    replay: Strategy
+    teacher: Teacher
+    seed: Any
+
+    def init(self) -> RunState:
+        """Return the run's state before its first epoch."""
+        capacity = self.schedule.capacity
+        return RunState(
+            self.agent.init(key_for(self.seed, Purpose.AGENT)),
+            self.replay.init(capacity, key_for(self.seed, Purpose.REPLAY)),
+            Buffer.empty(self.schedule.task.spec, capacity),
+            self.teacher.init(key_for(self.seed, Purpose.TEACHER)),
+        )
+
+    def epoch(self, state: RunState, index: jax.Array) -> tuple[RunState, Metrics]:
+        """Run the cycles of epoch `index`, then evaluate. Return the next state and the metrics.
+
+        One loop both trains and evaluates, because every place that calls MJX is compiled anew.
+        """
+
+        def run_round(state: RunState, number: jax.Array) -> tuple[RunState, tuple]:
+            progress, training = self._progress(index, number), number < self.schedule.cycles
+            with jax.named_scope("collect"):
+                attempts, faults = self.collect(state, index, number)
+                episodes = Episodes.of(attempts)
+            valid = is_valid(episodes)
+            state, slots = self.store(state, episodes, training & valid)
+            state, learning = self._learn_if(training, state, episodes, slots, progress)
+            with jax.named_scope("teach"):
+                state, teaching = self._teach(state, Round(attempts, training & valid), progress)
+            faults |= {"dropped_episodes": ~valid}
+            return state, (learning, attempts.success, teaching, faults)
+
+        rounds = jnp.arange(self.schedule.cycles + self.schedule.eval_rounds)
+        state, logs = jax.lax.scan(run_round, state, rounds)
+        metrics = self._metrics(state, *logs)
+        replay = self.replay.end_epoch(state.replay, metrics["success_rate"])
+        return state._replace(replay=replay), metrics
+
+    @jax.named_scope("store")
+    def store(
+        self, state: RunState, episodes: Episodes, keep: jax.Array
+    ) -> tuple[RunState, jax.Array]:
+        """Add the episodes marked `keep` to the buffer, and return their slots too."""
+        buffer, slots = state.buffer.insert(episodes, keep)
+        return state._replace(buffer=buffer), slots
+
+    # Scores need full float32, which is not a GPU's default. The networks name their own.
+    @jax.default_matmul_precision("float32")
+    def learn(
+        self, state: RunState, episodes: Episodes, slots: jax.Array, progress: Progress
+    ) -> tuple[AgentState, Any, Learning]:
+        """Score the stored episodes and update. Returns the agent's and the strategy's states."""
+        key, buffer = key_for(self.seed, Purpose.LEARNING, progress.episodes), state.buffer
+        score_key, normalizer_key, update_key = jax.random.split(key, 3)
+        with jax.named_scope("score"):
+            replay = self.replay.observe(state.replay, buffer, episodes, slots, progress, score_key)
+            sample = self._normalizer_sample(buffer, slots, normalizer_key)
+            agent = self.agent.observe(state.agent, sample)
+        with jax.named_scope("update"):
+            progress = progress._replace(episodes=progress.episodes + len(slots))
+            keys = jax.random.split(update_key, self.schedule.updates_per_cycle)
+            keys = jax.vmap(lambda key: jax.random.split(key, 3))(keys)
+            step = functools.partial(self._gradient_step, buffer)
+            (agent, replay, _), losses = jax.lax.scan(step, (agent, replay, progress), keys)
+            with jax.named_scope("strategy"):
+                replay = self.replay.after_updates(replay, buffer, progress, keys[:, 2])
+        return agent, replay, Learning(jax.tree.map(jnp.mean, losses), reward_span(sample.reward))
+
+    def collect(
+        self, state: RunState, epoch: jax.Array, number: jax.Array
+    ) -> tuple[Attempt, Metrics]:
+        """Play round `number` of an epoch. Evaluation's goals depend on seed and epoch alone."""
+        task, cycles, width = self.schedule.task, self.schedule.cycles, self.schedule.num_envs
+        progress, training = self._progress(epoch, number), number < cycles
+        purpose = jnp.where(training, Purpose.EXPLORATION, Purpose.EVALUATION)
+        first = jnp.where(training, number, number - cycles) * width
+
+        def episode(env: jax.Array) -> tuple[Attempt, Metrics]:
+            def choose_context(key: jax.Array) -> jax.Array:
+                proposed = self.teacher.propose(state.teacher, progress.episodes + env, key)
+                return jnp.where(training, proposed, task.sample_context(key))
+
+            return run_episode(
+                task,
+                lambda obs, key: self.agent.act(state.agent, obs, training, progress, key),
+                key_for(self.seed, purpose, epoch, first + env),
+                self.schedule.noise_hold,
+                choose_context,
+            )
+
+        return jax.vmap(episode)(jnp.arange(width))
+
+    def _learn_if(
+        self,
+        training: jax.Array,
+        state: RunState,
+        episodes: Episodes,
+        slots: jax.Array,
+        progress: Progress,
+    ) -> tuple[RunState, Learning]:
+        """The buffer is only read here. If it came out of the `cond`, a GPU would copy it."""
+        learn = jax.jit(lambda: self.learn(state, episodes, slots, progress))  # Traced once.
+        nothing = jax.tree.map(jnp.zeros_like, learn.eval_shape()[2])
+        agent, replay, learning = jax.lax.cond(
+            training, learn, lambda: (state.agent, state.replay, nothing)
+        )
+        return state._replace(agent=agent, replay=replay), learning
+
+    def _metrics(
+        self,
+        state: RunState,
+        learning: Learning,
+        success: jax.Array,
+        logs: TeachingLog,
+        faults: Metrics,
+    ) -> Metrics:
+        cycles = self.schedule.cycles
+        return {
+            **self.replay.metrics(state.replay, state.buffer),
+            **teaching_metrics(self.teacher, state.teacher, logs),
+            "success_rate": success[cycles:].ravel()[: self.schedule.eval_episodes].mean(),
+            "train_success_rate": success[:cycles].mean(),
+            **{name: values[:cycles].mean() for name, values in learning.losses.items()},
+            **reward_metrics(learning.reward_span[:cycles]),
+            **{name: counts.sum() for name, counts in faults.items()},
+        }
+
+    def _teach(
+        self, state: RunState, played: Round, progress: Progress
+    ) -> tuple[RunState, TeachingLog]:
+        student = AgentAsStudent(self.agent, state.agent)
+        key = key_for(self.seed, Purpose.TEACHING, progress.episodes)
+        teacher, totals = teach(self.teacher, state.teacher, student, played, key)
+        teaching = TeachingLog(played.attempts.context, played.complete, totals)
+        return state._replace(teacher=teacher), teaching
+
+    def _gradient_step(
+        self, buffer: Buffer, carry: tuple, keys: jax.Array
+    ) -> tuple[tuple, Metrics]:
+        (agent, replay, progress), (sample_key, agent_key, replay_key) = carry, keys
+        with jax.named_scope("sample"):
+            replay, batch = self.replay.sample(
+                replay, buffer, self.schedule.batch_size, progress, sample_key
+            )
+        with jax.named_scope("agent"):
+            agent, losses = self.agent.learn(agent, batch, progress, agent_key)
+        with jax.named_scope("strategy"):
+            replay = self.replay.update(replay, buffer, progress, replay_key)
+        progress = Progress(
+            progress.episodes, progress.updates + 1, progress.updates_this_epoch + 1
+        )
+        return (agent, replay, progress), losses
+
+    def _normalizer_sample(self, buffer: Buffer, new: jax.Array, key: jax.Array) -> Batch:
+        """T transitions for every two episodes, which is what the authors' workers take."""
+        slot_key, transition_key = jax.random.split(key)
+        count = max(len(new) * self.schedule.task.spec.horizon // 2, 1)
+        slots = buffer.draw_evenly(count, slot_key)
+        if self.schedule.normalizer_data == "new":
+            recent = jnp.resize(new, (count,))
+            slots = jnp.where(recent < buffer.capacity, recent, slots)
+        return self.replay.transitions(buffer, slots, transition_key)
+
+    def _progress(self, epoch: jax.Array, number: jax.Array) -> Progress:
+        schedule = self.schedule
+        cycles = epoch * schedule.cycles + number
+        updates = schedule.updates_per_cycle
+        return Progress(cycles * schedule.num_envs, cycles * updates, number * updates)

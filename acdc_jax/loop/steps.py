@@ -1,0 +1,175 @@
+"""The loop that counts in steps: of an on-policy agent, or of any agent on a task without goals."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from acdc_jax.agents.base import AgentAsStudent
+from acdc_jax.core.data import Batch, Metrics, Progress, Steps
+from acdc_jax.core.trees import take
+from acdc_jax.episodes.evaluation import evaluate_policy
+from acdc_jax.episodes.streams import Propose, Segment, Streams
+from acdc_jax.loop.keys import Purpose, key_for
+from acdc_jax.loop.rewards import reward_metrics, reward_span
+from acdc_jax.loop.teaching import TeachingLog, teach, teaching_metrics
+from acdc_jax.replay.ring import Ring, transitions
+from acdc_jax.teachers.base import Teacher
+
+_NORMALIZER_SAMPLE = 256
+
+
+class StepState(NamedTuple):
+    """Everything that a `StepTrainer` carries from one epoch to the next."""
+
+    agent: Any
+    teacher: Any
+    streams: Streams
+    buffer: Ring | None  # An on-policy agent has none.
+
+
+class SegmentLog(NamedTuple):
+    """What a segment of steps leaves to be logged."""
+
+    teaching: TeachingLog
+    succeeded: jax.Array
+    faults: Metrics
+
+
+class StepTrainer(NamedTuple):
+    """One run whose episodes may have any length, and run on from one cycle into the next."""
+
+    schedule: Any  # A `GoalFreeSchedule` if the agent replays, and else an `OnPolicySchedule`.
+    agent: Any
+    teacher: Teacher
+    seed: Any
+
+    def init(self) -> StepState:
+        """Return the run's state before its first epoch."""
+        teacher = self.teacher.init(key_for(self.seed, Purpose.TEACHER))
+        task, width = self.schedule.task, self.schedule.num_envs
+        key = key_for(self.seed, Purpose.FIRST_EPISODES)
+        streams, buffer = Streams.start(task, width, self._proposals(teacher), key), None
+        if self.agent.replays:
+            example, _ = jax.eval_shape(self._transitions, streams.recent)
+            buffer = Ring.empty(example, self.schedule.buffer_size)
+        agent = self.agent.init(key_for(self.seed, Purpose.AGENT))
+        return StepState(agent, teacher, streams, buffer)
+
+    def epoch(self, state: StepState, index: jax.Array) -> tuple[StepState, Metrics]:
+        """Run the cycles of epoch `index`, then evaluate. Return the next state and the metrics."""
+
+        def cycle(state: StepState, number: jax.Array) -> tuple[StepState, tuple]:
+            with jax.named_scope("collect"):
+                state, steps, log = self.collect(state, number)
+            if not self.agent.replays:
+                agent, losses = self.learn_on_policy(state.agent, steps, number)
+                return state._replace(agent=agent), (losses, None, log)
+            with jax.named_scope("store"):
+                assert state.buffer is not None
+                new, valid = self._transitions(steps)
+                buffer, span = state.buffer.insert(new, valid), reward_span(new.reward, valid)
+            agent, losses = self.learn_by_replay(state.agent, buffer, number)
+            return state._replace(agent=agent, buffer=buffer), (losses, span, log)
+
+        state, (losses, spans, logs) = jax.lax.scan(cycle, state, self.schedule.cycles_of(index))
+        metrics = self._evaluate(state, logs, index) | jax.tree.map(jnp.mean, losses)
+        metrics |= {} if spans is None else reward_metrics(spans)
+        streams = state.streams.in_order(self.schedule.steps_per_epoch // self.schedule.num_envs)
+        return state._replace(streams=streams), metrics
+
+    def collect(self, state: StepState, cycle: jax.Array) -> tuple[StepState, Steps, SegmentLog]:
+        """Take a cycle's steps in segments, and show the teacher what ended after each."""
+        task, student = self.schedule.task, AgentAsStudent(self.agent, state.agent)
+        schedule, length = self.schedule, self.schedule.steps_per_rollout
+
+        def explore(obs: Any, key: jax.Array) -> jax.Array:
+            # Here the random start is counted in steps, so the agent's own is over.
+            progress = self._progress(cycle)._replace(episodes=jnp.array(jnp.iinfo(jnp.int32).max))
+            action = self.agent.explore(state.agent, obs, progress, key)
+            if not self.agent.replays:
+                return action
+            is_early = cycle < schedule.random_steps / schedule.steps_per_cycle
+            return jnp.where(is_early, jax.random.uniform(key, action.shape, minval=-1), action)
+
+        def run_segment(carry: tuple[Any, Streams], number: jax.Array) -> tuple[tuple, tuple]:
+            teacher, streams = carry
+            key = key_for(self.seed, Purpose.EXPLORATION, cycle, number)
+            streams, steps, faults = streams.advance(
+                task, explore, self._proposals(teacher), length, key
+            )
+            clock = (cycle % schedule.cycles_per_epoch * schedule.segments + number) * length
+            segment = Segment(streams.recent, steps, clock, task.spec.action_limit)
+            key = key_for(self.seed, Purpose.TEACHING, cycle, number)
+            teacher, totals = teach(self.teacher, teacher, student, segment, key)
+            streams = streams.remember(steps, clock)
+            teaching = TeachingLog(steps.context, segment.complete, totals)
+            log = SegmentLog(teaching, jnp.sum(steps.outcome.success & steps.ended), faults)
+            return (teacher, streams), (steps, log)
+
+        carry, numbers = (state.teacher, state.streams), jnp.arange(schedule.segments)
+        (teacher, streams), (steps, log) = jax.lax.scan(run_segment, carry, numbers)
+        steps = jax.tree.map(lambda field: jax.lax.collapse(field, 0, 2), steps)
+        return state._replace(teacher=teacher, streams=streams), steps, log
+
+    @jax.named_scope("update")
+    def learn_on_policy(self, agent: Any, steps: Steps, cycle: jax.Array) -> tuple[Any, Metrics]:
+        """Make several passes over `steps`, in shuffled minibatches."""
+        samples, schedule = self.agent.prepare(agent, steps), self.schedule
+        keys = jax.random.split(key_for(self.seed, Purpose.LEARNING, cycle), schedule.passes)
+        orders = jax.vmap(lambda key: jax.random.permutation(key, schedule.steps_per_cycle))(keys)
+        minibatches = orders.reshape(-1, schedule.batch_size)
+
+        def gradient_step(agent: Any, turn: tuple) -> tuple[Any, Metrics]:
+            number, rows = turn
+            key = key_for(self.seed, Purpose.MINIBATCH, cycle, number)
+            return self.agent.update(agent, take(samples, rows), self._progress(cycle, number), key)
+
+        return jax.lax.scan(gradient_step, agent, (jnp.arange(len(minibatches)), minibatches))
+
+    @jax.named_scope("update")
+    def learn_by_replay(self, agent: Any, buffer: Ring, cycle: jax.Array) -> tuple[Any, Metrics]:
+        """Take a cycle's gradient steps, on uniform batches from `buffer`."""
+        schedule, key = self.schedule, key_for(self.seed, Purpose.LEARNING, cycle)
+        if schedule.normalize_inputs:
+            agent = self.agent.observe(agent, buffer.sample(_NORMALIZER_SAMPLE, key))
+
+        def gradient_step(agent: Any, number: jax.Array) -> tuple[Any, Metrics]:
+            sample_key, agent_key = jax.random.split(jax.random.fold_in(key, number))
+            batch = buffer.sample(schedule.batch_size, sample_key)
+            return self.agent.learn(agent, batch, self._progress(cycle, number), agent_key)
+
+        agent, losses = jax.lax.scan(gradient_step, agent, jnp.arange(schedule.updates_per_cycle))
+        return agent, jax.tree.map(jnp.mean, losses)
+
+    def _evaluate(self, state: StepState, logs: SegmentLog, epoch: jax.Array) -> Metrics:
+        schedule = self.schedule
+        numbers = jnp.arange(schedule.eval_episodes)
+        keys = jax.vmap(lambda n: key_for(self.seed, Purpose.EVALUATION, epoch, n))(numbers)
+
+        def act(obs: Any, explore: jax.Array, key: jax.Array) -> jax.Array:
+            return self.agent.act(state.agent, obs, explore, Progress.none(), key)
+
+        with jax.named_scope("evaluate"):
+            evaluated = evaluate_policy(schedule.task, act, keys, schedule.eval_envs)
+        trained = float(schedule.steps_per_epoch)
+        return teaching_metrics(self.teacher, state.teacher, logs.teaching) | {
+            "episodes": state.streams.finished,
+            **evaluated.scores,
+            "train_success_rate": logs.succeeded.sum() / logs.teaching.complete.sum(),
+            "live_share": (trained + evaluated.live_steps) / (trained + evaluated.simulated_steps),
+            **{name: counts.sum() + evaluated.faults[name] for name, counts in logs.faults.items()},
+        }
+
+    def _progress(self, cycle: jax.Array, number: Any = 0) -> Progress:
+        """Before gradient step `number` of a cycle. This loop does not count episodes."""
+        updates, cycles = self.schedule.updates_per_cycle, self.schedule.cycles_per_epoch
+        return Progress(jnp.array(0), cycle * updates + number, cycle % cycles * updates + number)
+
+    def _proposals(self, teacher: Any) -> Propose:
+        return lambda number, key: self.teacher.propose(teacher, number, key)
+
+    def _transitions(self, steps: Steps) -> tuple[Batch, jax.Array]:
+        reward = jnp.maximum(steps.outcome.reward, -self.schedule.largest_penalty)
+        steps = steps._replace(outcome=steps.outcome._replace(reward=reward))
+        return transitions(steps, self.schedule.return_steps)

@@ -1,0 +1,1 @@
+"""Trained policies: loading, scoring and exporting them."""

@@ -1,0 +1,26 @@
+"""Opening the policy of a run folder or of an exported file."""
+
+import os
+from pathlib import Path
+
+from acdc_envs.errors import UsageError
+from acdc_jax.policy.npz import read_npz
+from acdc_jax.policy.numpy_policy import Policy
+
+
+def load_policy(run: str | os.PathLike[str], import_code: bool = False) -> Policy:
+    """Return the latest policy of a run folder, or the one in an `.npz` export.
+
+    The policy is a function from an observation dictionary, batched or not, to the noise-free
+    action. A plain MLP runs in NumPy. Any other policy acts through its agent, and if that needs a
+    user's own class, it is imported only with `import_code`.
+    """
+    path = Path(run)
+    if path.is_file() and path.suffix.lower() == ".onnx":
+        raise UsageError(f"{path} is for ONNX Runtime. Give its run folder, or an .npz export")
+    if path.is_file():
+        return read_npz(path)
+    from acdc_jax.policy.saved import SavedPolicy  # An export loads without JAX and Orbax.
+
+    saved = SavedPolicy.of(path)
+    return saved.in_numpy() or saved.through_agent(import_code)

@@ -1,0 +1,107 @@
+"""A policy as an ONNX model: converted by jax2onnx, and checked in ONNX Runtime."""
+
+import contextlib
+import importlib.util
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+
+import jax
+import numpy as np
+from jax.extend.core import jaxpr_as_fun
+
+from acdc_envs.errors import UsageError
+from acdc_envs.locations import explain
+from acdc_envs.task import Observation, Task
+from acdc_jax.agents.base import blank_observation
+from acdc_jax.episodes.rollout import run_episode
+from acdc_jax.policy.agent_policy import AgentPolicy
+
+_PRODUCER = "acdc-jax"
+_CHECKED_EPISODES = 4
+_TOLERANCE = 1e-4
+
+
+def require_converter() -> None:
+    """Raise `UsageError` unless the optional packages for ONNX are installed."""
+    if not importlib.util.find_spec("jax2onnx"):
+        raise UsageError("ONNX needs the `onnx` extra: pip install 'acdc-jax[onnx]'")
+
+
+def is_onnx_export(file: Path) -> bool:
+    """Say whether `file` is an ONNX model that this package wrote."""
+    import onnx
+    from google.protobuf.message import DecodeError
+
+    with contextlib.suppress(DecodeError):
+        return onnx.load_model_from_string(file.read_bytes()).producer_name == _PRODUCER
+    return False
+
+
+def onnx_bytes(policy: AgentPolicy) -> bytes:
+    """Return `policy` as an ONNX model, or raise `UsageError` if none acts as the agent does."""
+    # A GPU's coarser products would not be those that ONNX Runtime computes.
+    with jax.default_device(jax.devices("cpu")[0]):
+        policy = jax.device_put(policy, jax.devices("cpu")[0])
+        obs = _observations(policy)
+        expected = policy(obs)
+        try:
+            with _unlogged():
+                model = _convert(policy)
+                actions = _run(model, obs)
+        except Exception as error:  # The converter and the runtime raise many kinds.
+            raise UsageError(f"this policy cannot be exported to ONNX: {explain(error)}") from error
+    if actions.shape != expected.shape or not np.allclose(actions, expected, 0, _TOLERANCE):
+        raise UsageError("this policy cannot be exported: in ONNX it acts unlike the agent")
+    return model
+
+
+def _convert(policy: AgentPolicy) -> bytes:
+    blank = blank_observation(policy.agent.task)
+    # Traced beforehand, so that the converter meets JAX's primitives and none of Flax's layers.
+    traced = jaxpr_as_fun(jax.make_jaxpr(policy.action)(blank))
+    from jax2onnx import to_onnx
+
+    model = to_onnx(
+        jax.vmap(lambda *fields: traced(*fields)[0]),
+        [("batch", len(field)) for field in blank],
+        input_names=list(Observation._fields),
+        output_names=["action"],
+    )
+    model.producer_name = _PRODUCER
+    return model.SerializeToString()
+
+
+def _run(model: bytes, obs: Observation) -> np.ndarray:
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
+    return session.run(["action"], obs._asdict())[0]
+
+
+def _observations(policy: AgentPolicy) -> Observation:
+    """Every state of a few of the policy's own episodes, and the same states shaken."""
+    task: Task = policy.agent.task
+
+    def episode(key: jax.Array) -> Observation:
+        attempt, _ = run_episode(task, lambda obs, _: policy.action(obs), key)
+        steps = np.linspace(0, 1, 32) * attempt.length
+        return jax.tree.map(lambda field: field[steps.astype(int)], attempt.obs)
+
+    seen = jax.jit(jax.vmap(episode))(jax.random.split(jax.random.key(0), _CHECKED_EPISODES))
+    rng, fields = np.random.default_rng(0), [np.nan_to_num(np.concatenate(one)) for one in seen]
+    shaken = [field + rng.normal(0, 0.1, field.shape) for field in fields]
+    return Observation(
+        *(np.float32(np.concatenate(pair)) for pair in zip(fields, shaken, strict=True))
+    )
+
+
+@contextlib.contextmanager
+def _unlogged() -> Iterator[None]:
+    """The converter warns, with tracebacks, of libraries and layers that a policy does not use."""
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        yield
+    finally:
+        logging.disable(before)

@@ -1,0 +1,59 @@
+"""The policy in a run's newest checkpoint, and the two forms in which it can act."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from acdc_jax.agents.acting import PREFIX
+from acdc_jax.policy.agent_policy import AgentPolicy
+from acdc_jax.policy.numpy_policy import NumpyPolicy, Policy
+from acdc_jax.runs import checkpoint
+from acdc_jax.runs.folder import RunFolder
+from acdc_jax.settings.methods import PLUGGABLE
+from acdc_jax.settings.stored import (
+    ACTING_ROLES,
+    plugins_in,
+    require_trust,
+    stored_agent,
+    stored_task,
+)
+
+
+class SavedPolicy(NamedTuple):
+    """A run's settings, and the arrays of its newest checkpoint's `policy`."""
+
+    folder: RunFolder
+    config: dict[str, Any]
+    arrays: dict[str, np.ndarray]
+
+    @classmethod
+    def of(cls, run: Path) -> "SavedPolicy":
+        """Read the run folder `run`. This imports nothing that the folder names."""
+        folder = RunFolder(run)
+        return cls(
+            folder, folder.read_config(), checkpoint.read_newest(folder.checkpoints, "policy")
+        )
+
+    def in_numpy(self) -> NumpyPolicy | None:
+        """Return the policy as plain arrays, or None if it is no plain MLP on the usual inputs."""
+        plain = {name: array for name, array in self.arrays.items() if not name.startswith(PREFIX)}
+        return NumpyPolicy(plain) if plain else None
+
+    def through_agent(self, import_code: bool) -> AgentPolicy:
+        """Rebuild the run's agent. Users' own classes are imported only with `import_code`."""
+        require_trust(self.config, ACTING_ROLES, import_code)
+        agent = stored_agent(self.config, stored_task(self.config, "native"))
+        arrays = self.arrays
+        if not self._has_agent:  # Format 1 kept the agent's own arrays in the state alone.
+            arrays = checkpoint.read_newest(self.folder.checkpoints, "state")
+        return AgentPolicy.restored(agent, arrays)
+
+    def for_scoring(self, import_code: bool) -> Policy:
+        """Return the agent, unless that needs users' code and the plain arrays act the same."""
+        prefers_arrays = not self._has_agent or plugins_in(self.config, ("task", *PLUGGABLE))
+        return (self.in_numpy() if prefers_arrays else None) or self.through_agent(import_code)
+
+    @property
+    def _has_agent(self) -> bool:
+        return any(name.startswith(PREFIX) for name in self.arrays)

@@ -1,0 +1,102 @@
+"""Scoring a policy from the host, in a port or in the stock environment."""
+
+import collections
+import functools
+from collections.abc import Iterator
+from typing import Any, NamedTuple, cast
+
+import jax
+import numpy as np
+
+from acdc_envs.stock import make_stock
+from acdc_envs.task import State, Task
+from acdc_jax.episodes.evaluation import evaluate_policy, starts
+from acdc_jax.policy.agent_policy import AgentPolicy
+from acdc_jax.policy.numpy_policy import NumpyPolicy, Policy
+
+_WIDEST = 1024
+
+
+class Outcomes(NamedTuple):
+    """Whether each episode ended at its goal, and how far from it."""
+
+    success: np.ndarray
+    distance: np.ndarray
+    faults: dict[str, int]  # Summed over the episodes.
+
+
+def play(task: Task, policy: Policy, keys: jax.Array) -> Iterator[State]:
+    """Yield every state of the episodes that `keys` start, which each backend starts alike."""
+    state = _start(task, keys)
+    yield state
+    for _ in range(task.spec.horizon):
+        state = _step(task, state, policy(state.obs))
+        yield state
+    task.raise_on_faults({name: float(count.sum()) for name, count in task.faults(state).items()})
+
+
+def episode_keys(episodes: int, seed: int) -> jax.Array:
+    """Return a key for each of `episodes`, from those that no training seed uses."""
+    return jax.random.split(jax.random.key(2**31 + seed), episodes)
+
+
+def evaluate(task: Task, policy: Policy, episodes: int, seed: int = 0) -> Outcomes:
+    """Play `episodes` of a task with goals under `policy`, and return how each ended."""
+    # Equal batches, so that one compilation serves all.
+    batches = -(-episodes // _WIDEST)
+    keys = episode_keys(batches * -(-episodes // batches), seed).reshape(batches, -1)
+    finals = [collections.deque(play(task, policy, batch), maxlen=1).pop() for batch in keys]
+    last = jax.tree.map(lambda *parts: np.concatenate(parts)[:episodes], *finals)
+    goals = last.obs.achieved_goal, last.obs.desired_goal
+    distance = np.asarray(jax.vmap(task.distance)(*goals))
+    faults = {name: int(count.sum()) for name, count in task.faults(last).items()}
+    faults["dropped_episodes"] = int(np.sum(~np.isfinite(distance)))
+    return Outcomes(np.asarray(jax.vmap(task.success)(*goals)), distance, faults)
+
+
+def evaluate_returns(task: Task, policy: Policy, episodes: int, seed: int = 0) -> dict[str, Any]:
+    """Score `policy` on a task without goals as training does, and return the scores by name."""
+
+    def on_host(obs: Any, noise: Any) -> np.ndarray:
+        is_noisy = task.return_with_noise
+        return cast(NumpyPolicy, policy).with_noise(obs, noise) if is_noisy else policy(obs)
+
+    def act(obs: Any, explore: jax.Array, key: jax.Array) -> jax.Array:
+        if isinstance(policy, AgentPolicy):
+            return policy.act(obs, explore, key)
+        noise = explore * jax.random.normal(key, (task.spec.action_size,))
+        return jax.pure_callback(on_host, noise, obs, noise, vmap_method="broadcast_all")
+
+    evaluated = jax.jit(lambda keys: evaluate_policy(task, act, keys, _WIDEST))(
+        episode_keys(episodes, seed)
+    )
+    scores: dict[str, Any] = {
+        name: float(evaluated.scores[name]) for name in ("success_rate", "eval_return")
+    }
+    if task.test_contexts is not None:
+        scores["test_returns"] = evaluated.scores["test_returns"].tolist()
+    return scores | {name: int(count) for name, count in evaluated.faults.items()}
+
+
+def evaluate_in_stock(task: Task, policy: Policy, episodes: int, seed: int = 0) -> Outcomes:
+    """Do as `evaluate` does, with stock Gymnasium-Robotics as simulator and judge of success."""
+    successes, finals = [], []
+    with make_stock(task) as env:
+        for episode in range(episodes):
+            obs, info = env.reset(seed=seed if episode == 0 else None)
+            for _ in range(task.spec.horizon):
+                obs, _, _, _, info = env.step(policy(obs))
+            successes.append(bool(info["is_success"]))
+            finals.append((obs["achieved_goal"], obs["desired_goal"]))
+    achieved, desired = jax.numpy.array(finals).swapaxes(0, 1)
+    return Outcomes(np.array(successes), np.asarray(task.distance(achieved, desired)), {})
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _start(task: Task, keys: jax.Array) -> State:
+    return jax.vmap(task.start)(keys) if task.has_goals else starts(task, keys)[1]
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _step(task: Task, states: State, actions: jax.Array) -> State:
+    return jax.vmap(task.step)(states, actions)

@@ -1,0 +1,1 @@
+"""Training on the host: calling the compiled epoch, logging, saving and resuming."""

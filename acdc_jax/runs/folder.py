@@ -1,0 +1,214 @@
+"""A run's files: its configuration and its metrics. docs/formats.md describes them."""
+
+import contextlib
+import dataclasses
+import json
+import math
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from acdc_envs.errors import UsageError
+from acdc_jax.host.files import draft_of, find_files, replace_file, write_through
+
+# Of run folders. Each other kind of file states the version in which it last changed.
+FORMAT_VERSION = 2
+# Results that are rows of numbers. Each has a file of its own.
+POINT_LOGS = ("contexts", "test_returns")
+_LOCK = ".lock"
+
+
+class Damaged(UsageError):
+    """A run's files are not as training left them. In a sweep, that run fails alone."""
+
+
+@dataclasses.dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.path / "checkpoints"
+
+    @property
+    def has_run(self) -> bool:
+        try:
+            return self._config_file.is_file()
+        except OSError as error:
+            raise UsageError(f"cannot use {self.path}: {error.strerror}") from error
+
+    def read_config(self) -> dict[str, Any]:
+        """Return the contents of config.json, or raise `Damaged`."""
+        return read_config_file(self._config_file)
+
+    def write_config(self, config: Mapping[str, Any]) -> None:
+        text = json.dumps({"format_version": FORMAT_VERSION, **config}, indent=2)
+        replace_file(self._config_file, f"{text}\n".encode())
+
+    def require_settings(self, settings: Mapping[str, Any], defaults: Mapping[str, Any]) -> None:
+        """`defaults` stand in for settings that are younger than the run."""
+        stored = {**defaults, **self.read_config()}
+        differences = [
+            f"{key} is {stored[key]!r} there, not {value!r}"
+            for key, value in settings.items()
+            if stored[key] != value
+        ]
+        if differences:
+            raise UsageError(
+                f"{self.path} holds a run with other settings: {'; '.join(differences)}. "
+                "Choose another --out."
+            )
+
+    def require_unused(self) -> None:
+        if "\0" in str(self.path):
+            raise UsageError(f"cannot use {str(self.path)!r}: a path cannot hold a null character")
+        if self._metrics_file.exists() or self.checkpoints.exists():
+            raise Damaged(
+                f"{self.path} is neither a run nor an empty folder: it has results, and no "
+                "config.json. Choose another --out."
+            )
+        if self.path.exists():
+            leftovers = {_LOCK, draft_of(self._config_file).name}
+            if self.path.is_file() or {item.name for item in self.path.iterdir()} - leftovers:
+                raise UsageError(
+                    f"{self.path} is neither a run nor an empty folder. Choose another --out."
+                )
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Create the folder and hold it. The system frees the lock if this process dies."""
+        lock = filelock.FileLock(self.path / _LOCK, blocking=False)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except filelock.Timeout:
+            raise UsageError(f"another process is training in {self.path}") from None
+        except OSError as error:
+            raise UsageError(f"cannot write to {self.path}: {error.strerror}") from error
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def read_metrics(self) -> list[dict[str, Any]]:
+        return _read_lines(self._metrics_file)
+
+    def history(self, saved_epochs: int) -> list[dict[str, Any]]:
+        """The lines that a checkpoint vouches for. Training redoes the epochs after it."""
+        lines = self.read_metrics()
+        if not saved_epochs and len(lines) > 1:  # The first epoch is always saved.
+            raise Damaged(
+                f"{self.path} has results for {len(lines)} epochs but no checkpoint, and starting "
+                "again would erase them. Choose another --out."
+            )
+        kept = lines[:saved_epochs]
+        numbers = [line.get("epoch") for line in kept if isinstance(line, dict)]
+        if numbers != list(range(1, saved_epochs + 1)):
+            raise Damaged(
+                f"{self._metrics_file} should begin with epochs 1 to {saved_epochs}, one a line"
+            )
+        return kept
+
+    def append_metrics(self, metrics: Mapping[str, float | None]) -> None:
+        write_through(self._metrics_file, "ab", metrics_line(metrics))
+
+    def write_metrics(self, lines: list[dict[str, Any]]) -> None:
+        replace_file(self._metrics_file, _text(lines).encode())
+
+    def read_points(self, name: str) -> list[dict[str, Any]]:
+        """For each epoch, the rows of one of `POINT_LOGS`, if the run has it."""
+        return _read_lines(self.path / f"{name}.jsonl")
+
+    def append_points(self, name: str, epoch: int, rows: list[list[float]]) -> None:
+        write_through(
+            self.path / f"{name}.jsonl", "ab", _text([{"epoch": epoch, name: rows}]).encode()
+        )
+
+    def keep_points(self, epochs: int) -> None:
+        for name in POINT_LOGS:
+            if (file := self.path / f"{name}.jsonl").exists():
+                replace_file(file, _text(self.read_points(name)[:epochs]).encode())
+
+    def read_failure(self) -> str | None:
+        """Why the run failed, if it did."""
+        file = self._failure_file
+        if not file.is_file():
+            return None
+        return file.read_text("utf-8", errors="replace").strip() or "no reason given"
+
+    def write_failure(self, reason: str | None) -> None:
+        if reason:
+            replace_file(self._failure_file, f"{reason}\n".encode())
+        else:
+            self._failure_file.unlink(missing_ok=True)
+
+    @property
+    def _failure_file(self) -> Path:
+        return self.path / "failure.txt"
+
+    @property
+    def _config_file(self) -> Path:
+        return self.path / "config.json"
+
+    @property
+    def _metrics_file(self) -> Path:
+        return self.path / "metrics.jsonl"
+
+
+def read_config_file(file: Path) -> dict[str, Any]:
+    """Return the settings and facts in a run's config.json, or raise `Damaged`."""
+    try:
+        config = json.loads(file.read_bytes())
+        version = config["format_version"]
+    except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
+        raise Damaged(f"{file.parent} is not a run folder: {file.name}: {error}") from error
+    require_known_format(version, file.parent)
+    if not isinstance(config.get("task"), str):
+        raise Damaged(f"{file} names no task")
+    if not isinstance(config.get("given", {}), dict):
+        raise Damaged(f"in {file}: given must be a table of settings")
+    return config
+
+
+def find_runs(folder: Path) -> list[RunFolder]:
+    """Return the runs in `folder`, at any depth and through links. It may be one itself."""
+    if not folder.is_dir():
+        raise UsageError(f"{folder} is not a folder")
+    return [RunFolder(file.parent) for file in find_files(folder, "metrics.jsonl")]
+
+
+def metrics_line(metrics: Mapping[str, float | None]) -> bytes:
+    """Return an epoch's line of metrics.jsonl, with null for a value that is not finite."""
+    finite = {k: v if v is not None and math.isfinite(v) else None for k, v in metrics.items()}
+    return _text([finite]).encode()
+
+
+def require_known_format(version: int, path: Path) -> None:
+    """Refuse the file or folder at `path` if this release cannot read its format `version`."""
+    if version not in range(1, FORMAT_VERSION + 1):
+        raise UsageError(
+            f"{path} has format {version}, and this acdc-jax reads up to {FORMAT_VERSION}: "
+            "upgrade it"
+        )
+
+
+def _read_lines(file: Path) -> list[dict[str, Any]]:
+    """Every epoch's line. A last one that a kill cut short is left out."""
+    epochs = []
+    try:
+        lines = file.read_bytes().splitlines(keepends=True) if file.exists() else []
+    except OSError as error:
+        raise Damaged(f"cannot read {file}: {error.strerror}") from error
+    for number, line in enumerate(lines, start=1):
+        try:
+            epochs += [json.loads(line)] if line.strip() else []
+        except (ValueError, RecursionError) as error:
+            if line.endswith(b"\n"):
+                raise Damaged(f"line {number} of {file} is not JSON") from error
+    return epochs
+
+
+def _text(lines: list[dict[str, Any]]) -> str:
+    return "".join(json.dumps(line) + "\n" for line in lines)

@@ -1,0 +1,288 @@
+"""One run on the host: what it has done so far, and recording what it does next."""
+
+import contextlib
+import copy
+import functools
+import importlib.metadata
+import math
+import platform
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from acdc_envs.errors import SimulationError, UsageError
+from acdc_jax.agents.acting import policy_arrays
+from acdc_jax.host.console import say
+from acdc_jax.loop import Trainer
+from acdc_jax.runs import checkpoint, orbax_items
+from acdc_jax.runs.folder import POINT_LOGS, Damaged, RunFolder, metrics_line
+from acdc_jax.settings.config import Config
+
+_PACKAGES = (
+    "acdc-jax", "brax", "flax", "gymnasium-robotics", "jax", "mujoco-core",
+    "mujoco-mjx", "numpy", "optax", "orbax-checkpoint",
+)  # fmt: skip
+_MOST_DROPPED_EPISODES = 0.05
+# Rewards are float32, and their declared bounds are not.
+_REWARD_ROUNDING = 1e-5
+
+
+def environment() -> dict[str, Any]:
+    """The software and hardware in use."""
+    versions = {"python": platform.python_version()}
+    for package in _PACKAGES:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):  # Run from a checkout.
+            versions[package] = importlib.metadata.version(package)
+    return {"device": jax.devices()[0].device_kind, "versions": versions}
+
+
+def require_32_bits() -> None:
+    if jax.enable_x64.value:
+        raise UsageError(
+            "JAX's x64 mode is on, and training needs it off: unset JAX_ENABLE_X64, or call "
+            'jax.config.update("jax_enable_x64", False) first'
+        )
+
+
+def keeping_backend(config: Config, backend: str) -> Config:
+    """Return `config` on the backend that its run began with, in place of `auto`'s choice."""
+    if backend == config["backend"] and not config.backend_reason:
+        return config
+    kept = copy.copy(config) if backend == config["backend"] else config.on_backend(backend)
+    kept.backend_reason = f"The backend stays {backend}, which this experiment began with."
+    return kept.moved_to(config.folder) if config["out"] else kept
+
+
+def _writing(method: Callable[..., None]) -> Callable[..., None]:
+    """Say what a failure to write means for the run."""
+
+    @functools.wraps(method)
+    def explained(run: "Run", *arguments: Any) -> None:
+        try:
+            method(run, *arguments)
+        except OSError as error:
+            kept = f"after epoch {run.saved_epochs}" if run.saved_epochs else "from the start"
+            raise OSError(
+                f"cannot write to {run.folder.path}: {error}. "
+                f"Once that is mended, the same command resumes {kept}."
+            ) from error
+
+    return explained
+
+
+class Run:
+    """Making one reads its folder and writes nothing. A folder of other settings is refused.
+
+    With `fails_alone`, a damaged folder gives a failed run in place of an error.
+    """
+
+    def __init__(self, config: Config, fails_alone: bool = False) -> None:
+        self.folder = RunFolder(config.folder)
+        self.config, self.saved_epochs = config, 0
+        self.failure: str | None = None
+        self.history: list[dict[str, Any]] = []
+        with self.failing_if_damaged() if fails_alone else contextlib.nullcontext():
+            if self.folder.has_run:
+                self._read_folder()
+            else:
+                self.folder.require_unused()
+
+    @functools.cached_property
+    def trainer(self) -> Trainer:
+        return self.config.trainer()
+
+    @property
+    def is_finished(self) -> bool:
+        return self.saved_epochs >= self.config["epochs"]
+
+    @property
+    def keeps_policy_only(self) -> bool:
+        """Whether the user asked for nothing but the policy to outlast training."""
+        return self.config["keep"] == "policy"
+
+    @property
+    def has_policy_only(self) -> bool:
+        return checkpoint.is_policy_only(self.folder.checkpoints, self.saved_epochs)
+
+    @property
+    def checkpoints_kept(self) -> int:
+        """How many it keeps while it trains. The second is for when the first gets damaged."""
+        return 1 if self.keeps_policy_only else 2
+
+    @contextlib.contextmanager
+    def failing_if_damaged(self) -> Iterator[None]:
+        """Turn damage into this run's failure. No failure.txt is left to outlast a repair."""
+        try:
+            yield
+        except Damaged as error:
+            self.failure, self.saved_epochs = str(error), 0
+
+    @_writing
+    def fall_back_if_damaged(self) -> None:
+        """Go to the newest checkpoint that reads back and has its metrics, or raise `Damaged`."""
+        for name in POINT_LOGS:
+            self.folder.read_points(name)
+        if not self.saved_epochs:
+            self.folder.history(0)
+            return
+        checkpoints = self.folder.checkpoints
+        with self.claimed():
+            lines = self.folder.read_metrics()
+            cut_line = checkpoint.saved_metrics(checkpoints, len(lines) + 1)
+            known = len(lines) + bool(cut_line)
+            if not (usable := [n for n in checkpoint.saved_epochs(checkpoints) if n <= known]):
+                self.folder.history(self.saved_epochs)  # Raises, and says what is missing.
+            epoch = checkpoint.newest_readable(checkpoints, usable)
+            self.folder.history(min(epoch, len(lines)))
+            short = f"Warning: the metrics of {self.folder.path} end after epoch {len(lines)}."
+            if cut_line and epoch == known:
+                say(f"{short} Taking the next line from its checkpoint.")
+                self.folder.write_metrics([*lines, cut_line])
+            elif known < self.saved_epochs:
+                say(f"{short} Going back to the checkpoint of epoch {epoch}.")
+            checkpoint.set_aside_after(checkpoints, epoch)
+            self.saved_epochs = epoch
+
+    @_writing
+    def drop_unwanted_states(self) -> None:
+        """Apply `--keep policy` to a finished run, unless it was begun for more epochs."""
+        if not (self.keeps_policy_only and self.is_finished) or self.has_policy_only:
+            return
+        if self.saved_epochs >= self.folder.read_config().get("epochs", 0):
+            with self.claimed():
+                checkpoint.drop_states(self.folder.checkpoints)
+
+    @contextlib.contextmanager
+    def claimed(self) -> Iterator[None]:
+        with self.folder.locked():
+            if checkpoint.latest_epoch(self.folder.checkpoints) != self.saved_epochs:
+                raise UsageError(f"another process has trained in {self.folder.path} meanwhile")
+            yield
+
+    @_writing
+    def begin(self) -> None:
+        """With the folder claimed: go back to the last checkpoint, and write config.json."""
+        self.history = self.folder.history(self.saved_epochs)
+        with orbax_items.plainly_named(self.folder.checkpoints):
+            pass  # A path that Orbax cannot use is refused now, and not after an epoch.
+        self._write_config()
+        self.folder.write_metrics(self.history)
+        self.folder.keep_points(self.saved_epochs)
+        self.failure = None
+        self.folder.write_failure(None)
+
+    @_writing
+    def log(self, results: Mapping[str, Any], seconds: float, epoch_seconds: float) -> None:
+        """Record an epoch that ended `seconds` after the last. If it went wrong, the run fails."""
+        measured = {name: _plain(value) for name, value in results.items() if not value.ndim}
+        for name in results.keys() & POINT_LOGS:
+            finite = results[name][np.isfinite(results[name]).all(axis=1)].astype(float)
+            self.folder.append_points(name, len(self.history) + 1, finite.round(4).tolist())
+        work_after = self.trainer.schedule.work_after
+        timings = {
+            "seconds": seconds + (self.history[-1]["seconds"] if self.history else 0),
+            "epoch_seconds": epoch_seconds,
+            "steps_per_second": work_after(1)["env_steps"] / epoch_seconds,
+        }
+        self.history.append({**work_after(len(self.history) + 1), **timings, **measured})
+        self.folder.append_metrics(self.history[-1])
+        try:
+            self._require_health(self.history[-1])
+        except SimulationError as error:
+            self.failure = str(error)
+            self.folder.write_failure(self.failure)
+
+    @_writing
+    def save(self, fetch_state: Callable[[], Any]) -> None:
+        """Save the latest epoch. The state is fetched here, to be freed before it is read back."""
+        epoch = len(self.history)
+        is_last = epoch >= self.config["epochs"]
+        kept = 1 if is_last else self.checkpoints_kept
+        with checkpoint.saving(self.folder.checkpoints, epoch, kept) as draft:
+            state = fetch_state()
+            policy = policy_arrays(self.trainer.agent, state.agent)
+            state = None if is_last and self.keeps_policy_only else state
+            checkpoint.write(draft, state, policy, metrics_line(self.history[-1]))
+            del state
+        self.saved_epochs = epoch
+
+    def restore(self, shapes: Any) -> Any:
+        return checkpoint.restore(self.folder.checkpoints, self.saved_epochs, shapes)
+
+    def _read_folder(self) -> None:
+        request, stored = self.config, self.folder.read_config()
+        try:
+            self.config = request.continuing(stored)
+        except UsageError as error:  # The request itself has been checked.
+            raise Damaged(str(error)) from error
+        settings = {
+            key: value for key, value in self.config.items() if key not in self.config.host_only
+        }
+        self.folder.require_settings(settings, request.defaults)
+        self.saved_epochs = checkpoint.latest_epoch(self.folder.checkpoints)
+        self.failure = self.folder.read_failure()
+        if not self.is_finished and self.has_policy_only:
+            raise UsageError(
+                f"{self.folder.path} finished {self.saved_epochs} epochs under --keep policy, so "
+                f"it has no checkpoint to extend to {request['epochs']}. Choose another --out to "
+                "train it afresh."
+            )
+
+    def _write_config(self) -> None:
+        """A resumed run keeps its identity and the versions it began with."""
+        settings = {key: value for key, value in self.config.items() if key != "out"}
+        facts = {"given": self.config.given, "run_id": uuid.uuid4().hex[:16], **environment()}
+        facts |= {"backend_reason": self.config.backend_reason}
+        facts |= self.trainer.schedule.task.provenance()
+        stored = self.folder.read_config() if self.folder.has_run else {}
+        for key in ("model_hash", "device", "versions"):
+            if key in stored and stored[key] != facts.get(key):
+                began = f"{self.folder.path} began with {key} {stored[key]}"
+                say(f"Warning: {began}, and now has {facts.get(key)}")
+        stored.pop("format_version", None)  # Its next checkpoint has today's format.
+        self.folder.write_config(settings | facts | stored | settings)
+
+    def _require_health(self, metrics: dict[str, float]) -> None:
+        schedule = self.trainer.schedule
+        schedule.task.raise_on_faults(metrics)
+        self._require_declared_rewards(metrics)
+        before = self.history[-2]["episodes"] if len(self.history) > 1 else 0
+        episodes = metrics["episodes"] - before + schedule.evaluated
+        if not all(math.isfinite(metrics[name]) for name in self.trainer.agent.vital_metrics):
+            raise SimulationError(
+                f"the agent diverged in epoch {metrics['epoch']}: lower its step sizes"
+            )
+        for name in self.trainer.teacher.vital_metrics:
+            if metrics["episodes"] > before and not math.isfinite(metrics[name]):
+                raise SimulationError(
+                    f"{name} diverged in epoch {metrics['epoch']}: lower its models' step size"
+                )
+        if metrics["dropped_episodes"] > _MOST_DROPPED_EPISODES * episodes:
+            raise SimulationError(
+                f"{metrics['dropped_episodes']:.0f} of {episodes} episodes were non-finite or "
+                f"exploded in epoch {metrics['epoch']}"
+            )
+
+    def _require_declared_rewards(self, metrics: dict[str, float]) -> None:
+        """Critics clip their targets to the declared range, and learn nothing from beyond it."""
+        if "lowest_reward" not in metrics:
+            return
+        task = self.trainer.schedule.task
+        lowest, highest = metrics["lowest_reward"], metrics["highest_reward"]
+        low, high = map(float, task.reward_range)
+        below, above = (_REWARD_ROUNDING * max(1, abs(bound)) for bound in (low, high))
+        if lowest < low - below or highest > high + above:
+            raise SimulationError(
+                f"the task gave rewards from {lowest:g} to {highest:g} in epoch "
+                f"{metrics['epoch']}, outside its reward_range of {low:g} to {high:g}, to which "
+                f"the agent's targets are clipped. Define `reward_range = (low, high)` on "
+                f"{type(task).__name__}, with bounds that hold every reward"
+            )
+
+
+def _plain(value: np.generic) -> float:
+    # Through text, a float32 0.96 stays 0.96.
+    return float(str(value)) if isinstance(value, np.floating) else int(value.item())

@@ -1,0 +1,105 @@
+"""Runs that train side by side in one program. A single run is a wave of one."""
+
+import contextlib
+import functools
+import os
+import time
+from collections.abc import Generator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+
+from acdc_jax import loop
+from acdc_jax.host.compile_cache import use_compile_cache
+from acdc_jax.host.signals import Interrupted, answering_while_compiling, deferred_signals
+from acdc_jax.runs import memory, transfer
+from acdc_jax.runs.display import ProgressBar
+from acdc_jax.runs.run import Run
+from acdc_jax.runs.wandb_logger import WandbLogger
+
+# Training runs this many times as long as a save and its reading back took before the next, so
+# saving costs under 5%.
+_WORK_PER_SAVE = 20
+
+
+class Wave(NamedTuple):
+    """Runs of one structure that stand at one epoch, and end at one epoch.
+
+    The program has `width` rows. Spare ones repeat the last run, so waves can share a compilation.
+    """
+
+    runs: list[Run]
+    width: int
+
+    def train(self, wandb: WandbLogger) -> Generator[None, None, None]:
+        """Pause after each epoch, once it is logged. A run that fails leaves the others be."""
+        clock = time.monotonic()
+        done, epochs = self.runs[0].saved_epochs, self.runs[0].config["epochs"]
+        with contextlib.ExitStack() as cleanup:
+            for run in self.runs:
+                cleanup.enter_context(run.claimed())
+                run.begin()
+                cleanup.enter_context(wandb.following(run))
+            bar = cleanup.enter_context(ProgressBar(done, epochs))
+            bar.phase(f"compiling, to resume after epoch {done}" if done else "compiling")
+            with answering_while_compiling():
+                trainers, states, run_epoch = self._prepare()
+            bar.phase(f"compiled in {time.monotonic() - clock:.0f} s")
+
+            signals = cleanup.enter_context(deferred_signals())
+            next_save = 0.0
+            for epoch in range(done, epochs):
+                started = time.monotonic()
+                with signals.answering():
+                    states, results = run_epoch(trainers, states, epoch)
+                    results, now = jax.device_get(results), time.monotonic()
+                logged = self._healthy
+                for row, run in logged.items():
+                    own = {name: values[row] for name, values in results.items()}
+                    run.log(own, now - clock, now - started)
+                    wandb.log(run)
+                clock = now
+                bar.epoch([run.history[-1] for run in logged.values()])
+                if not self._healthy:
+                    break
+                stop = bool(signals.received)
+                if stop or epoch + 1 == epochs or now >= next_save:
+                    next_save = self._save(states)
+                if stop:
+                    break
+                yield
+        if signals.received:
+            folders = [run.folder.path for run in self.runs]
+            place = folders[0] if len(folders) == 1 else Path(os.path.commonpath(folders))
+            raise Interrupted(signals.received[0], place)
+
+    @property
+    def _healthy(self) -> dict[int, Run]:
+        return {row: run for row, run in enumerate(self.runs) if not run.failure}
+
+    def _prepare(self) -> tuple[loop.Trainer, Any, Any]:
+        use_compile_cache()
+        spare = self.runs[-1:] * (self.width - len(self.runs))
+        trainers = loop.stack([run.trainer for run in self.runs + spare])
+        layout = loop.init_runs.eval_shape(trainers)
+        with ThreadPoolExecutor(1) as aside:  # Both take seconds.
+            states = aside.submit(self._first_states, trainers, layout)
+            run_epoch = loop.compile_epoch(trainers, layout)
+        return trainers, states.result(), run_epoch
+
+    def _first_states(self, trainers: loop.Trainer, layout: Any) -> Any:
+        with jax.enable_x64(False):  # The caller may have switched it off for its own thread alone.
+            if self.runs[0].saved_epochs:
+                return transfer.filled(layout, [run.restore for run in self.runs])
+            return loop.init_runs(trainers)
+
+    def _save(self, states: Any) -> float:
+        """Save one run at a time, and return the time after which the next save is due."""
+        started = time.monotonic()
+        for row, run in self._healthy.items():
+            run.save(functools.partial(transfer.read, states, row))
+        memory.release_freed()
+        now = time.monotonic()
+        return now + _WORK_PER_SAVE * (now - started)

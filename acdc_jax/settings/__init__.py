@@ -1,0 +1,1 @@
+"""Resolving and checking a run's settings, on the host."""

@@ -1,0 +1,39 @@
+"""Which runs are repeats of one experiment, and what they are called."""
+
+import hashlib
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+
+ROLES = ("task", "agent", "replay", "teacher")
+# Keys of config.json in which repeats of one experiment may differ.
+_INCIDENTAL = (
+    "backend_reason", "device", "epochs", "format_version", "given", "require_gpu",
+    "run_id", "seed", "versions", "wandb", "wandb_project",
+)  # fmt: skip
+# The sizes that `sizes` chose are among the other settings.
+_INCIDENTAL_UNLESS_A_PLUGIN_S = {"keep": ("checkpoint", "policy"), "sizes": ("auto", "cpu", "gpu")}
+_SIMULATORS = ("acdc-jax", "gymnasium-robotics", "jax", "mujoco-core", "mujoco-mjx")
+
+
+def recipe(config: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the settings and physics in a config.json. Runs sharing them differ by chance."""
+    versions = config.get("versions", {})
+    settings = {key: value for key, value in config.items() if key not in _INCIDENTAL}
+    for key, ours in _INCIDENTAL_UNLESS_A_PLUGIN_S.items():
+        if settings.get(key) in ours:
+            del settings[key]
+    return settings | {f"{name} version": versions.get(name) for name in _SIMULATORS}
+
+
+def group_name(config: Mapping[str, Any]) -> str:
+    """Return a name that the runs of one `recipe` share, for grouping them in wandb."""
+    digest = hashlib.sha256(json.dumps(recipe(config), sort_keys=True).encode()).hexdigest()[:8]
+    return f"{method_name(config)}-{digest}"
+
+
+def method_name(config: Mapping[str, Any]) -> str:
+    """Return the names that select a run's parts, joined into a file name."""
+    names = [config.get(key, "default") for key in (*ROLES, "preset")]
+    return re.sub(r"[^\w-]", "_", "-".join(n for n in names if n not in ("none", "default")))

@@ -1,0 +1,74 @@
+"""From a stored config.json back to settings, a task and an agent."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from acdc_envs import registry
+from acdc_envs.devices import Device
+from acdc_envs.errors import UsageError
+from acdc_envs.plugins import is_plugin
+from acdc_envs.settings import settings_of
+from acdc_envs.task import Task
+from acdc_jax.agents.base import Agent
+from acdc_jax.settings.config import Config
+from acdc_jax.settings.methods import NETWORKS, PLUGGABLE, SCHEDULES, part_class
+from acdc_jax.settings.parts import NAMES, build_agent
+
+# The parts without which a policy cannot act.
+ACTING_ROLES = ("task", "agent", *NETWORKS)
+
+
+def with_missing_defaults(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a config.json, with the default of each built-in setting that was added after it."""
+    stored = {"teacher": "default", **stored}
+    named = {"task": registry.TASKS} | {role: known for role, (_, known) in PLUGGABLE.items()}
+    classes = [known[stored[key]] for key, known in named.items() if stored.get(key) in known]
+    schedule = max(SCHEDULES, key=lambda cls: len(settings_of(cls).keys() & stored))
+    settings = {key: one for cls in (schedule, *classes) for key, one in settings_of(cls).items()}
+    return {key: setting.default for key, setting in settings.items()} | stored
+
+
+def settings_to_repeat(stored: Mapping[str, Any], device: Device | None = None) -> dict[str, Any]:
+    """Return the fewest settings that give, today and on `device`, the run in `stored`.
+
+    Where it was written, and whether it was logged to wandb, are left out.
+    """
+    asked = {key: stored[key] for key in (*NAMES, *stored.get("given", {})) if key in stored}
+    today = Config(**asked | {"device": device})
+    began = today.defaults | dict(stored)
+    free = set(today.host_only) - {"epochs"}
+    differing = [key for key in today.parts.usable if key not in free and began[key] != today[key]]
+    return asked | {key: began[key] for key in differing}
+
+
+def plugins_in(stored: Mapping[str, Any], roles: tuple[str, ...]) -> dict[str, str]:
+    """Return, by role, the users' own classes that a config.json names in these roles."""
+    return {role: stored[role] for role in roles if is_plugin(str(stored.get(role)))}
+
+
+def require_trust(stored: Mapping[str, Any], roles: tuple[str, ...], trusted: bool) -> None:
+    """Refuse to go on if one of these roles has a user's class and the run is not `trusted`."""
+    if not trusted and (plugins := plugins_in(stored, roles)):
+        role, name = next(iter(plugins.items()))
+        raise UsageError(
+            f"this run's {role} is {name!r}, and importing it runs its code. If you trust it, add "
+            "--import-code (also spelt --import-task), or import_code=True in Python."
+        )
+
+
+def stored_task(stored: Mapping[str, Any], backend: str) -> Task:
+    """Build the task of a config.json on `backend`. A user's own task is imported."""
+    names = settings_of(registry.task_class(stored["task"])).keys() & stored
+    return registry.make(stored["task"], backend, **{key: stored[key] for key in names})
+
+
+def stored_agent(stored: Mapping[str, Any], task: Task) -> Agent:
+    """Build the agent of a config.json for `task`. A user's own agent or network is imported."""
+    classes = {"agent": part_class("agent", str(stored.get("agent")))}
+    if classes["agent"].replays:
+        classes |= {role: part_class(role, str(stored.get(role, "mlp"))) for role in NETWORKS}
+    return build_agent(task, classes, lambda cls: _values_of(cls, stored))
+
+
+def _values_of(cls: type, stored: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: one.parse(stored[key]) for key, one in settings_of(cls).items() if key in stored}

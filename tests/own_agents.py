@@ -1,0 +1,80 @@
+"""Users' agents and networks, most of them with one slip each."""
+
+import jax
+import jax.numpy as jnp
+
+from acdc_envs import setting
+from acdc_jax import Actor, Critic, Ddpg, Hindsight
+from acdc_jax.agents.ppo import Ppo
+
+
+class NormalisedActor(Actor):
+    """Its layers have the plain MLP's names and shapes, and it acts otherwise."""
+
+    actor_gain: float = setting(1.0, "factor on each hidden layer")
+
+    def forward(self, layers, state, goal, outputs):
+        def activation(x):
+            return self.actor_gain * jax.nn.relu(jax.nn.standardize(x))
+
+        return layers.mlp(jnp.concatenate([state, goal], -1), outputs, activation=activation)
+
+
+class Cautious(Ddpg):
+    def action(self, state, obs):
+        return super().action(state, obs) / 2
+
+
+class OnTheHost(Ddpg):
+    def action(self, state, obs):
+        action = super().action(state, obs)
+        return jax.pure_callback(lambda x: x, action, action, vmap_method="broadcast_all")
+
+
+class Tuned(Ddpg):
+    @classmethod
+    def preset_values(cls, task):
+        return {"fast": {"actor_lr": 0.25}}
+
+
+class Misspelt(Ddpg):
+    @classmethod
+    def preset_values(cls, task):
+        return {"smoke": {"hiden_size": 8}}
+
+
+class OwnPpo(Ppo):
+    pass
+
+
+class OldNames(Hindsight):
+    actor: float = setting(0.5, "a name that the agent took later")
+    sizes: int = setting(3, "one that the run took")
+    dry_run: bool = setting(False, "and one that the command took")
+
+
+class NoStepSize(Ddpg):
+    def init_params(self, key):
+        return super().init_params(key) | {"model": jnp.zeros(3)}
+
+
+class NoMetrics(Ddpg):
+    def update(self, state, batch, progress, key):
+        return super().update(state, batch, progress, key)[0], {}
+
+
+class TakenName(Ddpg):
+    def update(self, state, batch, progress, key):
+        state, metrics = super().update(state, batch, progress, key)
+        return state, metrics | {"success_rate": jnp.ones(())}
+
+
+class FrozenActor(Ddpg):
+    def update(self, state, batch, progress, key):
+        stepped, metrics = super().update(state, batch, progress, key)
+        return stepped._replace(params=stepped.params | {"actor": state.params["actor"]}), metrics
+
+
+class Squeezed(Critic):
+    def forward(self, layers, state, goal, action, outputs):
+        return layers.mlp(action, outputs)[..., 0]
