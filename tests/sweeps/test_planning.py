@@ -71,7 +71,8 @@ def test_a_run_that_cannot_fit_is_refused(study, acdc, tmp_path):
 def test_the_estimate_grows_by_what_a_larger_buffer_takes(study):
     estimates, states = [], []
     for size in (10**5, 10**6):
-        configs = Study.read(study(), {"replay": "acdc", "buffer_size": size}).configs()
+        flags = {"task": "fetch_push", "replay": "acdc", "buffer_size": size}
+        configs = Study.read(study(), flags).configs()
         six, five = (
             Plan.of(configs[:count], WaveLimits(99)).summary()["bytes"] for count in (6, 5)
         )
