@@ -20,9 +20,10 @@ TOLERANCE = 1e-3
 def one_step_errors(
     name: str, backend: str, width: int = 32, moments: int = 5, options: Sequence[str] = ()
 ) -> np.ndarray:
-    """The largest `qpos` difference for each of `moments` × `width` states of native episodes.
+    """Return each state's largest `qpos` difference after one step of `backend` and of C MuJoCo.
 
-    Half of the episodes act at random. Where a script exists, the rest push or grasp the object.
+    The states are taken at `moments` times from `width` native episodes of the task `name`. Half of
+    the episodes act at random. Where a script exists, the rest push or grasp the object.
     `options` names boolean settings to switch on: the task's own, and those of `gpu_options`.
     """
     own = settings_of(task_class(name)).keys() & options
@@ -52,7 +53,11 @@ def one_step_errors(
 
 
 def walker_on_two_devices(task: Task, width: int) -> dict[str, Any]:
-    """Single steps on the default device against the CPU's, along episodes of random actions."""
+    """Compare single steps of the walker `task` on the default device with those on the CPU.
+
+    The steps follow `width` episodes of random actions. Returns a summary of the errors in pose,
+    and whether they passed.
+    """
     cpu, step, errors = jax.devices("cpu")[0], jax.jit(jax.vmap(task.step)), []
     state = jax.device_put(jax.vmap(task.start)(episode_keys(width, seed=0)), cpu)
     for action in np.random.default_rng(0).uniform(-1, 1, (50, width, 4)).astype(np.float32):
@@ -63,10 +68,12 @@ def walker_on_two_devices(task: Task, width: int) -> dict[str, Any]:
 
 
 def agrees(errors: np.ndarray) -> bool:
+    """Return whether at least 95% of `errors` are within `TOLERANCE`."""
     return bool(np.mean(errors <= TOLERANCE) >= 0.95)
 
 
 def summarize(errors: np.ndarray) -> dict[str, float]:
+    """Return the count, median and 95th percentile of `errors`, and their share within 1e-3."""
     return {
         "states": len(errors),
         "median_qpos_error": float(np.median(errors)),

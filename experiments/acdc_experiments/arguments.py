@@ -22,13 +22,15 @@ class Parser(argparse.ArgumentParser):
     more_help: Callable[[], str] = staticmethod(str)
 
     def format_help(self) -> str:
+        """Return argparse's help, followed by the text that `more_help` gives."""
         return super().format_help() + self.more_help()
 
     def error(self, message: str) -> NoReturn:
+        """Raise a `UsageError` with `message`, where argparse would exit."""
         raise UsageError(f"{message} (see `{self.prog} --help`)")
 
     def parse_strictly(self, argv: list[str]) -> argparse.Namespace:
-        """Parse `argv`, and refuse an unknown flag before anything else."""
+        """Return the arguments parsed from `argv`. An unknown flag is refused before all else."""
         flags = [flag for flag in self._option_string_actions if flag.startswith("--")]
         for word in argv:
             flag = word.partition("=")[0]
@@ -39,7 +41,7 @@ class Parser(argparse.ArgumentParser):
 
 
 def add_import_flag(parser: Parser) -> None:
-    """Add the flag without which a command imports nothing that a run folder names."""
+    """Add `--import-code` to `parser`. Without it, no code that a run folder names is imported."""
     parser.add_argument(
         "--import-code",
         "--import-task",

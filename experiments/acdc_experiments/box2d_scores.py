@@ -13,7 +13,10 @@ from acdc_jax.policy.numpy_policy import Policy
 
 
 def evaluate_in_box2d(task: Task, policy: Policy, episodes: int, seed: int) -> dict[str, Any]:
-    """On the same tracks as ours."""
+    """Return the success rate, mean return and each episode's return of `policy` in Box2D.
+
+    The tracks are those that our own walker `task` gets for the same `episodes` and `seed`.
+    """
     contexts, states, _ = evaluation.starts(task, scoring.episode_keys(episodes, seed))
     pushes = np.random.default_rng(seed).uniform(-5, 5, episodes).tolist()
     tracks = zip(*(field.tolist() for field in states.sim.track), pushes, strict=True)

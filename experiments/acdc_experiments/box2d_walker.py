@@ -20,7 +20,11 @@ _SPEEDS = (4, 6, 4, 6)
 
 
 class Box2dWalker:
-    """One episode, begun. `heights` are those of the stumps, in metres."""
+    """One episode of the walker in Box2D, ready for its first action.
+
+    The stumps have these `heights` and stand `gap` apart, in metres. `push` is the horizontal force
+    on the hull at the start.
+    """
 
     def __init__(self, heights: Sequence[float], gap: float, push: float = 0.0) -> None:
         self.world = Box2D.b2World(gravity=(0, -10))
@@ -37,7 +41,7 @@ class Box2dWalker:
         self.step(np.zeros(4))
 
     def step(self, action: np.ndarray) -> tuple[float, bool]:
-        """The reward, and whether the episode has ended."""
+        """Apply `action` for one step, and return the reward and whether the episode has ended."""
         before = self._potential()
         for joint, speed, effort in zip(self.joints, _SPEEDS, action.tolist(), strict=True):
             joint.motorSpeed = math.copysign(speed, effort)
@@ -51,6 +55,7 @@ class Box2dWalker:
         return self._potential() - before - 0.028 * float(np.abs(action).sum()), x > 190 * _STEP
 
     def observation(self) -> np.ndarray:
+        """Return the 24 observed numbers: the hull's motion, the legs' state and the lidar."""
         hull = self.parts[0]
         vx, vy = hull.linearVelocity
         seen = [hull.angle, 0.04 * hull.angularVelocity, 0.12 * vx, 0.08 * vy]
@@ -64,7 +69,7 @@ class Box2dWalker:
         return np.array(seen, np.float32)
 
     def play(self, policy: Callable[[np.ndarray], np.ndarray]) -> float:
-        """The return."""
+        """Follow `policy` until the episode ends, for at most 2,000 steps, and give its return."""
         total = 0.0
         for _ in range(2000):
             reward, ended = self.step(policy(self.observation()))
@@ -75,10 +80,12 @@ class Box2dWalker:
 
     @property
     def pose(self) -> np.ndarray:
+        """The x, y and angle of the hull and of each thigh and shin, with shape [5, 3]."""
         return np.array([(*part.worldCenter, part.angle) for part in self.parts])
 
     @property
     def velocity(self) -> np.ndarray:
+        """The linear and angular velocity of the hull and each thigh and shin, shape [5, 3]."""
         return np.array([(*part.linearVelocity, part.angularVelocity) for part in self.parts])
 
     def _potential(self) -> float:

@@ -29,7 +29,10 @@ SECTIONS: dict[str, list[tuple[str, ...]]] = {
 
 
 def workspace(entity: str, project: str) -> workspaces.Workspace:
-    """A line is the median of a group's seeds, and its band their range."""
+    """Return our wandb workspace for `entity` and `project`, not yet saved.
+
+    In each panel a line is the median of a group's seeds, and its band is their range.
+    """
     return workspaces.Workspace(
         entity=entity,
         project=project,

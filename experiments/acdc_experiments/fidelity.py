@@ -23,7 +23,7 @@ _RESOLUTION = 5e-4
 
 
 class Recording(NamedTuple):
-    """Stock episodes: where they began, in the port's joints, and what followed."""
+    """Episodes of the stock task: their starts in the port's joints, actions and observations."""
 
     qpos: np.ndarray
     qvel: np.ndarray
@@ -32,7 +32,7 @@ class Recording(NamedTuple):
 
 
 class Comparison(NamedTuple):
-    """What is compared on one robot."""
+    """The points that are tracked on one robot, their error limit, and what counts as a drop."""
 
     tracked_points: Callable[[MujocoTask, Any], np.ndarray]
     limit_mm: float
@@ -58,7 +58,11 @@ COMPARISONS = {"fetch": Comparison(_gripper, 3, 0.3), "hand": Comparison(_finger
 
 
 def open_loop_actions(kind: str, shape: tuple[int, int, int], seed: int) -> np.ndarray:
-    """`random` is uniform. `smooth` is a sine for each action: period 10 to 50, height 0.3 to 1."""
+    """Return actions of `shape` [episodes, steps, size], of the `kind` "random" or "smooth".
+
+    Random actions are uniform. Smooth ones follow a sine in each dimension, with a period of 10 to
+    50 steps and an amplitude of 0.3 to 1.
+    """
     rng, (episodes, steps, size) = np.random.default_rng(seed), shape
     if kind == "random":
         return rng.uniform(-1, 1, shape).astype(np.float32)
@@ -69,6 +73,7 @@ def open_loop_actions(kind: str, shape: tuple[int, int, int], seed: int) -> np.n
 
 
 def record_stock(task: MujocoTask, actions: np.ndarray, seed: int = 0) -> Recording:
+    """Return a recording of stock `task` under `actions`, its episodes seeded from `seed` up."""
     joints = [task.model.joint(index).name for index in range(task.model.njnt)]
     qpos, qvel, episodes = [], [], []
     with make_stock(task) as env:
@@ -85,7 +90,10 @@ def record_stock(task: MujocoTask, actions: np.ndarray, seed: int = 0) -> Record
 
 
 def replay(task: MujocoTask, recording: Recording) -> tuple[Observation, int]:
-    """What the port observes from the same starts and actions, and how many contacts it dropped."""
+    """Return the port `task`'s observations from the starts and actions in `recording`.
+
+    The second result is the number of contacts that the port dropped.
+    """
 
     def begin(qpos: jax.Array, qvel: jax.Array, obs: Observation) -> State:
         return State(task.physics.initial(qpos=qpos, qvel=qvel), obs)
@@ -109,7 +117,10 @@ def replay(task: MujocoTask, recording: Recording) -> tuple[Observation, int]:
 
 
 def tracking_error(task: MujocoTask, ours: Observation, stock: Observation) -> float:
-    """The 95th percentile, in mm, of the gripper's or each fingertip's distance from stock's."""
+    """Return the 95th percentile, in mm, of the distance between `ours` and `stock`.
+
+    It is measured at the gripper or at each fingertip, over the first 50 steps.
+    """
     tracked_points = COMPARISONS[task.family].tracked_points
     points = [
         tracked_points(task, obs.observation[:, 1 : _TRACKED_STEPS + 1]) for obs in (ours, stock)
@@ -118,9 +129,10 @@ def tracking_error(task: MujocoTask, ours: Observation, stock: Observation) -> f
 
 
 def same_distribution(ours: Any, stock: Any) -> float:
-    """The p-value of Kolmogorov-Smirnov tests on each column, with Bonferroni's correction.
+    """Return the p-value that the samples `ours` and `stock` come from one distribution.
 
-    Noise of half a millimetre is added to both, so that rounding does not fail a shared constant.
+    It is that of Kolmogorov-Smirnov tests on each column, with Bonferroni's correction. Noise of
+    half a millimetre is added to both, so that rounding does not fail a shared constant.
     """
     rng = np.random.default_rng(0)
     blurred = [rng.normal(np.asarray(sample), _RESOLUTION) for sample in (ours, stock)]
@@ -129,6 +141,7 @@ def same_distribution(ours: Any, stock: Any) -> float:
 
 
 def compare_resets(task: MujocoTask, count: int) -> dict[str, float]:
+    """Return p-values that `task`'s starts and goals match stock's, from `count` resets of each."""
     stock = record_stock(task, np.zeros((count, 0, task.spec.action_size))).obs
     ours = jax.jit(jax.vmap(task.start))(episode_keys(count, seed=0)).obs
     start, goal = stock.achieved_goal[:, 0], stock.desired_goal[:, 0]
@@ -140,7 +153,10 @@ def compare_resets(task: MujocoTask, count: int) -> dict[str, float]:
 
 
 def compare_objects(task: MujocoTask, ours: Observation, stock: Observation) -> dict[str, float]:
-    """How far the object travels and turns in an episode, and how often it falls."""
+    """Return p-values that the object travels, turns and falls alike in `ours` and in `stock`.
+
+    The result also holds the share of each one's episodes in which the object falls.
+    """
     lowest = COMPARISONS[task.family].fallen_below
     drops = [int((obs.achieved_goal[:, -1, 2] < lowest).sum()) for obs in (ours, stock)]
     episodes = len(ours.achieved_goal)
@@ -153,7 +169,10 @@ def compare_objects(task: MujocoTask, ours: Observation, stock: Observation) -> 
 
 
 def measure(task: MujocoTask, episodes: int, resets: int) -> dict[str, Any]:
-    """One row of the fidelity table."""
+    """Compare `task` with stock, and return its row of the fidelity table.
+
+    It plays `episodes` episodes of each kind of action, and draws `resets` starts and goals.
+    """
     row: dict[str, Any] = {
         "episodes": episodes,
         "substitute": task.substitute,

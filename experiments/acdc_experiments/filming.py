@@ -18,6 +18,7 @@ _SHORTEST_FRAME_SECONDS = 0.039
 
 
 def film(task: Task, policy: Policy, episodes: int, seed: int, file: Path) -> None:
+    """Write a video of `episodes` episodes of `policy` on `task` to `file`, an .mp4 or a .gif."""
     suffix = choose("video format", file.suffix, (".mp4", ".gif"))
     stride = math.ceil(_SHORTEST_FRAME_SECONDS / task.spec.step_seconds)
     seconds = stride * task.spec.step_seconds

@@ -14,13 +14,15 @@ from acdc_experiments.arguments import at_least
 
 
 class Ceiling(NamedTuple):
+    """The shares of HandReach's goals that the hand can meet, which bound any success rate."""
+
     within_limits: float  # The share of goals that are met with every joint within its limits.
     with_overshoot: float  # The share if each may also pass them as far as its motor drives it.
     largest_overshoot: float  # In radians.
 
 
 def measure(goals: int) -> Ceiling:
-    """Return the ceiling for the goals of stock's first `goals` seeds."""
+    """Return the shares that the hand can meet of the goals of stock's first `goals` seeds."""
     task = make("hand_reach", "native")
     with make_stock(task) as env:
         model = env.get_wrapper_attr("model")
@@ -64,7 +66,7 @@ def can_meet(goal: np.ndarray, model: mujoco.MjModel, slack: Any, tolerance: flo
 
 
 def overshoots(env: Any) -> np.ndarray:
-    """Return how far each joint passes its soft limits, with the motors at their extremes."""
+    """Return how far each joint of `env` passes its soft limits, with the motors at extremes."""
     rng, (lowest, highest) = np.random.default_rng(0), env.unwrapped.model.jnt_range.T
     joints = []
     for seed in range(20):
@@ -76,6 +78,7 @@ def overshoots(env: Any) -> np.ndarray:
 
 
 def main() -> None:
+    """Print the share of HandReach's goals that the hand can meet, out of `--goals` goals."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--goals", type=at_least(1), default=1000, metavar="N", help="[1000]")
     found = measure(goals := parser.parse_args().goals)

@@ -8,7 +8,11 @@ _METRES_PER_ACTION = 0.03  # What the gripper really travels, of the 5 cm comman
 
 
 def push(obs: Observation) -> np.ndarray:
-    """Go over the block to its far side, descend, and push it along the line to the goal."""
+    """Return actions for the batch `obs` that push the block to the goal.
+
+    The gripper goes over the block to its far side, descends, and pushes along the line to the
+    goal.
+    """
     grip, block, goal = _positions(obs)
     remaining = _length((goal - block)[:, :2])
     heading = np.pad((goal - block)[:, :2], ((0, 0), (0, 1))) / np.maximum(remaining, 1e-6)
@@ -32,7 +36,10 @@ def push(obs: Observation) -> np.ndarray:
 
 
 def pick_and_place(obs: Observation) -> np.ndarray:
-    """Open above the block, descend around it, close, and carry it to the goal."""
+    """Return actions for the batch `obs` that carry the block to the goal.
+
+    The gripper opens above the block, descends around it, closes, and moves to the goal.
+    """
     grip, block, goal = _positions(obs)
     is_above = _length((block - grip)[:, :2]) < 0.01
     is_around = _length(block - grip) < 0.02

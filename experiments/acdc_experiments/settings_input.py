@@ -19,7 +19,10 @@ PLUGIN_ROLES = ("task", *PLUGGABLE)
 
 
 def add_flags(parser: argparse.ArgumentParser, settings: Iterable[Setting], shown: bool) -> None:
-    """A flag for each setting. One that is not given stays out of the parsed arguments."""
+    """Add to `parser` a flag for each of `settings`, listed in the help only if `shown`.
+
+    A flag that is not given stays out of the parsed arguments.
+    """
     for setting in settings:
         options: dict[str, Any] = {"metavar": "|".join(setting.choices) or "VALUE"}
         if setting.type is bool:
@@ -41,6 +44,7 @@ def bare_value(setting: Setting) -> bool | str | None:
 
 
 def flag_of(name: str) -> str:
+    """Return the flag of the setting `name`, such as `--batch-size` for `batch_size`."""
     return "--" + name.replace("_", "-")
 
 
@@ -55,14 +59,14 @@ def plugin_settings(names_in: Callable[[str], Iterable[Any]]) -> dict[str, Setti
 
 
 def values_of_flags(argv: list[str], names: Iterable[str]) -> dict[str, str]:
-    """Return the last value of each of these flags in `argv`, before all flags are known."""
+    """Return the last value in `argv` of each flag in `names`, before all flags are known."""
     words = [part for word in argv for part in (word.split("=", 1) if word[:2] == "--" else [word])]
     following = {flag: word for flag, word in itertools.pairwise(words) if word[:2] != "--"}
     return {name: following[flag_of(name)] for name in names if flag_of(name) in following}
 
 
 def loose_words(argv: list[str], switches: Iterable[str]) -> list[str]:
-    """Return the words that are no flag's value, before all flags are known.
+    """Return the words of `argv` that are no flag's value, before all flags are known.
 
     Every flag but `switches` is taken to have a value if a word follows it.
     """
@@ -75,6 +79,7 @@ def loose_words(argv: list[str], switches: Iterable[str]) -> list[str]:
 
 
 def read_toml(file: Path | str) -> dict[str, Any]:
+    """Return the table in the TOML `file` with its keys normalised, or raise `UsageError`."""
     try:
         with Path(file).open("rb") as stream:
             content = stream.read(_MOST_BYTES + 1)
@@ -87,6 +92,10 @@ def read_toml(file: Path | str) -> dict[str, Any]:
 
 
 def with_folded_keys(table: Any, place: str) -> dict[str, Any]:
+    """Return `table` with the spelling of its keys normalised by `fold`.
+
+    Raises a `UsageError` that names `place` if it is no table, or gives a setting twice.
+    """
     if not isinstance(table, dict):
         raise UsageError(f"{place} must be a table of settings, not {table!r}")
     folded = {fold(key): value for key, value in table.items()}

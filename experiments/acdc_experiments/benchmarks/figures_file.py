@@ -19,6 +19,7 @@ _PEERS = ("envpool", "stable-baselines3", "torch")
 
 
 def describe_machine() -> Row:
+    """Return this machine's device, processor, cores and package versions, the peers' included."""
     machine: Row = environment() | {"processor": _processor(), "cores": usable_cores()}
     for package in _PEERS:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
@@ -27,6 +28,11 @@ def describe_machine() -> Row:
 
 
 class FiguresFile:
+    """The JSON file at `path` that collects benchmark figures, rewritten after each change.
+
+    An existing file is continued if it describes the same `machine`, and refused otherwise.
+    """
+
     def __init__(self, path: Path, machine: Row) -> None:
         self.path = path
         self.content = _read(path, machine) if path.exists() else machine | {"parts": {}}
@@ -34,7 +40,7 @@ class FiguresFile:
         self._write()
 
     def add(self, part: str, row: Row) -> None:
-        """Earlier figures of the part stay until its first new one."""
+        """Print and save `row` under `part`. A part's first new row replaces its earlier rows."""
         say(f"{part}: {row}")
         # JSON has no NaN.
         row |= {k: None for k, v in row.items() if isinstance(v, float) and not math.isfinite(v)}
@@ -43,11 +49,12 @@ class FiguresFile:
         self._write()
 
     def set_outcome(self, part: str, outcome: Row) -> None:
+        """Save `outcome`, which says how the benchmark `part` ended."""
         self.content.setdefault("outcomes", {})[part] = outcome
         self._write()
 
     def tables(self) -> str:
-        """Return this command's figures as text."""
+        """Return the figures that this command added, as a Markdown table for each part."""
         heading = "{device}; {cores} cores of {processor}".format(**self.content)
         tables = [f"{part}\n{markdown_table(rows)}" for part, rows in self.new_rows.items()]
         toy = "; toy sizes" if self.content["toy"] else ""

@@ -32,6 +32,7 @@ _SHOWN = ("epoch", "env_steps", "updates", "steps_per_second", "success_rate", "
 
 
 def agreement_and_speed(task: str, budget: Budget) -> Rows:
+    """Yield how closely MJX agrees with C MuJoCo on `task`, then its speed at each batch size."""
     errors = agreement.one_step_errors(task, "mjx")
     yield agreement.summarize(errors) | {"passed": agreement.agrees(errors)}
     for width in (2,) if budget.toy else _WIDTHS:
@@ -40,7 +41,11 @@ def agreement_and_speed(task: str, budget: Budget) -> Rows:
 
 
 def learning(task: str, budget: Budget) -> Rows:
-    """Train as the default command does until the task's target. The next command resumes."""
+    """Train `task` as the default command does, and yield a row for each epoch.
+
+    Training stops at the task's success target, or after a few epochs if it has none. If `budget`
+    runs out first, the next command resumes the run.
+    """
     target = None if budget.toy else SUCCESS_TARGETS[task]
     epochs = _SLACK * Config(task)["epochs"] if target else _TIMED_EPOCHS
     spent, is_reached = 0.0, False
@@ -56,7 +61,7 @@ def learning(task: str, budget: Budget) -> Rows:
 
 
 def walking(task: str, budget: Budget) -> Rows:
-    """Steps that agree with this machine's CPU, their speed, and then training under `fast`."""
+    """Yield the walker `task`'s agreement with the CPU, its speed, and its epochs under `fast`."""
     yield agreement.walker_on_two_devices(make(task), 4 if budget.toy else 256)
     for width in (2,) if budget.toy else _WIDTHS:
         yield walker.speed(width, 3)
@@ -65,7 +70,7 @@ def walking(task: str, budget: Budget) -> Rows:
 
 
 def teaching(task: str, budget: Budget) -> Rows:
-    """A cycle under `fast` with CP-DRL, beside one with no curriculum and one with CURROT."""
+    """Yield the time of a cycle on `task` under `fast` with no curriculum, CP-DRL and CURROT."""
     sizes: Row = {"preset": "smoke" if budget.toy else "fast", "epochs": 1 + _TIMED_EPOCHS}
     untaught = None
     for teacher in ("default", "cp_drl", "currot"):
@@ -84,7 +89,10 @@ def teaching(task: str, budget: Budget) -> Rows:
 
 
 def run_twice(task: str, budget: Budget) -> Rows:
-    """A short run twice, with `deterministic`, which must agree, and without."""
+    """Yield, for each backend, whether two short runs of `task` end with the same weights.
+
+    They are compared with `deterministic`, where they must agree, and without it.
+    """
     backends = ["native"] if budget.toy else ["mjx", "native", *["warp"] * has_warp()]
     for backend in backends:
         if backend != backends[0]:
@@ -135,7 +143,7 @@ def _short_run(settings: Row, toy: bool) -> Row:
 
 
 def sweep_gain(task: str, budget: Budget) -> Rows:
-    """An epoch of the paper's protocol alone, and in one program with other seeds."""
+    """Yield the speed of a `paper` epoch on `task`, alone and in one program with other seeds."""
     alone = _first_epoch(task, 1, budget.toy)
     yield alone
     budget.check()
@@ -144,7 +152,10 @@ def sweep_gain(task: str, budget: Budget) -> Rows:
 
 
 def table1_share(task: str, budget: Budget) -> Rows:
-    """A task's part of `table1`, if every epoch of every method took as long as ACDC's first."""
+    """Yield the hours that the runs of `task` in the study `table1` are projected to take.
+
+    The projection assumes that every epoch of every method takes as long as ACDC's first.
+    """
     configs = [config for config in Study.read("table1", {}).configs() if config["task"] == task]
     seeds = len({config["seed"] for config in configs})
     measured = _first_epoch(task, seeds, budget.toy)
@@ -153,7 +164,10 @@ def table1_share(task: str, budget: Budget) -> Rows:
 
 
 def scopes(task: str, budget: Budget) -> Rows:
-    """One control step and one cycle of learning, at the sizes of `fast`."""
+    """Yield the time in each named scope of a control step and a learning cycle on `task`.
+
+    The sizes are those of the `fast` preset.
+    """
     config = Config(task, backend="mjx", preset="smoke" if budget.toy else "fast")
     robot, width = config.make_task(), config["num_envs"]
     states = jax.jit(jax.vmap(robot.start))(episode_keys(width, seed=0))

@@ -32,14 +32,17 @@ class Ending(NamedTuple):
 
     @property
     def verdict(self) -> str:
-        """The word that the user reads."""
+        """The status as the user reads it: "passed", "failed" or "unfinished"."""
         return {"finished": "passed", "failed": "failed"}.get(self.status, "unfinished")
 
 
 def run_apart(
     measure: Callable[[], Rows], on_row: Callable[[Row], None], patience: float
 ) -> Ending:
-    """Run `measure` in a new process, which is ended if it gives no row for `patience` seconds."""
+    """Run `measure` in a new process, pass each row to `on_row`, and return how it ended.
+
+    The process is killed if it gives no row for `patience` seconds.
+    """
     context = multiprocessing.get_context("spawn")
     ours, theirs = context.Pipe(duplex=False)
     # The scratch folder is ours, because a process that is killed leaves its temporary runs behind.
@@ -55,13 +58,19 @@ def run_apart(
 
 
 def rows_apart(measure: Callable[[], Rows], patience: float) -> tuple[list[Row], Ending]:
-    """Do as `run_apart` does, and return the rows at the end."""
+    """Run `measure` in a new process, and return all of its rows and how it ended.
+
+    The process is killed if it gives no row for `patience` seconds.
+    """
     rows: list[Row] = []
     return rows, run_apart(measure, rows.append, patience)
 
 
 def run_here(measure: Callable[[], Rows], on_row: Callable[[Row], None]) -> Ending:
-    """Run `measure` in this process, and turn an error into an `Ending`."""
+    """Run `measure` in this process, pass each row to `on_row`, and return how it ended.
+
+    An error is returned as an `Ending`, and not raised.
+    """
     try:
         for row in measure():
             on_row(row)

@@ -29,7 +29,7 @@ _PRODUCTS = 200
 
 
 def strategies(effort: Effort) -> Rows:
-    """Each against `her`, under the paper's protocol."""
+    """Yield each replay strategy's time per update against HER's, under the paper's protocol."""
     preset = "smoke" if effort.toy else "paper"
     for name in ["acdc"] if effort.toy else [name for name in STRATEGIES if name != "her"]:
         pair = [{"preset": preset, "replay": replay} for replay in (name, "her")]
@@ -37,7 +37,7 @@ def strategies(effort: Effort) -> Rows:
 
 
 def buffer_growth(effort: Effort) -> Rows:
-    """ACDC with ten million transitions against one million."""
+    """Yield ACDC's time per update with ten million stored transitions against one million."""
     small = 1000 if effort.toy else 1_000_000
     for preset in _presets(effort):
         pair = [{"preset": preset, "buffer_size": size} for size in (10 * small, small)]
@@ -45,7 +45,10 @@ def buffer_growth(effort: Effort) -> Rows:
 
 
 def efficiency(effort: Effort) -> Rows:
-    """The arithmetic of the agent's update, over the time of all of it, against bare products."""
+    """Yield the learner's FLOPs a second against those of bare matrix products.
+
+    The FLOPs are those of the agent's update alone, and the time includes the replay's work too.
+    """
     for preset in _presets(effort):
         for replay in ("acdc", "her"):
             settings = {"preset": preset, "replay": replay}
@@ -53,6 +56,8 @@ def efficiency(effort: Effort) -> Rows:
 
 
 class UpdateTimer:
+    """A timer of the learning in a run of `config`, on a buffer full of made-up episodes."""
+
     def __init__(self, config: Config) -> None:
         self.trainer = cast(EpisodeTrainer, config.trainer())
         self.runs = stack([self.trainer])
@@ -61,7 +66,7 @@ class UpdateTimer:
         self._numbers = itertools.count()
 
     def seconds_per_update(self) -> float:
-        """Over as many cycles as it takes for all periodic work to come round."""
+        """Return the mean seconds per update, over enough cycles to include all periodic work."""
         schedule = self.trainer.schedule
         period = getattr(self.trainer.replay, "cycles_per_rescoring", lambda episodes: 1)
         cycles = int(period(schedule.capacity))

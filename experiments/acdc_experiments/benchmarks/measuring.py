@@ -22,6 +22,8 @@ Rows = Iterator[Row]
 
 
 class Effort(NamedTuple):
+    """How often `acdc bench` repeats each measurement, and whether it uses toy sizes."""
+
     repeats: int
     toy: bool  # Tiny sizes, whose figures mean nothing.
 
@@ -31,7 +33,7 @@ class OutOfTime(Exception):
 
 
 class Budget(NamedTuple):
-    """What a part of `acdc gpu-check` may use."""
+    """The device, time and folder that a part of `acdc gpu-check` may use."""
 
     device: Device
     deadline: float  # By `time.monotonic`, which all processes of a machine share.
@@ -46,36 +48,40 @@ class Budget(NamedTuple):
 
 
 def temporary_epochs(task: str, **settings: Any) -> Rows:
-    """Train a run that is not kept, and yield each epoch's metrics."""
+    """Train `task` with `settings` in a temporary folder, and yield each epoch's metrics."""
     with tempfile.TemporaryDirectory() as folder:
         yield from train_epochs(Config(task, out=folder, **settings))
 
 
 def seconds(work: Callable[[], Any]) -> float:
+    """Call `work`, and return the seconds until its result is ready."""
     started = time.perf_counter()
     jax.block_until_ready(work())
     return time.perf_counter() - started
 
 
 def compile_timed(function: Any, *arguments: Any) -> tuple[Any, float]:
-    """A jitted function compiled for these arguments, and the seconds that took."""
+    """Return the jitted `function` compiled for `arguments`, and the seconds that this took."""
     started = time.perf_counter()
     return function.lower(*arguments).compile(), time.perf_counter() - started
 
 
 def summary(name: str, values: Sequence[float]) -> Row:
-    """The median, and the range as a share of it."""
+    """Return the median of `values` under `name`, and their range over that median as `spread`."""
     median = float(np.median(values))
     return {name: median, "spread": float(np.ptp(values)) / median}
 
 
 def apart(measure: Callable[..., Row], *arguments: Any) -> Row:
-    """Measure in a new process, so that threads, caches and the peak of memory are its own."""
+    """Call `measure` on `arguments` in a new process, and return its row with its peak memory.
+
+    The process has its own threads, caches and peak of memory.
+    """
     return together(1, measure, *arguments)[0]
 
 
 def together(copies: int, measure: Callable[..., Row], *arguments: Any) -> list[Row]:
-    """The same in several new processes at once."""
+    """Call `measure` on `arguments` in `copies` new processes at once, and return their rows."""
     with ProcessPoolExecutor(copies, multiprocessing.get_context("spawn")) as processes:
         results = [processes.submit(_with_peak, measure, *arguments) for _ in range(copies)]
         return [result.result() for result in results]

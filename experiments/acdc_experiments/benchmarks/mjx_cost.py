@@ -22,6 +22,7 @@ _WIDTH = 256
 
 
 def before_and_after(effort: Effort) -> Rows:
+    """Yield XLA's count of the work in each task's control step, on plain MJX and then on ours."""
     for name in ("fetch_reach",) if effort.toy else TASKS:
         rows = [apart(measure, name) for measure in (_plain, _ours)]
         for row in rows:

@@ -24,6 +24,7 @@ TASKS = ("fetch_push", "hand_reach", "hand_block_full", "hand_egg_full", "hand_p
 
 
 def beside_peers(effort: Effort) -> Rows:
+    """Yield each task's steps a second in our port, in stock Gymnasium-Robotics and in EnvPool."""
     for name in TASKS[:1] if effort.toy else TASKS:
         rows = [apart(measure, name, effort) for measure in (_ours, _stock, _envpool)]
         for row in rows:
@@ -32,6 +33,10 @@ def beside_peers(effort: Effort) -> Rows:
 
 
 def speed(task: Task, width: int, steps: int, repeats: int) -> Row:
+    """Return a row with the steps a second of `width` parallel episodes of `task`.
+
+    The rate is the median of `repeats` timings, each of `steps` random actions.
+    """
     first = jax.jit(jax.vmap(task.start))(episode_keys(width, seed=0))
     actions = _actions(task, steps, width)
 
@@ -53,6 +58,7 @@ def speed(task: Task, width: int, steps: int, repeats: int) -> Row:
 
 
 def stock_rates(task: Task, episodes: int, repeats: int) -> list[float]:
+    """Return `repeats` measurements of stock `task`'s steps a second, each over `episodes`."""
     actions = _actions(task, episodes, task.spec.horizon)
     with make_stock(task) as env:
 

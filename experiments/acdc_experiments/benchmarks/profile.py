@@ -18,7 +18,10 @@ _WHOLE_STEP = "substeps"  # It holds every stage of the physics.
 
 
 def by_scope(function: Any, *arguments: Any) -> Rows:
-    """Of one call of a jitted function, after one that warms it up. No argument may be donated."""
+    """Yield the time in each named scope of the jitted `function` on `arguments`, longest first.
+
+    One call is profiled, after one that warms it up, so no argument may be donated.
+    """
     # Or the disk cache could give an equal program with other names.
     jax.config.update("jax_compilation_cache_include_metadata_in_key", True)
     compiled = function.lower(*arguments).compile(_OPTIONS)

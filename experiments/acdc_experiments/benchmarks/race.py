@@ -26,6 +26,8 @@ _LEAST_GAIN = 1.03
 
 
 class Entrant(NamedTuple):
+    """A competitor in the race: a physics backend, and the options that are switched on."""
+
     backend: str
     options: tuple[str, ...] = ()
 
@@ -34,7 +36,10 @@ class Entrant(NamedTuple):
 
 
 def race(task: str, budget: Budget) -> Rows:
-    """Race at each width that the presets use, and store the winners once every width has one."""
+    """Race the backends on `task` at each batch size that the presets use, and yield the results.
+
+    The winners are stored once every batch size has one.
+    """
     task_class = registry.task_class(task)
     if not budget.toy:
         races.winner(budget.device, task_class, 1)  # Refuse a damaged file now, not in an hour.
@@ -52,7 +57,10 @@ def race(task: str, budget: Budget) -> Rows:
 
 
 def courses(task: str, budget: Budget) -> Rows:
-    """Yield the settings that all entrants share at each of the presets' widths, widest first."""
+    """Yield the settings that all entrants share on `task` at each batch size, largest first.
+
+    The batch sizes are the presets' values of `num_envs`.
+    """
     by_width = {}
     for preset in [name for name in PRESETS if (name == "smoke") == budget.toy]:
         pair = [
@@ -75,12 +83,16 @@ def courses(task: str, budget: Budget) -> Rows:
 
 
 def one_step_test(task: str, entrant: Entrant) -> Rows:
+    """Yield one row on how closely single steps of `entrant` agree with C MuJoCo's on `task`."""
     errors = agreement.one_step_errors(task, entrant.backend, options=entrant.options)
     yield agreement.summarize(errors) | {"agrees": agreement.agrees(errors)}
 
 
 def heat(task: str, entrant: Entrant, course: Row) -> Rows:
-    """Yield each epoch's metrics. Training raises if the physics overflows or the run diverges."""
+    """Train `task` on `entrant` with the settings in `course`, and yield each epoch's metrics.
+
+    Training raises an error if the physics overflows or the run diverges.
+    """
     options = dict.fromkeys(entrant.options, True)
     yield from temporary_epochs(task, backend=entrant.backend, **options, **course)
 

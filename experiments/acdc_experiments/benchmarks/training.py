@@ -28,6 +28,7 @@ _FIRST_SEED = 1000
 
 
 def beside_peer(effort: Effort) -> Rows:
+    """Yield the training steps a second of our ACDC, our HER and Stable-Baselines3's HER."""
     rows = [apart(_ours, replay, effort) for replay in ("acdc", "her")]
     rows.append(apart(_stable_baselines3, effort))
     for row in rows:
@@ -35,7 +36,7 @@ def beside_peer(effort: Effort) -> Rows:
 
 
 def time_to_solution(effort: Effort) -> Rows:
-    """The default command, from its start until an evaluation reaches the target."""
+    """Yield, for each seed, the default command's time from its start to 95% evaluation success."""
     for seed in range(_FIRST_SEED, _FIRST_SEED + effort.repeats):
         stock_seconds = _STOCK_STEPS / apart(_stock_rate, effort)["steps_per_second"]
         with tempfile.TemporaryDirectory() as folder:
@@ -55,7 +56,10 @@ def time_to_solution(effort: Effort) -> Rows:
 
 
 def start_up(effort: Effort) -> Rows:
-    """Each wait is timed after a first try that warms the caches."""
+    """Yield the seconds until `acdc` prints its help, starts and ends compiling, and ends epoch 1.
+
+    Each wait is timed after a first try that warms the caches.
+    """
 
     def show_help() -> None:
         subprocess.run([*_ACDC, "--help"], capture_output=True, check=True)

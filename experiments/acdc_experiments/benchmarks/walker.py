@@ -23,7 +23,10 @@ _STRETCH, _SEGMENTS = 32, 10
 
 
 def beside_box2d(effort: Effort) -> Rows:
-    """Neither uses a second core well, so each runs in a process for each core."""
+    """Yield the steps a second of our walker and of Box2D's, each summed over the CPU's cores.
+
+    Neither uses a second core well, so each runs in one process for each core.
+    """
     copies = 1 if effort.toy else usable_cores()
     rows: list[Row] = []
     for name, measure in {"ours": _ours, "box2d": _box2d}.items():
@@ -34,6 +37,7 @@ def beside_box2d(effort: Effort) -> Rows:
 
 
 def speed(width: int, repeats: int) -> Row:
+    """Return a row with the median steps a second of `width` walkers, over `repeats` timings."""
     task = make("walker_trivial")
 
     def act(_: object, key: jax.Array) -> jax.Array:

@@ -44,7 +44,7 @@ _ARCHITECTURES = {
 
 
 class CardCompiler:
-    """Compiles jitted functions for a card. What it gives can be inspected, and never run."""
+    """A compiler of jitted functions for the GPU `card`. Its programs can be inspected, not run."""
 
     def __init__(self, card: Card) -> None:
         (major, minor), (lanes, threads, kib) = (
@@ -75,7 +75,10 @@ class CardCompiler:
     def compile(
         self, function: Any, arguments: tuple, options: dict[str, Any], dump: Path | None = None
     ) -> Any:
-        """Compile `function` for arguments of these shapes. `dump` receives XLA's own files."""
+        """Return the jitted `function` compiled for the shapes of `arguments`.
+
+        `options` go to XLA, and the folder `dump` receives XLA's own files.
+        """
 
         def on_card(leaf: Any) -> jax.ShapeDtypeStruct:
             kind = jax.typeof(leaf)

@@ -11,7 +11,7 @@ _NO_SCOPE = re.compile(r"while|body|body_pred|cond|branch_\d+_fun|closed_call|ph
 
 
 class Instruction(NamedTuple):
-    """One operation. `details` is the text that follows its opening bracket."""
+    """One operation of an HLO module. `details` is the text that follows its opening bracket."""
 
     name: str
     opcode: str
@@ -20,24 +20,25 @@ class Instruction(NamedTuple):
 
     @property
     def operands(self) -> list[str]:
+        """The names of the instructions whose results this one takes."""
         return re.findall(r"%([\w.-]+)", self.details.partition(")")[0])
 
     @property
     def called(self) -> list[str]:
-        """Names the computations that it runs, without a loop's condition."""
+        """The names of the computations that this instruction runs, without a loop's condition."""
         if branches := re.search(r"branch_computations=\{(.*?)\}", self.details):
             return re.findall(r"%([\w.-]+)", branches[1])
         return _CALLED.findall(self.details)
 
     @property
     def trip_count(self) -> int | None:
-        """Gives the turns of a loop, if the compiler knows them."""
+        """The number of iterations of this loop, or None if the compiler does not know it."""
         found = re.search(r'"known_trip_count":\{"n":"(\d+)"', self.details)
         return int(found[1]) if found else None
 
     @property
     def scopes(self) -> tuple[str, ...]:
-        """Gives the `jax.named_scope`s around its source, the outermost first."""
+        """The `jax.named_scope`s around this instruction's source, the outermost first."""
         source = re.search(r'op_name="([^";]*)/', self.details)
         # Transformations wrap the names: vmap(update), but jit(a_function).
         path = re.sub(r"jit\([^)]*\)|\w+\(|\)", "", source[1] if source else "").split("/")
@@ -48,6 +49,8 @@ Computation = dict[str, Instruction]
 
 
 class Module(NamedTuple):
+    """A compiled program: its computations by name, and the name of the one that runs first."""
+
     computations: dict[str, Computation]
     entry: str
 

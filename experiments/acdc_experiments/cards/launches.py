@@ -23,7 +23,10 @@ _WRITES_A_PART = {"scatter": -1, "dynamic-update-slice": 1}
 
 
 class Work(NamedTuple):
-    """A launch is a kernel, a copy or a library call. A wait is the host's, for the device."""
+    """Counts of a GPU's launches, the host's waits for the GPU, and the bytes moved.
+
+    A launch is a kernel, a copy or a library call.
+    """
 
     launches: float = 0
     host_waits: float = 0
@@ -50,14 +53,17 @@ class Event(NamedTuple):
 
 
 class Loop(NamedTuple):
+    """A `while` instruction, and how often the program enters it."""
+
     instruction: Instruction
     starts: int  # How often the program enters it.
 
 
 def events(module: Module) -> list[Event]:
-    """List a program's work. A conditional takes its longest branch, and an open loop one turn.
+    """Return the work of the program `module`, as an event for each instruction that does any.
 
-    Each of those two costs a host wait, since the host must learn what to launch next.
+    A conditional counts as its longest branch, and a loop of unknown length as one iteration. Each
+    of those two costs a host wait, since the host must learn what to launch next.
     """
 
     def walk(name: str, around: tuple, repeats: int, loops: tuple) -> Iterator[Event]:
@@ -84,11 +90,12 @@ def events(module: Module) -> list[Event]:
 
 
 def total(some: Iterable[Event]) -> Work:
+    """Return the summed work of the events in `some`, with their repeats."""
     return Work(*map(sum, zip(*(event.once.times(event.repeats) for event in some), strict=True)))
 
 
 def by_scope(some: Iterable[Event]) -> dict[str, Work]:
-    """Sum the work under each outermost named scope, the most launches first."""
+    """Return the summed work of `some` events by outermost named scope, most launches first."""
     groups = collections.defaultdict(list)
     for event in some:
         groups[event.scopes[0] if event.scopes else "other"].append(event)
@@ -97,7 +104,7 @@ def by_scope(some: Iterable[Event]) -> dict[str, Work]:
 
 
 def in_one_pass(some: Iterable[Event], scope: str) -> list[Event]:
-    """Return the work in the loops that stand under `scope`, for one whole run of each.
+    """Return the events of `some` in the loops under `scope`, for one whole run of each loop.
 
     The events' scopes then begin below that one.
     """

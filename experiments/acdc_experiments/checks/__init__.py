@@ -13,19 +13,21 @@ SHAPES = "shapes"
 
 
 class Finding(NamedTuple):
+    """The result of one check: its name, the problem or None, and whether it was skipped."""
+
     check: str
     problem: str | None
     skipped: bool = False
 
 
 def host_callback_problem(function: Callable, *arguments: Any) -> str | None:
-    """Return a sentence if `function`, traced on these arguments, calls the host."""
+    """Return a problem if `function`, traced on `arguments`, calls the host, and otherwise None."""
     program = jax.make_jaxpr(function)(*arguments)
     return "it calls the host, which stalls a GPU" if "_callback[" in str(program) else None
 
 
 def run_checks(checks: Mapping[str, Check]) -> list[Finding]:
-    """Run the checks in order, and report each problem once.
+    """Run `checks` in order, and return a finding for each. A problem is reported only once.
 
     An exception in the user's code is that check's problem, and comes with their file and line.
     """

@@ -24,7 +24,7 @@ _LATE_EPISODES = 250_000
 
 
 class Trace(NamedTuple):
-    """For each cycle."""
+    """A strategy's batch and metrics in each cycle, and the range of stored serial numbers."""
 
     batch: Batch
     metrics: Metrics
@@ -33,12 +33,15 @@ class Trace(NamedTuple):
 
 
 class StrategyChecks:
+    """The checks of the replay strategy `name` on `task`. Each returns a problem, or None."""
+
     def __init__(self, name: str, task: str = "fetch_push") -> None:
         config = Config(task, replay=name, preset="smoke", backend="native")
         self._trainer = cast(EpisodeTrainer, config.trainer())
         self._task = self._trainer.replay.task
 
     def all(self) -> dict[str, Check]:
+        """Return the checks in order, by the names under which they are reported."""
         return {
             SHAPES: self.shapes,
             "stored episodes only": self.stored_episodes_only,
@@ -48,6 +51,7 @@ class StrategyChecks:
         }
 
     def shapes(self) -> str | None:
+        """Check that a batch has the right fields and shapes, and that the metrics are scalars."""
         spec, batch = self._task.spec, self._traces["moving"].batch
         obs_shapes = [(spec.observation_size,), (spec.goal_size,), (spec.goal_size,)]
         shapes = [*obs_shapes, (spec.action_size,), (), *obs_shapes]
@@ -67,6 +71,7 @@ class StrategyChecks:
         return None
 
     def stored_episodes_only(self) -> str | None:
+        """Check that no transition is drawn from an empty or overwritten slot of the buffer."""
         for case, trace in self._traces.items():
             serials = trace.batch.obs.observation[..., 0]
             if np.any((serials < trace.oldest[:, None]) | (serials > trace.newest[:, None])):
@@ -75,6 +80,7 @@ class StrategyChecks:
         return None
 
     def rewards(self) -> str | None:
+        """Check that each reward is the task's for the next achieved goal and the batch's goal."""
         batch = self._traces["moving"].batch
         expected = jax.vmap(self._task.replay_reward)(
             batch.next_obs.achieved_goal, batch.obs.desired_goal
@@ -84,6 +90,7 @@ class StrategyChecks:
         return None
 
     def finite(self) -> str | None:
+        """Check that batches and metrics are finite, also with still or few episodes, or late."""
         for case, trace in self._traces.items():
             for path, leaf in jax.tree.leaves_with_path(trace):
                 if not np.isfinite(leaf).all():
@@ -91,6 +98,7 @@ class StrategyChecks:
         return None
 
     def no_host_callback(self) -> str | None:
+        """Check that the strategy never calls the host, which would stall a GPU."""
         return host_callback_problem(_exercise, self._trainer.replay, 0.02, _WIDTH, 0)
 
     @functools.cached_property
@@ -111,7 +119,11 @@ class StrategyChecks:
 def made_up_episodes(
     strategy: Strategy, serials: jax.Array, speed: Any, key: jax.Array
 ) -> Episodes:
-    """Random walks near the table. Every entry of an observation is its episode's serial number."""
+    """Return an episode of `strategy`'s task for each of `serials`, without any physics.
+
+    The achieved goal takes a random walk near the table, with steps of about `speed`. Every entry
+    of an observation is its episode's serial number.
+    """
     spec, count = strategy.task.spec, len(serials)
     walk_key, goal_key = jax.random.split(key)
     steps = speed * jax.random.normal(walk_key, (count, spec.horizon + 1, spec.goal_size))

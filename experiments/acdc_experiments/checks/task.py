@@ -23,10 +23,13 @@ _MOST_HULL_VERTICES = 200
 
 
 class TaskChecks:
+    """The checks of the task `name`. Each returns a problem, or None."""
+
     def __init__(self, name: str) -> None:
         self._name, self._task = name, make(name, "native")
 
     def all(self) -> dict[str, Check]:
+        """Return the checks that apply, in order, by the names under which they are reported."""
         checks = {
             SHAPES: self.shapes,
             "finite episodes": self.finite_episodes,
@@ -41,6 +44,7 @@ class TaskChecks:
         return checks
 
     def shapes(self) -> str | None:
+        """Check that the task's methods give the right shapes, and that `start` is not replaced."""
         task = self._task
         if type(task).start is not Task.start:
             advice = "training never calls start: override sample_context and reset instead"
@@ -53,12 +57,14 @@ class TaskChecks:
         return next(filter(None, problems), None)
 
     def finite_episodes(self) -> str | None:
+        """Check that episodes of random actions stay finite and do not explode."""
         if invalid := int(np.sum(~is_valid(self._episodes))):
             problem = f"{invalid} of {_EPISODES} random episodes were non-finite or exploded"
             return at_method(self._task, "step", problem)
         return None
 
     def batched_rewards(self) -> str | None:
+        """Check that batching changes no reward or success, and that `reward_range` holds."""
         achieved, desired = self._goal_pairs(max(_BATCH_SIZES))
         for function in (self._task.reward, self._task.success):
             compiled = jax.jit(function)
@@ -81,6 +87,7 @@ class TaskChecks:
         return None
 
     def reset_variety(self) -> str | None:
+        """Check that resets give more than half as many distinct goals or contexts as episodes."""
         distinct = len(np.unique(self._episodes.context, axis=0))
         if distinct <= _EPISODES // 2:
             noun = "goals" if self._task.has_goals else "contexts"
@@ -89,6 +96,7 @@ class TaskChecks:
         return None
 
     def contexts_within_bounds(self) -> str | None:
+        """Check that the sampled contexts lie within the task's `context_space`."""
         space, contexts = self._task.context_space, self._episodes.context
         if space and not space.holds(contexts):
             problem = "sample_context leaves the context_space, so no teacher could reach it"
@@ -96,15 +104,18 @@ class TaskChecks:
         return None
 
     def repeatable_episodes(self) -> str | None:
+        """Check that the same keys and actions give exactly the same observations again."""
         first, again = self._episodes.obs.observation, self._roll_out().obs.observation
         if not np.array_equal(first, again, equal_nan=True):
             return "the same keys and actions gave other episodes"
         return None
 
     def mjx_support(self) -> str | None:
+        """Check that the task's model uses no feature that MJX lacks."""
         return "; ".join(unsupported_features(self._mjx_model)) or None
 
     def light_meshes(self) -> str | None:
+        """Check that no colliding mesh has a hull so large that MJX would compile slowly."""
         model = self._mjx_model
         collides = (model.geom_contype | model.geom_conaffinity).astype(bool)
         collides[[*model.pair_geom1, *model.pair_geom2]] = True

@@ -23,31 +23,36 @@ _CASES = {"graded": (2, -2), "always solved": (1, 1), "never solved": (-1, -1)}
 
 
 class IdleStudent(NamedTuple):
-    """It does nothing, and expects nothing."""
+    """A stand-in for the agent, which always takes `idle_action` and expects no return."""
 
     idle_action: jax.Array
     discount: float = 0.95
 
     def action(self, obs: Observation) -> jax.Array:
+        """Return `idle_action`, whatever `obs` is."""
         return self.idle_action
 
     def value(self, obs: Observation) -> jax.Array:
+        """Return a value of zero, whatever `obs` is."""
         return jnp.zeros(())
 
 
 class Trace(NamedTuple):
-    """For each round."""
+    """The contexts that a teacher proposed in each round, and its metrics."""
 
     contexts: Any
     metrics: Metrics
 
 
 class TeacherChecks:
+    """The checks of the teacher `name` on `task`. Each returns a problem, or None."""
+
     def __init__(self, name: str, task: str = "point_mass") -> None:
         self._trainer = Config(task, teacher=name, preset="smoke", backend="native").trainer()
         self._teacher, self._task = self._trainer.teacher, self._trainer.teacher.task
 
     def all(self) -> dict[str, Check]:
+        """Return the checks in order, by the names under which they are reported."""
         return {
             SHAPES: self.shapes,
             "finite, with equal returns too": self.finite,
@@ -56,6 +61,7 @@ class TeacherChecks:
         }
 
     def shapes(self) -> str | None:
+        """Check that `propose` gives the shape of a context, and that the metrics are scalars."""
         key = jax.random.key(0)
         state, wanted = (
             jax.eval_shape(self._teacher.init, key),
@@ -71,6 +77,7 @@ class TeacherChecks:
         return None
 
     def finite(self) -> str | None:
+        """Check that contexts and metrics are finite, even when all returns are equal."""
         for case, trace in self._traces.items():
             for name, values in {"a context": trace.contexts, **trace.metrics}.items():
                 if not np.isfinite(values).all():
@@ -78,6 +85,7 @@ class TeacherChecks:
         return None
 
     def within_bounds(self) -> str | None:
+        """Check that every proposed context lies within the task's `context_space`."""
         for case, trace in self._traces.items():
             space = self._task.context_space
             if space and not space.holds(trace.contexts):
@@ -86,6 +94,7 @@ class TeacherChecks:
         return None
 
     def can_be_saved(self) -> str | None:
+        """Check that the teacher's state holds no random key, which could not be saved."""
         leaves = jax.tree.leaves(jax.eval_shape(self._teacher.init, jax.random.key(0)))
         if any(jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key) for leaf in leaves):
             problem = "the state holds a random key: use the one that each method is given"
@@ -102,7 +111,10 @@ class TeacherChecks:
 
 
 def made_up_attempt(task: Task, context: jax.Array, score: Any, success: Any) -> Attempt:
-    """It rests where it starts, and earns its whole return at the first step."""
+    """Return an episode of `task` in `context` that rests where it starts.
+
+    It earns its whole return, `score`, at the first step, and has this `success` at every step.
+    """
     horizon, start = task.spec.horizon, task.reset(jax.random.key(0), context).obs
     obs = jax.tree.map(lambda field: jnp.tile(field, (horizon + 1, 1)), start)
     never = jnp.zeros(horizon, bool)

@@ -25,6 +25,7 @@ _PEERS = {"physics": "envpool", "training": "stable_baselines3", "walker": "Box2
 
 
 def configure(parser: Parser, argv: list[str]) -> None:
+    """Add the arguments of `acdc bench` to `parser`."""
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(_PARTS)} [all]")
     parser.add_argument("--out", type=Path, default=Path("bench.json"), help="[%(default)s]")
     parser.add_argument("--repeats", type=at_least(1), default=3, metavar="N", help="[3]")
@@ -32,6 +33,7 @@ def configure(parser: Parser, argv: list[str]) -> None:
 
 
 def run(args: argparse.Namespace) -> Report:
+    """Run the benchmarks that `args` names, save their figures, and return them as a report."""
     parts = [choose("part", name, _PARTS) for name in args.parts or _PARTS]
     for part in parts:
         if part in _PEERS and not importlib.util.find_spec(_PEERS[part]):

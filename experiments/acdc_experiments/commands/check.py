@@ -32,6 +32,7 @@ _BUILT_IN = dict.fromkeys(registry.SPELLINGS, Task) | STRATEGIES | TEACHERS | AG
 
 
 def configure(parser: Parser, argv: list[str]) -> None:
+    """Add the arguments of `acdc check` to `parser`."""
     parser.add_argument(
         "target",
         metavar="TARGET",
@@ -44,6 +45,7 @@ def configure(parser: Parser, argv: list[str]) -> None:
 
 
 def run(args: argparse.Namespace) -> Report:
+    """Check the task or part `args.target`, and return a report with each check's result."""
     target = args.target
     if is_plugin(target):
         found: type = load_class(target, tuple(_CHECKS))

@@ -15,6 +15,7 @@ from acdc_jax.host.files import replace_file
 
 
 def configure(parser: Parser, argv: list[str]) -> None:
+    """Add the arguments of `acdc disagreement` to `parser`."""
     add = parser.add_argument
     add("--out", type=Path, default=Path("runs/disagreement"), metavar="DIR", help="[%(default)s]")
     add("--seeds", type=at_least(2), default=10, metavar="N", help="[10]")
@@ -22,6 +23,7 @@ def configure(parser: Parser, argv: list[str]) -> None:
 
 
 def run(args: argparse.Namespace) -> Report:
+    """Run the disagreement study, write its files to `args.out`, and return its table."""
     use_compile_cache()
     out = args.out.expanduser()
     out.mkdir(parents=True, exist_ok=True)

@@ -23,6 +23,7 @@ _REFERENCES = {"walker": "acdc_experiments.box2d_scores:evaluate_in_box2d"}
 
 
 def configure(parser: Parser, argv: list[str]) -> None:
+    """Add the arguments of `acdc eval` to `parser`."""
     parser.add_argument("run", type=Path, metavar="RUN", help="a run folder")
     parser.add_argument("--episodes", type=at_least(1), default=100, metavar="N", help="[100]")
     parser.add_argument(
@@ -43,6 +44,7 @@ def configure(parser: Parser, argv: list[str]) -> None:
 
 
 def run(args: argparse.Namespace) -> Report:
+    """Evaluate the policy in `args.run`, film it if asked, and return a report of its scores."""
     config = RunFolder(args.run).read_config()
     require_trust(config, ("task",), args.import_code)
     use_compile_cache()

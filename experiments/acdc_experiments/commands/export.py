@@ -8,11 +8,13 @@ from acdc_jax.policy.export import export_policy
 
 
 def configure(parser: Parser, argv: list[str]) -> None:
+    """Add the arguments of `acdc export` to `parser`."""
     parser.add_argument("run", type=Path, metavar="RUN", help="a run folder")
     parser.add_argument("file", type=Path, metavar="FILE", help="the .npz or .onnx file to write")
     add_import_flag(parser)
 
 
 def run(args: argparse.Namespace) -> Report:
+    """Write the policy in `args.run` to `args.file`, and return a report that names the file."""
     export_policy(args.run, args.file, args.import_code)
     return Report({"file": str(args.file)}, f"wrote {args.file}")

@@ -13,6 +13,7 @@ from acdc_jax.host.console import say
 
 
 def configure(parser: Parser, argv: list[str]) -> None:
+    """Add the arguments of `acdc fidelity` to `parser`."""
     parser.add_argument("tasks", nargs="*", metavar="TASK", help="[every built-in task]")
     parser.add_argument("--backend", default="auto", help="auto, native, mjx or warp [auto]")
     parser.add_argument(
@@ -32,6 +33,7 @@ def configure(parser: Parser, argv: list[str]) -> None:
 
 
 def run(args: argparse.Namespace) -> Report:
+    """Compare the ports in `args.tasks` with stock, and return a report with a row for each."""
     use_compile_cache()
     rows = []
     for name in [registry.task_name(name) for name in args.tasks or registry.PORTS]:

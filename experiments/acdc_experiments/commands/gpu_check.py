@@ -43,6 +43,7 @@ _PATIENCE = 900
 
 
 def configure(parser: Parser, argv: list[str]) -> None:
+    """Add the arguments of `acdc gpu-check` to `parser`."""
     parser.epilog = f"Parts, in their default order: {', '.join(_parts([]))}"
     add = parser.add_argument
     add("parts", nargs="*", metavar="PART", help="KIND:TASK, or all of a KIND or TASK [all]")
@@ -63,6 +64,7 @@ def configure(parser: Parser, argv: list[str]) -> None:
 
 
 def run(args: argparse.Namespace) -> Report:
+    """Run the GPU checks that `args` names, and return a report of their figures and outcomes."""
     parts = _parts(args.parts)
     found, ending = rows_apart(_survey, max(args.patience, _PATIENCE))
     if not found:

@@ -26,6 +26,7 @@ _UNITS = {"update": "gradient step", "step": "control step", "substep": "physics
 
 
 def configure(parser: Parser, argv: list[str]) -> None:
+    """Add the arguments of `acdc gpu-compile` to `parser`, and keep JAX to the CPU."""
     # On the CPU alone, JAX does not look for CUDA's libraries. Loading a plugin may start JAX.
     jax.config.update("jax_platforms", "cpu")
     train.add_settings(parser, argv)
@@ -38,6 +39,7 @@ def configure(parser: Parser, argv: list[str]) -> None:
 
 
 def run(args: argparse.Namespace) -> Report:
+    """Compile an epoch for the GPU `args.card`, and return a report of its memory and launches."""
     card = CARD_FACTS[choose("card", args.card, CARD_FACTS)]
     jax.config.update("jax_enable_compilation_cache", False)  # A cached program would dump nothing.
     config = train.read_config(args, card.device)

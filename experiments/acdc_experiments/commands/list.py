@@ -14,10 +14,11 @@ from acdc_jax.teachers import TEACHERS
 
 
 def configure(parser: Parser, argv: list[str]) -> None:
-    """It has no options of its own."""
+    """Add nothing to `parser`, since `acdc list` has no options of its own."""
 
 
 def run(args: argparse.Namespace) -> Report:
+    """Return a report that names the built-in tasks, parts, presets, backends and studies."""
     names = {
         "tasks": [*TASKS],
         "agents": [*AGENTS],

@@ -13,6 +13,7 @@ from acdc_experiments.tables import markdown_table
 
 
 def configure(parser: Parser, argv: list[str]) -> None:
+    """Add the arguments of `acdc report` to `parser`."""
     add = parser.add_argument
     add("folder", type=Path, metavar="DIR", help="a sweep, or any folder of runs")
     add("--out", type=Path, metavar="DIR", help="where to write [DIR/report]")
@@ -26,6 +27,7 @@ def configure(parser: Parser, argv: list[str]) -> None:
 
 
 def run(args: argparse.Namespace) -> Report:
+    """Write the tables and figures of the runs in `args.folder`, and return their final scores."""
     if args.threshold is not None and not 0 < args.threshold <= 1:
         raise UsageError(f"--threshold must be above 0 and at most 1, not {args.threshold}")
     folder = args.folder.expanduser()

@@ -27,6 +27,7 @@ _OWN = (
 
 
 def configure(parser: Parser, argv: list[str]) -> None:
+    """Add the arguments of `acdc sweep` to `parser`, with those of any plugins in `argv`."""
     parser.epilog = "A flag of `acdc train`, such as --wandb, replaces that setting in the study."
     add = parser.add_argument
     add("study", metavar="STUDY", help=f"a TOML file, or one of {', '.join(SHIPPED)}")
@@ -62,6 +63,7 @@ def configure(parser: Parser, argv: list[str]) -> None:
 
 
 def run(args: argparse.Namespace) -> Report:
+    """Train, plan or submit to Slurm the study `args.study`, and return a report of the outcome."""
     flags = {key: value for key, value in vars(args).items() if key not in _OWN}
     study, limits = Study.read(args.study, flags), WaveLimits(args.wave, args.memory)
     if (args.sbatch or args.minutes) and not args.slurm:

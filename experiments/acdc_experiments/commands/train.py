@@ -25,6 +25,7 @@ _SWITCHES = ("--dry-run", "--help")
 
 
 def configure(parser: Parser, argv: list[str]) -> None:
+    """Add the arguments of `acdc train` to `parser`, with those of any plugins in `argv`."""
     parser.usage = "acdc train TASK [--config FILE] [--dry-run] [--SETTING VALUE ...]"
     add_settings(parser, argv)
     parser.set_defaults(_dry_run=False)
@@ -39,6 +40,7 @@ def configure(parser: Parser, argv: list[str]) -> None:
 
 
 def run(args: argparse.Namespace) -> Report:
+    """Train the run that `args` describes and return its last metrics, or a dry run's settings."""
     if args._dry_run:
         return _dry_run(args)
     folder = train(read_config(args))
@@ -50,7 +52,7 @@ def run(args: argparse.Namespace) -> Report:
 
 
 def add_settings(parser: Parser, argv: list[str]) -> None:
-    """Add the task, `--config`, and a flag for each setting, those of plugins in `argv` too."""
+    """Add to `parser` the task, `--config` and each setting's flag, for plugins in `argv` too."""
     named = _named_parts(argv)
     settings = built_in_settings() | settings_input.plugin_settings(lambda role: [named.get(role)])
     parser.set_defaults(_bare_values={name: bare_value(one) for name, one in settings.items()})
@@ -66,7 +68,7 @@ def add_settings(parser: Parser, argv: list[str]) -> None:
 
 
 def read_config(args: argparse.Namespace, device: Device | None = None) -> Config:
-    """Return the run that the arguments of `add_settings` describe, sized for `device`."""
+    """Return the config, sized for `device`, from the `args` that `add_settings` declared."""
     try:
         settings = _asked_settings(args, device)
         if "task" not in settings:

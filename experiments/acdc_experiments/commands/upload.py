@@ -11,11 +11,13 @@ from acdc_jax.runs.wandb_logger import WandbRun
 
 
 def configure(parser: Parser, argv: list[str]) -> None:
+    """Add the arguments of `acdc upload` to `parser`."""
     parser.add_argument("folder", type=Path, metavar="DIR", help="a run, or a folder of runs")
     parser.add_argument("--wandb-project", metavar="NAME", help="[the one that each run names]")
 
 
 def run(args: argparse.Namespace) -> Report:
+    """Send the runs in `args.folder` to Weights & Biases, and return a report of how many went."""
     folders = find_runs(args.folder)
     if not folders:
         raise UsageError(f"{args.folder} holds no runs")

@@ -15,13 +15,16 @@ _USUAL_EDGE = 0.05
 
 
 def overlap(cube: jax.Array, goal: jax.Array, edge: float) -> jax.Array:
-    """The share of the goal's box that an upright cube of its size fills."""
+    """Return the share of the box at `goal` that an upright cube at `cube` fills.
+
+    Both have sides of length `edge`.
+    """
     return jnp.prod(jnp.maximum(1 - jnp.abs(cube - goal) / edge, 0), axis=-1)
 
 
 @functools.cache
 def with_cube(edge: float) -> Task:
-    """The cube keeps its mass."""
+    """Return Fetch pick-and-place with a cube of side `edge` in metres, and of the usual mass."""
     usual = FetchPickAndPlace.scene
     assert usual.object_position is not None
     position = (*usual.object_position[:2], _TABLE_TOP + edge / 2)
@@ -34,7 +37,11 @@ def with_cube(edge: float) -> Task:
 
 @functools.partial(jax.jit, static_argnums=0)
 def random_episodes(edge: float, action_scale: float, keys: jax.Array) -> Experience:
-    """[episodes, steps]. The robot clips the actions, and they are given as they were drawn."""
+    """Return an episode of random actions for each of `keys`, along the axes [episodes, steps].
+
+    The cube has side `edge`, and the actions are uniform within ±`action_scale`. The robot clips
+    them, but they are returned as they were drawn.
+    """
     task = with_cube(edge)
 
     def episode(key: jax.Array) -> Experience:

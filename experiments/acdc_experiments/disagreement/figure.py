@@ -11,7 +11,10 @@ from acdc_jax.teachers.causal_models import TERMS
 
 
 def disagreement_curves(variants: Mapping[str, np.ndarray]) -> Figure:
-    """A panel for each term and a line for each variant: the mean, in its 95% interval."""
+    """Return a figure with a panel for each disagreement term and a line for each of `variants`.
+
+    A line is the mean over seeds on tasks T1 to T4, with its 95% interval.
+    """
     figure, panels = panel_grid(len(TERMS), 2.9)
     for index, (panel, term) in enumerate(zip(panels, TERMS, strict=True)):
         for place, (name, values) in enumerate(variants.items()):

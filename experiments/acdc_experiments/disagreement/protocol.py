@@ -17,7 +17,10 @@ _ONE_EDGE, _NO_SCALE = (0.065,) * 4, (1.0,) * 4
 
 
 class Variant(NamedTuple):
-    """What T1 to T4 are, and whether the models see the actions that the robot really took."""
+    """The cube size, action scale and reward scale of each of the tasks T1 to T4.
+
+    If `clipped`, the models see the actions that the robot really took, not those that were drawn.
+    """
 
     edges: tuple[float, ...]
     action_scales: tuple[float, ...]
@@ -35,7 +38,11 @@ VARIANTS = {
 
 
 def measure(variant: Variant, seeds: int, training_steps: int) -> np.ndarray:
-    """[seeds, tasks, terms]. A seed keeps its starts and its noise on every task."""
+    """Return the disagreements on each task of `variant`, with shape [seeds, tasks, terms].
+
+    The ensembles first learn on T1 for `training_steps`. A seed keeps its starts and its noise on
+    every task.
+    """
     keys = jax.vmap(lambda seed: jax.random.split(jax.random.key(seed)))(np.arange(seeds))
     seen = [_experience(variant, task, keys[:, 0]) for task in range(len(variant.edges))]
     steps = seen[0].live.shape[1] * _TRAINING_EPISODES // (_TRAINING_EPISODES + _TEST_EPISODES)
@@ -45,7 +52,11 @@ def measure(variant: Variant, seeds: int, training_steps: int) -> np.ndarray:
 
 
 def rows(name: str, values: np.ndarray) -> list[dict]:
-    """For each term: its mean on each task, and how far T4 exceeds T1, with a paired interval."""
+    """Return a row for each term in `values`, which `measure` gave for the variant `name`.
+
+    A row has the term's mean on each task, and the share by which T4 exceeds T1, with a paired 95%
+    interval.
+    """
     means = values.mean(axis=0)
     growth = mean_with_interval(values[:, -1] / values[:, 0] - 1)
     return [

@@ -17,7 +17,10 @@ _POOLED_SEEDS = 3
 
 
 def return_curves(tasks: Mapping[str, list[Condition]]) -> Figure:
-    """A panel for each task and optional series that it logs: the mean, in its 95% interval."""
+    """Return a figure with a panel for each of `tasks` and each optional series that it logs.
+
+    A line is a method's mean over seeds, in its 95% interval.
+    """
     drawn = {task: best(conditions, lambda one: one.returns) for task, conditions in tasks.items()}
     labels = list(dict.fromkeys(one.label for group in drawn.values() for one in group))
     shown = [(task, key) for task in drawn for key in OPTIONAL_SERIES if drawn[task][0].logs(key)]
@@ -38,7 +41,10 @@ def return_curves(tasks: Mapping[str, list[Condition]]) -> Figure:
 
 
 def context_paths(conditions: list[Condition]) -> Figure:
-    """A panel for each teacher: the two coordinates that varied most, coloured by time."""
+    """Return a figure of the contexts that the teacher chose, a panel for each of `conditions`.
+
+    A panel shows the two coordinates that varied most, coloured by time.
+    """
     drawn = conditions[: 2 * MOST_COMPARED]
     time = "Epoch" if share_epochs(drawn) else "Steps"
     figure, panels = panel_grid(len(drawn), 3.4)
@@ -58,13 +64,19 @@ def context_paths(conditions: list[Condition]) -> Figure:
 
 
 def has_mastery_map(condition: Condition) -> bool:
-    """A user's task may have test contexts too, which are no stumps."""
+    """Return whether `condition` is on a built-in walker task and has test returns to map.
+
+    A user's task may have test contexts too, but they do not describe stumps.
+    """
     family = TASKS[condition.task].family if condition.task in TASKS else None
     return family == "walker" and all(record.tests.size for record in condition.counted)
 
 
 def mastery_maps(conditions: list[Condition]) -> Figure:
-    """A panel for each method on the walker: the share of its seeds that master each track."""
+    """Return a figure that maps the share of seeds that master each of the walker's tracks.
+
+    Each of `conditions` has a panel.
+    """
     drawn = conditions[: 2 * MOST_COMPARED]
     figure, panels = panel_grid(len(drawn), 3.4)
     for panel, condition in zip(panels, drawn, strict=True):

@@ -29,7 +29,10 @@ _LINE_INCHES = 0.19
 
 
 def learning_curves(tasks: Mapping[str, list[Condition]]) -> Figure:
-    """A panel for each task: the median over seeds, in a band between their quartiles."""
+    """Return a figure of the success rate over training, with a panel for each of `tasks`.
+
+    A line is a method's median over seeds, in a band between their quartiles.
+    """
     drawn = {task: best(conditions, lambda one: one.scores) for task, conditions in tasks.items()}
     labels = list(dict.fromkeys(one.label for group in drawn.values() for one in group))
     legend_lines = max(sum(_lines(one.label) for one in group) for group in drawn.values())
@@ -53,7 +56,10 @@ def learning_curves(tasks: Mapping[str, list[Condition]]) -> Figure:
 
 
 def interquartile_means(rankings: Mapping[str, list[Row]]) -> Figure:
-    """A panel for each task: a point for each method, on its interval."""
+    """Return a figure of each method's interquartile mean on its interval, from `rankings`.
+
+    Each task has a panel.
+    """
     drawn = {task: rows[:MOST_COMPARED] for task, rows in rankings.items()}
     names = {task: _entrant_names(rows) for task, rows in drawn.items()}
     lines = max(len(own) * max(name.count("\n") + 1 for name in own) for own in names.values())
@@ -72,7 +78,7 @@ def interquartile_means(rankings: Mapping[str, list[Row]]) -> Figure:
 
 
 def render(plot: Callable[[Any], Figure], panels: Any, stem: str) -> dict[str, bytes]:
-    """Return the figure as a PDF and a PNG, by their file names."""
+    """Return the figure `plot(panels)` as a PDF and a PNG, by file names that begin with `stem`."""
     with matplotlib.rc_context(_STYLE):
         figure = plot(panels)
         figure.savefig(pdf := io.BytesIO(), format="pdf", metadata={"CreationDate": None})
@@ -81,13 +87,17 @@ def render(plot: Callable[[Any], Figure], panels: Any, stem: str) -> dict[str, b
 
 
 def look(method: int, points: int) -> dict[str, Any]:
-    """Of a method's line, which it keeps in every panel."""
+    """Return the line style that method number `method` keeps in every panel.
+
+    A line has markers only if `points`, its number of points, is 1.
+    """
     turn, index = divmod(method, len(_COLOURS))
     dashes = ("-", "--", ":", "-.")[turn % 4]
     return {"color": _COLOURS[index], "ls": dashes, "marker": "o" if points == 1 else ""}
 
 
 def panel_grid(count: int, row_inches: float) -> tuple[Figure, Sequence[Axes]]:
+    """Return a new figure and its `count` panels, in rows that are `row_inches` high."""
     columns = 2 if count == 4 else min(count, 3)
     rows = math.ceil(count / columns)
     figure = Figure((max(6, 4.4 * columns), row_inches * rows), layout="constrained")
@@ -95,6 +105,7 @@ def panel_grid(count: int, row_inches: float) -> tuple[Figure, Sequence[Axes]]:
 
 
 def best(conditions: list[Condition], scores: Callable[[Condition], np.ndarray]) -> list[Condition]:
+    """Return the `MOST_COMPARED` of `conditions` with the highest mean `scores`, unsorted."""
     leaders = sorted(conditions, key=lambda one: -scores(one).mean())[:MOST_COMPARED]
     return [condition for condition in conditions if condition in leaders]
 
@@ -114,6 +125,7 @@ def _title(task: str, methods: int) -> str:
 
 
 def wrapped(label: str) -> str:
+    """Return `label` broken into lines short enough for a legend or a title."""
     return textwrap.fill(label, 34)
 
 

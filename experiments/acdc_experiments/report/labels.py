@@ -15,6 +15,7 @@ _ALWAYS_SHOWN = ("preset", "backend", "epochs")
 
 
 def grouped(items: Sequence[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
+    """Return `items` in lists by their value of `key`, keeping their order."""
     groups = collections.defaultdict(list)
     for item in items:
         groups[key(item)].append(item)
@@ -22,7 +23,7 @@ def grouped(items: Sequence[Item], key: Callable[[Item], Key]) -> dict[Key, list
 
 
 def label_all(conditions: list[Condition]) -> None:
-    """Label and sort them: the method, and then the settings in which those of one task differ."""
+    """Label and sort `conditions` in place, by method and by the settings that differ in a task."""
     tasks = grouped(conditions, lambda condition: condition.task).values()
     given = {key for one in conditions for key in one.records[0].config["given"]}
     chosen = [*_ALWAYS_SHOWN, *sorted(given - {*ROLES, *_ALWAYS_SHOWN})]

@@ -16,7 +16,10 @@ _FREE = {*HOST_ONLY, "seed", "sizes", "backend", "contact_slots", "constraint_ro
 
 
 def published(condition: Condition, figure: str) -> dict[str, Any]:
-    """The first row that has `figure` for exactly these settings, with its `source`. Or nothing."""
+    """Return the paper's first row that has `figure` for exactly the settings of `condition`.
+
+    The row comes with its `source`. The result is empty if there is no such row.
+    """
     settings = condition.settings
     if not condition.is_finished or settings.get("substitute_shape"):
         return {}

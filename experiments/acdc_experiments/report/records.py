@@ -24,7 +24,7 @@ _MALFORMED = (LookupError, TypeError, ValueError, AttributeError, OverflowError,
 
 
 class Record(NamedTuple):
-    """One run, as its files have it."""
+    """One run's settings, curves and failure, as read from its files."""
 
     path: Path
     config: dict[str, Any]
@@ -37,16 +37,20 @@ class Record(NamedTuple):
 
     @property
     def is_finished(self) -> bool:
+        """Whether the run has logged all of its planned epochs without failing."""
         return len(self.success) >= self.config["epochs"] and not self.failure
 
     @property
     def settings(self) -> dict[str, Any]:
-        """What the runs that may be pooled with this one share."""
+        """The settings that another run must share to be pooled with this one."""
         return recipe(self.config) | {"epochs": self.config["epochs"]}
 
 
 def read_record(run: RunFolder, planned_epochs: int | None) -> Record:
-    """Read a run. If one of its files is damaged, raise a `UsageError` that names the file."""
+    """Return the record of `run`, or raise a `UsageError` that names its damaged file.
+
+    `planned_epochs`, if given, replaces the number of epochs in the run's config.
+    """
     with _blaming("config.json"):
         config = _config(run, planned_epochs)
     with _blaming("metrics.jsonl"):

@@ -20,6 +20,8 @@ from acdc_jax.runs.folder import find_runs
 
 
 class Problem(NamedTuple):
+    """A run that is missing, unfinished or otherwise unusable, and the reason."""
+
     run: str
     state: Literal["missing", "unfinished", "failed", "unreadable", "repeated"]
     detail: str
@@ -27,7 +29,7 @@ class Problem(NamedTuple):
 
 @dataclasses.dataclass(eq=False)
 class Condition:
-    """Runs that differ in their seeds alone."""
+    """A group of runs that differ in their seeds alone, and are scored together."""
 
     records: list[Record]
     window: int  # The final epochs that a score averages, or 0 for the last fifth.
@@ -35,31 +37,35 @@ class Condition:
 
     @functools.cached_property
     def settings(self) -> dict[str, Any]:
+        """The settings that all of the condition's runs share."""
         return self.records[0].settings
 
     @property
     def task(self) -> str:
+        """The name of the task that the runs train on."""
         return self.settings["task"]
 
     @property
     def is_finished(self) -> bool:
+        """Whether at least one of the runs has finished."""
         return any(record.is_finished for record in self.records)
 
     @functools.cached_property
     def counted(self) -> list[Record]:
-        """The finished runs. Until there is one, those under way."""
+        """The runs that are scored: the finished ones or, until there is one, those under way."""
         if self.is_finished:
             return [record for record in self.records if record.is_finished]
         return [record for record in self.records if record.success.size and not record.failure]
 
     @functools.cached_property
     def epochs(self) -> int:
-        """That every counted run has reached."""
+        """The number of epochs that every counted run has reached, up to the number planned."""
         reached = min((len(record.success) for record in self.counted), default=0)
         return min(reached, self.settings["epochs"])
 
     @property
     def last_epochs(self) -> int:
+        """The number of final epochs that a run's score averages."""
         return statistics.window_length(self.epochs, self.window)
 
     @functools.cached_property
@@ -69,28 +75,36 @@ class Condition:
 
     @property
     def total_steps(self) -> int:
+        """The environment steps that one run has taken by the last counted epoch."""
         return int(self.steps[-1]) if self.epochs else 0
 
     @functools.cached_property
     def curves(self) -> np.ndarray:
+        """The success rate of each counted run at each epoch, with shape [seeds, epochs]."""
         return np.array([record.success[: self.epochs] for record in self.counted])
 
     @functools.cached_property
     def scores(self) -> np.ndarray:
+        """Each counted run's success rate, averaged over its last epochs."""
         return statistics.final_scores(self.curves, self.last_epochs)
 
     def logs(self, key: str) -> bool:
+        """Return whether there are counted runs and all of them log the metric `key`."""
         return bool(self.counted) and all(key in record.series for record in self.counted)
 
     def series(self, key: str) -> np.ndarray:
+        """Return the metric `key` of the counted runs, with shape [seeds, epochs]."""
         return np.array([record.series[key][: self.epochs] for record in self.counted])
 
     @functools.cached_property
     def returns(self) -> np.ndarray:
+        """Each counted run's return in evaluation, averaged over its last epochs."""
         return statistics.final_scores(self.series("eval_return"), self.last_epochs)
 
 
 class Results(NamedTuple):
+    """A folder's runs grouped into conditions, and the problems that were found with them."""
+
     conditions: list[Condition]
     problems: list[Problem]
 
@@ -102,7 +116,11 @@ def share_epochs(conditions: list[Condition]) -> bool:
 
 
 def read_results(folder: Path, last_epochs: int | None) -> Results:
-    """Read the runs under `folder`. Without `last_epochs`, they are scored as their studies say."""
+    """Return the runs under `folder`, grouped into conditions, and their problems.
+
+    A score averages the final `last_epochs` epochs. With None, runs are scored as their studies
+    say.
+    """
     runs, files = find_runs(folder), find_files(folder, "*")
     manifests, problems = _read_manifests(files)
     # Links give a run several names, so runs are matched by their real paths. Of two studies

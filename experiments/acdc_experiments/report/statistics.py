@@ -13,7 +13,7 @@ _DECIMALS = 6
 
 
 class Estimate(NamedTuple):
-    """With its 95% interval, which needs at least two seeds in every sample."""
+    """A statistic and its 95% interval, whose ends are None if any sample has under two seeds."""
 
     value: float
     low: float | None
@@ -21,42 +21,46 @@ class Estimate(NamedTuple):
 
 
 def window_length(epochs: int, window: int) -> int:
-    """Return how many final epochs a score averages. A `window` of 0 is the nearest to a fifth."""
+    """Return how many of `epochs` a final score averages: `window`, or about a fifth if it is 0."""
     return min(epochs, window or max(1, round(epochs / 5)))
 
 
 def final_scores(curves: np.ndarray, last_epochs: int) -> np.ndarray:
-    """Each seed's mean over its last epochs."""
+    """Return each seed's mean over the final `last_epochs` of `curves`, shaped [seeds, epochs]."""
     chex.assert_rank(curves, 2)
     return curves[:, -last_epochs:].mean(axis=1)
 
 
 def deviation(scores: np.ndarray) -> float | None:
+    """Return the sample standard deviation of `scores`, or None if there are fewer than two."""
     return float(scores.std(ddof=1)) if len(scores) > 1 else None
 
 
 def mean_with_interval(samples: np.ndarray) -> np.ndarray:
-    """Over the seeds on axis 0: the mean, and the ends of Student's 95% interval, or NaN."""
+    """Return the mean of `samples` over axis 0, stacked with the ends of Student's 95% interval.
+
+    Axis 0 holds the seeds. With only one seed, the ends are NaN.
+    """
     mean, count = samples.mean(axis=0), len(samples)
     half = stats.t.ppf(0.975, count - 1) * stats.sem(samples) if count > 1 else np.nan
     return np.array([mean, mean - half, mean + half])
 
 
 def time_to_threshold(curve: np.ndarray, threshold: float) -> int | None:
-    """Appendix B.2: the first epoch, counted from 1, that reaches `threshold`."""
+    """Return the first epoch, from 1, when `curve` reaches `threshold`, or None (Appendix B.2)."""
     chex.assert_rank(curve, 1)
     reached = np.flatnonzero(curve.round(_DECIMALS) >= threshold)
     return int(reached[0]) + 1 if reached.size else None
 
 
 def cumulative_regret(curve: np.ndarray) -> float:
-    """Eq. 19."""
+    """Return the sum over epochs of one minus the success rate in `curve` (Eq. 19)."""
     chex.assert_rank(curve, 1)
     return float(np.sum(1 - curve))
 
 
 def regret_in_steps(curve: np.ndarray, steps: np.ndarray, budget: int) -> float:
-    """Return the area above the curve over the first `budget` steps.
+    """Return the area above `curve`, evaluated at `steps`, over the first `budget` steps.
 
     The curve runs straight from 0 through each evaluation. Eq. 19 credits a whole epoch with the
     success at its end, which would flatter long epochs.
@@ -68,7 +72,7 @@ def regret_in_steps(curve: np.ndarray, steps: np.ndarray, budget: int) -> float:
 
 
 def interquartile_mean(tasks: Sequence[np.ndarray]) -> Estimate:
-    """The mean of the middle half of all scores (Agarwal et al. 2021)."""
+    """Estimate the mean of the middle half of the scores of all `tasks` (Agarwal et al. 2021)."""
 
     def middle_mean(*scores: np.ndarray, axis: int) -> np.ndarray:
         return stats.trim_mean(np.concatenate(scores, axis), 0.25, axis)
@@ -77,7 +81,10 @@ def interquartile_mean(tasks: Sequence[np.ndarray]) -> Estimate:
 
 
 def probability_of_beating(ours: Sequence[np.ndarray], theirs: Sequence[np.ndarray]) -> Estimate:
-    """That a seed of ours outscores one of theirs on a random task. A tie counts half."""
+    """Estimate the probability that a seed of `ours` outscores one of `theirs` on a random task.
+
+    Each holds an array of scores for each task. A tie counts half.
+    """
 
     def wins(first: np.ndarray, second: np.ndarray) -> np.ndarray:
         lead = np.round(first[..., :, None] - second[..., None, :], _DECIMALS)

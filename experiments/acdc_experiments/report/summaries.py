@@ -32,6 +32,7 @@ class Entrant(NamedTuple):
 
 
 def final_row(condition: Condition) -> Row:
+    """Return the mean and deviation of `condition`'s final success rate, beside the paper's."""
     paper, counted = published(condition, "mean"), bool(condition.counted)
     return _identity(condition) | {
         "last_epochs": condition.last_epochs,
@@ -42,6 +43,7 @@ def final_row(condition: Condition) -> Row:
 
 
 def return_row(condition: Condition) -> Row:
+    """Return the median of `condition`'s final returns, and their mean with its 95% interval."""
     mean, *ends = statistics.mean_with_interval(condition.returns)
     low, high = (float(end) if np.isfinite(end) else None for end in ends)
     scores = {"median": float(np.median(condition.returns)), "mean": float(mean)}
@@ -50,7 +52,10 @@ def return_row(condition: Condition) -> Row:
 
 
 def sampling_rows(condition: Condition) -> list[Row]:
-    """How far from uniform replay is at each epoch, as means over the seeds."""
+    """Return a row for each epoch on how far `condition`'s replay is from uniform.
+
+    Each figure is the mean over the seeds.
+    """
     means = {key: condition.series(key).mean(0) for key in SAMPLING_SERIES if condition.logs(key)}
     return [
         _identity(condition)
@@ -61,7 +66,11 @@ def sampling_rows(condition: Condition) -> list[Row]:
 
 
 def efficiency_rows(conditions: list[Condition], threshold: float | None) -> list[Row]:
-    """Return each method's efficiency, with a regret that can be compared within its task."""
+    """Return the sample efficiency of each of `conditions`, with a regret comparable in its task.
+
+    That regret covers the steps that the task's methods share. `threshold` is the success rate to
+    reach, or None for the task's usual one.
+    """
     rows = []
     for rivals in grouped(conditions, lambda one: one.task).values():
         # A method that has only begun must not cut short the comparison of the finished ones.
@@ -80,7 +89,11 @@ def efficiency_rows(conditions: list[Condition], threshold: float | None) -> lis
 
 
 def efficiency_row(condition: Condition, threshold: float | None) -> Row:
-    """Of the median curve, as in the paper. Without `threshold`, it is the paper's for the task."""
+    """Return when `condition` reaches the success rate `threshold`, and its regret.
+
+    Both are of the median curve, as in the paper. A `threshold` of None is the paper's for the
+    task, or 0.9 if it has none.
+    """
     usual = THRESHOLDS.get(condition.task, _OTHER_THRESHOLD)
     threshold = usual if threshold is None else threshold
     median = np.median(condition.curves, axis=0)
@@ -100,7 +113,10 @@ def efficiency_row(condition: Condition, threshold: float | None) -> Row:
 
 
 def contests(conditions: list[Condition]) -> dict[str, list[Entrant]]:
-    """The finished methods of each task. Then those that were asked for alike on every task."""
+    """Return the finished methods among `conditions` that are ranked together, by task.
+
+    With several tasks, `ALL_TASKS` holds the methods that were asked for alike on every task.
+    """
     finished = [condition for condition in conditions if condition.is_finished]
     found = {
         task: [_entrant([one]) for one in group]
@@ -114,7 +130,7 @@ def contests(conditions: list[Condition]) -> dict[str, list[Entrant]]:
 
 
 def interquartile_rows(task: str, entrants: list[Entrant]) -> list[Row]:
-    """The best first."""
+    """Return a row with the interquartile mean of each of `entrants` on `task`, the best first."""
     rows: list[Row] = []
     for label, scores, of, last_epochs, steps in entrants:
         value, low, high = statistics.interquartile_mean(scores)
@@ -125,6 +141,10 @@ def interquartile_rows(task: str, entrants: list[Entrant]) -> list[Row]:
 
 
 def comparison_rows(task: str, entrants: list[Entrant], ranking: list[Row]) -> list[Row]:
+    """Return, for each pair of `entrants` on `task`, the probability that one beats the other.
+
+    Only the first `MOST_COMPARED` methods in `ranking` are paired.
+    """
     scores, rows = {one.label: one.scores for one in entrants}, []
     for ours, theirs in itertools.combinations(ranking[:MOST_COMPARED], 2):
         samples = scores[ours["method"]], scores[theirs["method"]]

@@ -16,7 +16,7 @@ _LATEX = str.maketrans(
 
 
 class Table(NamedTuple):
-    """Its first `text_columns` columns hold names, and the others numbers."""
+    """A captioned table whose first `text_columns` columns hold names, and the others numbers."""
 
     caption: str
     rows: list[dict[str, str]]
@@ -24,12 +24,13 @@ class Table(NamedTuple):
 
     @property
     def columns(self) -> list[str]:
-        """Those that have something in them."""
+        """The headings of the columns that are not empty."""
         keys = self.rows[0] if self.rows else {}
         return [key for key in keys if any(row[key] for row in self.rows)]
 
 
 def final_table(rows: list[Row]) -> Table:
+    """Return the table of final success rates, from `rows` that `final_row` made."""
     caption = (
         "Final success rate. Each seed is averaged over its last epochs; "
         "then the mean ± the standard deviation between seeds."
@@ -48,6 +49,7 @@ def final_table(rows: list[Row]) -> Table:
 
 
 def return_table(rows: list[Row]) -> Table:
+    """Return the table of final returns, from `rows` that `return_row` made."""
     caption = (
         "Final return in evaluation. Each seed is averaged over its last epochs; then the median, "
         "and the mean with Student's 95% interval."
@@ -62,6 +64,7 @@ def return_table(rows: list[Row]) -> Table:
 
 
 def efficiency_table(rows: list[Row]) -> Table:
+    """Return the table of sample efficiency, from `rows` that `efficiency_rows` made."""
     caption = (
         "Sample efficiency of the median curve: when it first reaches the threshold, and the "
         "regret, which sums one minus the success rate over the epochs."
@@ -75,6 +78,7 @@ def efficiency_table(rows: list[Row]) -> Table:
 
 
 def interquartile_table(rows: list[Row]) -> Table:
+    """Return the table of interquartile means, from `rows` that `interquartile_rows` made."""
     caption = (
         "Interquartile mean of the seeds' final success, or of their return on a task scored by "
         "it, with a 95% bootstrap interval."
@@ -89,6 +93,7 @@ def interquartile_table(rows: list[Row]) -> Table:
 
 
 def comparison_table(rows: list[Row]) -> Table:
+    """Return the table of methods compared in pairs, from `rows` that `comparison_rows` made."""
     caption = (
         "The probability that a run of the method ends above a run of its rival, with a 95% "
         "bootstrap interval. A tie counts half."
@@ -107,14 +112,14 @@ def comparison_table(rows: list[Row]) -> Table:
 
 
 def csv_text(rows: list[Row], key_columns: Sequence[str]) -> str:
-    """Return `rows` as CSV. Without rows it still has a header, of the columns that name a row."""
+    """Return `rows` as CSV. Without rows, the header is `key_columns`, those that name a row."""
     lines = [rows[0] if rows else key_columns, *(map(_csv_cell, row.values()) for row in rows)]
     csv.writer(stream := io.StringIO()).writerows(lines)
     return stream.getvalue()
 
 
 def latex(table: Table) -> str:
-    """A `longtable`, which needs that package and `booktabs`."""
+    """Return `table` as a LaTeX `longtable`, which needs that package and `booktabs`."""
     if not table.rows:
         return "% No results yet.\n"
     columns = table.columns

@@ -53,7 +53,10 @@ _FILES = {
 def write_report(
     results: Results, title: str, out: Path, threshold: float | None
 ) -> dict[str, Any]:
-    """Write the whole report into `out` or none of it, and return the rows of each table."""
+    """Write all of the report on `results` into `out` or none of it, and return each table's rows.
+
+    `title` heads the page. `threshold` is the success rate to time, or None for each task's own.
+    """
     folder.require_replaceable(out, _FILES)
     label_all(results.conditions)
     rows = _rows(results, threshold)

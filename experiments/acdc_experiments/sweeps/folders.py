@@ -17,7 +17,7 @@ Place = tuple[str, str]  # A backend, and a group's name on it.
 
 
 def placed(configs: Sequence[Config], out: Path) -> list[Config]:
-    """Return each config with its folder in `out`.
+    """Return each of `configs` with its run folder set, under `out`.
 
     `auto` may choose differently from one day to the next. So where it chose, a run that has begun
     keeps its backend, and a new seed takes the physics of its group, so that a report pools them.

@@ -18,6 +18,8 @@ _PAPER_WINDOW, _PAPER_EPOCHS = 20, 100
 
 
 class Manifest(NamedTuple):
+    """A sweep's list of run folders, with their planned epochs and wave sizes, and its scoring."""
+
     last_epochs: int  # That a score averages, or 0 for the last fifth of each run.
     epochs: dict[Path, int]  # That each run folder is meant to reach.
     widths: dict[Path, int]  # Of the wave that each was first planned in.
@@ -30,7 +32,11 @@ def write_manifest(
     last_epochs: int,
     widths: Mapping[Path, int] | None = None,
 ) -> None:
-    """Runs that an earlier command planned stay on the list."""
+    """Add `configs` to the list of runs of the study `name` in `out`. Earlier runs stay on it.
+
+    `last_epochs` is how many final epochs a score averages. `widths` gives the size of each run's
+    wave, and a size that is already stored is kept.
+    """
     file = out / f"{name}{MANIFEST_SUFFIX}"
     try:
         out.mkdir(parents=True, exist_ok=True)
@@ -46,12 +52,13 @@ def write_manifest(
 
 
 def planned_widths(out: Path, name: str) -> dict[Path, int]:
+    """Return the wave size first planned for each run of the study `name` in `out`, by folder."""
     file = out / f"{name}{MANIFEST_SUFFIX}"
     return read_manifest(file).widths if file.is_file() else {}
 
 
 def read_manifest(file: Path) -> Manifest:
-    """Read a sweep's list of runs, or raise `UsageError` if it is damaged."""
+    """Return the sweep's list of runs in `file`, or raise `UsageError` if it is damaged."""
     try:
         record = json.loads(file.read_bytes())
         version, last_epochs = record["format_version"], int(record["last_epochs"])

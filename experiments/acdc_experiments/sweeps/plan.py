@@ -21,13 +21,19 @@ from acdc_jax.settings.config import Config
 
 
 class Shard(NamedTuple):
-    """One of `count` parts. Part `count` is part 0, so schedulers may count from 0 or from 1."""
+    """Part `number` of a study that is split into `parts` parts.
+
+    Part `parts` is part 0, so schedulers may count from 0 or from 1.
+    """
 
     number: int = 0
     parts: int = 1
 
     def take(self, configs: list[Config]) -> list[Config]:
-        """Its runs, which depend on the study alone. Runs that share a program stay together."""
+        """Return this shard's share of `configs`, which depends on the study alone.
+
+        Runs that share a compiled program stay together.
+        """
         if self.parts == 1:
             return configs
         groups = collections.defaultdict(list)
@@ -44,7 +50,10 @@ class Shard(NamedTuple):
 
 
 class WaveLimits(NamedTuple):
-    """Bounds on one wave. Without `memory_bytes`, it is what the device has."""
+    """The most runs and memory for one wave, a group of runs that train in one program.
+
+    Without `memory_bytes`, the limit is what the device has.
+    """
 
     most_runs: int
     memory_bytes: float | None = None
@@ -52,7 +61,7 @@ class WaveLimits(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Program:
-    """One compilation, and the waves that use it."""
+    """One compiled program: the waves of runs that use it, and its estimated peak memory."""
 
     waves: list[Wave]
     peak_bytes: int
@@ -75,10 +84,11 @@ class Plan:
         widths: Mapping[Path, int] | None = None,
         mend: bool = False,
     ) -> "Plan":
-        """Plan for the configs' device. Finished and failed runs get no wave.
+        """Return the plan for `configs` on their device, with waves that stay within `limits`.
 
-        To `mend` is to read each run's files through, and pass over a damaged checkpoint. A run
-        keeps its place in `widths` if that fits, since another width would round differently.
+        Finished and failed runs get no wave. To `mend` is to read each run's files through, and
+        pass over a damaged checkpoint. A run keeps its wave size in `widths` if that fits, since
+        another size would round differently.
         """
         runs = [Run(config, fails_alone=True) for config in configs]
         device = configs[0].device if configs else None
@@ -108,7 +118,7 @@ class Plan:
 
     @classmethod
     def side_by_side(cls, plans: Sequence["Plan"]) -> "Plan":
-        """Join the plans of devices that train at the same time and share a disk."""
+        """Return one plan that joins the `plans` of devices that train at once and share a disk."""
         return cls(
             [run for plan in plans for run in plan.runs],
             [program for plan in plans for program in plan.programs],
@@ -118,14 +128,17 @@ class Plan:
 
     @property
     def widths(self) -> dict[Path, int]:
+        """The size of the wave that each run is planned in, by the run's folder."""
         waves = [wave for program in self.programs for wave in program.waves]
         return {run.folder.path: wave.width for wave in waves for run in wave.runs}
 
     @property
     def failed(self) -> list[Run]:
+        """The runs that failed before they finished."""
         return [run for run in self.runs if run.failure and not run.is_finished]
 
     def summary(self) -> dict[str, Any]:
+        """Return the counts of runs, compilations and waves, and the bytes of memory and disk."""
         return {
             "runs": len(self.runs),
             "finished": sum(run.is_finished for run in self.runs),
@@ -138,7 +151,7 @@ class Plan:
         }
 
     def require_fit(self) -> None:
-        """Refuse the plan if a single run is too large for the memory."""
+        """Raise `UsageError` if a single run is too large for the memory."""
         for program in self.programs:
             run = program.waves[0].runs[0]
             try:

@@ -21,6 +21,8 @@ _MOST_TIMEOUTS = 100
 
 @dataclasses.dataclass(frozen=True)
 class ShardJob:
+    """A Slurm job that, when called, trains one `shard` of `study` within `limits`."""
+
     study: Study
     shard: Shard
     limits: WaveLimits
@@ -47,7 +49,7 @@ class ShardJob:
         return plan.summary()
 
     def checkpoint(self) -> Any:
-        """What submitit requeues: the same job, because the run folders hold the progress."""
+        """Return this same job for submitit to requeue, since the run folders hold the progress."""
         from submitit.helpers import DelayedSubmission
 
         return DelayedSubmission(self)
@@ -56,7 +58,10 @@ class ShardJob:
 def submit(
     study: Study, limits: WaveLimits, jobs: int, minutes: int, sbatch: Sequence[str]
 ) -> list[str]:
-    """Queue the array, and give its jobs' ids. `sbatch` holds options such as `gres=gpu:1`."""
+    """Queue `study` as a Slurm array of up to `jobs` jobs of `minutes` each, and return their ids.
+
+    `limits` bounds each wave, and `sbatch` holds options such as `gres=gpu:1`.
+    """
     options = _options(sbatch)
     logs = study.out.resolve() / "slurm"
     if re.search(r"""[%'"\\\n\r]""", str(logs)):  # Slurm would expand or unquote these.

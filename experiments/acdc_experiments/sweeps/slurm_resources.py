@@ -30,7 +30,7 @@ _MEMORY_OPTIONS = {"mem", "mem-per-cpu", "mem-per-gpu"}
 
 
 def asks_for_a_gpu(options: Mapping[str, Any]) -> bool:
-    """Say whether sbatch's options, or its environment variables, give the job a GPU."""
+    """Return whether sbatch's `options`, or its environment variables, give the job a GPU."""
     for name, value in _with_environment(options).items():
         for item in str(value).split(","):
             is_gpu = name.startswith("gpus") or (

@@ -26,14 +26,17 @@ Settings = dict[str, Any]
 
 @dataclasses.dataclass(frozen=True)
 class ReportSettings:
+    """The settings in a study's `[report]` table, which say how its runs are scored."""
+
     # The default, which a user cannot write, stands for the last fifth of each run.
     last_epochs: int = setting(0, "final epochs that a run's score averages", at_least=1)
 
 
 @dataclasses.dataclass(frozen=True)
 class Study:
-    """Each entry of `runs` is crossed with `shared`. Every list of values is an axis.
+    """A set of runs, as a study's TOML file describes them.
 
+    Each entry of `runs` is crossed with `shared`, and every list of values is an axis of the grid.
     The runs are sized for `device`, or else for the machine that asks for `configs`.
     """
 
@@ -46,7 +49,10 @@ class Study:
 
     @classmethod
     def read(cls, name: str, flags: Mapping[str, Any]) -> "Study":
-        """A file, or a shipped study. `flags` replace whatever it says about those settings."""
+        """Return the study in the file `name`, or the shipped study of that name.
+
+        `flags` replace whatever the study says about those settings.
+        """
         is_path = Path(name).is_file() or Path(name).suffix or len(Path(name).parts) > 1
         file = Path(name) if is_path else SHIPPED[choose("study", name, SHIPPED)]
         top = read_toml(file)
@@ -67,15 +73,15 @@ class Study:
 
     @property
     def planned_widths(self) -> dict[Path, int]:
-        """Of the waves in which earlier commands put its runs."""
+        """The size of the wave in which earlier commands put each run, by the run's folder."""
         return manifest.planned_widths(self.out, self.file.stem)
 
     def values_of(self, key: str) -> list[Any]:
-        """Return every value that the study gives a setting."""
+        """Return every value that the study gives the setting `key`."""
         return [value for table in [self.shared, *self.runs] for value in _axis(table.get(key, []))]
 
     def configs(self) -> list[Config]:
-        """Every distinct run, with its folder."""
+        """Return the config of every distinct run in the study, with its folder set."""
         by_folder: dict[Path, Config] = {}
         try:
             asked = [Config(**{"device": self.device, **one}) for one in self._combinations()]

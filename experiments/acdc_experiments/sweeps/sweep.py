@@ -20,7 +20,10 @@ from acdc_jax.settings.config import Config
 
 
 def sweep(study: Study, shard: Shard, limits: WaveLimits) -> Plan:
-    """Train what is left of this shard, on one device. The plan's runs then say how each ended."""
+    """Train what is left of this `shard` of `study` on one device, in waves within `limits`.
+
+    Returns the plan, whose runs then say how each ended.
+    """
     require_32_bits()
     configs = study.configs()
     _require_device(configs[0])
@@ -43,7 +46,7 @@ def sweep(study: Study, shard: Shard, limits: WaveLimits) -> Plan:
 
 
 def require_startable(plan: Plan, study: Study) -> None:
-    """Refuse a plan that has no room in memory or on the disk."""
+    """Raise `UsageError` if `plan` does not fit in memory or on disk, or `study.out` is a run."""
     plan.require_fit()
     if RunFolder(study.out).has_run:
         raise UsageError(f"{study.out} holds a single run. Choose another --out.")
@@ -51,6 +54,7 @@ def require_startable(plan: Plan, study: Study) -> None:
 
 
 def describe_plan(plan: Plan) -> str:
+    """Return a line of text on `plan`: its runs, compilations, waves, memory and disk space."""
     figures = plan.summary()
     counts = (
         "Runs: {runs:,} ({finished:,} finished, {failed:,} failed). "

@@ -33,7 +33,7 @@ _POLL_SECONDS = 0.1
 
 
 def plan_on(gpus: Mapping[str, Device], study: Study, shard: Shard, limits: WaveLimits) -> Plan:
-    """Return the workers' plans as one. It writes nothing."""
+    """Return one plan for this `shard` of `study`, split over `gpus`, without writing anything."""
     return Plan.side_by_side(_plans(gpus, _sized_for(gpus, study), shard, limits))
 
 
