@@ -15,7 +15,9 @@ from acdc_envs.task import State, Task
 
 
 class TaskBraxEnv(envs.Env):
-    """Observations are the task's, followed by the desired goal. Actions lie in [-1, 1].
+    """A Brax environment that runs `task`, with actions in [-1, 1].
+
+    An observation is the task's observation, followed by the desired goal.
 
     It starts each new episode itself, from a key kept in `info`. Brax's auto-reset wrapper puts
     back the first `pipeline_state`, which would freeze the goal, so the task's state is in `info`.
@@ -28,6 +30,7 @@ class TaskBraxEnv(envs.Env):
         self.task = task
 
     def reset(self, rng: jax.Array) -> envs.State:
+        """Return the Brax state at the start of an episode drawn with the random key `rng`."""
         rng, start_key = jax.random.split(rng)
         state, zero = self.task.start(start_key), jnp.zeros(())
         length, repeat = _wrapper_timing() or (self.task.spec.horizon, 1)
@@ -41,6 +44,7 @@ class TaskBraxEnv(envs.Env):
         return envs.State(None, _flatten(state), zero, zero, {"success": zero}, info)
 
     def step(self, state: envs.State, action: jax.Array) -> envs.State:
+        """Return the Brax state after `action`, starting a new episode if this one has ended."""
         task, info = self.task, dict(state.info)
         before, had_ended = info["task_state"], info["task_ended"]
         length, repeat = info["task_timing"]
@@ -68,14 +72,17 @@ class TaskBraxEnv(envs.Env):
 
     @property
     def observation_size(self) -> int:
+        """The length of an observation, including the desired goal."""
         return self.task.spec.observation_size + self.task.spec.goal_size
 
     @property
     def action_size(self) -> int:
+        """The length of an action."""
         return self.task.spec.action_size
 
     @property
     def backend(self) -> str:
+        """The name of the task's physics backend."""
         return self.task.backend
 
 
@@ -97,5 +104,9 @@ def _flatten(state: State) -> jax.Array:
 
 
 def make_brax(name: str, backend: str = "auto", **settings: Any) -> envs.Env:
-    """The task called `name`. Every episode has a fresh start and goal."""
+    """Return the task called `name` as a Brax environment.
+
+    The arguments are as for `make`. Every episode has a fresh start state and goal. An observation
+    is the task's observation followed by the desired goal, and actions lie in [-1, 1].
+    """
     return TaskBraxEnv(make(name, backend, **settings))

@@ -15,7 +15,10 @@ from typing import NamedTuple
 
 
 class Cuda(NamedTuple):
-    """A major version of CUDA, our extra for it, and the least that JAX's wheels need."""
+    """A major version of CUDA, our pip extra for it, and what JAX's wheels for it require.
+
+    `driver` is the lowest driver version, and `capability` the lowest compute capability.
+    """
 
     version: int
     extra: str
@@ -24,17 +27,20 @@ class Cuda(NamedTuple):
 
 
 class Card(NamedTuple):
+    """An installed NVIDIA card, with its driver's major version and its compute capability."""
+
     name: str
     driver: int
     capability: float | None  # An old `nvidia-smi` does not report it.
 
     def runs(self, cuda: Cuda) -> bool:
+        """Return whether this card and its driver are recent enough for `cuda`."""
         is_recent = self.capability is None or self.capability >= cuda.capability
         return is_recent and self.driver >= cuda.driver
 
 
 class DriverError(RuntimeError):
-    """There is a card, and its driver does not answer."""
+    """An error raised when there is an NVIDIA card but its driver does not answer."""
 
 
 # From JAX's installation guide.
@@ -72,7 +78,7 @@ def unused_card() -> str | None:
 
 
 def extra() -> str:
-    """Return the extra that suits every usable card, or "" if JAX can use none."""
+    """Return the pip extra that suits every usable card, or "" if JAX can use none."""
     try:
         found = cards()
     except DriverError:

@@ -34,6 +34,7 @@ class Card(NamedTuple):
 
     @property
     def device(self) -> Device:
+        """The card as a `Device`, whose memory is the share that JAX takes by default."""
         return Device("gpu", self.name, int(_POOL_SHARE * self.memory_bytes))
 
 

@@ -6,15 +6,18 @@ from acdc_envs.suggestions import suggest
 
 
 class UsageError(ValueError):
-    """A wrong name, value or file. The message names the cause; the command line exits 2."""
+    """An error in a name, value or file that the user gave.
+
+    The message names the cause, and the command line exits with status 2.
+    """
 
 
 class SimulationError(RuntimeError):
-    """The physics produced results that cannot be trusted."""
+    """An error raised when the physics has produced results that cannot be trusted."""
 
 
 def fold(name: str) -> str:
-    """The spelling under which names are compared: lower case, with `_` for `-`."""
+    """Return `name` as it is spelled for comparison: stripped, in lower case, with `_` for `-`."""
     return name.strip().lower().replace("-", "_")
 
 
@@ -26,7 +29,11 @@ def hint(name: str, valid: Iterable[str], show: Callable[[str], str] = repr) -> 
 
 
 def choose(kind: str, name: str, valid: Iterable[str]) -> str:
-    """The member of `valid` that `name` spells, or an error that names any near it."""
+    """Return the member of `valid` that `name` spells, ignoring case and `-` versus `_`.
+
+    If there is none, raise a `UsageError` that calls `name` an unknown `kind`, such as "task", and
+    suggests any members near it.
+    """
     choices = list(valid)
     if name in choices:
         return choices[choices.index(name)]

@@ -20,7 +20,11 @@ from acdc_envs.task import Observation, State, Task
 
 
 class TaskEnv(gymnasium.Env):
-    """One episode at a time. A copy or a pickle goes on exactly as its original would."""
+    """A Gymnasium environment that runs the task called `name`, one episode at a time.
+
+    A copy or a pickle continues exactly as its original would. `make_gymnasium` describes the
+    arguments, and adds the time limit.
+    """
 
     metadata: dict[str, Any] = {"render_modes": ["rgb_array"]}  # noqa: RUF012
 
@@ -58,12 +62,18 @@ class TaskEnv(gymnasium.Env):
         vars(self).update(state, task=make(name, backend, **settings))
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[Any, dict]:
+        """Start an episode, and return its first observation and info. `options` is ignored."""
         super().reset(seed=seed)
         self._state = self._compiled("start")(jax.random.key(self.np_random.integers(2**32)))
         obs, *_, info = self._observe()
         return obs, info
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict]:
+        """Apply `action`, and return the observation, reward, terminated, truncated and info.
+
+        Truncated is always False, because a wrapper enforces the time limit. Info holds
+        `is_success`.
+        """
         action = np.asarray(action, np.float32)
         if action.shape != self.action_space.shape:
             raise ValueError(
@@ -74,23 +84,29 @@ class TaskEnv(gymnasium.Env):
         return self._observe()
 
     def compute_reward(self, achieved_goal: Any, desired_goal: Any, info: Any = None) -> np.ndarray:
-        """The reward of one pair of goals, or of a batch of them."""
+        """Return the reward for one achieved and desired goal, or for each pair in a batch.
+
+        A batch of shape `(batch, goal_size)` gets the task's `replay_reward`. `info` is ignored.
+        """
         achieved, desired = (np.asarray(goal, np.float32) for goal in (achieved_goal, desired_goal))
         reward = self._compiled("replay_reward" if achieved.ndim == 2 else "reward")
         return np.array(reward(achieved, desired))[()]
 
     def compute_terminated(self, achieved_goal: Any, desired_goal: Any, info: Any = None) -> bool:
+        """Return False for any goals, because a task with goals never ends before its horizon."""
         return False
 
     compute_truncated = compute_terminated
 
     def render(self) -> Any:
+        """Return the current state as an RGB image, or None if no `render_mode` was chosen."""
         if self.render_mode is None:
             return None
         self._renderer = self._renderer or renderer_for(self.task, *self._frame_size)
         return self._renderer.frame(self._state)
 
     def close(self) -> None:
+        """Release the renderer, if one was made."""
         if self._renderer:
             self._renderer.close()
         self._renderer = None
@@ -118,8 +134,9 @@ def make_gymnasium(
     """Return the task called `name` as a Gymnasium environment.
 
     `backend="auto"` is native physics, the quickest for one episode. `render_mode` may be
-    `rgb_array`. Beside the task's settings it takes stock's `max_episode_steps` (by default the
-    task's horizon, and -1 for no limit), and the `width` and `height` of a frame in pixels.
+    `rgb_array`. Besides the task's own settings, `settings` may hold Gymnasium-Robotics' options
+    `max_episode_steps` (by default the task's horizon, and -1 for no limit), and the `width` and
+    `height` of a frame in pixels.
     """
     steps = _take_option(name, settings, "max_episode_steps", unlimited=-1)
     env = TaskEnv(name, backend, **settings)

@@ -12,6 +12,7 @@ STOCK_STEP_SECONDS = 0.002
 
 
 def stock_spec(file: str) -> mujoco.MjSpec:
+    """Load the unmodified model `file` from Gymnasium-Robotics' assets, as an editable spec."""
     # Locating the package is enough: training runs none of its code.
     package = importlib.util.find_spec("gymnasium_robotics")
     assert package is not None and package.origin is not None
@@ -19,7 +20,10 @@ def stock_spec(file: str) -> mujoco.MjSpec:
 
 
 def add_contact_pair(spec: mujoco.MjSpec, first: str, second: str) -> mujoco.MjsPair:
-    """Declare a pair with the parameters that MuJoCo would mix from its two geoms."""
+    """Add to `spec` a contact pair of the geoms named `first` and `second`, and return it.
+
+    The pair has the parameters that MuJoCo would mix from its two geoms.
+    """
     a, b = spec.geom(first), spec.geom(second)
     return spec.add_pair(
         geomname1=first,
@@ -32,24 +36,28 @@ def add_contact_pair(spec: mujoco.MjSpec, first: str, second: str) -> mujoco.Mjs
 
 
 def reshape_geom(geom: mujoco.MjsGeom, shape: mujoco.mjtGeom, size: list[float]) -> None:
+    """Turn `geom` into the primitive `shape` of the given `size`, dropping any mesh."""
     geom.type, geom.meshname, geom.size = shape, "", np.pad(size, (0, 3 - len(size)))
 
 
 def grow_geom(geom: mujoco.MjsGeom, margin: float) -> None:
-    """Stand in for a contact margin, which MJX does not always honour, by a thicker shape."""
+    """Thicken `geom` by `margin` to replace a contact margin, which MJX does not always honour."""
     is_capsule = geom.type == mujoco.mjtGeom.mjGEOM_CAPSULE
     geom.size = geom.size + margin * np.array([1, 0, 0] if is_capsule else [1, 1, 1])
 
 
 def pin_inertia(spec: mujoco.MjSpec, stock: mujoco.MjModel, name: str) -> None:
-    """Keep a body's stock mass and inertia, whatever becomes of its geoms."""
+    """Give the body `name` in `spec` its mass and inertia in `stock`, however its geoms change."""
     body, original = spec.body(name), stock.body(name)
     body.mass, body.inertia = original.mass[0], original.inertia
     body.ipos, body.iquat, body.explicitinertial = original.ipos, original.iquat, True
 
 
 def add_frame_sensors(spec: mujoco.MjSpec, label: str, site: str, *quantities: str) -> None:
-    """Add the sensors `label_quantity`, for any of `pos`, `quat`, `linvel` and `angvel`."""
+    """Add to `spec` a sensor on `site` for each of `quantities`, named `<label>_<quantity>`.
+
+    The quantities may be any of `pos`, `quat`, `linvel` and `angvel`.
+    """
     for quantity in quantities:
         spec.add_sensor(
             name=f"{label}_{quantity}",
@@ -60,13 +68,17 @@ def add_frame_sensors(spec: mujoco.MjSpec, label: str, site: str, *quantities: s
 
 
 def move_marker(model: mujoco.MjModel, name: str, position: np.ndarray) -> None:
-    """Put one of stock's goal markers, a site on the floor's body, at a world position."""
+    """Move the goal marker `name`, a site on a stock model's floor, to `position` in the world."""
     site = model.site(name)
     site.pos, site.sameframe = position - model.body("floor0").pos, 0
 
 
 def compile_lean(spec: mujoco.MjSpec, stock: mujoco.MjModel, substeps: int) -> mujoco.MjModel:
-    """Keep only what declared pairs and sensors use, and compile with stock's softness."""
+    """Strip `spec` to what its contact pairs and sensors use, and return the compiled model.
+
+    The model takes `substeps` physics steps in a control step, and its constraints are as soft as
+    those of `stock`, the unmodified model.
+    """
     _drop_scenery(spec)
     spec.option.timestep = CONTROL_SECONDS / substeps
     # Under `vmap`, MJX runs every line-search iteration whether it needs to or not.

@@ -11,11 +11,12 @@ _OUR_PACKAGES = ("acdc_envs", "acdc_jax", "acdc_experiments")
 
 
 def is_ours(module: str) -> bool:
+    """Return whether the module named `module` belongs to this project and not to a user."""
     return module.partition(".")[0] in _OUR_PACKAGES
 
 
 def explain(error: BaseException) -> str:
-    """Return an exception in one line, after the user's line that led to it if there is one."""
+    """Describe `error` in one line, prefixed by the user's `file:line` that led to it, if any."""
     first_line = str(error).strip().partition("\n")[0]
     cause = f"{type(error).__name__}: {first_line}".removesuffix(": ")
     libraries = tuple(
@@ -29,7 +30,7 @@ def explain(error: BaseException) -> str:
 
 
 def at_method(owner: Any, name: str, problem: str) -> str:
-    """Return `problem`, after the place where the user defined this method if they did."""
+    """Return `problem`, after the `file:line` of `owner`'s method `name` if a user wrote it."""
     method = inspect.unwrap(getattr(owner, name))
     method = getattr(method, "__func__", method)
     if not inspect.isfunction(method) or is_ours(method.__module__):

@@ -12,11 +12,16 @@ Base = TypeVar("Base")
 
 
 def is_plugin(name: str) -> bool:
+    """Return whether `name` refers to a user's own class, in the form `module:Name`."""
     return ":" in name
 
 
 def load_class(location: str, base: type[Base] | tuple[type[Base], ...]) -> type[Base]:
-    """Import `module:Name`, looking in the working directory too, and check what it is."""
+    """Import and return the class at `location`, which is written `module:Name`.
+
+    The working directory is searched too. Raise `UsageError` if the class cannot be loaded, is not
+    a subclass of `base`, or leaves an abstract method undefined.
+    """
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
     try:

@@ -19,12 +19,17 @@ _TARGET_POSITION, _TARGET_WIDTH, _TARGET_STD = 3.0, 0.5, 0.01
 
 
 class Flight(NamedTuple):
+    """The hidden state of a Point Mass episode: its noise key, and whether it has crashed."""
+
     noise_key: jax.Array  # Its raw data, which a checkpoint can hold.
     crashed: jax.Array
 
 
 class PointMass(Task):
-    """The context is the gate's centre and width. The observation is x, vx, y, vy, then that."""
+    """A task in which a point mass must pass through a gate in a wall to reach a fixed position.
+
+    The context is the gate's centre and width. The observation is x, vx, y, vy and the context.
+    """
 
     spec = TaskSpec(
         observation_size=6,
@@ -49,7 +54,7 @@ class PointMass(Task):
         return ContextSpace(np.array([-4.0, 0.5]), np.array([4.0, 8.0]), solved_return=4.0)
 
     def sample_context(self, key: jax.Array) -> jax.Array:
-        """A narrow gate, far to the left or to the right. No gate is narrower than the target."""
+        """Draw a narrow gate, far to the left or right, and no narrower than the target width."""
         side_key, noise_key = jax.random.split(key)
         shift, slack = _TARGET_STD * jax.random.normal(noise_key, (2,))
         position = _TARGET_POSITION * jax.random.rademacher(side_key, ())

@@ -44,7 +44,10 @@ first_process_to_make = functools.cache(os.getpid)
 
 
 def task_name(name: str) -> str:
-    """The registered name for any accepted spelling or Gymnasium id."""
+    """Return the registered name of the task `name`, given in any accepted spelling.
+
+    Gymnasium ids are accepted too. A user's own `module:Name` is returned unchanged.
+    """
     if is_plugin(name):
         return name
     chosen = choose("task", name, SPELLINGS)
@@ -52,17 +55,24 @@ def task_name(name: str) -> str:
 
 
 def implied_settings(name: str) -> dict[str, Any]:
-    """What an id such as `FetchPushDense-v4` says besides the task."""
+    """Return the settings that `name` implies, such as a dense reward for `FetchPushDense-v4`."""
     is_dense = not is_plugin(name) and choose("task", name, SPELLINGS) in _DENSE_IDS
     return {"reward_type": "dense"} if is_dense else {}
 
 
 def task_class(name: str) -> type[Task]:
+    """Return the class of the task `name`, which may be built in or a user's `module:Name`."""
     return load_class(name, Task) if is_plugin(name) else TASKS[task_name(name)]
 
 
 def make(name: str, backend: str = "auto", **settings: Any) -> Task:
-    """The functional JAX task called `name`. Equal arguments give the same object."""
+    """Return the task called `name`, whose methods are pure JAX functions.
+
+    `name` is a registered name such as `fetch_push`, a Gymnasium id, or `module:Name` for a user's
+    own task. `backend` is `native`, `mjx`, `warp` or `auto`, which means MJX on a GPU and native
+    MuJoCo elsewhere. `settings` give values to the task's `setting` fields. An unknown name or an
+    invalid value raises `UsageError`. Equal arguments give the same object.
+    """
     first_process_to_make()
     cls = task_class(name)
     known = settings_of(cls)

@@ -24,14 +24,14 @@ _INSTALL_HINT = (
 def renderer_for(
     task: Task, width: int | None = None, height: int | None = None
 ) -> "Renderer | Sketcher":
-    """Return what draws `task`, in frames of the given size in pixels or else of its usual size."""
+    """Return a renderer for `task`, with frames of `width` by `height` pixels or its usual size."""
     if isinstance(task, MujocoTask):
         return Renderer(task, width or _SIZE, height or _SIZE)
     return Sketcher(task, width, height)
 
 
 class Sketcher:
-    """For a task that draws itself."""
+    """A renderer for a task that draws itself with its own `draw` method."""
 
     def __init__(self, task: Task, width: int | None, height: int | None) -> None:
         if not hasattr(task, "draw"):
@@ -42,6 +42,7 @@ class Sketcher:
         self._draw, self._width, self._height = task.draw, width, height
 
     def frame(self, state: State) -> np.ndarray:
+        """Return the task's drawing of `state`, resized if a width or height was given."""
         drawn = self._draw(state)
         if not (self._width or self._height):
             return drawn
@@ -49,10 +50,13 @@ class Sketcher:
         return np.array(image.resize((self._width or image.width, self._height or image.height)))
 
     def close(self) -> None:
+        """Do nothing, since a `Sketcher` holds no resources."""
         pass
 
 
 class Renderer:
+    """An off-screen OpenGL renderer for a MuJoCo task."""
+
     def __init__(self, task: MujocoTask, width: int, height: int) -> None:
         self._task, self._data = task, task.visual_data()
         model = self._data.model
@@ -71,6 +75,7 @@ class Renderer:
             setattr(self._camera, name, value)
 
     def frame(self, state: State) -> np.ndarray:
+        """Return an RGB image of `state` and its goal, of shape `(height, width, 3)`."""
         data, simulated = self._data, self._task.model
         starts = simulated.jnt_qposadr
         for index, qpos in enumerate(np.split(np.asarray(state.sim.qpos), starts[1:])):
@@ -89,6 +94,7 @@ class Renderer:
         return pixels[::-1].copy()
 
     def close(self) -> None:
+        """Free the OpenGL and MuJoCo rendering contexts."""
         self._gl.make_current()
         self._context.free()
         self._gl.free()

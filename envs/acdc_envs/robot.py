@@ -18,7 +18,11 @@ from acdc_envs.task import State, Task
 
 
 class MujocoTask(Task):
-    """A task whose `State.sim` is a `Sim`. Subclasses give a model and use `self.physics`."""
+    """A task that MuJoCo simulates, on any physics backend.
+
+    A subclass defines `build_model`, and uses `self.physics` in `reset` and `step`. Its `State.sim`
+    is the `Sim` that those calls return.
+    """
 
     # Physics steps in one control step.
     substeps: ClassVar[int] = 10
@@ -41,30 +45,33 @@ class MujocoTask(Task):
 
     @abc.abstractmethod
     def build_model(self) -> mujoco.MjModel:
-        """Compile the model. Poses that the task reads should be frame sensors in it."""
+        """Return the compiled MuJoCo model. Poses that the task reads should be frame sensors."""
 
     def visual_data(self) -> mujoco.MjData:
-        """Data of a model to draw, which has the simulated model's joints and perhaps more."""
+        """Return `MjData` of a model to draw, which has the simulated joints and perhaps more."""
         return mujoco.MjData(self.build_model())
 
     def show_goal(self, data: mujoco.MjData, goal: np.ndarray) -> None:
-        """Move the visual model's markers to `goal`."""
+        """Move the goal markers in `data`, which came from `visual_data`, to show `goal`."""
 
     @property
     def substitute(self) -> str | None:
-        """The shape that stands in for one this backend cannot collide, if any."""
+        """A description of the shape that replaces one this backend cannot collide, or None."""
         return None
 
     @property
     def has_all_colliders(self) -> bool:
+        """Whether this task's backend can collide every pair of shapes that C MuJoCo can."""
         return BACKENDS[self.backend].has_all_colliders
 
     @functools.cached_property
     def model(self) -> mujoco.MjModel:
+        """The simulated model, which `build_model` compiles on first use."""
         return self.build_model()
 
     @functools.cached_property
     def physics(self) -> Physics:
+        """The backend that simulates `model`, whose `initial` and `step` each return a `Sim`."""
         rows = self.constraint_rows or self.limits.constraint_rows
         limits = self.limits._replace(
             constraint_rows=rows, deterministic=self.deterministic, fused_solver=self.fused_solver

@@ -5,12 +5,14 @@ import jax.numpy as jnp
 
 
 def multiply(a: jax.Array, b: jax.Array) -> jax.Array:
+    """Return the quaternion product of `a` and `b`, which rotates by `b` and then by `a`."""
     a_w, a_v, b_w, b_v = a[..., :1], a[..., 1:], b[..., :1], b[..., 1:]
     w = a_w * b_w - jnp.sum(a_v * b_v, axis=-1, keepdims=True)
     return jnp.concatenate([w, a_w * b_v + b_w * a_v + jnp.cross(a_v, b_v)], axis=-1)
 
 
 def conjugate(quat: jax.Array) -> jax.Array:
+    """Return the conjugate of `quat`, which for a unit quaternion is the inverse rotation."""
     return quat * jnp.array([1.0, -1.0, -1.0, -1.0])
 
 
@@ -26,22 +28,28 @@ def to_matrix(quat: jax.Array) -> jax.Array:
 
 
 def from_rotation_vector(vector: jax.Array) -> jax.Array:
+    """Return the quaternion that rotates about `vector` by its length in radians."""
     half_angle = jnp.linalg.norm(vector, axis=-1, keepdims=True) / 2
     return jnp.concatenate([jnp.cos(half_angle), jnp.sinc(half_angle / jnp.pi) * vector / 2], -1)
 
 
 def angle_between(a: jax.Array, b: jax.Array) -> jax.Array:
-    """The benchmark's angle, in [0, 2π]: opposite signs of one rotation are 2π apart."""
+    """Return the angle between the quaternions `a` and `b`, as Gymnasium-Robotics measures it.
+
+    It lies in [0, 2π], and the two signs of one rotation's quaternion are 2π apart.
+    """
     relative = multiply(a, conjugate(b))
     return 2 * jnp.arctan2(jnp.linalg.norm(relative[..., 1:], axis=-1), relative[..., 0])
 
 
 def from_euler(euler: jax.Array) -> jax.Array:
+    """Return the quaternion of `euler`, angles in radians about the rotating x, y and z axes."""
     x, y, z = (from_rotation_vector(euler * axis) for axis in jnp.eye(3))
     return multiply(multiply(x, y), z)
 
 
 def to_euler(quat: jax.Array) -> jax.Array:
+    """Return the Euler angles of `quat`, in radians about the rotating x, y and z axes."""
     w, x, y, z = jnp.unstack(quat, axis=-1)
     # Entries of the rotation matrix, scaled by the quaternion's squared norm.
     m00, m01, m02 = w * w + x * x - y * y - z * z, 2 * (x * y - w * z), 2 * (x * z + w * y)

@@ -21,7 +21,7 @@ PresetValues = dict[str, dict[str, Any]]
 
 
 def setting(default: Any, help: str, *, static: bool = False, **bounds: float) -> Any:
-    """Declare a field that users set by flag or file.
+    """Return a dataclass field that users set by flag or file, with a `default` and `help` text.
 
     Its annotation is `bool`, `int`, `float`, `str` or a `Literal` of strings. `bounds` are any of
     `at_least`, `above`, `at_most` and `below`. A float is traced unless it is `static`.
@@ -35,6 +35,8 @@ def setting(default: Any, help: str, *, static: bool = False, **bounds: float) -
 
 @dataclasses.dataclass(frozen=True)
 class Setting:
+    """The description of one field that was declared with `setting`."""
+
     name: str
     type: Any
     default: Any
@@ -44,14 +46,19 @@ class Setting:
 
     @property
     def traced(self) -> bool:
+        """Whether the setting is a float that JAX may trace, and not a compile-time constant."""
         return self.type is float and not self.static
 
     @functools.cached_property
     def choices(self) -> tuple[str, ...]:
+        """The values that a `Literal` setting allows, or an empty tuple for any other setting."""
         return typing.get_args(self.type) if typing.get_origin(self.type) is Literal else ()
 
     def parse(self, given: Any) -> Any:
-        """`given`, from a flag, a file or Python, as a valid value of this setting."""
+        """Return `given`, from a flag, a file or Python, as a valid value of this setting.
+
+        Raise `UsageError` if it has the wrong type, is out of bounds or is not among the choices.
+        """
         if self.choices:
             return choose(self.name, str(given), self.choices)
         if self.type is bool:
@@ -82,7 +89,7 @@ class Setting:
 
 
 def settings_of(cls: type) -> dict[str, Setting]:
-    """The fields of a dataclass that were declared with `setting`."""
+    """Return, by name, the fields of the dataclass `cls` that were declared with `setting`."""
     return dict(_declared(cls))
 
 

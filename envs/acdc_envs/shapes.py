@@ -34,7 +34,10 @@ def require_shapes(task: Task, replayed: bool = True, taught: bool = True) -> No
 
 @functools.cache
 def shape_problem(task: Task, replayed: bool = True, taught: bool = True) -> str | None:
-    """Return the first slip in `task`, with the user's file and line, or None if it has none."""
+    """Describe the first mistake in `task`, with the user's file and line, or return None.
+
+    `replayed` and `taught` are as for `require_shapes`.
+    """
     batched = replayed and task.has_goals
     try:
         return (
@@ -53,7 +56,10 @@ def shape_problem(task: Task, replayed: bool = True, taught: bool = True) -> str
 def batch_problem(
     task: Task, method: str = "replay_reward", axes: tuple[int, ...] | None = None
 ) -> str | None:
-    """Return what is wrong if `method` does not give one number for each of a batch of goals."""
+    """Describe the mistake if `method` does not give one number for each goal, or return None.
+
+    The task's method is traced on a batch of goals whose leading shape is `axes`.
+    """
     size = task.spec.goal_size
     axes = axes or (size + 1,)  # Never the goal's own size, which would hide a wrong axis.
     goals = jax.ShapeDtypeStruct((*axes, size), jnp.float32)

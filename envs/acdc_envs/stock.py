@@ -24,7 +24,10 @@ class _MujocoWithIntegerJoints:
 
 
 def make_stock(task: Task, **options: Any) -> gymnasium.Env:
-    """The stock environment that `task` ports, with the one repair it needs on MuJoCo 4."""
+    """Return the Gymnasium-Robotics environment that `task` ports, made with `options`.
+
+    It gets the one repair that it needs on MuJoCo 4. Raise `UsageError` if `task` is not a port.
+    """
     if task.stock_id is None:
         raise UsageError(f"{type(task).__name__} has no stock Gymnasium-Robotics counterpart")
     with contextlib.redirect_stderr(io.StringIO()):  # It prints a notice about other robots.

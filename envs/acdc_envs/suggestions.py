@@ -53,9 +53,9 @@ _KNOWN_ELSEWHERE = {
 
 
 def suggest(name: str, valid: Collection[str]) -> list[str]:
-    """Return the members of `valid` that `name` may stand for, or none if none is near.
+    """Return the members of `valid` that `name` may stand for, or an empty list if none is near.
 
-    All are in lower case, with `_` between words.
+    `name` and the members of `valid` must be in lower case, with `_` between words.
     """
     if ours := [key for key, theirs in _KNOWN_ELSEWHERE.items() if name in theirs.split()]:
         return [key for key in ours if key in valid]

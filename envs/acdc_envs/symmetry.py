@@ -6,14 +6,14 @@ import numpy as np
 
 
 class Reflection(NamedTuple):
-    """x becomes `signs * x + offsets`."""
+    """A reflection that maps a vector `x` to `signs * x + offsets`."""
 
     signs: np.ndarray
     offsets: np.ndarray
 
 
 class Mirror(NamedTuple):
-    """Turns a transition into one that could also have happened, with the same reward."""
+    """Reflections that turn a transition into another possible one with the same reward."""
 
     observation: Reflection
     goal: Reflection
@@ -21,6 +21,8 @@ class Mirror(NamedTuple):
 
 
 class Symmetry(NamedTuple):
+    """A task's mirrors, and which entries of its observations and goals are absolute positions."""
+
     mirrors: tuple[Mirror, ...] = ()
     # Entries that only say where in the world things are, given the rest and the goal's offset.
     absolute_observations: tuple[int, ...] = ()

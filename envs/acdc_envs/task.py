@@ -17,12 +17,15 @@ from acdc_envs.symmetry import Symmetry
 
 @dataclasses.dataclass(frozen=True)
 class TaskSpec:
-    """Sizes and facts that a learner needs. Actions lie within ±`action_limit`.
+    """The sizes and other facts about a task that an agent needs.
 
-    `goal_type` says how to read a goal: `points` is one or more xyz positions, `pose` a position
-    and a quaternion, `rotation` a pose of which only the quaternion counts, `vector` anything else.
-    A task without goals has a `goal_size` of 0, and is scored by return. If it says that no episode
-    ends before `shortest_episode` steps, fewer starts are prepared in vain.
+    Actions lie within ±`action_limit`. An episode lasts at most `horizon` steps, each of
+    `step_seconds`. `goal_type` says how to read a goal: `points` is one or more xyz positions,
+    `pose` a position and a quaternion, `rotation` a pose of which only the quaternion counts, and
+    `vector` anything else.
+
+    A task without goals has a `goal_size` of 0, and is scored by return. If it declares that no
+    episode ends before `shortest_episode` steps, fewer start states are prepared in vain.
     """
 
     observation_size: int
@@ -35,22 +38,37 @@ class TaskSpec:
     shortest_episode: int = 1
 
     def clip_action(self, action: jax.Array) -> jax.Array:
+        """Return `action` with each entry clipped to ±`action_limit`."""
         return jnp.clip(action, -self.action_limit, self.action_limit)
 
 
 class Observation(NamedTuple):
+    """What an agent sees at one step: the observation, the achieved goal and the desired goal.
+
+    `observation` has shape `(observation_size,)`, and each goal has shape `(goal_size,)`. In a task
+    without goals, both goals are empty arrays.
+    """
+
     observation: jax.Array
     achieved_goal: jax.Array
     desired_goal: jax.Array
 
 
 class State(NamedTuple):
+    """The state of one episode: the task's own data `sim`, and the observation `obs`.
+
+    `sim` may be any pytree of arrays. Its structure, shapes and types must not change in a step.
+    """
+
     sim: Any
     obs: Observation
 
 
 class Outcome(NamedTuple):
-    """Of the step that led to a state. A time limit is no termination."""
+    """The reward, success flag and termination flag of the step that led to a state.
+
+    Each is a scalar. Reaching the time limit does not count as termination.
+    """
 
     reward: jax.Array
     success: jax.Array
@@ -64,9 +82,11 @@ class _Settable:
 
 
 class Task(_Settable, abc.ABC):
-    """A task that never resets itself. One with goals never ends before its horizon either.
+    """An environment, written as pure functions of one episode for the caller to `jit` and `vmap`.
 
-    Subclasses are frozen dataclasses, and their `setting` fields become flags.
+    A subclass sets `spec`, and defines `sample_context`, `reset` and `step`. If it has no goals it
+    also defines `outcome`. Subclasses are frozen dataclasses, and their `setting` fields become
+    flags. A task never resets itself, and one with goals never ends before its horizon.
     """
 
     spec: ClassVar[TaskSpec]
@@ -93,43 +113,64 @@ class Task(_Settable, abc.ABC):
 
     @abc.abstractmethod
     def sample_context(self, key: jax.Array) -> jax.Array:
-        """Draw what varies by choice between episodes: the goal, or what defines it."""
+        """Draw one episode's context from the task's own distribution, as a single array.
+
+        The context is what may be chosen for an episode: the goal, or whatever else defines it.
+        """
 
     @abc.abstractmethod
     def reset(self, key: jax.Array, context: jax.Array) -> State:
-        """The first state of an episode. It depends on the arguments alone."""
+        """Return the first state of an episode with the given `context`.
+
+        `key` supplies any other randomness. The result must depend on the arguments alone.
+        """
 
     @abc.abstractmethod
     def step(self, state: State, action: jax.Array) -> State:
-        """Advance one control step."""
+        """Return the state that follows `state` after one control step with `action`.
+
+        `action` has shape `(action_size,)`. The result must have the same structure, shapes and
+        types as `state`.
+        """
 
     @final
     def start(self, key: jax.Array) -> State:
-        """Reset with a context from the task's own distribution."""
+        """Return the first state of an episode whose context is drawn by `sample_context`."""
         context_key, reset_key = jax.random.split(key)
         return self.reset(reset_key, self.sample_context(context_key))
 
     def outcome(self, state: State) -> Outcome:
-        """A task without goals overrides this, and needs none of the methods on goals."""
+        """Return the reward, success and termination of the step that led to `state`.
+
+        By default the reward and success come from the state's goals, and no step terminates. A
+        task without goals overrides this method, and needs none of the methods that take goals.
+        """
         goals = state.obs.achieved_goal, state.obs.desired_goal
         return Outcome(self.reward(*goals), self.success(*goals), jnp.zeros((), bool))
 
     @property
     def has_goals(self) -> bool:
+        """Whether the task is goal-conditioned, which it is if `spec.goal_size` is above 0."""
         return self.spec.goal_size > 0
 
     @property
     def context_space(self) -> ContextSpace | None:
-        """What teachers may choose from. Without it, only the default teacher serves."""
+        """The contexts that teachers may choose from. If None, only the default teacher works."""
         return None
 
     @property
     def test_contexts(self) -> np.ndarray | None:
-        """For a task without goals: those to evaluate on, in place of draws from its own."""
+        """The contexts on which to evaluate a task without goals, one in each row.
+
+        If this is None, as it is by default, evaluation draws contexts with `sample_context`.
+        """
         return None
 
     def context_metrics(self, contexts: jax.Array) -> dict[str, jax.Array]:
-        """A number for each context. The medians over an epoch's episodes are logged."""
+        """Return named metrics of a batch of `contexts`, each with one number for each context.
+
+        Training logs the median of each metric over an epoch's episodes. By default there are none.
+        """
         return {}
 
     def network_inputs(self, obs: Observation) -> tuple[jax.Array, jax.Array]:
@@ -141,56 +182,90 @@ class Task(_Settable, abc.ABC):
         return obs.observation, obs.desired_goal
 
     def without_context(self, observations: jax.Array) -> jax.Array:
-        """The part of the observations that is the state of the world."""
+        """Return the entries of `observations` that describe the world's state, not the context.
+
+        `observations` may have leading batch axes. By default every entry is kept.
+        """
         return observations
 
     def distance(self, achieved: jax.Array, desired: jax.Array) -> jax.Array:
-        """How far from the goal, over any leading batch axes."""
+        """Return the distance from the `achieved` goal to the `desired` one, by default Euclidean.
+
+        Both have shape `(..., goal_size)`, with any leading batch axes. The result has shape
+        `(...)`.
+        """
         return jnp.linalg.norm(achieved - desired, axis=-1)
 
     def success(self, achieved: jax.Array, desired: jax.Array) -> jax.Array:
+        """Return whether `achieved` reaches the goal `desired`, with shapes as for `distance`.
+
+        By default it does if their distance is below `tolerance`.
+        """
         return self.distance(achieved, desired) < self.tolerance
 
     def reward(self, achieved: jax.Array, desired: jax.Array) -> jax.Array:
+        """Return the reward for being at `achieved` when the goal is `desired`.
+
+        Shapes are as for `distance`. The sparse reward is 0 on success and -1 otherwise. The dense
+        reward is minus the distance.
+        """
         if self.reward_type == "dense":
             return -self.distance(achieved, desired)
         return self.success(achieved, desired) - 1.0
 
     def replay_reward(self, achieved: jax.Array, desired: jax.Array) -> jax.Array:
-        """The rewards that a training batch gets."""
+        """Return the rewards of a replayed training batch, which by default are those of `reward`.
+
+        `achieved` and `desired` have shape `(batch, goal_size)`, and the result has shape
+        `(batch,)`.
+        """
         return self.reward(achieved, desired)
 
     @property
     def reward_range(self) -> tuple[float, float]:
-        """Bounds on one step's reward, from which agents clip their targets."""
+        """The lowest and highest reward of one step, which agents use to clip their targets."""
         if not self.has_goals:
             return -jnp.inf, jnp.inf
         return (-1.0 if self.reward_type == "sparse" else -jnp.inf, 0.0)
 
     def goal_features(self, goals: jax.Array) -> jax.Array:
-        """The part of a goal by which replay strategies compare episodes."""
+        """Return the part of each of `goals` by which replay strategies compare episodes.
+
+        `goals` has shape `(..., goal_size)`, and the result `(..., feature_size)`. By default this
+        is the quaternion of a `rotation` goal, and the whole of any other goal.
+        """
         return goals[..., 3:] if self.spec.goal_type == "rotation" else goals
 
     @functools.cached_property
     def feature_size(self) -> int:
+        """The length of the vector that `goal_features` returns for one goal."""
         return jax.eval_shape(self.goal_features, jnp.zeros(self.spec.goal_size)).size
 
     @property
     def symmetry(self) -> Symmetry:
-        """For `mirror` and `relative_inputs`. It may be approximate, and by default is none."""
+        """The task's symmetry, which the settings `mirror` and `relative_inputs` use.
+
+        It may be approximate. By default a task declares none.
+        """
         return Symmetry()
 
     def faults(self, state: State) -> dict[str, jax.Array]:
-        """Counts of what went wrong in the episode so far. They are summed and logged."""
+        """Return named counts of simulation faults, such as dropped contacts, up to `state`.
+
+        Each count covers the episode so far. Training sums them over episodes and logs them.
+        """
         return {}
 
     def raise_on_faults(self, faults: Mapping[str, float]) -> None:
-        """On the host: raise if summed `faults` make the results worthless."""
+        """Raise an error if the summed counts in `faults` make the results worthless.
+
+        This runs on the host, outside `jit`. By default it never raises.
+        """
 
     def notes(self) -> list[str]:
-        """What a user should know before training, a line each."""
+        """Return what a user should know before training on this task, one line for each note."""
         return []
 
     def provenance(self) -> dict[str, Any]:
-        """What a run records so that unlike physics are never pooled."""
+        """Return facts for a run to record, so that results of unlike physics are never pooled."""
         return {}

@@ -40,7 +40,7 @@ _TABLE_MARGIN = 0.001
 
 @dataclasses.dataclass(frozen=True)
 class Scene:
-    """A stock model file, and how stock sets it up before the first episode."""
+    """A Gymnasium-Robotics model file for Fetch, and its setup before the first episode."""
 
     file: str
     base_x: float
@@ -51,7 +51,10 @@ class Scene:
 
 @functools.cache
 def settled_stock(scene: Scene) -> mujoco.MjData:
-    """The stock model after ten control steps of moving the gripper over the table."""
+    """Return the data of the stock model of `scene`, settled in the pose that episodes start from.
+
+    It has run for ten control steps, which move the gripper over the table.
+    """
     model = _spec_with_weld(scene).compile()
     data = mujoco.MjData(model)
     data.joint("robot0:slide0").qpos = scene.base_x
@@ -66,6 +69,11 @@ def settled_stock(scene: Scene) -> mujoco.MjData:
 
 
 def build(scene: Scene, faceted_puck: bool = False, on_margin: bool = False) -> mujoco.MjModel:
+    """Return the lean Fetch model of `scene`, with simpler shapes and only the contacts it needs.
+
+    `faceted_puck` builds the puck from boxes, for a backend that cannot collide a cylinder.
+    `on_margin` rests the object on a contact margin, for a backend that misses shallow overlaps.
+    """
     settled = settled_stock(scene)
     spec = _spec_with_weld(scene)
     weld = spec.equalities[0]

@@ -26,7 +26,10 @@ _MASTERED_SHARE = 0.3
 
 
 class Fetch(MujocoTask):
-    """The arm, moved by a mocap target. Actions are a displacement and the fingers' opening."""
+    """The base class of the Fetch arm's tasks, in which the gripper follows a mocap target.
+
+    An action is the gripper's displacement in x, y and z, and a change in the fingers' opening.
+    """
 
     family = "fetch"
     substeps = fetch.SUBSTEPS
@@ -137,6 +140,8 @@ class Fetch(MujocoTask):
 
 
 class FetchReach(Fetch):
+    """The Fetch task of moving the gripper to a goal position."""
+
     stock_id = "FetchReach-v4"
     spec = TaskSpec(observation_size=10, goal_size=3, action_size=4, horizon=50, goal_type="points")
     scene = fetch.Scene("reach.xml", base_x=0.4049, gripper_lift=0.2)
@@ -144,7 +149,10 @@ class FetchReach(Fetch):
 
 
 class FetchWithObject(Fetch):
-    """The goal is a place for the object, which starts on the table around the gripper."""
+    """The base class of the Fetch tasks whose goal is a position for an object.
+
+    The object starts on the table, at a random place around the gripper.
+    """
 
     spec = TaskSpec(observation_size=25, goal_size=3, action_size=4, horizon=50, goal_type="points")
     object_range: ClassVar[float] = 0.15
@@ -162,7 +170,10 @@ class FetchWithObject(Fetch):
 
     @property
     def symmetry(self) -> Symmetry:
-        """The gripper's, on an endless table. The arm behind it has none, and barely shows."""
+        """The symmetry of the gripper on an endless table: a mirror in x, one in y, and shifts.
+
+        The arm behind the gripper has no such symmetry, but its effect barely shows.
+        """
         return Symmetry((self._mirror(0), self._mirror(1)), (0, 1, 3, 4), (0, 1))
 
     def _mirror(self, axis: int) -> Mirror:
@@ -206,12 +217,16 @@ class FetchWithObject(Fetch):
 
 
 class FetchPush(FetchWithObject):
+    """The Fetch task of pushing a cube to a goal on the table, with the fingers held shut."""
+
     stock_id = "FetchPush-v4"
     scene = fetch.Scene("push.xml", 0.405, gripper_lift=0.0, object_position=(1.25, 0.53, 0.4))
     limits = Limits(slots_by_condim={3: 9, 4: 12}, iterations=5)
 
 
 class FetchSlide(FetchWithObject):
+    """The Fetch task of striking a puck so that it slides to a distant goal on the table."""
+
     stock_id = "FetchSlide-v4"
     scene = fetch.Scene("slide.xml", 0.05, gripper_lift=-0.02, object_position=(1.7, 1.1, 0.41))
     limits = Limits(slots_by_condim={3: 8})
@@ -229,7 +244,7 @@ class FetchSlide(FetchWithObject):
 
     @property
     def symmetry(self) -> Symmetry:
-        """Here it matters how far the arm can reach."""
+        """The mirror in y alone, because in this task it matters how far the arm can reach."""
         return Symmetry((self._mirror(1),))
 
     def sample_context(self, key: jax.Array) -> jax.Array:
@@ -241,6 +256,8 @@ class FetchSlide(FetchWithObject):
 
 
 class FetchPickAndPlace(FetchWithObject):
+    """The Fetch task of carrying a cube to a goal, which is in the air in half of the episodes."""
+
     stock_id = "FetchPickAndPlace-v4"
     scene = fetch.Scene(
         "pick_and_place.xml", 0.405, gripper_lift=0.2, object_position=(1.25, 0.53, 0.4)

@@ -14,7 +14,10 @@ from acdc_envs.task import State
 
 
 class Hand(MujocoTask):
-    """Twenty actions, each spanning the range of one position actuator."""
+    """The base class of the Shadow Hand's tasks.
+
+    An action has twenty entries, each of which spans the range of one position actuator.
+    """
 
     family = "hand"
     substeps = hand.SUBSTEPS
@@ -30,6 +33,7 @@ class Hand(MujocoTask):
         return mujoco.MjData(lean.stock_spec(f"hand/{self.file}").compile())
 
     def actuate(self, state: State, action: jax.Array) -> Sim:
+        """Return the `Sim` one control step after `state`, with the actuators set by `action`."""
         lowest, highest = self.model.actuator_ctrlrange.T
         share = (jnp.clip(action, -1, 1) + 1) / 2
         return self.physics.step(state.sim, ctrl=lowest + share * (highest - lowest))

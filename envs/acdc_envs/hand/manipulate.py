@@ -30,9 +30,9 @@ _WORKER_BATCH = 256
 
 
 class Manipulate(Hand):
-    """Turn an object in the hand, and in the Full tasks move it too.
+    """The base class of the tasks in which the hand turns an object, and in Full tasks moves it.
 
-    The context is the goal's offset from where the object settles, and its quaternion.
+    The context is the goal's offset from where the object settles, and then the goal's quaternion.
     """
 
     turns: ClassVar[Literal["xyz", "z", "parallel"]] = "xyz"
@@ -132,6 +132,8 @@ def _cube_rotations() -> jax.Array:
 
 
 class BlockFull(Manipulate):
+    """The Hand task of bringing a block to a goal position and orientation."""
+
     stock_id = "HandManipulateBlockFull-v1"
     file = "manipulate_block.xml"
     spec = _FULL
@@ -139,33 +141,46 @@ class BlockFull(Manipulate):
 
 
 class BlockRotateXyz(BlockFull):
+    """The Hand task of turning a block to any goal orientation, wherever the block is."""
+
     stock_id = "HandManipulateBlockRotateXYZ-v1"
     spec = _ROTATE
 
 
 class BlockRotateZ(BlockRotateXyz):
+    """The Hand task of turning a block to a goal orientation about the z axis."""
+
     stock_id = "HandManipulateBlockRotateZ-v1"
     turns = "z"
 
 
 class BlockRotateParallel(BlockRotateXyz):
+    """The Hand task of turning a block so that a given face is up, at a given angle about z."""
+
     stock_id = "HandManipulateBlockRotateParallel-v1"
     turns = "parallel"
 
 
 class EggFull(Manipulate):
+    """The Hand task of bringing an egg to a goal position and orientation."""
+
     stock_id = "HandManipulateEggFull-v1"
     file = "manipulate_egg.xml"
     spec = _FULL
 
 
 class EggRotate(EggFull):
+    """The Hand task of turning an egg to a goal orientation, wherever the egg is."""
+
     stock_id = "HandManipulateEggRotate-v1"
     spec = _ROTATE
 
 
 class PenFull(Manipulate):
-    """The pen's turn about its own axis, the Euler angle z, does not count."""
+    """The Hand task of bringing a pen to a goal position and orientation.
+
+    The pen's turn about its own axis, the Euler angle z, does not count.
+    """
 
     stock_id = "HandManipulatePenFull-v1"
     file = "manipulate_pen.xml"
@@ -183,7 +198,11 @@ class PenFull(Manipulate):
         return super().notes() + ([legacy] if self.pen_reward == "legacy" else [])
 
     def replay_reward(self, achieved: jax.Array, desired: jax.Array) -> jax.Array:
-        """In a batch, stock copies the goal's angles to its third row, not z to every row."""
+        """Return a batch's rewards, with Gymnasium-Robotics' fault if `pen_reward` is `legacy`.
+
+        Given a batch, that code copies all of the goal's Euler angles to the third row, where it
+        should copy the angle z to every row.
+        """
         if self.pen_reward == "correct":
             return self.reward(achieved, desired)
         third_row = jnp.arange(len(achieved)) % _WORKER_BATCH == 2
@@ -205,5 +224,7 @@ def _copy_angles(achieved: jax.Array, desired: jax.Array, copied: jax.Array) -> 
 
 
 class PenRotate(PenFull):
+    """The Hand task of turning a pen to a goal orientation, wherever the pen is."""
+
     stock_id = "HandManipulatePenRotate-v1"
     spec = _ROTATE

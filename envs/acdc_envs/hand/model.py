@@ -11,6 +11,7 @@ _FOREARM = "robot0:C_forearm"
 
 
 def build(file: str) -> mujoco.MjModel:
+    """Return the lean Shadow Hand model, derived from Gymnasium-Robotics' model `file`."""
     spec = lean.stock_spec(f"hand/{file}")
     stock = spec.compile()
     for sensor in list(spec.sensors):

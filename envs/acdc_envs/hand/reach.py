@@ -26,7 +26,10 @@ _THUMB = 4
 
 
 class HandReach(Hand):
-    """Touch the thumb to one finger above the palm, and keep the others where they began."""
+    """The Hand task of touching the thumb to one finger above the palm.
+
+    The other fingertips must stay where they began. A goal is the positions of all five tips.
+    """
 
     stock_id = "HandReach-v3"
     spec = TaskSpec(

@@ -10,6 +10,8 @@ from acdc_envs.physics.base import Physics
 
 
 class Backend(NamedTuple):
+    """The `module:Name` of a physics backend's class, and facts known without importing it."""
+
     location: str
     precision: str
     has_all_colliders: bool
@@ -56,4 +58,5 @@ def resolve_backend(name: str, width: int | None = None, device: Device | None =
 
 
 def load_backend(name: str) -> type[Physics]:
+    """Import and return the `Physics` class of the backend `name`, which may not be `auto`."""
     return pkgutil.resolve_name(BACKENDS[name].location)

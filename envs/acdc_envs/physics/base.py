@@ -26,7 +26,7 @@ class Limits(NamedTuple):
 
 
 class Faults(NamedTuple):
-    """Counts since the episode began."""
+    """The counts of dropped contacts and of buffer overflows since the episode began."""
 
     dropped_contacts: jax.Array
     contact_overflows: jax.Array
@@ -34,7 +34,7 @@ class Faults(NamedTuple):
 
 
 class Sim(NamedTuple):
-    """Everything that the next step depends on, and the sensors at this state."""
+    """One simulation's state: all that the next step depends on, and the sensor readings."""
 
     qpos: jax.Array
     qvel: jax.Array
@@ -53,9 +53,10 @@ INPUTS = (*EVOLVING, "ctrl", "mocap_pos", "mocap_quat")
 
 
 class Physics(abc.ABC):
-    """Pure functions on one `Sim`. Under nested `vmap` they simulate one flat batch.
+    """A backend that simulates `model`, with `substeps` physics steps in each control step.
 
-    Position and velocity sensors are current after either call.
+    Its methods are pure functions on one `Sim`. Under nested `vmap` they simulate one flat batch.
+    Position and velocity sensors are current after either `forward` or `advance`.
     """
 
     def __init__(self, model: mujoco.MjModel, substeps: int, limits: Limits) -> None:
@@ -65,18 +66,24 @@ class Physics(abc.ABC):
 
     @abc.abstractmethod
     def forward(self, sim: Sim) -> Sim:
-        """Refresh the sensors."""
+        """Return `sim` with its sensor readings recomputed, without advancing time."""
 
     @abc.abstractmethod
     def advance(self, sim: Sim) -> Sim:
-        """Run one control step with the controls that `sim` holds."""
+        """Return the state one control step after `sim`, under the controls that `sim` holds."""
 
     def step(self, sim: Sim, **controls: ArrayLike) -> Sim:
-        """Set any of `ctrl`, `mocap_pos` and `mocap_quat`, and run one control step."""
+        """Return the state one control step after `sim`, under the given `controls`.
+
+        These are any of `ctrl`, `mocap_pos` and `mocap_quat`. The rest keep their values in `sim`.
+        """
         return self.advance(_overwrite(sim, controls))
 
     def initial(self, **fields: ArrayLike) -> Sim:
-        """The model's default state with `fields` replaced. It remembers no earlier episode."""
+        """Return the model's default state, with `fields` such as `qpos` replaced.
+
+        The result carries nothing over from any earlier episode.
+        """
         data = mujoco.MjData(self.model)
         arrays = {
             name: jnp.array(getattr(data, name), jnp.float32) for name in (*INPUTS, "sensordata")
@@ -85,6 +92,7 @@ class Physics(abc.ABC):
         return self.forward(_overwrite(Sim(**arrays, faults=faults), fields))
 
     def sensor(self, sim: Sim, name: str) -> jax.Array:
+        """Return the reading of the sensor called `name` in `sim`, as a vector."""
         sensor = self.model.sensor(name)
         return sim.sensordata[sensor.adr[0] : sensor.adr[0] + sensor.dim[0]]
 

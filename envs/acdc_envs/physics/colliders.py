@@ -17,19 +17,27 @@ _SQUARE = np.array([[1.0, 1.0], [-1.0, 1.0], [-1.0, -1.0], [1.0, -1.0]])
 
 
 class Shape(NamedTuple):
+    """The centre, orientation and size of a box, capsule or ellipsoid."""
+
     centre: jax.Array
     axes: jax.Array  # One axis a row.
     size: jax.Array  # Half lengths or radii, or a capsule's radius and half length.
 
 
 class Points(NamedTuple):
+    """The contact points of two shapes, one in each row. A negative distance is an overlap."""
+
     distance: jax.Array
     position: jax.Array  # Midway between the surfaces.
     normal: jax.Array  # From the first shape to the second.
 
 
 def capsule_box(capsule: Shape, box_size: jax.Array) -> Points:
-    """Two spheres of the capsule: the nearest to the box, and the last one above the same face."""
+    """Return two contact points between `capsule` and a box of half lengths `box_size`.
+
+    Each belongs to one sphere along the capsule: the sphere nearest to the box, and the last one
+    above the same face.
+    """
     radius, half_length, axis = capsule.size[0], capsule.size[1], capsule.axes[2]
     # Nearest points mean nothing once the centre line is inside the box, so lift it out first.
     segment = capsule._replace(size=jnp.array([0, 0, half_length]))
@@ -49,7 +57,11 @@ def capsule_box(capsule: Shape, box_size: jax.Array) -> Points:
 
 
 def box_box(box: Shape, other_size: jax.Array) -> Points:
-    """Along the axis of least overlap: one point where edges cross, or the overlap of two faces."""
+    """Return the contact points between `box` and a box of half lengths `other_size`.
+
+    The normal is the axis of least overlap. There is one point where two edges cross, or else one
+    at each corner of the overlap of two faces.
+    """
     crossings = jnp.cross(box.axes[:, None], jnp.eye(3)).reshape(9, 3)
     gaps, normals = _gaps(box, other_size, jnp.concatenate([box.axes, jnp.eye(3), crossings]))
     face, edge = gaps[:6].argmax(), 6 + gaps[6:].argmax()
@@ -70,7 +82,7 @@ def box_box(box: Shape, other_size: jax.Array) -> Points:
 
 
 def capsule_ellipsoid(capsule: Shape, radii: jax.Array) -> Points:
-    """The one point of deepest overlap."""
+    """Return the one point of deepest overlap between `capsule` and an ellipsoid of `radii`."""
     radius, line = capsule.size[0], Shape(capsule.centre, capsule.axes[2:], capsule.size[1:2])
     gap, on_line, outward = _nearest_to_ellipsoid(line, radii)
     position = on_line - outward * (gap + radius) / 2
@@ -78,7 +90,7 @@ def capsule_ellipsoid(capsule: Shape, radii: jax.Array) -> Points:
 
 
 def ellipsoid_box(ellipsoid: Shape, box_size: jax.Array) -> Points:
-    """The one point of deepest overlap."""
+    """Return the point of deepest overlap of `ellipsoid` and a box of half lengths `box_size`."""
     centre, axes, radii = ellipsoid
     gap, on_box, outward = _nearest_to_ellipsoid(Shape(-axes @ centre, axes.T, box_size), radii)
     position = centre + (on_box - outward * gap / 2) @ axes

@@ -13,7 +13,11 @@ from acdc_envs.physics.solver import Rows
 
 @jax.named_scope("constraints")
 def make_rows(source: mujoco.MjModel, model: mjx.Model, data: mjx.Data, moves: np.ndarray) -> Rows:
-    """Return every row. `moves[body, dof]` says whether a degree of freedom moves a body."""
+    """Return the solver's rows for all constraints in `data`, with the contacts last.
+
+    `source` is the C MuJoCo model from which `model` was made. `moves[body, dof]` says whether a
+    degree of freedom moves a body.
+    """
     contact = data._impl.contact
     no_contact = jax.tree.map(lambda field: field[:0], contact).replace(dim=contact.dim[:0])
     others = mjx.make_constraint(model, data.tree_replace({"_impl.contact": no_contact}))
@@ -77,7 +81,10 @@ def _edges(dim: int) -> list[tuple[int, int]]:
 
 
 def add_weld_bias(model: mjx.Model, data: mjx.Data) -> mjx.Data:
-    """Subtract J̇·v from the reference acceleration of body welds: C MuJoCo does, MJX does not."""
+    """Return `data` with J̇·v subtracted from the reference acceleration of each body weld.
+
+    C MuJoCo subtracts this term, and MJX does not.
+    """
     if not data._impl.ne:
         return data
     row = 3 * np.count_nonzero(model.eq_type == mjx.EqType.CONNECT)  # Connects come first.

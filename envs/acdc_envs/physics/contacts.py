@@ -45,7 +45,10 @@ collision_driver._COLLISION_FUNC.setdefault(_ELLIPSOID_BOX, _OUR_COLLIDERS[_ELLI
 
 @jax.named_scope("collision")
 def find(model: mjx.Model, data: mjx.Data) -> mjx.Data:
-    """`mjx.collision`, with our colliders and without repeated points."""
+    """Return `data` with its contacts, as `mjx.collision` does but with our colliders.
+
+    A point that MJX repeats is counted only once.
+    """
     groups = collision_driver._contact_groups(model, data)
     found, dims = [], []
     for key in sorted(groups, key=lambda key: key.condim):
@@ -73,9 +76,10 @@ def _repeats(dist: jax.Array, pos: jax.Array, pairs: int) -> jax.Array:
 
 @jax.named_scope("collision")
 def keep_deepest(data: mjx.Data, limits: Limits) -> tuple[mjx.Data, jax.Array]:
-    """Keep the contacts of each dimension that have a slot, and count the live ones lost.
+    """Return `data` with the deepest contacts that fit `limits`, and the number of live ones lost.
 
-    MJX's `max_contact_points` does the same, but does not tell what it dropped.
+    Each contact dimension has its own slots. MJX's `max_contact_points` does the same, but does not
+    tell what it dropped.
     """
     contact = data._impl.contact
     depth = contact.includemargin - contact.dist

@@ -14,7 +14,7 @@ from acdc_envs.physics.kinematics import subtrees
 
 
 class Dynamics:
-    """Computes what Newton's and Euler's equations need, from the results of `Kinematics`."""
+    """The terms of a model's Newton-Euler equations, computed from the results of `Kinematics`."""
 
     def __init__(self, model: mujoco.MjModel) -> None:
         self._model = model
@@ -41,7 +41,10 @@ class Dynamics:
 
     @jax.named_scope("inertia")
     def mass_and_bias(self, data: mjx.Data) -> tuple[jax.Array, jax.Array]:
-        """Return M and c of M·q̈ + c = τ. `data` must have its `velocities`."""
+        """Return the mass matrix M and the bias force c of M·q̈ + c = τ.
+
+        `data` must have passed through `velocities`.
+        """
         inertia = self._inertias(data)
         acceleration = self._lift + _masked_sum(self.moves, data.cdof_dot * data.qvel[:, None])
         (spin, speed), (angular, linear) = _halves(data.cvel), _halves(_times(inertia, data.cvel))

@@ -10,7 +10,10 @@ Tree = TypeVar("Tree")
 
 
 def on_flat_axis(batched: Callable[[Tree], Tree]) -> Callable[[Tree], Tree]:
-    """From a function of one leading axis, make one of a single example that `vmap` flattens."""
+    """Turn `batched`, a function of one leading batch axis, into a function of one example.
+
+    However many times `vmap` is applied to the result, `batched` gets a single flat batch.
+    """
     flat = jax.custom_batching.custom_vmap(jax.jit(batched))
 
     @flat.def_vmap

@@ -11,7 +11,10 @@ from jax.experimental.pallas import triton
 
 
 def fused_solve(matrix: jax.Array, vector: jax.Array) -> jax.Array:
-    """Solve a symmetric positive-definite system. Away from an NVIDIA GPU, Pallas interprets it."""
+    """Return x in `matrix` · x = `vector`, for a symmetric positive-definite `matrix`.
+
+    One Pallas kernel does the work. Away from an NVIDIA GPU, Pallas interprets that kernel.
+    """
     size = len(vector)
     # Triton's blocks are powers of two. The padding is an identity, and solves to zero.
     extra = pallas.next_power_of_2(size) - size

@@ -16,17 +16,18 @@ _NO_TURN = np.array([1.0, 0.0, 0.0, 0.0])
 
 
 class Pose(NamedTuple):
-    """Positions and unit quaternions, along a first axis."""
+    """A batch of poses, as positions and unit quaternions along a first axis."""
 
     pos: jax.Array
     quat: jax.Array
 
     def then(self, local: "Pose") -> "Pose":
-        """Return the poses `local`, which are relative to these, in the frame that these are in."""
+        """Compose these poses with `local`, which is relative to them, and return the result."""
         pos = self.pos + rotations.rotate(self.quat, local.pos)
         return Pose(pos, rotations.multiply(self.quat, local.quat))
 
     def take(self, indices: np.ndarray) -> "Pose":
+        """Return the poses at `indices`."""
         return Pose(self.pos[indices], self.quat[indices])
 
 
@@ -43,7 +44,7 @@ class _Mount(NamedTuple):
 
 
 class Kinematics:
-    """Computes a model's poses and its joints' motion axes, as MuJoCo names and defines them.
+    """A callable that computes a model's poses and joint motion axes, as MuJoCo defines them.
 
     Node 0 is the world, the joints follow, and then the mocap bodies. All else is a fixed offset
     from one node, which is worked out once, in float64.

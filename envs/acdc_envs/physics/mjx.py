@@ -33,7 +33,11 @@ _UNSENSED = [
 
 
 class MjxPhysics(Physics):
-    """MJX's tendons, actuators and sensors, with our own stages wherever its launches add up."""
+    """The backend that simulates with JAX operations, on the device.
+
+    It uses MJX's tendons, actuators and sensors, and our own stages wherever MJX's kernel launches
+    would add up.
+    """
 
     def __init__(self, model: mujoco.MjModel, substeps: int, limits: Limits) -> None:
         super().__init__(model, substeps, limits)
@@ -64,14 +68,17 @@ class MjxPhysics(Physics):
         return self.forward(self._advance(sim))
 
     def collide(self, sim: Sim) -> tuple[mjx.Data, jax.Array]:
-        """Return the poses, velocities and contacts, and how many contacts found no slot."""
+        """Return MJX data with the poses, velocities and contacts of `sim`, and a count of losses.
+
+        The count is the number of contacts that found no slot.
+        """
         data = self._place(sim)
         if not data._impl.ncon:
             return data, jnp.zeros((), jnp.int32)
         return contacts.keep_deepest(contacts.find(self._model, data), self.limits)
 
     def substep(self, sim: Sim) -> Sim:
-        """Advance by one physics step. The sensors stay as they were."""
+        """Return the state one physics step after `sim`, without updating the sensor readings."""
         data, dropped = self.collide(sim)
         data = self._unconstrained(data)
         data = self._move(data.replace(qacc=self._constrained(data)))
@@ -149,7 +156,7 @@ class MjxPhysics(Physics):
 
 
 def unsupported_features(model: mujoco.MjModel) -> list[str]:
-    """What in `model` this backend cannot simulate, naming the geoms of each such pair."""
+    """List the features of `model` that this backend cannot simulate, naming any geoms involved."""
     problems = []
     for first, second, pair in collision_driver.geom_pairs(model):
         geoms = model.geom(first), model.geom(second)

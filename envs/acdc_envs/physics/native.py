@@ -23,14 +23,17 @@ _BLOW_UPS = [
 
 
 def usable_cores() -> int:
-    """The cores that this process may run on, which a scheduler may have narrowed."""
+    """Return how many cores this process may run on, which a scheduler may have limited."""
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
 
 
 class NativePhysics(Physics):
-    """The whole state goes in and comes out of one host call a step, so the callback is pure."""
+    """The backend that simulates with C MuJoCo on the host's threads.
+
+    The whole state goes into and comes out of one host call for each step, so the callback is pure.
+    """
 
     def __init__(self, model: mujoco.MjModel, substeps: int, limits: Limits) -> None:
         super().__init__(model, substeps, limits)

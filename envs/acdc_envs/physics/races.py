@@ -24,7 +24,7 @@ OPTIONS = {
 
 
 class Winner(NamedTuple):
-    """The fastest physics with `width` episodes at once, and the settings that it switched on."""
+    """The fastest backend with `width` episodes at once, and the settings that it switched on."""
 
     backend: str
     options: tuple[str, ...]
@@ -38,7 +38,9 @@ class _Race(NamedTuple):
 
 
 def winner(device: Device, task_class: type, width: int) -> Winner | None:
-    """Return the stored winner on this card, at the raced width nearest on a log scale.
+    """Return the stored winner for `task_class` on `device`, at the raced width nearest to `width`.
+
+    Nearness is measured on a log scale.
 
     A task that was not raced takes the winners of the raced task in its `family` that shares the
     most base classes with it. The result is None if the card has no such race, or if the winning
@@ -60,7 +62,7 @@ def winner(device: Device, task_class: type, width: int) -> Winner | None:
 
 
 def store(device: Device, task_class: type, winners: Iterable[Winner]) -> Path:
-    """Replace this task's winners on this card, and return the file that holds them."""
+    """Replace the stored `winners` of `task_class` on `device`, and return the file's path."""
     import filelock
 
     file, lineage = winners_file(device), _lineage(task_class)
@@ -78,13 +80,14 @@ def store(device: Device, task_class: type, winners: Iterable[Winner]) -> Path:
 
 
 def winners_file(device: Device) -> Path:
-    """Return the file for this card, in the user's data folder."""
+    """Return the path of the file of winners on `device`, in the user's data folder."""
     name = re.sub(r"\W+", "-", device.name.lower()).strip("-")
     return Path(platformdirs.user_data_dir("acdc-jax"), "races", f"{name}.json")
 
 
 @functools.cache
 def has_warp() -> bool:
+    """Return whether the optional Warp package is installed."""
     return importlib.util.find_spec("warp") is not None
 
 

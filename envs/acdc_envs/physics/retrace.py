@@ -22,7 +22,7 @@ mlir.register_lowering(
 
 
 def retrace(function: Callable[[Tree], Tree]) -> Callable[[Tree], Tree]:
-    """`function`, in full float32 and safe to compile on a CPU.
+    """Return a version of `function` that computes in full float32 and is safe to compile on a CPU.
 
     Recent GPUs multiply matrices in TF32 by default, and MJX's box collider asks for it by name.
     XLA's CPU compiler fuses a chain of rotations into one expression of exponential size, and can

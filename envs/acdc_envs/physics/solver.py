@@ -17,7 +17,10 @@ LinearSolver = Callable[[jax.Array, jax.Array], jax.Array]
 
 
 class Rows(NamedTuple):
-    """Constraints. An equality's force has no bounds, and a contact's or a limit's only pushes."""
+    """The solver's constraints, one in each row, with the bounds on their forces.
+
+    An equality's force has no bounds, and the force of a contact or a limit only pushes.
+    """
 
     jacobian: jax.Array
     stiffness: jax.Array  # MuJoCo's D.
@@ -26,12 +29,15 @@ class Rows(NamedTuple):
     highest: np.ndarray
 
     def force(self, error: jax.Array) -> jax.Array:
-        """Return each row's force, given its acceleration less its reference."""
+        """Return each row's force, given `error`, which is its acceleration minus its reference."""
         return jnp.clip(-self.stiffness * error, self.lowest, self.highest)
 
 
 def cholesky_solve(matrix: jax.Array, vector: jax.Array) -> jax.Array:
-    """Solve a symmetric positive-definite system with the platform's libraries."""
+    """Solve `matrix` · x = `vector` for x with the platform's libraries.
+
+    `matrix` must be symmetric and positive definite.
+    """
     factor = jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
     return jax.scipy.linalg.cho_solve((factor, True), vector)
 
@@ -46,7 +52,11 @@ def solve(
     tolerance: float,
     linear_solver: LinearSolver = cholesky_solve,
 ) -> jax.Array:
-    """Return the acceleration under the unconstrained `force`, searching from `start`."""
+    """Return the acceleration under the unconstrained `force` and the constraint `rows`.
+
+    `mass` is the mass matrix. Newton's method begins at `start` and takes up to `iterations` steps.
+    It stops early, at `tolerance`, only if `iterations` exceeds `MOST_FIXED_ITERATIONS`.
+    """
 
     def improve(acceleration: jax.Array) -> tuple[jax.Array, jax.Array]:
         error = rows.jacobian @ acceleration - rows.reference
@@ -72,7 +82,7 @@ def solve(
 def cheaper_start(
     mass: jax.Array, rows: Rows, warm: jax.Array, unconstrained: jax.Array
 ) -> jax.Array:
-    """Return whichever of two accelerations costs less, which is where MuJoCo starts."""
+    """Return the cheaper of the accelerations `warm` and `unconstrained`, where MuJoCo starts."""
 
     def cost(acceleration: jax.Array) -> jax.Array:
         error, change = rows.jacobian @ acceleration - rows.reference, acceleration - unconstrained

@@ -23,6 +23,8 @@ _CONSTRAINT_BITS = int(OverflowType.NEFC | OverflowType.NJMAX_NNZ)
 
 
 class WarpPhysics(Physics):
+    """The backend that simulates with MJX's Warp implementation, and counts buffer overflows."""
+
     def __init__(self, model: mujoco.MjModel, substeps: int, limits: Limits) -> None:
         super().__init__(model, substeps, limits)
         # On Warp this flag only chooses the box-box collider that C MuJoCo always uses.

@@ -61,20 +61,22 @@ _LINKS, HINGES = _chains()
 
 
 def joint_speeds(velocity: jax.Array) -> jax.Array:
+    """Return the angular speeds of the four joints, given the `velocity` of the five parts."""
     return velocity[1:, 2] - velocity[_PARENTS, 2]
 
 
 def joint_angles(pose: jax.Array) -> jax.Array:
+    """Return the angles of the four joints in radians, given the `pose` of the five parts."""
     return joint_speeds(pose) - _ZERO_ANGLES
 
 
 def assembled(pose: jax.Array) -> jax.Array:
-    """The same hull and angles, with no gap in any joint."""
+    """Return `pose` with the gap in every joint closed, keeping the hull and all angles."""
     return coordinates(centre(pose[0]) + jnp.sum(_LINKS * turn(pose), axis=1), pose[:, 2])
 
 
 def mobility(pose: jax.Array) -> jax.Array:
-    """[15, 15]: the velocities that impulses give, when the joints hold."""
+    """Return the 15×15 matrix that maps impulses to velocities at `pose`, when the joints hold."""
     swings = coordinates(1j * _LINKS * turn(pose), jnp.eye(5)).transpose(0, 2, 1)
     slides = np.broadcast_to(np.eye(3, 2), (5, 3, 2))
     freedoms = jnp.concatenate([slides, swings], axis=2).reshape(15, 7)

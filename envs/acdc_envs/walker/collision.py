@@ -12,18 +12,27 @@ SKIN, SLOP = 0.02, 0.005
 
 
 class Touch(NamedTuple):
+    """The points at which a part meets the terrain, with the normal and the distance at each."""
+
     point: jax.Array
     normal: jax.Array  # Out of the terrain.
     distance: jax.Array
 
 
 def distance(part: jax.Array, box: jax.Array) -> jax.Array:
-    """Along the normal of the face that parts them most. It is negative if they overlap."""
+    """Return the gap between the outlines `part` and `box`, which is negative if they overlap.
+
+    It is measured along the normal of the face that separates them most.
+    """
     return jnp.maximum(_heights(box, part).min(1).max(), _heights(part, box).min(1).max())
 
 
 def touches(part: jax.Array, box: jax.Array) -> Touch:
-    """Two points: the ends of the edge nearest to that face, cut to the face's width."""
+    """Return two contact points between the outlines `part` and `box`.
+
+    They are the ends of the edge nearest to the face that separates the outlines most, cut to the
+    width of that face.
+    """
     from_box, from_part = _heights(box, part).min(1), _heights(part, box).min(1)
     on_part = from_part.max() > from_box.max() + SLOP / 10
     owner, other = jnp.where(on_part, part, box), jnp.where(on_part, box, part)
@@ -43,7 +52,10 @@ def touches(part: jax.Array, box: jax.Array) -> Touch:
 
 
 def time_of_impact(before: jax.Array, after: jax.Array, box: jax.Array) -> jax.Array:
-    """The share of its way at which a part comes within `SLOP` of a box, or 1."""
+    """Return the share of a part's move at which it comes within `SLOP` of `box`, or 1 if never.
+
+    `before` and `after` are the part's outlines at the start and the end of the move.
+    """
 
     def sweep(start: jax.Array, end: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
         crossing = jnp.where(end < SLOP, (start - SLOP) / (start - end), 1)

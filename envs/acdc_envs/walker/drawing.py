@@ -20,6 +20,7 @@ _SEGMENTS = ("#b0568c", "#b0568c", "#7c3a66", "#7c3a66")
 
 
 def draw(pose: jax.Array, track: Track) -> np.ndarray:
+    """Return a side view of the walker at `pose` on `track`, with its lidar, as an RGB image."""
     hull, segments, stumps, eye, hits = jax.device_get(_shapes(pose, track))
     image = Image.new("RGB", tuple(_OVERSAMPLING * _SIZE), _SKY)
     pen = ImageDraw.Draw(image)

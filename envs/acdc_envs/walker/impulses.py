@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 
 class Rows(NamedTuple):
-    """Constraints, each on one speed: `jacobian` times the velocity, plus `offset`.
+    """Constraints, one in each row, on the speeds `jacobian` times the velocity, plus `offset`.
 
     An impulse of up to `cap`, plus `grip` times that of the row before, drives the speed to `aim`.
     Whatever it takes, the speed does not go against `stop`, which is 1, -1 or 0.
@@ -23,17 +23,23 @@ class Rows(NamedTuple):
     stop: Any = 0.0
 
     def filled(self) -> "Rows":
+        """Return these rows with every scalar field broadcast to one entry for each row."""
         zeros = jnp.zeros(len(self.jacobian))
         return Rows(self.jacobian, *(field + zeros for field in self[1:]))
 
     def then(self, others: "Rows") -> "Rows":
+        """Return these rows followed by `others`."""
         return Rows(*map(jnp.concatenate, zip(self.filled(), others.filled(), strict=True)))
 
 
 def solve(
     rows: Rows, mobility: jax.Array, velocity: jax.Array, sweeps: int, guess: Any = 0.0
 ) -> tuple[jax.Array, jax.Array]:
-    """The velocity that keeps to `rows`, and their impulses. `mobility` is the inverse mass."""
+    """Return `velocity` corrected to satisfy `rows`, and the impulse that each row applied.
+
+    `mobility` is the inverse mass matrix. The solver starts from the impulses `guess`, and passes
+    over the rows `sweeps` times.
+    """
     rows = rows.filled()
     responses = rows.jacobian @ mobility
     couplings = responses @ rows.jacobian.T

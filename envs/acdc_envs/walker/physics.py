@@ -25,6 +25,8 @@ _STUMPS_BY_A_SEGMENT, _STUMPS_BY_THE_HULL = 4, 6
 
 
 class Motion(NamedTuple):
+    """The walker's physical state, with what the solver carries from one step to the next."""
+
     pose: jax.Array
     velocity: jax.Array
     touching: jax.Array  # For each part, in the last step.
@@ -35,26 +37,32 @@ class Motion(NamedTuple):
 
     @classmethod
     def of(cls, pose: jax.Array, velocity: jax.Array, touching: jax.Array) -> "Motion":
+        """Return a `Motion` with the given fields, and no earlier impulses or dropped contacts."""
         impulses, ids = jnp.zeros(4 + 2 * _CONTACTS), jnp.zeros(_CONTACTS, int)
         return cls(pose, velocity, touching, impulses, ids, jnp.zeros((), int))
 
 
 class Contacts(NamedTuple):
+    """Possible contacts with the terrain, each with its part and an id that lasts across steps."""
+
     touch: Touch
     part: jax.Array
     id: jax.Array
 
     @property
     def live(self) -> jax.Array:
+        """Whether each contact is near enough to the terrain to act."""
         return self.touch.distance <= SKIN
 
     def nearest(self, count: int) -> "Contacts":
+        """Return the `count` contacts with the smallest distances, along one flat axis."""
         chosen = jax.lax.top_k(-self.touch.distance.ravel(), count)[1]
         return jax.tree.map(lambda field: field.ravel()[chosen], self)
 
 
 @jax.default_matmul_precision("float32")
 def advance(motion: Motion, track: Track, action: jax.Array) -> Motion:
+    """Return the walker's state one step after `motion` on `track`, with `action` on its motors."""
     before = motion.pose
     boxes, numbers = jax.vmap(lambda x: track.near(x, _STUMPS_BY_A_SEGMENT))(before[1:, 0])
     found = jax.vmap(_contacts)(jnp.arange(1, 5), before[1:], body.SEGMENTS, boxes, numbers)

@@ -35,6 +35,8 @@ _PUSHED = np.array(
 
 
 class Walk(NamedTuple):
+    """The state of a walker's episode: its motion, its track, the last reward and the return."""
+
     motion: Motion
     track: Track
     reward: jax.Array
@@ -42,7 +44,11 @@ class Walk(NamedTuple):
 
 
 class Walker(Task):
-    """It sees the context only by lidar. Success is a return above `MASTERED_RETURN`."""
+    """The base class of the tasks in which a bipedal walker crosses a track of stumps.
+
+    The context is the stumps' mean height and their gap, which the walker sees only by lidar. An
+    episode succeeds if its return exceeds `MASTERED_RETURN`.
+    """
 
     family = "walker"
     spec = TaskSpec(
@@ -97,23 +103,29 @@ class Walker(Task):
         return {"dropped_contacts": state.sim.motion.dropped_contacts}
 
     def draw(self, state: State) -> np.ndarray:
+        """Return an RGB image of `state`, seen from the side."""
         return drawing.draw(state.sim.motion.pose, state.sim.track)
 
 
 class MostlyTrivial(Walker):
+    """The walker task with mean stump heights from -3 to 3, so that most tracks are easy."""
+
     heights = (-3.0, 3.0)
 
 
 class MostlyInfeasible(Walker):
+    """The walker task with mean stump heights from 0 to 9, so that most tracks are impassable."""
+
     heights = (0.0, 9.0)
 
 
 def origin(motion: Motion) -> jax.Array:
-    """The point of the hull that is measured, and from which the lidar looks."""
+    """Return the point of the hull at which progress is measured and from which the lidar looks."""
     return place(motion.pose[0], body.HULL_ORIGIN)
 
 
 def observe(motion: Motion, track: Track) -> jax.Array:
+    """Return the 24 numbers that the walker sees: 4 of its hull, 5 of each leg and 10 of lidar."""
     vx, vy, spin = _HULL_SCALES * motion.velocity[0]
     hips, knees = body.joint_angles(motion.pose).reshape(2, 2).T
     speeds = (body.joint_speeds(motion.velocity) / body.MOTOR_SPEEDS).reshape(2, 2).T

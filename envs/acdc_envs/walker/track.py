@@ -18,30 +18,41 @@ _OUT_OF_REACH = -100j
 
 
 class Track(NamedTuple):
+    """One episode's terrain: the height of each stump, and the gap between stumps."""
+
     heights: jax.Array  # In metres. Those that the track has no room for are unused.
     gap: jax.Array
 
     @classmethod
     def draw(cls, key: jax.Array, context: jax.Array) -> "Track":
-        """`context` is the stumps' mean height, in their widths, and the gap, in metres."""
+        """Return a random track for `context`.
+
+        `context` is the stumps' mean height, in stump widths, and then their gap, in metres.
+        """
         heights = context[0] + _HEIGHT_STD * jax.random.normal(key, (_MOST_STUMPS,))
         return cls(STUMP_WIDTH * heights.clip(_LEAST_HEIGHT), context[1].clip(_LEAST_GAP))
 
     def stumps(self, numbers: jax.Array) -> jax.Array:
-        """Their corners, anticlockwise from the lower left."""
+        """Return the corners of each stump in `numbers`, anticlockwise from the lower left."""
         left = _FIRST_STUMP + numbers * (STUMP_WIDTH + self.gap)
         foot = left + jnp.where((numbers >= 0) & (left < _END), 0, _OUT_OF_REACH)
         rise = 1j * self.heights[numbers][:, None] * np.array([0, 0, 1, 1])
         return foot[:, None] + STUMP_WIDTH * np.array([0, 1, 1, 0]) + rise
 
     def near(self, x: jax.Array, stumps: int) -> tuple[jax.Array, jax.Array]:
-        """The ground and the nearest stumps, as boxes, and a lasting number for each."""
+        """Return the ground and the stumps nearest to `x` as boxes, and a lasting number for each.
+
+        `stumps` is how many stumps to return. The ground comes first.
+        """
         middle = self._stumps_before(x - STUMP_WIDTH / 2)
         numbers = jnp.ceil(middle - stumps / 2).astype(int) + jnp.arange(stumps)
         return jnp.vstack([x + _GROUND, self.stumps(numbers)]), jnp.append(_MOST_STUMPS, numbers)
 
     def lidar(self, origin: jax.Array) -> jax.Array:
-        """How far along each ray the first thing is. They all lead down, and none leads back."""
+        """Return the share of each ray from `origin` that lies before the first hit, or 1 if none.
+
+        Every ray must lead down, and none may lead backwards.
+        """
         first = jnp.floor(self._stumps_before(origin.real)).astype(int)
         corners = self.stumps(first + jnp.arange(_STUMPS_IN_SIGHT))[:, None] - origin
         across, down = np.maximum(LIDAR_RAYS.real, 1e-9), LIDAR_RAYS.imag
