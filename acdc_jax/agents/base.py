@@ -97,12 +97,15 @@ class AgentAsStudent(NamedTuple):
 
     @property
     def discount(self) -> float:
+        """The agent's γ, by which it discounts later rewards."""
         return self.agent.discount
 
     def action(self, obs: Observation) -> jax.Array:
+        """Return the noise-free action for one observation, clipped to the task's range."""
         return self.agent.task.spec.clip_action(self.agent.action(self.state, obs))
 
     def value(self, obs: Observation) -> jax.Array:
+        """Return the discounted return that the agent expects from one observation."""
         return self.agent.value(self.state, obs)
 
 

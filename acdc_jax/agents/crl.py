@@ -83,6 +83,7 @@ class Crl(Sac):
         return energy(*self._embed(critic, inputs, action))
 
     def value(self, state: AgentState, obs: Observation) -> jax.Array:
+        """Raise `UsageError`, since this agent estimates no returns."""
         raise UsageError("crl estimates no returns, and this teacher needs them")
 
     def working_bytes(self, batch_size: int) -> int:

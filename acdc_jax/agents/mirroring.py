@@ -11,7 +11,10 @@ from acdc_jax.core.data import Batch
 
 
 def mirrored(batch: Batch, mirrors: Sequence[Mirror]) -> Batch:
-    """Row i as seen in the mirrors that the bits of i choose, so all images are equally common."""
+    """Return `batch` with row i reflected in those `mirrors` that the bits of i choose.
+
+    All the images of a transition are thus equally common.
+    """
     for bit, mirror in enumerate(mirrors):
         batch = _in_mirror(batch, mirror, np.arange(len(batch.reward))[:, None] >> bit & 1)
     return batch

@@ -17,12 +17,14 @@ from acdc_jax.core.data import Metrics, Progress, Steps
 
 
 class PpoState(NamedTuple):
+    """The weights of PPO's network, and its optimiser's state."""
+
     params: Params
     optimizer: optax.OptState
 
 
 class Samples(NamedTuple):
-    """Steps, and what the policy that took them made of them."""
+    """Steps to learn from, with the log densities, advantages and value targets of their policy."""
 
     inputs: jax.Array
     action: jax.Array
@@ -33,7 +35,7 @@ class Samples(NamedTuple):
 
 
 class ActorCritic(nn.Module):
-    """A shared tanh trunk. It gives the actions' mean and log deviation, and the value."""
+    """A tanh MLP with shared layers that returns the actions' mean, log deviation and the value."""
 
     sizes: tuple[int, ...]
     precision: str
@@ -55,7 +57,11 @@ class ActorCritic(nn.Module):
 def advantages(
     errors: jax.Array, ended: jax.Array, discount: float, gae_lambda: float
 ) -> jax.Array:
-    """Eq. 11 of the PPO paper, from each step's temporal-difference error. Time is axis 0."""
+    """Return each step's generalised advantage estimate (Eq. 11 of the PPO paper).
+
+    `errors` holds the temporal-difference errors, and `ended` marks the last step of each episode.
+    Time is the first axis of both.
+    """
     chex.assert_equal_shape([errors, ended])
 
     def earlier(later: jax.Array, step: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
@@ -66,7 +72,7 @@ def advantages(
 
 
 def clipped_objective(ratio: jax.Array, advantage: jax.Array, clip: float) -> jax.Array:
-    """Eq. 7 of the PPO paper, for each step."""
+    """Return each step's clipped surrogate objective (Eq. 7 of the PPO paper)."""
     chex.assert_equal_shape([ratio, advantage])
     return jnp.minimum(ratio * advantage, jnp.clip(ratio, 1 - clip, 1 + clip) * advantage)
 
@@ -135,6 +141,7 @@ class Ppo(OnPolicyAgent):
         return PpoState(optax.apply_updates(state.params, changes), optimizer), metrics
 
     def loss(self, params: Params, samples: Samples) -> tuple[jax.Array, Metrics]:
+        """Return PPO's loss for `params` on the valid `samples`, and its metrics."""
         count = samples.valid.sum()
 
         def mean_of(values: jax.Array, lost: int = 0) -> jax.Array:

@@ -41,7 +41,7 @@ class Td3(Ddpg):
     def update(
         self, state: AgentState, batch: Batch, progress: Progress, key: jax.Array
     ) -> tuple[AgentState, Metrics]:
-        """Algorithm 1: step the critics, and every `policy_delay` steps the actor and targets."""
+        """Step the critics, and every `policy_delay` steps the actor and targets (Algorithm 1)."""
         fitted, of_critic = self.minimize(
             state, lambda params: self.critic_loss(params, state, batch, key), ["critic"]
         )
@@ -54,7 +54,10 @@ class Td3(Ddpg):
     def critic_loss(
         self, params: Params, state: AgentState, batch: Batch, key: jax.Array
     ) -> tuple[jax.Array, Metrics]:
-        """Eq. 10 and 14: both critics fit the smaller target value of a smoothed action."""
+        """Return the sum of both critics' mean squared errors on `batch`, and its metrics.
+
+        Both fit the smaller target value of a smoothed action (Eq. 10 and 14 of the TD3 paper).
+        """
         next_inputs = self.inputs(state, batch.bootstrap_obs)
         noise = self.target_noise * jax.random.normal(key, batch.action.shape)
         noise = jnp.clip(noise, -self.target_noise_clip, self.target_noise_clip)

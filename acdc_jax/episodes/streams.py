@@ -19,7 +19,7 @@ Propose = Callable[[jax.Array, jax.Array], jax.Array]
 
 
 class Envs(NamedTuple):
-    """The episodes under way, along the first axis."""
+    """The state, context and step count of each episode under way, along the first axis."""
 
     state: State
     context: jax.Array
@@ -54,7 +54,10 @@ class Streams(NamedTuple):
     def advance(
         self, task: Task, act: Act, propose: Propose, length: int, key: jax.Array
     ) -> tuple["Streams", Steps, Metrics]:
-        """Take `length` steps in each environment. Return them, and ended episodes' faults too."""
+        """Take `length` steps in each environment, with actions from `act`.
+
+        Return the new streams, the steps, and the summed faults of the episodes that ended.
+        """
         width, (start_key, action_key) = len(self.envs.age), jax.random.split(key)
         # One vectorised draw of as many starts as could be needed is cheaper than one a step.
         most = width * math.ceil(length / task.spec.shortest_episode)
@@ -76,7 +79,10 @@ class Streams(NamedTuple):
         return Streams(envs, self.begun + used, self.recent), steps, jax.tree.map(jnp.sum, faults)
 
     def remember(self, steps: Steps, clock: jax.Array) -> "Streams":
-        """Write `steps` over the oldest recent ones. `clock` steps of this epoch came before."""
+        """Return the streams with `steps` written over the oldest recent ones.
+
+        `clock` counts the steps that each environment took in this epoch before them.
+        """
         horizon, length = len(self.recent.age), len(steps.age)
         kept = np.arange(max(0, length - horizon), length)
 
@@ -86,7 +92,10 @@ class Streams(NamedTuple):
         return self._replace(recent=jax.tree.map(write, self.recent, steps))
 
     def in_order(self, clock: int) -> "Streams":
-        """Turn the ring so that its oldest step is first. It moves in place, a block at a time."""
+        """Return the streams with the ring `recent` turned so that its oldest step is first.
+
+        `clock` counts each environment's steps in this epoch. They move in place, block by block.
+        """
         horizon = len(self.recent.age)
         size, shift = math.gcd(horizon, clock), clock % horizon
         if not shift:
@@ -104,7 +113,7 @@ class Streams(NamedTuple):
 
 
 class Segment(NamedTuple):
-    """New steps, and the ring of those before them. It gives the valid episodes that ended."""
+    """New steps and the ring of those before them, which give the valid episodes that ended."""
 
     before: Steps
     steps: Steps

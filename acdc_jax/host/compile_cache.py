@@ -5,6 +5,6 @@ import platformdirs
 
 
 def use_compile_cache() -> None:
-    """Cache in the user's cache folder, unless JAX has been given one."""
+    """Make JAX keep compiled programs in the user's cache folder, unless it was given another."""
     if not jax.config.values["jax_compilation_cache_dir"]:
         jax.config.update("jax_compilation_cache_dir", platformdirs.user_cache_dir("acdc-jax"))

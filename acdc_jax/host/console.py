@@ -4,13 +4,16 @@ import rich.console
 
 
 class Console(rich.console.Console):
+    """A Rich console that writes to standard error, with no markup, highlighting or wrapping."""
+
     def __init__(self) -> None:
         super().__init__(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
     def on_broken_pipe(self) -> None:
-        """Ctrl-C also ends a `tee` that reads us, and the run must live on to be saved."""
+        """Go quiet, since Ctrl-C also ends a `tee` that reads us, and the run must yet be saved."""
         self.quiet = True
 
 
 def say(message: str) -> None:
+    """Print `message` for the user, on standard error."""
     Console().print(message)

@@ -6,12 +6,16 @@ from pathlib import Path
 
 
 def replace_file(file: Path, content: bytes) -> None:
+    """Replace `file` with `content` atomically, by writing a draft and renaming it."""
     write_through(draft_of(file), "wb", content)
     draft_of(file).replace(file)
 
 
 def write_through(file: Path, mode: str, content: bytes) -> None:
-    """Through to the disk, so that after a power cut no checkpoint is ahead of its metrics."""
+    """Write `content` to `file`, opened in `mode`, and wait until it is on the disk.
+
+    The wait ensures that after a power cut no checkpoint is ahead of its metrics.
+    """
     with file.open(mode) as stream:
         stream.write(content)
         stream.flush()
@@ -28,6 +32,7 @@ def sync(path: Path) -> None:
 
 
 def draft_of(file: Path) -> Path:
+    """Return the hidden path beside `file` at which `replace_file` writes its draft."""
     return file.with_name(f".{file.name}.draft")
 
 

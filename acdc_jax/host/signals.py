@@ -15,7 +15,7 @@ _NO_SIGNAL = b"\0"
 
 
 class Interrupted(KeyboardInterrupt):
-    """A signal stopped training, after it was saved."""
+    """The exception raised when a signal has stopped training, after the run was saved."""
 
     def __init__(self, signal_number: int, folder: Path) -> None:
         super().__init__(f"Stopped and saved in {folder}. Repeat the command to resume.")
@@ -30,10 +30,11 @@ class Deferred:
         self._unsaid = ["Stopping after this epoch, to save it. A second signal stops at once."]
 
     def answering(self) -> contextlib.AbstractContextManager[None]:
-        """Answer signals at once during a call that keeps Python from running their handler."""
+        """Return a context that answers signals at once, while a call holds up their handler."""
         return _answering(STOP_SIGNALS, self.announce)
 
     def announce(self) -> None:
+        """Tell the user, the first time only, that training will stop after this epoch."""
         with contextlib.suppress(IndexError):
             say(self._unsaid.pop())
 
@@ -59,7 +60,7 @@ def deferred_signals() -> Iterator[Deferred]:
 
 
 def answering_while_compiling() -> contextlib.AbstractContextManager[None]:
-    """Answer Ctrl-C at once, although its `KeyboardInterrupt` has to wait for the compiler."""
+    """Return a context that answers Ctrl-C at once, though the interrupt awaits the compiler."""
     message = "Stopping as soon as the compiler returns. A second Ctrl-C stops at once."
     return _answering([signal.SIGINT], lambda: say(message))
 

@@ -29,7 +29,7 @@ class RunState(NamedTuple):
 
 
 class Learning(NamedTuple):
-    """What a cycle's learning leaves to be logged."""
+    """A cycle's mean losses, and the lowest and highest reward in its sample, for the log."""
 
     losses: Metrics
     reward_span: jax.Array
@@ -83,7 +83,7 @@ class EpisodeTrainer(NamedTuple):
     def store(
         self, state: RunState, episodes: Episodes, keep: jax.Array
     ) -> tuple[RunState, jax.Array]:
-        """Add the episodes marked `keep` to the buffer, and return their slots too."""
+        """Add the `episodes` marked `keep` to the buffer. Return the new state and their slots."""
         buffer, slots = state.buffer.insert(episodes, keep)
         return state._replace(buffer=buffer), slots
 
@@ -92,7 +92,10 @@ class EpisodeTrainer(NamedTuple):
     def learn(
         self, state: RunState, episodes: Episodes, slots: jax.Array, progress: Progress
     ) -> tuple[AgentState, Any, Learning]:
-        """Score the stored episodes and update. Returns the agent's and the strategy's states."""
+        """Let the strategy score the new `episodes` in `slots`, and take the cycle's updates.
+
+        Return the agent's state, the strategy's state, and what is to be logged.
+        """
         key, buffer = key_for(self.seed, Purpose.LEARNING, progress.episodes), state.buffer
         score_key, normalizer_key, update_key = jax.random.split(key, 3)
         with jax.named_scope("score"):
@@ -112,7 +115,10 @@ class EpisodeTrainer(NamedTuple):
     def collect(
         self, state: RunState, epoch: jax.Array, number: jax.Array
     ) -> tuple[Attempt, Metrics]:
-        """Play round `number` of an epoch. Evaluation's goals depend on seed and epoch alone."""
+        """Play round `number` of `epoch`, and return its episodes and their faults.
+
+        The rounds after the last cycle evaluate, on goals that depend on the seed and epoch alone.
+        """
         task, cycles, width = self.schedule.task, self.schedule.cycles, self.schedule.num_envs
         progress, training = self._progress(epoch, number), number < cycles
         purpose = jnp.where(training, Purpose.EXPLORATION, Purpose.EVALUATION)

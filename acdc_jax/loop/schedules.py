@@ -85,7 +85,10 @@ class Schedule(Component, abc.ABC):
 
 
 class EpisodeSchedule(Schedule):
-    """A cycle is `num_envs` episodes. Work is set per episode, so the width keeps its ratio."""
+    """A schedule whose cycle is `num_envs` whole episodes.
+
+    Updates are set per episode, so their ratio to episodes is the same for any `num_envs`.
+    """
 
     episodes_per_epoch: int = setting(
         1000, "episodes between evaluations, rounded up to whole cycles", at_least=1
@@ -123,7 +126,7 @@ class EpisodeSchedule(Schedule):
 
     @property
     def capacity(self) -> int:
-        """Episodes that the buffer holds."""
+        """The number of episodes that the buffer holds."""
         return self.buffer_size // self.task.spec.horizon
 
     @property
@@ -161,7 +164,7 @@ class EpisodeSchedule(Schedule):
 
 
 class StepSchedule(Schedule):
-    """A cycle is a number of steps. Episodes run on from one into the next."""
+    """A schedule whose cycle is a number of steps. Episodes run on from one cycle into the next."""
 
     steps_per_cycle: int = setting(
         4096, "steps between updates, in all, with PPO or without goals", at_least=1
@@ -178,7 +181,7 @@ class StepSchedule(Schedule):
 
     @property
     def steps_per_rollout(self) -> int:
-        """The longest within `teacher_period` that divides an environment's part of a cycle."""
+        """The most steps within `teacher_period` that divide an environment's part of a cycle."""
         steps = self.steps_per_cycle // self.num_envs
         return next(n for n in range(min(steps, self.teacher_period), 0, -1) if steps % n == 0)
 
@@ -238,7 +241,7 @@ class StepSchedule(Schedule):
 
 
 class OnPolicySchedule(StepSchedule):
-    """After each cycle, an on-policy agent makes several passes over the cycle's steps."""
+    """A schedule in which an on-policy agent makes several passes over each cycle's steps."""
 
     passes: int = setting(10, "passes over a cycle's steps", at_least=1)
 
@@ -261,7 +264,7 @@ class OnPolicySchedule(StepSchedule):
 
 
 class GoalFreeSchedule(StepSchedule):
-    """Uniform replay of single steps. Its defaults are those of TeachMyAgent's student."""
+    """A schedule of uniform replay of single steps, with TeachMyAgent's student's defaults."""
 
     ignores = frozenset({"random_episodes", "goal_difference", "relative_inputs", "mirror"})
 

@@ -29,7 +29,7 @@ class StepState(NamedTuple):
 
 
 class SegmentLog(NamedTuple):
-    """What a segment of steps leaves to be logged."""
+    """A segment's teaching log, its count of successful episodes and its faults, for the log."""
 
     teaching: TeachingLog
     succeeded: jax.Array
@@ -79,7 +79,10 @@ class StepTrainer(NamedTuple):
         return state._replace(streams=streams), metrics
 
     def collect(self, state: StepState, cycle: jax.Array) -> tuple[StepState, Steps, SegmentLog]:
-        """Take a cycle's steps in segments, and show the teacher what ended after each."""
+        """Take the steps of `cycle`, and return the new state, those steps and their log.
+
+        They are taken in segments, and after each the teacher sees the episodes that ended in it.
+        """
         task, student = self.schedule.task, AgentAsStudent(self.agent, state.agent)
         schedule, length = self.schedule, self.schedule.steps_per_rollout
 
@@ -114,7 +117,7 @@ class StepTrainer(NamedTuple):
 
     @jax.named_scope("update")
     def learn_on_policy(self, agent: Any, steps: Steps, cycle: jax.Array) -> tuple[Any, Metrics]:
-        """Make several passes over `steps`, in shuffled minibatches."""
+        """Make shuffled passes over `steps`. Return the agent's state and each update's metrics."""
         samples, schedule = self.agent.prepare(agent, steps), self.schedule
         keys = jax.random.split(key_for(self.seed, Purpose.LEARNING, cycle), schedule.passes)
         orders = jax.vmap(lambda key: jax.random.permutation(key, schedule.steps_per_cycle))(keys)
@@ -129,7 +132,7 @@ class StepTrainer(NamedTuple):
 
     @jax.named_scope("update")
     def learn_by_replay(self, agent: Any, buffer: Ring, cycle: jax.Array) -> tuple[Any, Metrics]:
-        """Take a cycle's gradient steps, on uniform batches from `buffer`."""
+        """Take a cycle's updates on uniform batches from `buffer`. Return the state and metrics."""
         schedule, key = self.schedule, key_for(self.seed, Purpose.LEARNING, cycle)
         if schedule.normalize_inputs:
             agent = self.agent.observe(agent, buffer.sample(_NORMALIZER_SAMPLE, key))

@@ -13,25 +13,30 @@ _LOGGED_CONTEXTS = 24
 
 
 class Source(Protocol):
+    """Episodes that `teach` can show to a teacher, one at a time."""
+
     @property
     def complete(self) -> jax.Array:
         """A flat mask of the episodes to show."""
 
-    def attempt(self, index: jax.Array) -> Attempt: ...
+    def attempt(self, index: jax.Array) -> Attempt:
+        """Return the episode at this `index` of the mask `complete`."""
+        ...
 
 
 class Round(NamedTuple):
-    """Episodes that ran side by side."""
+    """Episodes that ran side by side, and a mask of those to show to the teacher."""
 
     attempts: Attempt
     complete: jax.Array
 
     def attempt(self, index: jax.Array) -> Attempt:
+        """Return the episode at this `index` of the mask `complete`."""
         return take(self.attempts, index)
 
 
 class TeachingLog(NamedTuple):
-    """What one call of `teach` leaves to be logged."""
+    """The contexts played, a mask of the episodes shown, and the metrics that `teach` summed."""
 
     contexts: jax.Array
     complete: jax.Array
@@ -41,7 +46,7 @@ class TeachingLog(NamedTuple):
 def teach(
     teacher: Teacher, state: Any, student: Student, source: Source, key: jax.Array
 ) -> tuple[Any, Metrics]:
-    """Show it each complete episode in turn. Gives its state, and the sums of its metrics.
+    """Show `teacher` each complete episode of `source`. Return its state and its summed metrics.
 
     Runs fall due for a teacher's costly updates at different times. Under a plain `vmap` each would
     pay for one after every episode, so they take turns.
@@ -75,7 +80,10 @@ def _teach(
 
 
 def teaching_metrics(teacher: Teacher, state: Any, logs: TeachingLog) -> Metrics:
-    """Of an epoch's logs. `contexts` is an even sample of those that were practised."""
+    """Return the metrics of `teacher`, and of the contexts that it chose, from an epoch's `logs`.
+
+    The entry `contexts` is an evenly spaced sample of the contexts that were practised.
+    """
     complete = logs.complete.ravel()
     contexts = logs.contexts.reshape(len(complete), -1)
     metrics = teacher.metrics(state)

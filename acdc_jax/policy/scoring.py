@@ -79,7 +79,7 @@ def evaluate_returns(task: Task, policy: Policy, episodes: int, seed: int = 0) -
 
 
 def evaluate_in_stock(task: Task, policy: Policy, episodes: int, seed: int = 0) -> Outcomes:
-    """Do as `evaluate` does, with stock Gymnasium-Robotics as simulator and judge of success."""
+    """Return outcomes as `evaluate` does, but simulated and judged by stock Gymnasium-Robotics."""
     successes, finals = [], []
     with make_stock(task) as env:
         for episode in range(episodes):

@@ -22,18 +22,28 @@ _AUTHORS_LAST_FRAME = 49
 
 
 class EncoderState(NamedTuple):
+    """The trajectory encoder's weights, its optimiser's state and its latest metrics."""
+
     params: Any
     optimizer: optax.OptState
     metrics: Metrics
 
 
 class Learner(NamedTuple):
+    """What ACDC adds to the curriculum's state: its encoder, the key frames and the ranking."""
+
     encoder: EncoderState
     frames: jax.Array
     ranking: jax.Array  # Slots by falling F, then the buffer's capacity for each empty one.
 
 
 class Acdc(Curriculum):
+    """`acdc`: replays episodes in proportion to the norms of their learned encodings.
+
+    The encoder is trained to give longer encodings to the episodes with the highest combined score
+    F than to those with the lowest. Until `warmup_episodes`, diversity and quality set the weights.
+    """
+
     encoder_cell: Literal["lstm", "gru", "conv"] = setting("lstm", "what reads the key frames")
     encoder_input: Literal["raw", "displacement"] = setting(
         "raw", "achieved goals as they are, or their displacement from the first"
@@ -87,6 +97,7 @@ class Acdc(Curriculum):
             )
 
     def init(self, capacity: int, key: jax.Array) -> CurriculumState:
+        """Return the curriculum's first state, with a new encoder as its `learner`."""
         state = super().init(capacity, key)
         frames = jnp.zeros((capacity, self.key_frames, self.task.feature_size))
         params = Encoder(self.encoder_cell).init(key, frames[:1], state.quality_weight)
@@ -111,6 +122,11 @@ class Acdc(Curriculum):
         progress: Progress,
         key: jax.Array,
     ) -> CurriculumState:
+        """Store the new episodes' key frames, and return the state with new sampling weights.
+
+        When a rescoring is due, the whole buffer is ranked and weighted again. Otherwise only the
+        new episodes get weights.
+        """
         new_frames, collected = self._key_frames(episodes, key), progress.episodes + len(slots)
         frames = state.learner.frames.at[slots].set(new_frames)
         state = state._replace(learner=state.learner._replace(frames=frames))
@@ -142,7 +158,7 @@ class Acdc(Curriculum):
         return -(-episodes // self.rescored_per_cycle) if self.rescored_per_cycle else 1
 
     def is_rescored(self, cycle: jax.Array, width: int, capacity: int) -> jax.Array:
-        """Say whether the whole buffer is rescored in this cycle, each of `width` episodes."""
+        """Say whether the whole buffer is rescored in `cycle`, if each adds `width` episodes."""
         due = [0]
         while (stored := (due[-1] + 1) * width) < capacity:
             due.append(due[-1] + self.cycles_per_rescoring(stored))
@@ -154,6 +170,7 @@ class Acdc(Curriculum):
     def update(
         self, state: CurriculumState, buffer: Buffer, progress: Progress, key: jax.Array
     ) -> CurriculumState:
+        """Train the encoder and refresh the weights if due, under `norm_refresh=encoder_step`."""
         if self.norm_refresh == "cycle":
             return state
 
@@ -169,7 +186,7 @@ class Acdc(Curriculum):
     def after_updates(
         self, state: CurriculumState, buffer: Buffer, progress: Progress, keys: jax.Array
     ) -> CurriculumState:
-        """Take the encoder's steps of this cycle. Nothing reads it until the next, so they wait."""
+        """Take this cycle's encoder steps, which can wait since only the next cycle reads it."""
         if self.norm_refresh != "cycle":
             return state
         period, (whole, spare) = self.encoder_period, divmod(len(keys), self.encoder_period)
@@ -191,6 +208,7 @@ class Acdc(Curriculum):
         return _with_encoder(state, encoder)
 
     def metrics(self, state: CurriculumState, buffer: Buffer) -> Metrics:
+        """Return the curriculum's metrics, and the encoder's latest losses, norms and updates."""
         return super().metrics(state, buffer) | state.learner.encoder.metrics
 
     def _key_frames(self, episodes: Episodes, key: jax.Array) -> jax.Array:

@@ -13,15 +13,18 @@ from acdc_jax.replay.buffer import Buffer
 
 
 class Strategy(Component):
-    """Chooses what to replay. As it stands: uniform transitions with their original goals.
+    """A replay strategy, which chooses the transitions that an agent learns from.
 
-    Methods are pure and describe one run. `state` is any pytree of arrays; it is checkpointed.
+    This base class replays uniform transitions with their original goals. Subclass it, and override
+    what differs. Its methods are pure and describe one run. Their `state` is any pytree of arrays,
+    which is checkpointed. A slot is an episode's index in the `Buffer`, and a cycle is one round of
+    collecting episodes and then taking gradient steps.
     """
 
     return_steps: int = setting(1, "rewards in a critic's target, before it bootstraps", at_least=1)
 
     def init(self, capacity: int, key: jax.Array) -> Any:
-        """The state for an empty buffer of `capacity` episodes."""
+        """Return the strategy's state for an empty buffer of `capacity` episodes."""
         return ()
 
     def observe(
@@ -33,35 +36,46 @@ class Strategy(Component):
         progress: Progress,
         key: jax.Array,
     ) -> Any:
-        """Once a cycle, after `episodes` went into `slots` of `buffer` (see `Buffer.insert`)."""
+        """Return the state after the new `episodes` were stored in `slots` of `buffer`.
+
+        The loop calls this once a cycle, before the gradient steps. `slots` has one entry for each
+        episode, which is `buffer.capacity` if it was not stored (see `Buffer.insert`).
+        """
         return state
 
     def sample(
         self, state: Any, buffer: Buffer, size: int, progress: Progress, key: jax.Array
     ) -> tuple[Any, Batch]:
-        """Once a gradient step: the next state, and `size` transitions."""
+        """Return the next state, and a `Batch` of `size` transitions drawn from `buffer`.
+
+        The loop calls this once for each gradient step.
+        """
         slot_key, transition_key = jax.random.split(key)
         return state, self.transitions(buffer, buffer.draw_evenly(size, slot_key), transition_key)
 
     def update(self, state: Any, buffer: Buffer, progress: Progress, key: jax.Array) -> Any:
-        """Once a gradient step, in the agent's compiled update: train what the strategy learns."""
+        """Train whatever the strategy learns, and return its next state.
+
+        The loop calls this once for each gradient step, in the agent's compiled update.
+        """
         return state
 
     def after_updates(self, state: Any, buffer: Buffer, progress: Progress, keys: jax.Array) -> Any:
-        """Once a cycle, after its gradient steps: train what no sample of the cycle depends on.
+        """Train what none of this cycle's samples depend on, and return the next state.
 
-        `progress` is that of the first step, and `keys` holds the key that `update` got at each.
-        Work that falls due every few steps belongs here, since a `lax.cond` in `update` makes a
-        GPU wait for its host at every one.
+        The loop calls this once a cycle, after its gradient steps. `progress` is that of the first
+        step, and `keys` holds the key that `update` got at each. Work that falls due every few
+        steps belongs here, since a `lax.cond` in `update` makes a GPU wait for its host at every
+        step.
         """
         return state
 
     def end_epoch(self, state: Any, success_rate: jax.Array) -> Any:
-        """After each evaluation."""
+        """Return the state after an epoch's evaluation, whose `success_rate` is from 0 to 1."""
         return state
 
     def metrics(self, state: Any, buffer: Buffer) -> Metrics:
-        """Scalars to log at the end of an epoch."""
+        """Return the scalars to log at the end of an epoch, by name."""
         return {}
 
     def _draw(self, buffer: Buffer, cumulative: jax.Array, size: int, key: jax.Array) -> Batch:
@@ -70,12 +84,21 @@ class Strategy(Component):
         return self.transitions(buffer, buffer.draw(cumulative, size, slot_key), transition_key)
 
     def transitions(self, buffer: Buffer, slots: jax.Array, key: jax.Array) -> Batch:
-        """One transition from each of `slots`, at a uniform step."""
+        """Return a `Batch` of one transition from each episode in `slots`, at a uniform step.
+
+        `slots` has the shape [transitions], and may repeat. Each transition keeps its episode's
+        goal. Override this to relabel goals.
+        """
         steps = jax.random.randint(key, slots.shape, 0, self.task.spec.horizon)
         return self.batch(buffer, slots, steps, buffer.episodes.desired_goal[slots])
 
     def batch(self, buffer: Buffer, slots: jax.Array, steps: jax.Array, goals: jax.Array) -> Batch:
-        """The given transitions, rewarded for how the next state meets `goals`."""
+        """Return the transitions at `steps` of the episodes in `slots`, with `goals` as desired.
+
+        `slots` and `steps` have the shape [transitions], and `goals` [transitions, goal_size]. Each
+        reward is computed from how the next state meets its goal. With `return_steps` above 1, the
+        batch also holds the later steps of each n-step return.
+        """
         stored = buffer.episodes
 
         def obs_at(times: jax.Array) -> Observation:

@@ -14,7 +14,11 @@ _HEAVIEST = 8e37
 
 
 class Buffer(NamedTuple):
-    """Slots below `size` hold episodes. Once all do, the oldest is overwritten."""
+    """A replay buffer of whole episodes, which is never changed in place.
+
+    A slot is an index along the first axis of `episodes`. Slots below `size` are filled, and the
+    next episode goes to the slot `cursor`. Once all are filled, the oldest is overwritten.
+    """
 
     episodes: Episodes
     size: jax.Array
@@ -22,6 +26,7 @@ class Buffer(NamedTuple):
 
     @classmethod
     def empty(cls, spec: TaskSpec, capacity: int) -> "Buffer":
+        """Return an empty buffer for `capacity` episodes with the shapes that `spec` gives."""
         episodes = Episodes(
             observation=jnp.zeros((capacity, spec.horizon + 1, spec.observation_size)),
             achieved_goal=jnp.zeros((capacity, spec.horizon + 1, spec.goal_size)),
@@ -32,16 +37,19 @@ class Buffer(NamedTuple):
 
     @property
     def capacity(self) -> int:
+        """The number of episodes that the buffer can hold."""
         return len(self.episodes.action)
 
     @property
     def filled(self) -> jax.Array:
+        """A mask of shape [capacity], which is true for the slots that hold an episode."""
         return jnp.arange(self.capacity) < self.size
 
     def insert(self, episodes: Episodes, keep: jax.Array) -> tuple["Buffer", jax.Array]:
-        """Store the episodes marked `keep`, and say where each went.
+        """Store the `episodes` that the mask `keep` marks. Return the new buffer and the slots.
 
-        The others get the slot `capacity`, which `array.at[slots].set(...)` ignores.
+        There is one slot for each of `episodes`. Those that are not kept get the slot `capacity`,
+        which `array.at[slots].set(...)` ignores.
         """
         chex.assert_shape(keep, (len(episodes.action),))
         count = jnp.sum(keep)
@@ -51,20 +59,32 @@ class Buffer(NamedTuple):
         return Buffer(stored, size, (self.cursor + count) % self.capacity), slots
 
     def draw_evenly(self, count: int, key: jax.Array) -> jax.Array:
+        """Return `count` filled slots, drawn uniformly and with replacement."""
         return jax.random.randint(key, (count,), 0, self.size)
 
     def cumulate(self, weights: jax.Array) -> jax.Array:
-        """The running sum of `probabilities`, to compute once and `draw` from many times."""
+        """Return the running sum of `probabilities(weights)`, to pass to `draw` many times.
+
+        `weights` and the result both have the shape [capacity].
+        """
         return jnp.cumsum(self.probabilities(weights))
 
     def draw(self, cumulative: jax.Array, count: int, key: jax.Array) -> jax.Array:
+        """Return `count` filled slots, drawn by weight and with replacement.
+
+        `cumulative` is what `cumulate` returned for the weights.
+        """
         points = jax.random.uniform(key, (count,)) * cumulative[-1]
         # Unrolled, the search is one kernel, and not one for each halving.
         slots = jnp.searchsorted(cumulative, points, side="right", method="scan_unrolled")
         return slots.clip(0, jnp.maximum(self.size - 1, 0))  # The sum's rounding may overshoot.
 
     def probabilities(self, weights: jax.Array) -> jax.Array:
-        """`weights` scaled to sum to one over filled slots; uniform if none is positive."""
+        """Return `weights`, of shape [capacity], scaled to sum to one over the filled slots.
+
+        Empty slots, and weights that are negative or not finite, count as zero. If no weight is
+        then positive, the result is uniform over the filled slots.
+        """
         chex.assert_shape(weights, (self.capacity,))
         weights = jnp.where(self.filled & jnp.isfinite(weights), weights.clip(0, _HEAVIEST), 0)
         weights = jnp.where(weights.max() > 0, weights / weights.max(), self.filled)
@@ -72,6 +92,9 @@ class Buffer(NamedTuple):
 
 
 def sampling_metrics(buffer: Buffer, weights: jax.Array) -> dict[str, jax.Array]:
-    """The effective sample size in episodes, and as a share of the buffer: 1 is uniform."""
+    """Return the effective sample size of `weights`, in episodes and as a share of those stored.
+
+    A share of 1 means that sampling is uniform.
+    """
     effective = 1 / jnp.sum(jnp.square(buffer.probabilities(weights)))
     return {"effective_sample_size": effective, "effective_sample_share": effective / buffer.size}

@@ -17,13 +17,16 @@ class Encodings(NamedTuple):
 
     @property
     def directions(self) -> jax.Array:
+        """The encodings scaled to unit length, with the shape [rows, size]."""
         return self.values / self._norms[:, None]
 
     @property
     def mean_norm(self) -> jax.Array:
+        """The mean L2 norm of the encodings that are present."""
         return self.mean(self._norms)
 
     def mean(self, per_row: jax.Array) -> jax.Array:
+        """Return the mean of `per_row` over the rows that are present, or 0 if none is."""
         return jnp.sum(per_row, where=self.present) / jnp.maximum(jnp.sum(self.present), 1)
 
     @property
@@ -34,7 +37,11 @@ class Encodings(NamedTuple):
 def top_set(
     ranking: jax.Array, size: jax.Array, fraction: float, limit: int, key: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
-    """Eq. 11: the best `fraction` of the first `size` slots in `ranking`, which runs best first."""
+    """Return the positive set (Eq. 11): the best `fraction` of the first `size` in `ranking`.
+
+    `ranking` lists slots, the best first. The result is `limit` slots, and a mask of those that
+    count. A set of more than `limit` members is sampled.
+    """
     ranks, present = _sample_ranks(size, fraction, limit, key)
     return ranking[ranks], present
 
@@ -42,7 +49,7 @@ def top_set(
 def bottom_set(
     ranking: jax.Array, size: jax.Array, fraction: float, limit: int, key: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
-    """Eq. 12: the worst `fraction`."""
+    """Return the negative set (Eq. 12): the worst `fraction`, in the form that `top_set` gives."""
     ranks, present = _sample_ranks(size, fraction, limit, key)
     return ranking[jnp.maximum(size - 1 - ranks, 0)], present
 
@@ -63,7 +70,10 @@ def _sample_ranks(
 def self_anchored_loss(
     positives: Encodings, negatives: Encodings, temperature: ArrayLike
 ) -> jax.Array:
-    """Eq. 16. With the anchor's own term divided out, each row is log(1 + Σ over the others)."""
+    """Return the contrastive term (Eq. 16), in which each of `positives` is its own anchor.
+
+    With the anchor's own term divided out, each row is log(1 + Σ over the other encodings).
+    """
     chex.assert_rank([positives.values, negatives.values], 2)
     chex.assert_equal_shape_suffix([positives.values, negatives.values], 1)
     everyone = jnp.concatenate([positives.directions, negatives.directions])
@@ -75,7 +85,7 @@ def self_anchored_loss(
 
 
 def norm_loss(positive_norm: jax.Array, negative_norm: jax.Array, margin: ArrayLike) -> jax.Array:
-    """Eq. 17."""
+    """Return how far the positives' mean norm is from leading by `margin`, or else 0 (Eq. 17)."""
     chex.assert_rank([positive_norm, negative_norm], 0)
     return jnp.maximum(0, negative_norm - positive_norm + margin)
 
@@ -87,7 +97,7 @@ def total_loss(
     margin: ArrayLike,
     norm_weight: ArrayLike,
 ) -> tuple[jax.Array, dict[str, jax.Array]]:
-    """Eq. 15, and its parts."""
+    """Return the encoder's loss (Eq. 15), and its two terms and the sets' mean norms by name."""
     contrast = self_anchored_loss(positives, negatives, temperature)
     hinge = norm_loss(positives.mean_norm, negatives.mean_norm, margin)
     return contrast + norm_weight * hinge, {
@@ -105,7 +115,12 @@ def contrastive_loss(
     margin: ArrayLike = 0.5,
     norm_weight: ArrayLike = 0.5,
 ) -> jax.Array:
-    """Eq. 15 for two sets of encodings, each [rows, size]."""
+    """Return the scalar loss of ACDC's encoder (Eq. 15) for two sets of encodings.
+
+    `positives` and `negatives` encode the best and the worst trajectories, and each has the shape
+    [rows, size]. The loss is the contrastive term at `temperature` (Eq. 16), plus `norm_weight`
+    times a hinge that asks the positives' mean norm to exceed the negatives' by `margin` (Eq. 17).
+    """
     sets = (jnp.asarray(rows, float) for rows in (positives, negatives))
     top, bottom = (Encodings(rows, jnp.ones(len(rows), bool)) for rows in sets)
     return total_loss(top, bottom, temperature, margin, norm_weight)[0]

@@ -19,6 +19,8 @@ _SCALINGS = {"minmax": scores.min_max_scale, "rank": scores.rank_scale}
 
 
 class CurriculumState(NamedTuple):
+    """Each episode's scores and sampling weight, λ (the weight of quality) and its growth η."""
+
     diversity: jax.Array
     quality: jax.Array
     eta: jax.Array
@@ -29,7 +31,7 @@ class CurriculumState(NamedTuple):
 
 
 class Curriculum(Hindsight):
-    """`ac`: episodes in proportion to F."""
+    """`ac`: replays episodes in proportion to their combined score, F = diversity + λ·quality."""
 
     window: int = setting(2, "goals in each window of the diversity score", at_least=2)
     diversity_scaling: Literal["minmax", "rank", "none", "pair"] = setting(
@@ -113,14 +115,16 @@ class Curriculum(Hindsight):
         progress: Progress,
         key: jax.Array,
     ) -> CurriculumState:
-        """Set the sampling weights for this cycle."""
+        """Return the state with this cycle's sampling weights, once the new episodes are scored."""
         return state._replace(weights=self.priorities(state, buffer))
 
     def priorities(self, state: CurriculumState, buffer: Buffer) -> jax.Array:
+        """Return the priority of each slot of `buffer`, which here is the combined score F."""
         diversity = self.scaled_diversity(state, buffer)
         return scores.combined_score(diversity, state.quality, state.quality_weight)
 
     def scaled_diversity(self, state: CurriculumState, buffer: Buffer) -> jax.Array:
+        """Return each slot's diversity score, scaled as `diversity_scaling` says."""
         scale = _SCALINGS.get(self.diversity_scaling)
         return scale(state.diversity, buffer.filled) if scale else state.diversity
 
@@ -165,18 +169,20 @@ _CURRICULUM_SETTINGS = frozenset(settings_of(Curriculum).keys() - settings_of(Hi
 
 
 class DiversityOnly(Curriculum):
-    """`ac_d`: episodes in proportion to scaled diversity."""
+    """`ac_d`: replays episodes in proportion to their scaled diversity score."""
 
     ignores = _CURRICULUM_SETTINGS - {"window", "diversity_scaling"}
 
     def priorities(self, state: CurriculumState, buffer: Buffer) -> jax.Array:
+        """Return each slot's scaled diversity score as its priority."""
         return self.scaled_diversity(state, buffer)
 
 
 class QualityOnly(Curriculum):
-    """`ac_q`: episodes in proportion to quality."""
+    """`ac_q`: replays episodes in proportion to their quality score."""
 
     ignores = _CURRICULUM_SETTINGS - {"quality_sigma", "quality_floor"}
 
     def priorities(self, state: CurriculumState, buffer: Buffer) -> jax.Array:
+        """Return each slot's quality score as its priority."""
         return state.quality

@@ -10,7 +10,10 @@ from acdc_jax.replay.buffer import Buffer
 
 
 class DiscountedFuture(Strategy):
-    """Uniform transitions, each with the goal achieved k steps later, drawn with weight γ^k."""
+    """`discounted`: replays uniform transitions, each with a goal that was achieved later.
+
+    The goal achieved k steps later is drawn with the weight γ^k, where γ is `goal_discount`.
+    """
 
     goal_discount: float = setting(0.99, "γ, by which later goals get rarer", above=0, below=1)
 

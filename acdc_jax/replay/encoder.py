@@ -13,22 +13,27 @@ _ENCODING_SIZE = 32
 
 
 def key_frame_times(horizon: int, count: int) -> jax.Array:
-    """Eq. 13: evenly spaced from the first state to the last, rounded down."""
+    """Return `count` times, evenly spaced from 0 to `horizon` and rounded down (Eq. 13)."""
     return jnp.arange(count) * horizon // (count - 1)
 
 
 def random_key_frame_times(horizon: int, count: int, key: jax.Array) -> jax.Array:
-    """Appendix C.2: the first and the last state, and distinct ones between, in order."""
+    """Return `count` sorted times: 0, `horizon` and distinct random ones between (Appendix C.2)."""
     between = jax.random.choice(key, jnp.arange(1, horizon), (count - 2,), replace=False)
     return jnp.sort(jnp.concatenate([jnp.array([0, horizon]), between]))
 
 
 class Encoder(nn.Module):
+    """The network that encodes a trajectory's key frames together with λ, the weight of quality."""
+
     cell: str = "lstm"
 
     @nn.compact
     def __call__(self, frames: jax.Array, quality_weight: jax.Array) -> jax.Array:
-        """Eq. 14: z for each of `frames` [episodes, key frames, features] at this λ."""
+        """Return each episode's encoding z (Eq. 14) at λ = `quality_weight`.
+
+        `frames` has the shape [episodes, key frames, features].
+        """
         chex.assert_rank([frames, quality_weight], [3, 0])
         trajectory = self._summarize(frames.clip(-10, 10))
         stage = linear(quality_weight.clip(0, 10)[None], _HIDDEN_SIZE, "stage")

@@ -12,7 +12,11 @@ from acdc_jax.replay.buffer import Buffer
 
 
 class Hindsight(Strategy):
-    """Uniform transitions, most of them with a goal that their episode went on to achieve."""
+    """`her`: replays uniform transitions, most with a goal that their episode went on to achieve.
+
+    Subclass it to choose the episodes and keep the relabelling: override `sample`, and pass the
+    chosen slots to `transitions`.
+    """
 
     relabel_rate: float = setting(
         0.8, "share of transitions given an achieved goal: k / (k + 1)", at_least=0, at_most=1
@@ -25,7 +29,11 @@ class Hindsight(Strategy):
     )
 
     def transitions(self, buffer: Buffer, slots: jax.Array, key: jax.Array) -> Batch:
-        """Eq. 2."""
+        """Return one transition from each episode in `slots`, relabelled in hindsight (Eq. 2).
+
+        `slots` has the shape [transitions]. With the probability `relabel_rate`, a transition's
+        goal becomes one that its episode achieved later, and its reward is computed for that goal.
+        """
         step_key, time_key, choice_key = jax.random.split(key, 3)
         horizon, achieved = self.task.spec.horizon, buffer.episodes.achieved_goal
         steps = jax.random.randint(step_key, (self.relabel_tries, len(slots)), 0, horizon)

@@ -10,13 +10,13 @@ _STILL = 1e-8
 
 
 def sliding_windows(goals: jax.Array, window: int) -> jax.Array:
-    """Eq. 4: every run of `window` consecutive goals."""
+    """Return every run of `window` consecutive `goals`, as [runs, window, goal_size] (Eq. 4)."""
     chex.assert_rank(goals, 2)
     return goals[jnp.arange(len(goals) - window + 1)[:, None] + jnp.arange(window)]
 
 
 def window_determinant(goals: jax.Array) -> jax.Array:
-    """Eq. 5: the determinant of the Gram matrix of the L2-normalised rows.
+    """Return the determinant of the Gram matrix of the L2-normalised rows of `goals` (Eq. 5).
 
     That matrix is almost all ones, so float32 cannot take its determinant. Subtracting rows from
     one another leaves the volume they span unchanged and is exact for near rows, and the volume is
@@ -36,7 +36,12 @@ def window_determinant(goals: jax.Array) -> jax.Array:
 
 
 def diversity_score(achieved_goals: ArrayLike, window: int = 2) -> jax.Array:
-    """Eq. 6: the unscaled sum of Eq. 5 over every window of one trajectory [steps, goal_size]."""
+    """Return how varied the achieved goals of one trajectory are, as an unscaled scalar (Eq. 6).
+
+    `achieved_goals` has the shape [steps, goal_size]. The score sums, over every run of `window`
+    consecutive goals, the determinant of the Gram matrix of those goals at unit length (Eq. 5). It
+    is zero if `window` exceeds `steps` or `goal_size`.
+    """
     goals = jnp.asarray(achieved_goals, float)
     chex.assert_rank(goals, 2)
     chex.assert_scalar_positive(window)
@@ -46,7 +51,10 @@ def diversity_score(achieved_goals: ArrayLike, window: int = 2) -> jax.Array:
 
 
 def min_max_scale(scores: jax.Array, filled: jax.Array) -> jax.Array:
-    """The scaling after Eq. 6, over the `filled` entries. Equal scores all become zero."""
+    """Scale the `filled` entries of `scores` to [0, 1] by their extremes, as after Eq. 6.
+
+    The other entries become zero, and so do all if the scores are equal.
+    """
     chex.assert_equal_shape([scores, filled])
     lowest = jnp.min(scores, where=filled, initial=jnp.inf)
     spread = jnp.max(scores, where=filled, initial=-jnp.inf) - lowest
@@ -54,7 +62,10 @@ def min_max_scale(scores: jax.Array, filled: jax.Array) -> jax.Array:
 
 
 def rank_scale(scores: jax.Array, filled: jax.Array) -> jax.Array:
-    """Our alternative to min-max, which outliers set: the share of filled entries below each."""
+    """Return, for each `filled` entry of `scores`, the share of the others that are below it.
+
+    This is our alternative to `min_max_scale`, whose scale outliers set.
+    """
     chex.assert_equal_shape([scores, filled])
     scores = jnp.where(filled, jnp.where(scores < _STILL, 0, scores), jnp.inf)
     lower = jnp.searchsorted(jnp.sort(scores), scores, side="left")
@@ -64,7 +75,11 @@ def rank_scale(scores: jax.Array, filled: jax.Array) -> jax.Array:
 def quality_score(
     final_goal: ArrayLike, desired_goal: ArrayLike, sigma: ArrayLike = 0.2
 ) -> jax.Array:
-    """Eq. 7: how near one trajectory ended to its goal, from 0 to 1."""
+    """Return how near one trajectory ended to its goal, as a scalar from 0 to 1 (Eq. 7).
+
+    `final_goal` is the last achieved goal, and both goals have the shape [goal_size]. At a distance
+    d between them, the score is exp(−d² / (2·`sigma`²)).
+    """
     final, desired = jnp.asarray(final_goal, float), jnp.asarray(desired_goal, float)
     chex.assert_rank(final, 1)
     chex.assert_equal_shape([final, desired])
@@ -72,7 +87,7 @@ def quality_score(
 
 
 def combined_score(diversity: jax.Array, quality: jax.Array, weight: jax.Array) -> jax.Array:
-    """Eq. 8: F."""
+    """Return each episode's combined score F, which is `diversity + weight * quality` (Eq. 8)."""
     chex.assert_equal_shape([diversity, quality])
     chex.assert_rank(weight, 0)
     return diversity + weight * quality
@@ -81,7 +96,10 @@ def combined_score(diversity: jax.Array, quality: jax.Array, weight: jax.Array) 
 def quality_weight(
     initial: ArrayLike, eta: jax.Array, cycles: ArrayLike, limit: ArrayLike
 ) -> jax.Array:
-    """Eq. 9: λ. It is taken in logarithms and held at `limit`, so it cannot overflow."""
+    """Return λ, the weight of quality: `initial`, grown at the rate `eta` for `cycles` (Eq. 9).
+
+    It is computed in logarithms and held at `limit`, so it cannot overflow.
+    """
     chex.assert_rank(eta, 0)
     return jnp.exp(jnp.minimum(jnp.log(initial) + cycles * jnp.log1p(eta), jnp.log(limit)))
 
@@ -92,7 +110,11 @@ def growth_rate(
     thresholds: tuple[float, float],
     factors: tuple[float, float, float],
 ) -> jax.Array:
-    """Eq. 10: the target of η while struggling, learning and mastering."""
+    """Return the target of λ's growth rate η (Eq. 10): `base` times one of three `factors`.
+
+    They apply in turn while the agent is struggling, learning and mastering, which is when
+    `success_rate` lies below, between and above the two `thresholds`.
+    """
     chex.assert_rank(success_rate, 0)
     (low, high), (struggling, learning, mastering) = thresholds, factors
     return base * jnp.select(
@@ -101,6 +123,6 @@ def growth_rate(
 
 
 def smooth_growth_rate(previous: jax.Array, target: jax.Array, smoothing: float) -> jax.Array:
-    """Algorithm 1, line 6."""
+    """Return η moved from `previous` to `target` by the share `smoothing` (Algorithm 1, line 6)."""
     chex.assert_equal_shape([previous, target])
     return smoothing * target + (1 - smoothing) * previous

@@ -45,7 +45,10 @@ def is_policy_only(folder: Path, epoch: int) -> bool:
 
 @contextlib.contextmanager
 def saving(folder: Path, epoch: int, kept: int) -> Iterator[Path]:
-    """Give the path at which to `write` a draft. It then becomes the newest of `kept`."""
+    """Yield the path at which to `write` a draft, which then becomes the checkpoint of `epoch`.
+
+    Once it has been read back, all but the newest `kept` checkpoints in `folder` are deleted.
+    """
     with _scratch(folder) as scratch:
         yield (draft := scratch / "draft")
         try:
@@ -108,7 +111,7 @@ def newest_readable(folder: Path, epochs: Sequence[int], items: Sequence[str] = 
 
 
 def set_aside_after(folder: Path, epoch: int) -> None:
-    """Move the newer checkpoint out of the way, in place of any that was moved before."""
+    """Move any checkpoint after `epoch` to `damaged-checkpoint`, replacing one moved before."""
     aside = folder.with_name("damaged-checkpoint")
     for newer in (number for number in saved_epochs(folder) if number > epoch):
         shutil.rmtree(aside, ignore_errors=True)

@@ -20,7 +20,7 @@ _BEST_COMPRESSION = 0.5
 
 
 class Need(NamedTuple):
-    """The most that training adds to the disk at any moment, before compression and at its best."""
+    """The most bytes that training adds to the disk at any moment, plain and best compressed."""
 
     plain_bytes: int = 0
     compressed_bytes: int = 0
@@ -30,6 +30,7 @@ class Need(NamedTuple):
         return Need(*(ours + theirs for ours, theirs in zip(self, other, strict=True)))
 
     def describe(self) -> str:
+        """Return a sentence that tells the user how much more disk the checkpoints may take."""
         return f"Disk: up to {in_units(self.plain_bytes)} more for checkpoints."
 
 
@@ -68,7 +69,7 @@ def require_space(need: Need, folder: Path) -> None:
 
 
 def shortfall(need: Need, folder: Path) -> str | None:
-    """Return a sentence with the remedies, if `folder` has less room than the plain need."""
+    """Return a sentence with the remedies if `folder` lacks space for the plain `need`, or None."""
     if need.plain_bytes <= (free := _free_bytes(folder)):
         return None
     return (
@@ -79,6 +80,7 @@ def shortfall(need: Need, folder: Path) -> str | None:
 
 
 def in_units(count: float) -> str:
+    """Return `count` bytes as text, in MB, GB or TB."""
     scale, unit = (1e12, "TB") if count >= 1e12 else (1e9, "GB") if count >= 1e9 else (1e6, "MB")
     return f"{count / scale:.1f} {unit}"
 

@@ -11,6 +11,7 @@ from acdc_jax.settings.methods import method_in_words
 
 
 def describe_method(config: Config) -> str:
+    """Return one line that names the task, physics, device, method and preset of `config`."""
     device = config.device.name
     return (
         f"{config['task']} on {config['backend']} physics ({device}): "
@@ -19,6 +20,7 @@ def describe_method(config: Config) -> str:
 
 
 def describe(config: Config) -> str:
+    """Return the lines that open training: the method, seed, schedule, notes and run folder."""
     schedule = config.trainer().schedule
     notes = "".join(f"{note}\n" for note in [config.backend_reason, *schedule.task.notes()] if note)
     return (
@@ -46,6 +48,7 @@ class ProgressBar(progress.Progress):
         self._bar = self.add_task("", total=epochs, completed=done)
 
     def phase(self, text: str) -> None:
+        """Show `text` beside the bar, and print it as a line too."""
         self.update(self._bar, description=text)
         self.console.print(text)
 

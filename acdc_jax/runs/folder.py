@@ -21,19 +21,26 @@ _LOCK = ".lock"
 
 
 class Damaged(UsageError):
-    """A run's files are not as training left them. In a sweep, that run fails alone."""
+    """The error raised when a run's files are not as training left them.
+
+    In a sweep, that run fails alone.
+    """
 
 
 @dataclasses.dataclass(frozen=True)
 class RunFolder:
+    """The folder of one run, with the methods that read and write its files."""
+
     path: Path
 
     @property
     def checkpoints(self) -> Path:
+        """The path of the folder that holds the run's checkpoints."""
         return self.path / "checkpoints"
 
     @property
     def has_run(self) -> bool:
+        """Whether a run has begun here, which is so if the folder has a config.json."""
         try:
             return self._config_file.is_file()
         except OSError as error:
@@ -44,11 +51,15 @@ class RunFolder:
         return read_config_file(self._config_file)
 
     def write_config(self, config: Mapping[str, Any]) -> None:
+        """Replace config.json with `config` and the format's version."""
         text = json.dumps({"format_version": FORMAT_VERSION, **config}, indent=2)
         replace_file(self._config_file, f"{text}\n".encode())
 
     def require_settings(self, settings: Mapping[str, Any], defaults: Mapping[str, Any]) -> None:
-        """`defaults` stand in for settings that are younger than the run."""
+        """Raise `UsageError` if the run in this folder has other values for any of `settings`.
+
+        `defaults` stand in for the settings that were added after the run began.
+        """
         stored = {**defaults, **self.read_config()}
         differences = [
             f"{key} is {stored[key]!r} there, not {value!r}"
@@ -62,6 +73,7 @@ class RunFolder:
             )
 
     def require_unused(self) -> None:
+        """Raise `UsageError` unless a new run can start here, in a missing or empty folder."""
         if "\0" in str(self.path):
             raise UsageError(f"cannot use {str(self.path)!r}: a path cannot hold a null character")
         if self._metrics_file.exists() or self.checkpoints.exists():
@@ -93,10 +105,14 @@ class RunFolder:
             lock.release()
 
     def read_metrics(self) -> list[dict[str, Any]]:
+        """Return each epoch's metrics from metrics.jsonl, or an empty list if there is none."""
         return _read_lines(self._metrics_file)
 
     def history(self, saved_epochs: int) -> list[dict[str, Any]]:
-        """The lines that a checkpoint vouches for. Training redoes the epochs after it."""
+        """Return the metrics of the first `saved_epochs` epochs, which a checkpoint vouches for.
+
+        Training redoes the epochs after them. If metrics and checkpoint disagree, raise `Damaged`.
+        """
         lines = self.read_metrics()
         if not saved_epochs and len(lines) > 1:  # The first epoch is always saved.
             raise Damaged(
@@ -112,33 +128,38 @@ class RunFolder:
         return kept
 
     def append_metrics(self, metrics: Mapping[str, float | None]) -> None:
+        """Add one epoch's `metrics` to metrics.jsonl, and wait until they are on the disk."""
         write_through(self._metrics_file, "ab", metrics_line(metrics))
 
     def write_metrics(self, lines: list[dict[str, Any]]) -> None:
+        """Replace metrics.jsonl with `lines`, one for each epoch."""
         replace_file(self._metrics_file, _text(lines).encode())
 
     def read_points(self, name: str) -> list[dict[str, Any]]:
-        """For each epoch, the rows of one of `POINT_LOGS`, if the run has it."""
+        """Return each epoch's rows from the log `name` of `POINT_LOGS`, if the run has that log."""
         return _read_lines(self.path / f"{name}.jsonl")
 
     def append_points(self, name: str, epoch: int, rows: list[list[float]]) -> None:
+        """Add the `rows` of `epoch` to the log `name`, which is one of `POINT_LOGS`."""
         write_through(
             self.path / f"{name}.jsonl", "ab", _text([{"epoch": epoch, name: rows}]).encode()
         )
 
     def keep_points(self, epochs: int) -> None:
+        """Cut each of the run's `POINT_LOGS` back to its first `epochs` epochs."""
         for name in POINT_LOGS:
             if (file := self.path / f"{name}.jsonl").exists():
                 replace_file(file, _text(self.read_points(name)[:epochs]).encode())
 
     def read_failure(self) -> str | None:
-        """Why the run failed, if it did."""
+        """Return the reason why the run failed, or None if it did not."""
         file = self._failure_file
         if not file.is_file():
             return None
         return file.read_text("utf-8", errors="replace").strip() or "no reason given"
 
     def write_failure(self, reason: str | None) -> None:
+        """Record in failure.txt the `reason` why the run failed, or delete that file if None."""
         if reason:
             replace_file(self._failure_file, f"{reason}\n".encode())
         else:

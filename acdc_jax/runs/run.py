@@ -31,7 +31,7 @@ _REWARD_ROUNDING = 1e-5
 
 
 def environment() -> dict[str, Any]:
-    """The software and hardware in use."""
+    """Return the kind of device and the versions of Python and the main packages in use."""
     versions = {"python": platform.python_version()}
     for package in _PACKAGES:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):  # Run from a checkout.
@@ -40,6 +40,7 @@ def environment() -> dict[str, Any]:
 
 
 def require_32_bits() -> None:
+    """Raise `UsageError` if JAX's x64 mode is on, since training needs it off."""
     if jax.enable_x64.value:
         raise UsageError(
             "JAX's x64 mode is on, and training needs it off: unset JAX_ENABLE_X64, or call "
@@ -74,9 +75,10 @@ def _writing(method: Callable[..., None]) -> Callable[..., None]:
 
 
 class Run:
-    """Making one reads its folder and writes nothing. A folder of other settings is refused.
+    """One run on the host: its settings, its folder and the epochs that it has saved.
 
-    With `fails_alone`, a damaged folder gives a failed run in place of an error.
+    Making one reads its folder and writes nothing. A folder of other settings is refused. With
+    `fails_alone`, a damaged folder gives a failed run in place of an error.
     """
 
     def __init__(self, config: Config, fails_alone: bool = False) -> None:
@@ -92,10 +94,12 @@ class Run:
 
     @functools.cached_property
     def trainer(self) -> Trainer:
+        """The run's task and parts, as the pytree whose epochs are compiled."""
         return self.config.trainer()
 
     @property
     def is_finished(self) -> bool:
+        """Whether the run has saved all the epochs that were asked for."""
         return self.saved_epochs >= self.config["epochs"]
 
     @property
@@ -105,11 +109,12 @@ class Run:
 
     @property
     def has_policy_only(self) -> bool:
+        """Whether the newest checkpoint holds only the policy, and so cannot be resumed."""
         return checkpoint.is_policy_only(self.folder.checkpoints, self.saved_epochs)
 
     @property
     def checkpoints_kept(self) -> int:
-        """How many it keeps while it trains. The second is for when the first gets damaged."""
+        """The number of checkpoints kept in training. A second is for when the first is damaged."""
         return 1 if self.keeps_policy_only else 2
 
     @contextlib.contextmanager
@@ -157,6 +162,7 @@ class Run:
 
     @contextlib.contextmanager
     def claimed(self) -> Iterator[None]:
+        """Hold the folder's lock, or raise `UsageError` if another process has trained in it."""
         with self.folder.locked():
             if checkpoint.latest_epoch(self.folder.checkpoints) != self.saved_epochs:
                 raise UsageError(f"another process has trained in {self.folder.path} meanwhile")
@@ -164,7 +170,7 @@ class Run:
 
     @_writing
     def begin(self) -> None:
-        """With the folder claimed: go back to the last checkpoint, and write config.json."""
+        """Cut the logs back to the last checkpoint, and write config.json. Call it in `claimed`."""
         self.history = self.folder.history(self.saved_epochs)
         with orbax_items.plainly_named(self.folder.checkpoints):
             pass  # A path that Orbax cannot use is refused now, and not after an epoch.
@@ -210,6 +216,7 @@ class Run:
         self.saved_epochs = epoch
 
     def restore(self, shapes: Any) -> Any:
+        """Return the run's last saved state, as host arrays in the structure of `shapes`."""
         return checkpoint.restore(self.folder.checkpoints, self.saved_epochs, shapes)
 
     def _read_folder(self) -> None:

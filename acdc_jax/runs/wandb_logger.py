@@ -21,7 +21,7 @@ _KILLED = 255  # The exit code by which wandb knows a run that was stopped.
 
 
 class WandbRun:
-    """One run, through a handle of its own. Its id is stored, so it continues wherever it goes."""
+    """A handle on one run in wandb. Its id is stored, so it continues wherever the folder goes."""
 
     def __init__(self, folder: RunFolder, project: str, mode: str, quiet: bool) -> None:
         # Logging in reads the process's settings, not the run's.
@@ -64,11 +64,15 @@ class WandbRun:
                 self._run.log(dict(metrics), step=int(metrics["epoch"]), commit=True)
 
     def finish(self, failed: bool, is_finished: bool) -> None:
+        """Close the run in wandb, marked as failed, as finished or else as killed."""
         self._run.finish(exit_code=1 if failed else 0 if is_finished else _KILLED)
 
 
 class WandbLogger:
-    """Talks to wandb from a thread, so training never waits. A failure lasts for one wave."""
+    """A logger that talks to wandb from a thread, so that training never waits.
+
+    After a failure it stays silent for the rest of that wave of runs.
+    """
 
     def __init__(self) -> None:
         self._thread = ThreadPoolExecutor(max_workers=1)
@@ -84,6 +88,7 @@ class WandbLogger:
 
     @contextlib.contextmanager
     def following(self, run: "Run") -> Iterator[None]:
+        """Keep `run` open in wandb during the `with` block, and first send its earlier epochs."""
         if not self._followed and run.config["wandb"] != "off":
             self._thread.submit(self._start_afresh)
         self._followed += 1

@@ -34,7 +34,7 @@ class Wave(NamedTuple):
     width: int
 
     def train(self, wandb: WandbLogger) -> Generator[None, None, None]:
-        """Pause after each epoch, once it is logged. A run that fails leaves the others be."""
+        """Train the runs, and yield once each epoch is logged. If one fails, the others go on."""
         clock = time.monotonic()
         done, epochs = self.runs[0].saved_epochs, self.runs[0].config["epochs"]
         with contextlib.ExitStack() as cleanup:

@@ -16,7 +16,10 @@ class BackendChoice(NamedTuple):
 
 
 def choose_backend(task_class: type, width: int, device: Device) -> BackendChoice:
-    """Choose for `width` episodes at once: by the card's race if it has had one, else by rule."""
+    """Return the backend for `width` episodes of `task_class` at once on `device`.
+
+    It is the winner of this GPU's benchmark race if there has been one, and else follows a rule.
+    """
     by_rule = resolve_backend("auto", width, device)
     if device.platform != "gpu" or not issubclass(task_class, MujocoTask):
         return BackendChoice(by_rule)

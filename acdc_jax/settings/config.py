@@ -114,7 +114,7 @@ class Config(Mapping[str, Any]):
         return Config(device=self.device, **self._request | {"backend": name})
 
     def require_device(self) -> None:
-        """Say loudly if a card is going unused, or refuse the CPU if `require_gpu` is set."""
+        """Warn if a GPU is going unused, or raise `UsageError` on a CPU if `require_gpu` is set."""
         if self.device.platform == "gpu":
             return
         cause = cuda.unused_card()

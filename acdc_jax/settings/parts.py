@@ -20,7 +20,7 @@ NAMES = (*ROLES, "preset", "backend")
 
 
 class Parts(NamedTuple):
-    """What a run is made of."""
+    """The names and the classes of a run's task, agent and other parts."""
 
     names: dict[str, str]  # The value of each of `NAMES`.
     networks: dict[str, str]  # The names of the actor and the critic, if the agent takes them.

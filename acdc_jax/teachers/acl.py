@@ -13,6 +13,8 @@ from acdc_jax.teachers.base import Student, Teacher
 
 
 class AclState(NamedTuple):
+    """The bandit's weight and latest return for each cell, and the range of changes in return."""
+
     log_weights: jax.Array
     scores: jax.Array  # Each cell's latest.
     least_change: jax.Array
@@ -21,7 +23,10 @@ class AclState(NamedTuple):
 
 
 def share_weights(log_weights: jax.Array, share: jax.Array) -> jax.Array:
-    """Exp3.S: each arm passes `share` of its weight evenly to the others."""
+    """Return `log_weights` after each arm passes `share` of its weight evenly to the others.
+
+    This is the mixing step of Exp3.S.
+    """
     chex.assert_rank(log_weights, 1)
     weights = jax.nn.softmax(log_weights)
     mixed = (1 - share) * weights + share * (1 - weights) / (len(weights) - 1)
@@ -29,6 +34,8 @@ def share_weights(log_weights: jax.Array, share: jax.Array) -> jax.Array:
 
 
 class Acl(Teacher):
+    """`acl`: a bandit that favours the cells of a grid of contexts where returns change most."""
+
     acl_cells: int = setting(2500, "about how many cells the grid has in all", at_least=2)
     acl_lr: float = setting(0.025, "η, the bandit's step size", above=0)
     acl_exploration: float = setting(0.2, "share of uniform cells", above=0, at_most=1)
@@ -42,6 +49,7 @@ class Acl(Teacher):
         return AclState(zeros, zeros, jnp.array(jnp.inf, float), jnp.zeros(()), jnp.zeros((), int))
 
     def probabilities(self, state: AclState) -> jax.Array:
+        """Return the probability of drawing each cell of the grid, with exploration included."""
         even = self.acl_exploration / len(state.scores)
         return (1 - self.acl_exploration) * jax.nn.softmax(state.log_weights) + even
 

@@ -17,7 +17,7 @@ _MOST_COMPONENTS = 10
 
 
 class Mixture(NamedTuple):
-    """Over the unit cube of the contexts. Spare components have no progress."""
+    """A Gaussian mixture over the unit cube of contexts. Spare components have zero `progress`."""
 
     progress: jax.Array
     means: jax.Array
@@ -25,6 +25,8 @@ class Mixture(NamedTuple):
 
 
 class AlpState(NamedTuple):
+    """The fitted mixture, past contexts with their returns, and the rows for the next fit."""
+
     mixture: Mixture
     points: jax.Array
     scores: jax.Array
@@ -33,6 +35,8 @@ class AlpState(NamedTuple):
 
 
 class AlpGmm(Teacher):
+    """`alp_gmm`: draws contexts from a Gaussian mixture, by absolute learning progress."""
+
     alp_period: int = setting(100, "episodes between fits, and in each", at_least=3)
     alp_uniform_share: float = setting(0.1, "share of uniform contexts", at_least=0, at_most=1)
 
@@ -83,7 +87,10 @@ class AlpGmm(Teacher):
 
 
 def fit(recent: jax.Array, seed: jax.Array) -> Mixture:
-    """The mixture of two to ten full-covariance Gaussians that has the lowest AIC."""
+    """Fit mixtures of two to ten full-covariance Gaussians, and return the one of lowest AIC.
+
+    Each row of `recent` is a point of the unit cube, and then its learning progress.
+    """
     from sklearn.exceptions import ConvergenceWarning  # Slow to load, and used only here.
     from sklearn.mixture import GaussianMixture
 

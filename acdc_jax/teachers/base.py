@@ -13,22 +13,29 @@ from acdc_jax.core.data import Attempt, Metrics
 
 
 class Student(Protocol):
-    """The agent as it now is. Its methods take one observation."""
+    """The agent with its present weights, as a teacher sees it.
+
+    Its methods take one observation, without batch axes. Use `jax.vmap` for several.
+    """
 
     @property
-    def discount(self) -> float: ...
+    def discount(self) -> float:
+        """The agent's γ, by which it discounts later rewards."""
+        ...
 
     def action(self, obs: Observation) -> jax.Array:
-        """Without noise."""
+        """Return the agent's noise-free action for `obs`, with the shape [action_size]."""
 
     def value(self, obs: Observation) -> jax.Array:
-        """The return that it expects, under its `discount`."""
+        """Return the scalar return that the agent expects from `obs`, under its `discount`."""
 
 
 class Teacher(Component, abc.ABC):
-    """Chooses the context of each training episode. Evaluation never asks it.
+    """A curriculum, which chooses the context of each training episode. Evaluation never uses it.
 
-    Methods are pure and describe one run. `state` is any pytree of arrays; it is checkpointed.
+    A context is the vector that sets up an episode, such as its goal or its terrain. A subclass
+    defines `propose`, and also `init` and `observe` if it learns. Its methods are pure and describe
+    one run. Their `state` is any pytree of arrays, which is checkpointed.
     """
 
     # If so, a task without a `context_space` is refused.
@@ -37,23 +44,29 @@ class Teacher(Component, abc.ABC):
     vital_metrics: ClassVar[tuple[str, ...]] = ()
 
     def init(self, key: jax.Array) -> Any:
+        """Return the teacher's state at the start of a run, drawn with the random `key`."""
         return ()
 
     @abc.abstractmethod
     def propose(self, state: Any, number: jax.Array, key: jax.Array) -> jax.Array:
-        """The context of the run's episode `number`. Many are asked for from one state."""
+        """Return the context, as one vector, of the run's training episode `number`.
+
+        The loop asks for many contexts from the same `state`, each with its own `number` and `key`.
+        """
 
     def observe(
         self, state: Any, attempt: Attempt, student: Student, key: jax.Array
     ) -> tuple[Any, Metrics]:
-        """Once for each finished episode. Its metrics are averaged over the epoch.
+        """Learn from the episode `attempt`. Return the next state, and scalars to log by name.
 
-        A `lax.cond` here runs one branch only, in a sweep too.
+        The loop calls this once for each finished training episode, and averages the scalars over
+        the epoch. `student` is the agent as it now is. A `lax.cond` here runs one branch only, in a
+        sweep too.
         """
         return state, {}
 
     def metrics(self, state: Any) -> Metrics:
-        """Scalars to log at the end of an epoch."""
+        """Return the scalars to log at the end of an epoch, by name."""
         return {}
 
     @property
@@ -63,16 +76,17 @@ class Teacher(Component, abc.ABC):
 
     @property
     def space(self) -> ContextSpace:
+        """The task's `context_space`: the box of contexts from which the teacher may choose."""
         assert self.task.context_space is not None
         return self.task.context_space
 
     def score(self, attempt: Attempt) -> jax.Array:
-        """G, the return by which the task is judged."""
+        """Return G, the return of `attempt` under the discount by which the task is judged."""
         return attempt.discounted_return(self.task.return_discount)
 
 
 class PacedTeacher(Teacher):
-    """One that moves towards the task's own contexts as fast as the student's returns allow."""
+    """A teacher that moves towards the task's own contexts as fast as the agent's returns allow."""
 
     return_threshold: float = setting(4.0, "δ, the return from which a context counts as mastered")
     episodes_per_update: int = setting(40, "M, episodes between the teacher's updates", at_least=2)
@@ -87,4 +101,5 @@ class PacedTeacher(Teacher):
         return {"smoke": {"episodes_per_update": 3}}
 
     def targets(self, count: int, key: jax.Array) -> jax.Array:
+        """Return `count` contexts drawn from the task's own distribution, one in each row."""
         return jax.vmap(self.task.sample_context)(jax.random.split(key, count))

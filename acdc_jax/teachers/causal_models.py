@@ -17,7 +17,7 @@ _PIECE = 128
 
 
 class Experience(NamedTuple):
-    """Steps along the first axis. States leave the context out."""
+    """One episode's steps, along the first axis, with the context left out of the states."""
 
     state: jax.Array
     action: jax.Array
@@ -27,6 +27,8 @@ class Experience(NamedTuple):
 
 
 class Sizes(NamedTuple):
+    """The latent sizes of the VAEs, and the hidden sizes of the transition and reward models."""
+
     state_latents: int
     action_latents: int
     transition_hidden: int
@@ -34,14 +36,14 @@ class Sizes(NamedTuple):
 
 
 class Ensembles(NamedTuple):
-    """Each array has a leading axis of members."""
+    """The weights and optimiser states of all members, along the first axis of each array."""
 
     params: Any
     optimizer: optax.OptState
 
 
 class Vae(nn.Module):
-    """Linear both ways. It gives the decoding of a sampled latent, and each step's KL."""
+    """A VAE with a linear encoder and decoder. It returns a sampled decoding and each step's KL."""
 
     latents: int
 
@@ -54,7 +56,10 @@ class Vae(nn.Module):
 
 
 class Member(nn.Module):
-    """One of each model. They share no weights, so one loss trains each on its own term."""
+    """One member of each of the four ensembles. It returns their predictions and the VAEs' KL.
+
+    The four models share no weights, so one loss trains each on its own term.
+    """
 
     sizes: Sizes
 
@@ -77,9 +82,10 @@ def member_loss(
     kl_weight: float,
     share: Any = 1.0,
 ) -> jax.Array:
-    """The poster's four losses, scaled as in the authors' code: errors averaged, KL summed.
+    """Return the sum of one member's four losses on `seen`, as the CP-DRL poster defines them.
 
-    `seen` is this `share` of the steps that are averaged over.
+    They are scaled as in the authors' code: errors are averaged, and the KL is summed. `seen` is
+    this `share` of the steps that are averaged over.
     """
     chex.assert_equal_shape([kl, seen.live])
     truths = seen.state, seen.action, seen.next_state, seen.reward[:, None]
@@ -89,18 +95,25 @@ def member_loss(
 
 
 def disagreement(predictions: jax.Array, live: jax.Array) -> jax.Array:
-    """Dis: the deviation between members, averaged over steps and outputs."""
+    """Return Dis: the standard deviation between members, averaged over `live` steps and outputs.
+
+    `predictions` has the shape [members, steps, outputs].
+    """
     chex.assert_shape(predictions, (None, len(live), None))
     return _live_mean(predictions.std(axis=0, ddof=1), live)
 
 
 class CausalModels(NamedTuple):
+    """The settings of CP-DRL's four ensembles, with the methods that create and train them."""
+
     members: int
     sizes: Sizes
     learning_rate: float
     kl_weight: float
 
     def init(self, example: Experience, key: jax.Array) -> Ensembles:
+        """Return new weights and optimiser states for all members, for steps like `example`."""
+
         def member(key: jax.Array) -> Ensembles:
             params = Member(self.sizes).init(key, example, key)
             return Ensembles(params, self._optimizer.init(params))
@@ -110,7 +123,10 @@ class CausalModels(NamedTuple):
     def learn(
         self, ensembles: Ensembles, seen: Experience, key: jax.Array
     ) -> tuple[Ensembles, dict[str, jax.Array]]:
-        """One Adam step of every member on all of `seen`, and the disagreements before it."""
+        """Take one Adam step of every member on all of `seen`, and return the new ensembles.
+
+        The second result is each ensemble's disagreement from before the step, by name.
+        """
         size = min(_PIECE, len(seen.live))
         pieces = jax.tree.map(functools.partial(_in_pieces, size), seen)
         shares = pieces.live.sum(axis=1) / jnp.maximum(seen.live.sum(), 1)

@@ -18,6 +18,8 @@ _OWN_KEYS = 2**31 - 1
 
 
 class CpDrl(Currot):
+    """`cp_drl`: CURROT, drawn to contexts on whose episodes its learned models disagree."""
+
     vital_metrics = ("causal_metric",)
 
     causal_form: Literal["return", "transport"] = setting(
@@ -74,11 +76,15 @@ class CpDrl(Currot):
         return state, metrics
 
     def causal_metric(self, disagreements: dict[str, jax.Array]) -> jax.Array:
-        """CM = Σ wᵢ·Disᵢ. A term without weight adds nothing, even if its models diverge."""
+        """Return the causal metric CM = Σ wᵢ·Disᵢ, the weighted sum of the `disagreements`.
+
+        A term without weight adds nothing, even if its models diverge.
+        """
         weights = jnp.array([getattr(self, f"{term}_weight") for term in TERMS])
         return (weights * jnp.array([disagreements[term] for term in TERMS])).sum(where=weights > 0)
 
     def experience(self, attempt: Attempt) -> Experience:
+        """Return the steps of `attempt` in the form that the ensembles learn from."""
         states = self.task.without_context(attempt.obs.observation)
         action, live = attempt.action, attempt.live
         if self.stale_action:

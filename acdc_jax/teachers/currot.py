@@ -27,6 +27,8 @@ _RADIUS_PER_DIAGONAL = 0.0645
 
 
 class Curriculum(NamedTuple):
+    """CURROT's particles (the contexts to practise), its buffers of episodes, and its phase."""
+
     particles: jax.Array
     successes: Records
     failures: Records  # The newest first.
@@ -36,6 +38,8 @@ class Curriculum(NamedTuple):
 
 
 class CurrotState(NamedTuple):
+    """The curriculum, the episodes that await its next update, and the count of episodes seen."""
+
     curriculum: Curriculum
     pending: Records
     episodes: jax.Array
@@ -43,6 +47,8 @@ class CurrotState(NamedTuple):
 
 
 class Currot(PacedTeacher):
+    """`currot`: moves a set of contexts towards the task's own while the agent masters them."""
+
     particles: int = setting(100, "N, the particles, and the size of each buffer", at_least=3)
     transport_epsilon: float = setting(0.5, "ε; a particle moves by at most its root", above=0)
     wait_for_gate: bool = setting(
@@ -93,7 +99,10 @@ class Currot(PacedTeacher):
     def record(
         self, state: CurrotState, context: jax.Array, score: jax.Array, appeal: Any, key: jax.Array
     ) -> CurrotState:
-        """Note an episode. Every Mth updates the curriculum."""
+        """Return the state with one more episode's `context`, `score` and `appeal` recorded.
+
+        Every `episodes_per_update` episodes, this also updates the curriculum.
+        """
         slot = state.episodes % self.episodes_per_update
         entry = context, score + self.constant_bonus, appeal, True
         pending = Records(*(a.at[slot].set(b) for a, b in zip(state.pending, entry, strict=True)))
@@ -105,6 +114,10 @@ class Currot(PacedTeacher):
         return CurrotState(curriculum, pending, state.episodes + 1, state.models)
 
     def update(self, curriculum: Curriculum, new: Records, key: jax.Array) -> Curriculum:
+        """Return `curriculum` with the `new` episodes in its buffers, and its particles moved.
+
+        With `wait_for_gate`, they stay until their mean estimated return first reaches δ.
+        """
         admit_key, thinning_key, repair_key, move_key = jax.random.split(key, 4)
         curriculum = self._admit(curriculum, new, admit_key)
         model = self.performance_model(curriculum, thinning_key)
@@ -118,6 +131,7 @@ class Currot(PacedTeacher):
         return curriculum._replace(particles=particles, gate_open=gate_open)
 
     def performance_model(self, curriculum: Curriculum, key: jax.Array) -> Model:
+        """Return a function that estimates the return at contexts, from the buffered episodes."""
         records = curriculum.successes.then(curriculum.failures)
         records = records.take(jax.random.permutation(key, records.size))
         return functools.partial(estimate, records, _BANDWIDTH_PER_RADIUS * self._radius)
@@ -127,7 +141,7 @@ class Currot(PacedTeacher):
 
     @property
     def working_bytes(self) -> int:
-        """Each particle's candidates meet every record, in a few arrays of float32 at a time."""
+        """The memory to compare every candidate with every record, in a few float32 arrays."""
         return 14 * self.particles * moves.CANDIDATES * 2 * self.particles
 
     @property

@@ -8,6 +8,8 @@ from acdc_jax.teachers.base import Teacher
 
 
 class Default(Teacher):
+    """`default`: draws contexts from the task's own distribution, with no curriculum."""
+
     needs_context_space = False
 
     def propose(self, state: Any, number: jax.Array, key: jax.Array) -> jax.Array:

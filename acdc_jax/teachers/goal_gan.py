@@ -25,11 +25,15 @@ _OPTIMIZER = optax.rmsprop(1e-3, decay=0.99, initial_scale=1.0, eps=1e-10)
 
 
 class Gan(NamedTuple):
+    """The weights of the generator and the discriminator, and their optimiser's state."""
+
     params: dict[str, Any]
     optimizer: optax.OptState
 
 
 class GanState(NamedTuple):
+    """The GAN, the contexts now being tried with their outcomes, and those solved earlier."""
+
     gan: Gan
     contexts: jax.Array  # Those now being tried,
     tries: jax.Array
@@ -40,6 +44,8 @@ class GanState(NamedTuple):
 
 
 class GoalGan(Teacher):
+    """`goal_gan`: draws contexts from a GAN trained on those that succeed only sometimes."""
+
     gan_contexts: int = setting(200, "contexts tried, twice each, between trainings", at_least=1)
     gan_iterations: int = setting(250, "gradient steps of each training", at_least=1)
     gan_noise: float = setting(0.1, "noise on a context, as a share of its range", at_least=0)

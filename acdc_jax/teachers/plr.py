@@ -12,6 +12,8 @@ from acdc_jax.teachers.base import Student, Teacher
 
 
 class Levels(NamedTuple):
+    """The contexts kept for replay, each with its regret, best return and latest episode."""
+
     contexts: jax.Array
     regrets: jax.Array  # -∞ where a slot is empty.
     best_returns: jax.Array
@@ -19,11 +21,15 @@ class Levels(NamedTuple):
 
 
 class PlrState(NamedTuple):
+    """The levels kept for replay, and the count of episodes seen."""
+
     levels: Levels
     episodes: jax.Array
 
 
 class Plr(Teacher):
+    """`plr`: replays contexts that have high regret or are stale, and tries uniform new ones."""
+
     plr_levels: int = setting(100, "contexts kept for replay", at_least=1)
     plr_replay_rate: float = setting(0.85, "share of replayed contexts", at_least=0, at_most=1)
     plr_temperature: float = setting(0.45, "a level's weight is rank^(-1 / this)", above=0)
@@ -41,6 +47,7 @@ class Plr(Teacher):
         )
 
     def probabilities(self, state: PlrState) -> jax.Array:
+        """Return the probability of replaying each level, by its regret's rank and staleness."""
         filled = jnp.isfinite(state.levels.regrets)
         ranks = 1 + jnp.argsort(jnp.argsort(-state.levels.regrets))
         by_rank = filled * ranks ** (-1 / self.plr_temperature)

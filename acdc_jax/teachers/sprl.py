@@ -21,7 +21,7 @@ _SMALLEST_STD = 1e-4
 
 
 class SprlState(NamedTuple):
-    """In the unit cube of the contexts."""
+    """The Gaussian and the latest contexts, in the unit cube of contexts, with their returns."""
 
     gaussian: jax.Array  # The mean, and the logarithm of each coordinate's deviation.
     points: jax.Array
@@ -30,6 +30,8 @@ class SprlState(NamedTuple):
 
 
 class Problem(NamedTuple):
+    """The inputs of the constrained optimisation by which `next_gaussian` takes one step."""
+
     state: SprlState
     targets: Any
     target_std: Any
@@ -39,6 +41,8 @@ class Problem(NamedTuple):
 
 
 class Sprl(PacedTeacher):
+    """`sprl`: draws contexts from a Gaussian that nears the task's own in steps of bounded KL."""
+
     sprl_kl_step: float = setting(0.25, "largest KL between one Gaussian and the next", above=0)
     sprl_target_std: float = setting(
         0.01, "the target's density is that of its samples, each blurred by this", above=0
@@ -84,13 +88,18 @@ class Sprl(PacedTeacher):
 
 
 def gaussian_kl(first: np.ndarray, second: np.ndarray) -> float:
+    """Return KL(`first` ‖ `second`) of diagonal Gaussians, each a mean and a log deviation."""
     (mean, log_std), (other_mean, other_log_std) = first, second
     spread = (np.exp(2 * log_std) + (mean - other_mean) ** 2) / np.exp(2 * other_log_std)
     return float(np.sum(other_log_std - log_std + (spread - 1) / 2))
 
 
 def next_gaussian(problem: Problem) -> np.ndarray:
-    """Below δ, raise the importance-weighted return. From δ on, near the target and stay at δ."""
+    """Return the mean and log deviation of the next Gaussian, within `kl_step` of the last.
+
+    While the mean return is below the threshold δ, the step raises the importance-weighted return.
+    From δ on, it nears the target distribution and keeps that return at δ or above.
+    """
     state, targets, target_std, noise, threshold, kl_step = jax.tree.map(np.float64, problem)
     old = state.gaussian
 

@@ -21,6 +21,8 @@ _OPTIMIZER = optax.adam(1e-3)
 
 
 class Transitions(NamedTuple):
+    """The steps that the teacher's Q-networks learn from, along the first axis."""
+
     obs: Observation
     action: jax.Array
     reward: jax.Array
@@ -29,6 +31,8 @@ class Transitions(NamedTuple):
 
 
 class Critics(NamedTuple):
+    """The ensemble of Q-networks, and the candidate contexts with its disagreement on each."""
+
     params: Any
     optimizer: optax.OptState
     candidates: jax.Array
@@ -36,12 +40,16 @@ class Critics(NamedTuple):
 
 
 class VdsState(NamedTuple):
+    """The Q-networks, their buffer of recent transitions, and the count of steps seen."""
+
     critics: Critics
     replay: Transitions
     steps: jax.Array
 
 
 class Vds(Teacher):
+    """`vds`: draws contexts in proportion to how much an ensemble of Q-networks disagrees."""
+
     vds_period: int = setting(4096, "steps between trainings; five periods are kept", at_least=1)
     vds_batches: int = setting(20, "gradient steps in each of a training's 3 rounds", at_least=1)
     vds_candidates: int = setting(1000, "uniform contexts to draw among", at_least=1)

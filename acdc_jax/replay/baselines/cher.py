@@ -21,7 +21,7 @@ _CONTENDERS = 3
 
 
 def coverage_gain(goals: jax.Array) -> jax.Array:
-    """What selecting each goal adds: its similarity to every goal that it is the nearest to.
+    """Return what selecting each of `goals` adds: its similarity to those that it is nearest to.
 
     A goal is covered by its one nearest neighbour only, so no selection changes another's gain.
     """
@@ -34,7 +34,7 @@ def coverage_gain(goals: jax.Array) -> jax.Array:
 
 
 def lazy_greedy(gain: jax.Array, count: int, key: jax.Array) -> jax.Array:
-    """`count` times, take the best of three random candidates that are not yet taken."""
+    """Return `count` indices, each the best by `gain` of three random ones not yet taken."""
     chex.assert_rank(gain, 1)
     # Each winner's rank among those left does not depend on the gains, so all are drawn at once.
     tails = _winning_rank_tails(len(gain), count)
@@ -61,14 +61,14 @@ def _winning_rank_tails(size: int, count: int) -> np.ndarray:
 
 
 class Cher(Hindsight):
-    """Of hindsight transitions, those whose goals are varied and near what they have achieved."""
+    """`cher`: replays the hindsight transitions whose goals are varied and near those achieved."""
 
     cher_growth: float = setting(
         1e-4, "growth of the weight of proximity at each update of an epoch", at_least=0
     )
 
     def init(self, capacity: int, key: jax.Array) -> jax.Array:
-        """The state is the latest weight of proximity."""
+        """Return the first weight of proximity. The state is always the latest such weight."""
         return jnp.ones(())
 
     def sample(

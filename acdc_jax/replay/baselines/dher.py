@@ -22,6 +22,8 @@ _ENTRIES = _WRAP**3
 
 
 class DherState(NamedTuple):
+    """DHER's tables of visited and desired cells, and the matches between episodes in them."""
+
     latest_visit: jax.Array  # For each cell: slot × horizon + step.
     latest_wish: jax.Array  # For each cell: the slot whose goal it holds.
     succeeded: jax.Array  # For each slot: at any step.
@@ -32,7 +34,7 @@ class DherState(NamedTuple):
 
 
 class Dher(Strategy):
-    """Gives a failed episode's goal to another episode that passed through it."""
+    """`dher`: gives a failed episode's goal to another episode that passed through it."""
 
     dher_cell: float = setting(0.01, "side of the cells in which goals count as equal", above=0)
 

@@ -22,18 +22,21 @@ GROUP = 64
 
 
 def goal_kernel(goals: jax.Array, width: float) -> jax.Array:
+    """Return the matrix of a Gaussian kernel of this `width` between all pairs of `goals`."""
     chex.assert_rank(goals, 2)
     return jnp.exp(-jnp.sum(jnp.square(goals[:, None] - goals), axis=-1) / (2 * width**2))
 
 
 class DtgshState(NamedTuple):
+    """Each episode's sampling weight, their running sum, and a batch's share of uniform picks."""
+
     weights: jax.Array
     cumulative: jax.Array
     uniform_share: jax.Array  # Of the latest batch.
 
 
 class Dtgsh(Hindsight):
-    """Candidates from diverse episodes, and of those a set with diverse goals."""
+    """`dtgsh`: draws candidates from diverse episodes, and replays a subset with diverse goals."""
 
     dtgsh_cap: float = setting(
         1e30, "highest diversity of an episode; 0.001 on Fetch", above=0, at_most=1e30

@@ -18,7 +18,11 @@ _EXPONENT = 1 / 1.01
 
 
 def total_energy(goals: jax.Array, spec: TaskSpec) -> jax.Array:
-    """E_1 to E_T for a unit mass and inertia: potential since the start, kinetic and rotational."""
+    """Return the energies E_1 to E_T of an object along the achieved `goals` of one episode.
+
+    Each sums the potential energy gained since the start, and the kinetic and rotational energy,
+    for a unit mass and inertia.
+    """
     chex.assert_shape(goals, (None, spec.goal_size))
     if spec.goal_type == "points":
         coordinates, height = goals, goals[:, 2::3].sum(axis=1)
@@ -32,18 +36,20 @@ def total_energy(goals: jax.Array, spec: TaskSpec) -> jax.Array:
 
 
 def trajectory_energy(energy: jax.Array, clip: float) -> jax.Array:
-    """The sum of each step's gain in energy, clipped to [0, `clip`]."""
+    """Return the sum of each step's gain in `energy`, with each gain clipped to [0, `clip`]."""
     chex.assert_rank(energy, 1)
     return jnp.diff(energy, prepend=0).clip(0, clip).sum()
 
 
 class EbpState(NamedTuple):
+    """Each episode's sampling weight, and the running sum of their probabilities."""
+
     weights: jax.Array
     cumulative: jax.Array
 
 
 class Ebp(Hindsight):
-    """Episodes in proportion to the work done on the object."""
+    """`ebp`: replays episodes in proportion to the work done on the object."""
 
     ebp_clip: float = setting(999.0, "most energy that one step adds; depends on the task", above=0)
 

@@ -19,6 +19,8 @@ _DRAWS_PER_MEMBER = 4
 
 
 class FaherState(NamedTuple):
+    """The latest failed goals, their clusters' centres, and the episodes in each cluster."""
+
     failed_goals: jax.Array  # A ring.
     failures: jax.Array
     centres: jax.Array
@@ -27,7 +29,7 @@ class FaherState(NamedTuple):
 
 
 class Faher(Hindsight):
-    """Equally many episodes from each cluster of the goals that were lately missed."""
+    """`faher`: replays equally many episodes from each cluster of the lately missed goals."""
 
     faher_goals: int = setting(150, "failed goals that are clustered, and between fits", at_least=1)
     faher_clusters: int = setting(8, "clusters of failed goals", at_least=1, at_most=GROUP)

@@ -8,7 +8,7 @@ from acdc_jax.core.trees import Rows, take
 
 
 def in_groups(draw: Callable[[jax.Array], Rows], group: int, size: int, key: jax.Array) -> Rows:
-    """`size` rows from independent calls of `draw(key)`, each of which gives `group` rows."""
+    """Return `size` rows from independent calls of `draw(key)`, which each give `group` rows."""
     groups_key, surplus_key = jax.random.split(key)
     count = -(-size // group)
     rows = jax.vmap(draw)(jax.random.split(groups_key, count))

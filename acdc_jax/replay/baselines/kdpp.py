@@ -6,10 +6,11 @@ import jax.numpy as jnp
 
 
 def sample_k_dpp(kernel: jax.Array, count: int, key: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """`count` distinct indices, and k, the lesser of `count` and the kernel's numerical rank.
+    """Draw `count` distinct indices of `kernel`. Return them, and the number k that are exact.
 
-    The first k are a subset with probability proportional to its determinant. No larger subset has
-    a determinant that rounding leaves intact, so the others are uniform among the rest.
+    k is the lesser of `count` and the kernel's numerical rank. The first k indices are a subset
+    with probability proportional to its determinant. No larger subset has a determinant that
+    rounding leaves intact, so the others are uniform among the rest.
     """
     chex.assert_shape(kernel, (len(kernel), len(kernel)))
     spectrum_key, item_key = jax.random.split(key)

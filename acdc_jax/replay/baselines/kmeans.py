@@ -9,10 +9,12 @@ _ITERATIONS = 25
 
 
 def nearest_centre(points: jax.Array, centres: jax.Array) -> jax.Array:
+    """Return, for each of `points`, the index of the nearest of `centres`."""
     return _squared_distances(points, centres).argmin(axis=1)
 
 
 def k_means(points: jax.Array, count: int, key: jax.Array) -> jax.Array:
+    """Cluster `points` [points, size], and return `count` centres: the best of ten starts."""
     chex.assert_rank(points, 2)
 
     def improve(_: int, centres: jax.Array) -> jax.Array:

@@ -7,6 +7,7 @@ import optax
 
 
 def squared_distances(first: jax.Array, second: jax.Array) -> jax.Array:
+    """Return the matrix of squared distances from each row of `first` to each row of `second`."""
     chex.assert_rank([first, second], 2)
     # Coordinate by coordinate: a sum over a short last axis is slow.
     gaps = [a[:, None] - b for a, b in zip(first.T, second.T, strict=True)]
@@ -14,9 +15,10 @@ def squared_distances(first: jax.Array, second: jax.Array) -> jax.Array:
 
 
 def assign(costs: jax.Array, columns: jax.Array, rows: jax.Array | None = None) -> jax.Array:
-    """A distinct column for each row, or each in the mask `rows`, of least total cost.
+    """Return a distinct column of `costs` for each row, so that the total cost is least.
 
-    They come from the mask `columns`, which must hold enough. Other rows get nothing of use.
+    The columns come from the mask `columns`, which must mark enough of them. If the mask `rows` is
+    given, only those rows are assigned, and the results for the others mean nothing.
     """
     chex.assert_shape(costs, (None, len(columns)))
     costs -= costs.min()

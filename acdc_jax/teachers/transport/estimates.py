@@ -13,14 +13,17 @@ _FALLBACK_NEIGHBOURS = 10
 
 
 class Estimate(NamedTuple):
+    """The estimated return and appeal (see `Records`) at each of some contexts."""
+
     score: jax.Array
     appeal: jax.Array
 
 
 def estimate(records: Records, bandwidth: jax.Array, contexts: jax.Array) -> Estimate:
-    """At each of `contexts`, from the records in reach, or else from the ten nearest.
+    """Estimate the return and appeal at each of `contexts`, as kernel averages over `records`.
 
-    Of those in reach, the first count, up to half of all. Shuffled records thin at random.
+    It uses the records within three times `bandwidth`, or else the ten nearest. Of those in reach
+    only the first count, up to half of all records, so shuffled records are thinned at random.
     """
     distances = jnp.where(records.filled, squared_distances(contexts, records.contexts), jnp.inf)
     near = distances < jnp.square(_BANDWIDTHS_IN_REACH * bandwidth)

@@ -11,7 +11,7 @@ CANDIDATES = 100
 
 
 def sliced_directions(particles: jax.Array, targets: jax.Array, key: jax.Array) -> jax.Array:
-    """Each particle's way to the target of its own rank, averaged over random lines."""
+    """Return each particle's offset to the target of its own rank, averaged over random lines."""
     chex.assert_equal_shape([particles, targets])
     lines = jax.random.normal(key, (_PROJECTIONS, particles.shape[1]))
     lines /= jnp.linalg.norm(lines, axis=1, keepdims=True)
@@ -23,7 +23,11 @@ def sliced_directions(particles: jax.Array, targets: jax.Array, key: jax.Array) 
 def candidate_offsets(
     directions: jax.Array, is_mastered: jax.Array, radius: jax.Array, key: jax.Array
 ) -> jax.Array:
-    """[particles, candidates, dimensions]. A mastered particle's all lead forwards."""
+    """Return random moves for each particle, with the shape [particles, candidates, dimensions].
+
+    No move is longer than `radius` or than the particle's row of `directions`. All the moves of a
+    particle that `is_mastered` lead forwards along that direction.
+    """
     chex.assert_equal_shape_prefix([directions, is_mastered], 1)
     lengths = jnp.linalg.norm(directions, axis=1, keepdims=True)
     ahead = (directions / jnp.where(lengths > 0, lengths, 1))[:, None]
@@ -39,7 +43,11 @@ def candidate_offsets(
 def best_candidate(
     candidates: jax.Array, aim: jax.Array, estimates: Estimate, threshold: float
 ) -> jax.Array:
-    """For one particle: the cheapest of those estimated above δ, or else the best estimated."""
+    """Return, of one particle's `candidates`, the cheapest that is estimated above `threshold`.
+
+    The cost is the squared distance to `aim`, less the appeal. If none is above the threshold δ,
+    the result is the candidate with the highest estimated return.
+    """
     chex.assert_shape(candidates, (len(estimates.score), len(aim)))
     costs = jnp.sum(jnp.square(candidates - aim), axis=1) - estimates.appeal
     feasible = estimates.score > threshold

@@ -11,13 +11,16 @@ _REDRAWS = 10
 
 
 def median_score(kept: Records) -> jax.Array:
-    """The upper one of an even number, and -∞ of none."""
+    """Return the median score of `kept`: the upper one of an even number, and -∞ of none."""
     count = kept.filled.sum()
     return jnp.where(count > 0, kept.ranked().scores[count // 2], -jnp.inf)
 
 
 def admit_while_searching(kept: Records, new: Records) -> tuple[Records, jax.Array]:
-    """Newcomers that reach the median replace the worst. Also gives which were admitted."""
+    """Replace the worst of `kept` with the `new` records that reach its median score.
+
+    Return the new buffer, and a mask of the `new` records that were admitted.
+    """
     admitted = new.scores >= median_score(kept)
     dropped = jnp.minimum(admitted.sum(), kept.filled.sum() // 2 + 1)
     pool = kept.ranked().only(jnp.arange(kept.size) >= dropped).then(new.only(admitted))
@@ -27,7 +30,11 @@ def admit_while_searching(kept: Records, new: Records) -> tuple[Records, jax.Arr
 def admit_mastered(
     kept: Records, new: Records, threshold: float, targets: jax.Array
 ) -> tuple[Records, jax.Array]:
-    """Newcomers that reach δ replace those below it. Then all compete to be near `targets`."""
+    """Return the buffer with `new` records that reach `threshold`, and a mask of those admitted.
+
+    They replace the records of `kept` that are below the threshold δ. Once the buffer is full and
+    has none below it, old and new records compete for their places by being near `targets`.
+    """
     mastered, below = new.scores >= threshold, kept.filled & (kept.scores < threshold)
 
     def replace_the_worst() -> tuple[Records, jax.Array]:
@@ -46,7 +53,11 @@ def admit_mastered(
 
 
 def anchor_sources(kept: Records, searching: jax.Array, key: jax.Array) -> Records:
-    """While searching, a draw from the upper half by its lead. Then all, padded with repeats."""
+    """Return `kept.size` records of `kept`, around whose contexts the anchors are scattered.
+
+    While `searching`, they are drawn from the upper half, each by its score's lead over the lower
+    half. Afterwards they are all of the records, padded with repeats.
+    """
     kept, count, places = kept.ranked(), kept.filled.sum(), jnp.arange(kept.size)
     is_upper = kept.filled & (places >= count // 2)
     lead = jnp.where(is_upper, kept.scores - kept.scores[jnp.maximum(count // 2 - 1, 0)], 0)
@@ -56,7 +67,10 @@ def anchor_sources(kept: Records, searching: jax.Array, key: jax.Array) -> Recor
 
 
 def scatter(contexts: jax.Array, std: jax.Array, space: ContextSpace, key: jax.Array) -> jax.Array:
-    """Add Gaussian noise. What leaves the bounds is redrawn, and at last clipped."""
+    """Return `contexts` plus Gaussian noise of deviation `std`, within the bounds of `space`.
+
+    A context that leaves the bounds is redrawn up to ten times, and then clipped.
+    """
     noise = jax.random.normal(key, (1 + _REDRAWS, *contexts.shape)) * (space.extent > 0)
     draws = space.clip(contexts) + std * noise
     inside = (draws == space.clip(draws)).all(axis=-1).at[-1].set(True)
