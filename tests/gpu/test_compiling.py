@@ -24,7 +24,8 @@ def compiled(*words):
     if not any(found.name.startswith(("jax_cuda", "jax-cuda")) for found in plugins):
         give_up = pytest.fail if os.environ.get("CI") else pytest.skip
         give_up("XLA's CUDA compiler is absent: `make setup-gpu-compile` installs it")
-    command = [sys.executable, "-m", "acdc_experiments", "gpu-compile", "--json", *map(str, words)]
+    words += "--json", "--quick-compile"  # That changes the kernels' code, and not their number.
+    command = [sys.executable, "-m", "acdc_experiments", "gpu-compile", *map(str, words)]
     env = os.environ | {"PYTHONPATH": os.pathsep.join(PATHS)}
     done = subprocess.run(command, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
@@ -39,7 +40,7 @@ def assert_planned_well(figures):
 
 def test_the_learner_copies_no_buffer_and_never_waits_in_a_gradient_step():
     """A copy of the least of the buffer's three large arrays would move 0.18 of the state."""
-    figures = compiled("fetch_push", "--preset", "paper", "--runs", 2, "--quick-compile")
+    figures = compiled("fetch_push", "--preset", "paper", "--runs", 2)
     assert figures["temp_bytes"] < 0.1 * figures["state_bytes"]
     assert figures["largest_launch_bytes"] < 0.1 * figures["state_bytes"]
     assert figures["host_waits_per_update"] == 0
