@@ -34,7 +34,7 @@ class OnTheHost(Ddpg):
 class Tuned(Ddpg):
     @classmethod
     def preset_values(cls, task):
-        return {"fast": {"actor_lr": 0.25}}
+        return {"fast": {"actor_lr": 0.25, "batch_size": 64}}
 
 
 class Misspelt(Ddpg):
@@ -78,3 +78,39 @@ class FrozenActor(Ddpg):
 class Squeezed(Critic):
     def forward(self, layers, state, goal, action, outputs):
         return layers.mlp(action, outputs)[..., 0]
+
+
+class OneOutput(Critic):
+    def forward(self, layers, state, goal, action, outputs):
+        return layers.mlp(action, 1)
+
+
+class Branching(Ddpg):
+    def explore(self, state, obs, progress, key):
+        return self.action(state, obs) * (2 if self.action_noise > 0 else 1)
+
+
+class OnlyState(Ddpg):
+    def update(self, state, batch, progress, key):
+        return super().update(state, batch, progress, key)[0]
+
+
+class OwnLambda(Ddpg):
+    def update(self, state, batch, progress, key):
+        state, metrics = super().update(state, batch, progress, key)
+        return state, metrics | {"lambda": jnp.ones(())}
+
+
+class Shadowing(Ddpg):
+    actor_lr = 3e-4
+
+
+class Wild(Ddpg):
+    """It explores far out of bounds, and logs what its updates are given."""
+
+    def explore(self, state, obs, progress, key):
+        return 5 * jax.random.normal(key, (self.task.spec.action_size,))
+
+    def update(self, state, batch, progress, key):
+        state, metrics = super().update(state, batch, progress, key)
+        return state, metrics | {"largest": jnp.abs(batch.action).max(), "seen": progress.episodes}

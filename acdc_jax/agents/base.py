@@ -23,6 +23,8 @@ class Agent(Component, abc.ABC):
 
     # Whether it learns from a replay buffer, and not from the steps that it has just taken.
     replays: ClassVar[bool]
+    # Whether `value` works. If not, a teacher that needs values refuses the agent.
+    estimates_returns: ClassVar[bool] = True
     # Metrics of `update`. If one turns non-finite, the run fails.
     vital_metrics: ClassVar[tuple[str, ...]] = ("critic_loss", "actor_loss")
 

@@ -34,6 +34,7 @@ class Crl(Sac):
     """SAC's actor, on a critic that learns which goals follow an action. It uses no reward."""
 
     target_parts = ()
+    estimates_returns = False
     required_replay = "discounted"
     # The last three would let the goal's encoder see the state, or rely on one that does.
     ignores = frozenset(
@@ -55,8 +56,11 @@ class Crl(Sac):
 
     def check(self) -> None:
         super().check()
-        if self.critic == "mrn":
-            raise UsageError("crl makes its two encoders from the critic, and mrn is no encoder")
+        if not self.critic_network.can_encode:
+            raise UsageError(
+                f"crl makes its two encoders from the critic, and {self.critic} is no encoder. "
+                "Set `can_encode = True` on a critic that works with empty vectors"
+            )
 
     def init_params(self, key: jax.Array) -> Params:
         actor_key, *keys = jax.random.split(key, 3)

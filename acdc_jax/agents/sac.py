@@ -1,6 +1,6 @@
 """Soft actor-critic (Haarnoja et al. 2018), with twin critics and a learned temperature."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +16,7 @@ from acdc_jax.core.inputs import Inputs
 class Sac(OffPolicyAgent):
     """A tanh-normal actor that maximises Q plus its entropy, weighted by a learned α."""
 
-    target_parts = ("critic",)
+    target_parts: ClassVar[tuple[str, ...]] = ("critic",)
     outputs_per_action = 2  # The means, and then the scales.
 
     alpha_initial: float = setting(1.0, "the entropy temperature α at the start", above=0)
@@ -51,6 +51,8 @@ class Sac(OffPolicyAgent):
         self, state: AgentState, obs: Observation, progress: Progress, key: jax.Array
     ) -> jax.Array:
         action, _ = self.sample(state.actor, self.inputs(state, obs), key)
+        if not self.task.has_goals:  # There the loop has a random start, counted in steps.
+            return action
         uniform = jax.random.uniform(key, action.shape, minval=-1)
         return jnp.where(progress.episodes < self.random_episodes, uniform, action)
 

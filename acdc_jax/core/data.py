@@ -100,7 +100,8 @@ class Batch(NamedTuple):
 class Progress(NamedTuple):
     """The training episodes and gradient steps that a run has completed before this moment.
 
-    The runs of a sweep's wave share these counts, so a `lax.cond` on them runs one branch only.
+    The runs of a sweep's wave share these counts, so a `lax.cond` on them runs one branch only. The
+    exception is `episodes` with an on-policy agent or without goals, where it counts those ended.
     """
 
     episodes: jax.Array

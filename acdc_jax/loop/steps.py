@@ -63,13 +63,13 @@ class StepTrainer(NamedTuple):
             with jax.named_scope("collect"):
                 state, steps, log = self.collect(state, number)
             if not self.agent.replays:
-                agent, losses = self.learn_on_policy(state.agent, steps, number)
+                agent, losses = self.learn_on_policy(state, steps, number)
                 return state._replace(agent=agent), (losses, None, log)
             with jax.named_scope("store"):
                 assert state.buffer is not None
                 new, valid = self._transitions(steps)
                 buffer, span = state.buffer.insert(new, valid), reward_span(new.reward, valid)
-            agent, losses = self.learn_by_replay(state.agent, buffer, number)
+            agent, losses = self.learn_by_replay(state, buffer, number)
             return state._replace(agent=agent, buffer=buffer), (losses, span, log)
 
         state, (losses, spans, logs) = jax.lax.scan(cycle, state, self.schedule.cycles_of(index))
@@ -87,9 +87,7 @@ class StepTrainer(NamedTuple):
         schedule, length = self.schedule, self.schedule.steps_per_rollout
 
         def explore(obs: Any, key: jax.Array) -> jax.Array:
-            # Here the random start is counted in steps, so the agent's own is over.
-            progress = self._progress(cycle)._replace(episodes=jnp.array(jnp.iinfo(jnp.int32).max))
-            action = self.agent.explore(state.agent, obs, progress, key)
+            action = self.agent.explore(state.agent, obs, self._progress(state, cycle), key)
             if not self.agent.replays:
                 return action
             is_early = cycle < schedule.random_steps / schedule.steps_per_cycle
@@ -116,9 +114,12 @@ class StepTrainer(NamedTuple):
         return state._replace(teacher=teacher, streams=streams), steps, log
 
     @jax.named_scope("update")
-    def learn_on_policy(self, agent: Any, steps: Steps, cycle: jax.Array) -> tuple[Any, Metrics]:
+    def learn_on_policy(
+        self, state: StepState, steps: Steps, cycle: jax.Array
+    ) -> tuple[Any, Metrics]:
         """Make shuffled passes over `steps`. Return the agent's state and each update's metrics."""
-        samples, schedule = self.agent.prepare(agent, steps), self.schedule
+        agent, schedule = state.agent, self.schedule
+        samples = self.agent.prepare(agent, steps)
         keys = jax.random.split(key_for(self.seed, Purpose.LEARNING, cycle), schedule.passes)
         orders = jax.vmap(lambda key: jax.random.permutation(key, schedule.steps_per_cycle))(keys)
         minibatches = orders.reshape(-1, schedule.batch_size)
@@ -126,21 +127,26 @@ class StepTrainer(NamedTuple):
         def gradient_step(agent: Any, turn: tuple) -> tuple[Any, Metrics]:
             number, rows = turn
             key = key_for(self.seed, Purpose.MINIBATCH, cycle, number)
-            return self.agent.update(agent, take(samples, rows), self._progress(cycle, number), key)
+            return self.agent.update(
+                agent, take(samples, rows), self._progress(state, cycle, number), key
+            )
 
         return jax.lax.scan(gradient_step, agent, (jnp.arange(len(minibatches)), minibatches))
 
     @jax.named_scope("update")
-    def learn_by_replay(self, agent: Any, buffer: Ring, cycle: jax.Array) -> tuple[Any, Metrics]:
+    def learn_by_replay(
+        self, state: StepState, buffer: Ring, cycle: jax.Array
+    ) -> tuple[Any, Metrics]:
         """Take a cycle's updates on uniform batches from `buffer`. Return the state and metrics."""
-        schedule, key = self.schedule, key_for(self.seed, Purpose.LEARNING, cycle)
+        agent, schedule = state.agent, self.schedule
+        key = key_for(self.seed, Purpose.LEARNING, cycle)
         if schedule.normalize_inputs:
             agent = self.agent.observe(agent, buffer.sample(_NORMALIZER_SAMPLE, key))
 
         def gradient_step(agent: Any, number: jax.Array) -> tuple[Any, Metrics]:
             sample_key, agent_key = jax.random.split(jax.random.fold_in(key, number))
             batch = buffer.sample(schedule.batch_size, sample_key)
-            return self.agent.learn(agent, batch, self._progress(cycle, number), agent_key)
+            return self.agent.learn(agent, batch, self._progress(state, cycle, number), agent_key)
 
         agent, losses = jax.lax.scan(gradient_step, agent, jnp.arange(schedule.updates_per_cycle))
         return agent, jax.tree.map(jnp.mean, losses)
@@ -164,15 +170,17 @@ class StepTrainer(NamedTuple):
             **{name: counts.sum() + evaluated.faults[name] for name, counts in logs.faults.items()},
         }
 
-    def _progress(self, cycle: jax.Array, number: Any = 0) -> Progress:
-        """Before gradient step `number` of a cycle. This loop does not count episodes."""
+    def _progress(self, state: StepState, cycle: jax.Array, number: Any = 0) -> Progress:
+        """Before gradient step `number` of a cycle."""
         updates, cycles = self.schedule.updates_per_cycle, self.schedule.cycles_per_epoch
-        return Progress(jnp.array(0), cycle * updates + number, cycle % cycles * updates + number)
+        done = cycle * updates + number, cycle % cycles * updates + number
+        return Progress(state.streams.finished, *done)
 
     def _proposals(self, teacher: Any) -> Propose:
         return lambda number, key: self.teacher.propose(teacher, number, key)
 
     def _transitions(self, steps: Steps) -> tuple[Batch, jax.Array]:
         reward = jnp.maximum(steps.outcome.reward, -self.schedule.largest_penalty)
-        steps = steps._replace(outcome=steps.outcome._replace(reward=reward))
+        action = self.schedule.task.spec.clip_action(steps.action)
+        steps = steps._replace(action=action, outcome=steps.outcome._replace(reward=reward))
         return transitions(steps, self.schedule.return_steps)

@@ -3,7 +3,7 @@
 import abc
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import flax.linen as nn
 import jax
@@ -26,6 +26,9 @@ class Actor(Component, abc.ABC):
 
 class Critic(Component, abc.ABC):
     """The network with which an agent judges actions. `--critic` chooses it."""
+
+    # Whether `forward` works when some of its vectors are empty, so that CRL can encode with it.
+    can_encode: ClassVar[bool] = False
 
     @abc.abstractmethod
     def forward(

@@ -17,6 +17,8 @@ class MlpActor(Actor):
 class MlpCritic(Critic):
     """An MLP on the state, the goal and the action, joined."""
 
+    can_encode = True
+
     def forward(
         self, layers: Layers, state: jax.Array, goal: jax.Array, action: jax.Array, outputs: int
     ) -> jax.Array:

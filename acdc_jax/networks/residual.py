@@ -32,6 +32,8 @@ class ResidualActor(Actor):
 class ResidualCritic(Critic):
     """A residual network on the state, the goal and the action, joined."""
 
+    can_encode = True
+
     def forward(
         self, layers: Layers, state: jax.Array, goal: jax.Array, action: jax.Array, outputs: int
     ) -> jax.Array:

@@ -1,7 +1,8 @@
 """A trained policy that acts through its agent, and so has any network and any inputs."""
 
+import dataclasses
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
@@ -15,7 +16,9 @@ from acdc_jax.core.trees import named_leaves
 from acdc_jax.policy.numpy_policy import as_fields
 
 
-class AgentPolicy(NamedTuple):
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class AgentPolicy:
     """An agent with a state, in which all that acting does not read may be zeros."""
 
     agent: Agent
@@ -41,9 +44,8 @@ class AgentPolicy(NamedTuple):
     def __call__(self, obs: Any) -> np.ndarray:
         """Return the action for a Gymnasium observation or an `Observation`, batched or not."""
         fields = vars(as_fields(obs))
-        return np.array(
-            _actions(self, Observation(*(np.float32(fields[name]) for name in Observation._fields)))
-        )
+        arrays = [fields[name].astype(np.float32) for name in Observation._fields]
+        return np.array(_actions(self, Observation(*arrays)))
 
     def action(self, obs: Observation) -> jax.Array:
         """Return the noise-free action for one observation. This can be traced."""

@@ -91,9 +91,8 @@ def _observations(policy: AgentPolicy) -> Observation:
     seen = jax.jit(jax.vmap(episode))(jax.random.split(jax.random.key(0), _CHECKED_EPISODES))
     rng, fields = np.random.default_rng(0), [np.nan_to_num(np.concatenate(one)) for one in seen]
     shaken = [field + rng.normal(0, 0.1, field.shape) for field in fields]
-    return Observation(
-        *(np.float32(np.concatenate(pair)) for pair in zip(fields, shaken, strict=True))
-    )
+    pairs = zip(fields, shaken, strict=True)
+    return Observation(*(np.concatenate(pair).astype(np.float32) for pair in pairs))
 
 
 @contextlib.contextmanager

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from acdc_envs.errors import UsageError
 from acdc_jax.agents.acting import PREFIX
 from acdc_jax.policy.agent_policy import AgentPolicy
 from acdc_jax.policy.numpy_policy import NumpyPolicy, Policy
@@ -46,7 +47,13 @@ class SavedPolicy(NamedTuple):
         agent = stored_agent(self.config, stored_task(self.config, "native"))
         arrays = self.arrays
         if not self._has_agent:  # Format 1 kept the agent's own arrays in the state alone.
-            arrays = checkpoint.read_newest(self.folder.checkpoints, "state")
+            checkpoints = self.folder.checkpoints
+            if checkpoint.is_policy_only(checkpoints, checkpoint.latest_epoch(checkpoints)):
+                raise UsageError(
+                    f"{self.folder.path} has format 1 and kept only its policy's plain arrays, "
+                    "so it exports to .npz alone"
+                )
+            arrays = checkpoint.read_newest(checkpoints, "state")
         return AgentPolicy.restored(agent, arrays)
 
     def for_scoring(self, import_code: bool) -> Policy:

@@ -1,5 +1,6 @@
 """Finding slips in a user's task, agent or networks by tracing them, before anything is written."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -10,16 +11,16 @@ from acdc_envs.errors import UsageError
 from acdc_envs.locations import at_method, explain, is_ours
 from acdc_envs.task import Outcome
 from acdc_jax.agents.base import blank_observation
-from acdc_jax.core.data import Batch, Progress, Steps
+from acdc_jax.core.data import Batch, Metrics, Progress, Steps
 from acdc_jax.loop import Trainer
 
 # No vector has this length, so a wrong axis cannot hide.
 _ROWS = 97
 # What the loops and the run log themselves.
 _TAKEN = (
-    "dropped_episodes", "env_steps", "episodes", "epoch", "epoch_seconds", "eval_return",
-    "highest_reward", "live_share", "lowest_reward", "seconds", "steps_per_second", "success_rate",
-    "train_success_rate", "updates",
+    "dropped_contacts", "dropped_episodes", "env_steps", "episodes", "epoch", "epoch_seconds",
+    "eval_return", "highest_reward", "live_share", "lowest_reward", "seconds", "steps_per_second",
+    "success_rate", "train_return", "train_success_rate", "updates",
 )  # fmt: skip
 
 
@@ -28,32 +29,68 @@ def require_shapes(trainer: Trainer) -> None:
     agent, task = trainer.agent, trainer.schedule.task
     task_shapes.require_shapes(task, agent.replays, trainer.teacher.needs_context_space)
     parts = [agent, *([agent.actor_network, agent.critic_network] if agent.replays else [])]
-    if all(is_ours(type(part).__module__) for part in parts):
-        return
-    if problem := agent_problem(agent):
+    is_users = not all(is_ours(type(part).__module__) for part in parts)
+    problem = trainer_problem(trainer) if is_users else None
+    if not problem and trainer.teacher.needs_values:
+        problem = value_problem(agent)
+    if problem:
         raise UsageError(f"the agent cannot be trained. {problem.rstrip('.')}")
 
 
-def agent_problem(agent: Any) -> str | None:
-    """Return the first slip in `agent` or its networks, with the user's line, or None."""
-    try:
-        state = jax.eval_shape(agent.init, jax.random.key(0))
+def trainer_problem(trainer: Trainer) -> str | None:
+    """Return the first slip in the trainer's agent or networks, with the user's line, or None."""
+
+    def first(agent: Any, state: Any) -> str | None:
         return (
             _state_problem(agent, state)
             or (_network_problem(agent) if agent.replays else None)
             or _acting_problem(agent, state)
-            or _update_problem(agent, state)
+            or _update_problem(agent, state, _names_of_others(trainer))
         )
+
+    return _traced(first, trainer.agent)
+
+
+def value_problem(agent: Any) -> str | None:
+    """Return what stops `agent` from giving a teacher the value of an observation, or None."""
+
+    def problem(agent: Any, state: Any) -> str | None:
+        shape = agent.value(state, blank_observation(agent.task)).shape
+        return f"it gives shape {shape}, and must give a scalar" if shape else None
+
+    found = _traced(problem, agent)
+    return found and f"`value`, which calls `q_value` by default, fails: {found}"
+
+
+def _traced(check: Callable[[Any, Any], str | None], agent: Any) -> str | None:
+    """Run `check` on the agent and its state, with its float settings traced as in training."""
+    found = []
+    try:
+        jax.eval_shape(lambda own: found.append(check(own, own.init(jax.random.key(0)))), agent)
     except UsageError as error:
         return str(error)
     except Exception as error:  # It comes from the user's code, which may raise anything.
         return explain(error)
+    return found[0]
+
+
+def _names_of_others(trainer: Any) -> set[str]:
+    """The metrics that the run, its strategy and its teacher log."""
+
+    def metrics() -> Metrics:
+        state = trainer.init()
+        own = (
+            trainer.replay.metrics(state.replay, state.buffer) if hasattr(trainer, "replay") else {}
+        )
+        return own | trainer.teacher.metrics(state.teacher)
+
+    return {*_TAKEN, *trainer.teacher.vital_metrics, *jax.eval_shape(metrics)}
 
 
 def update_once(agent: Any, state: Any, batch: Batch, progress: Progress, key: jax.Array) -> Any:
-    """Call the agent's update as its loop would, on `batch`. Return the state and the metrics."""
+    """Call the agent's `update` on `batch`. Return the state and the metrics."""
     if agent.replays:
-        return agent.learn(state, batch, progress, key)
+        return agent.update(state, batch, progress, key)
     no, age = jnp.zeros(len(batch.reward), bool), jnp.zeros(len(batch.reward), int)
     context = jnp.tile(agent.task.sample_context(key), (len(age), 1))
     outcome = Outcome(batch.reward, no, no)
@@ -73,11 +110,13 @@ def _network_problem(agent: Any) -> str | None:
     inputs = jax.tree.map(lambda one: jnp.zeros((_ROWS, len(one))), agent.blank_inputs)
     of_actor = jax.eval_shape(lambda: agent.actor_outputs(agent.init_actor(key), inputs))
     of_critic = jax.eval_shape(
-        lambda: agent.critic_outputs(agent.init_critic(key), inputs, jnp.zeros((_ROWS, actions)))
+        lambda: agent.critic_outputs(
+            agent.init_critic(key, 3), inputs, jnp.zeros((_ROWS, actions)), 3
+        )
     )
     for network, shape, outputs in [
         (agent.actor_network, of_actor.shape, agent.outputs_per_action * actions),
-        (agent.critic_network, of_critic.shape, 1),
+        (agent.critic_network, of_critic.shape, 3),
     ]:
         if shape != (_ROWS, outputs):
             problem = f"forward gives shape {shape} for {_ROWS} rows and outputs={outputs}"
@@ -94,22 +133,23 @@ def _acting_problem(agent: Any, state: Any) -> str | None:
     return None
 
 
-def _update_problem(agent: Any, state: Any) -> str | None:
+def _update_problem(agent: Any, state: Any, taken_names: set[str]) -> str | None:
     obs, actions = blank_observation(agent.task, _ROWS), agent.task.spec.action_size
     batch = Batch(obs, jnp.zeros((_ROWS, actions)), jnp.zeros(_ROWS), obs)
-    after, metrics = jax.eval_shape(
-        update_once, agent, state, batch, Progress.none(), jax.random.key(0)
-    )
+    result = update_once(agent, state, batch, Progress.none(), jax.random.key(0))
+    if type(result) is not tuple or len(result) != 2 or not isinstance(result[1], dict):
+        return at_method(
+            agent, "update", "update must return the state and a dictionary of metrics"
+        )
+    after, metrics = result
     layouts = [jax.tree.map(lambda leaf: (leaf.shape, leaf.dtype), tree) for tree in (state, after)]
     if layouts[0] != layouts[1]:
         problem = "update returns a state with other fields, shapes or types than init does"
-    elif not isinstance(metrics, dict):
-        problem = "update must return the state and a dictionary of metrics"
     elif missing := sorted({"critic_loss", *agent.vital_metrics} - metrics.keys()):
         problem = f"update's metrics lack {', '.join(missing)}"
-    elif arrays := [name for name, values in metrics.items() if values.ndim]:
+    elif arrays := [name for name, values in metrics.items() if jnp.ndim(values)]:
         problem = f"metrics must be scalars: {arrays}"
-    elif taken := sorted(metrics.keys() & _TAKEN):
+    elif taken := sorted(metrics.keys() & taken_names):
         problem = f"the run itself logs {', '.join(taken)}: rename yours"
     else:
         return None

@@ -68,15 +68,15 @@ def _is_small(leaf: Any) -> bool:
 
 def _blocks(array: np.ndarray) -> Iterator[tuple[tuple[int, ...], tuple[slice, ...]]]:
     """Corners and slices that cover `array`. They overlap so that all have one shape to compile."""
-    room = min(_BLOCK_BYTES, memory.TRANSFER_BYTES) // array.itemsize
+    entries = min(_BLOCK_BYTES, memory.TRANSFER_BYTES) // array.itemsize
     sizes: list[int] = []
     starts: list[list[int]] = []
     for length in reversed(array.shape):
-        count = -(-length // min(length, room))
+        count = -(-length // min(length, entries))
         size = -(-length // count)
         sizes.insert(0, size)
         starts.insert(0, [min(start, length - size) for start in range(0, length, size)])
-        room //= size
+        entries //= size
     for corner in itertools.product(*starts):
         yield corner, tuple(slice(at, at + size) for at, size in zip(corner, sizes, strict=True))
 

@@ -2,12 +2,14 @@
 
 import dataclasses
 import functools
+import inspect
 from typing import Literal
 
 from acdc_envs import registry
 from acdc_envs.errors import UsageError, fold
 from acdc_envs.settings import Setting, setting, settings_of
-from acdc_jax.agents import AGENTS
+from acdc_jax.agents import AGENTS, Agent
+from acdc_jax.networks import Actor, Critic
 from acdc_jax.replay import STRATEGIES
 from acdc_jax.settings.methods import PARTS
 from acdc_jax.teachers import TEACHERS
@@ -74,6 +76,8 @@ def settings_of_run(*classes: type) -> dict[str, Setting]:
     """Return the settings of a run with these parts, which all share one set of names."""
     owners, known = dict.fromkeys(_RESERVED, "acdc"), {}
     for cls in (RunSettings, *classes):
+        if issubclass(cls, Agent | Actor | Critic):
+            _refuse_shadowing(cls)
         for key, declared in settings_of(cls).items():
             if key != fold(key):
                 raise UsageError(f"{cls.__name__}'s setting {key} must be named in lower case")
@@ -84,3 +88,16 @@ def settings_of_run(*classes: type) -> dict[str, Setting]:
                 raise UsageError(f"{cls.__name__} and {owners[key]} both use {key}: rename yours")
             owners[key], known[key] = cls.__name__, declared
     return known
+
+
+def _refuse_shadowing(cls: type) -> None:
+    """A plain attribute with a setting's name would be ignored, or would remove the setting."""
+    for owner in filter(dataclasses.is_dataclass, cls.__mro__):
+        bases = filter(dataclasses.is_dataclass, owner.__mro__[1:])
+        inherited = {key for base in bases for key in settings_of(base)}
+        declared = inspect.get_annotations(owner).keys() & settings_of(owner)
+        if shadowed := sorted(inherited & vars(owner).keys() - declared):
+            raise UsageError(
+                f"{owner.__name__} sets {shadowed[0]} as a plain attribute, and it is a setting. "
+                "Return your default for it from the class method `defaults`"
+            )

@@ -1,7 +1,7 @@
 """What a run's settings are before the user gives any: the defaults, and then the preset.
 
 A preset is a stack of layers. Each part of the run has one, the task's family has the next, and
-the sizes for a GPU come last.
+the sizes for a GPU follow. The layers of users' own classes come last.
 """
 
 import functools
@@ -62,7 +62,7 @@ def starting_values(
     own = frozenset().union(*(_own_defaults(cls, task) for cls in (type(task), *parts)))
     tables = [preset, _ON_GPU] if on_gpu and preset == "fast" else [preset]
     layers = [layer for table in tables for layer in _layers(task, parts, table)]
-    for layer in layers:
+    for layer in sorted(layers, key=lambda layer: layer.is_users):
         for name, value in layer.values.items():
             key = choose("setting in a preset", name, built_in_settings() | known)
             if key in known and key not in idle and (layer.is_users or key not in own):
@@ -87,7 +87,7 @@ def _agent_among(parts: tuple) -> type[Agent]:
 
 
 def _layers(task: Task, parts: tuple, table: str) -> Iterator[Layer]:
-    """The built-in classes' values, then those of the task's family, then those of users'."""
+    """The values of each class and of its bases, then those of the task's family."""
     title = "preset fast on a GPU" if table == _ON_GPU else f"preset {table}"
     classes = dict.fromkeys(base for part in parts for base in reversed(part.__mro__))
     declaring: list[Any] = [cls for cls in classes if "preset_values" in vars(cls)]
@@ -99,10 +99,9 @@ def _layers(task: Task, parts: tuple, table: str) -> Iterator[Layer]:
         source = f"{title}, for {cls.__name__}"
         return Layer(source, tables.get(table, {}), not is_ours(cls.__module__))
 
-    yield from (layer_of(cls) for cls in declaring if is_ours(cls.__module__))
+    yield from map(layer_of, declaring)
     of_family = families.preset_values(task, _agent_among(parts).replays)
     yield Layer(f"{title}, for this {task.family} task", of_family.get(table, {}))
-    yield from (layer_of(cls) for cls in declaring if not is_ours(cls.__module__))
 
 
 def _own_defaults(cls: type, task: Task) -> set[str]:

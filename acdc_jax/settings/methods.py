@@ -56,6 +56,11 @@ def method_names(task: Task, given: Mapping[str, str]) -> dict[str, str]:
             f"the teacher {teacher} picks points in a box of contexts, and this task has no such "
             "box. Use the default teacher, or give your task a context_space"
         )
+    if (
+        part_class("teacher", teacher).needs_values
+        and not part_class("agent", agent).estimates_returns
+    ):
+        raise UsageError(f"the teacher {teacher} needs estimates of returns, and {agent} has none")
     return {"agent": agent, "replay": _replay(task, agent, given.get("replay")), "teacher": teacher}
 
 

@@ -12,7 +12,7 @@ from acdc_envs.task import Task
 from acdc_jax.agents.base import Agent
 from acdc_jax.settings.config import Config
 from acdc_jax.settings.methods import NETWORKS, PLUGGABLE, SCHEDULES, part_class
-from acdc_jax.settings.parts import NAMES, build_agent
+from acdc_jax.settings.parts import NAMES, Parts, build_agent
 
 # The parts without which a policy cannot act.
 ACTING_ROLES = ("task", "agent", *NETWORKS)
@@ -28,17 +28,25 @@ def with_missing_defaults(stored: Mapping[str, Any]) -> dict[str, Any]:
     return {key: setting.default for key, setting in settings.items()} | stored
 
 
-def settings_to_repeat(stored: Mapping[str, Any], device: Device | None = None) -> dict[str, Any]:
-    """Return the fewest settings that give, today and on `device`, the run in `stored`.
+def settings_to_repeat(
+    stored: Mapping[str, Any], changes: Mapping[str, Any], device: Device | None = None
+) -> dict[str, Any]:
+    """Return the settings that give the run in `stored` again on `device`, but for `changes`.
 
-    Where it was written, and whether it was logged to wandb, are left out.
+    Where it was written, and whether it was logged to wandb, are left out. So is whatever a
+    changed part cannot use.
     """
     asked = {key: stored[key] for key in (*NAMES, *stored.get("given", {})) if key in stored}
-    today = Config(**asked | {"device": device})
+    today = Config(device=device, **asked)
     began = today.defaults | dict(stored)
     free = set(today.host_only) - {"epochs"}
-    differing = [key for key in today.parts.usable if key not in free and began[key] != today[key]]
-    return asked | {key: began[key] for key in differing}
+    asked |= {k: began[k] for k in today.parts.usable if k not in free and began[k] != today[k]}
+    if "agent" in changes:
+        old, new = today.parts.classes["agent"], part_class("agent", changes["agent"])
+        if len({(cls.replays, getattr(cls, "required_replay", None)) for cls in (old, new)}) > 1:
+            del asked["replay"]
+    usable = Parts.named_in(asked | dict(changes), device).usable
+    return {key: asked[key] for key in asked if key in usable} | dict(changes)
 
 
 def plugins_in(stored: Mapping[str, Any], roles: tuple[str, ...]) -> dict[str, str]:
@@ -66,9 +74,17 @@ def stored_agent(stored: Mapping[str, Any], task: Task) -> Agent:
     """Build the agent of a config.json for `task`. A user's own agent or network is imported."""
     classes = {"agent": part_class("agent", str(stored.get("agent")))}
     if classes["agent"].replays:
-        classes |= {role: part_class(role, str(stored.get(role, "mlp"))) for role in NETWORKS}
+        classes |= {role: part_class(role, _network_name(stored, role)) for role in NETWORKS}
     return build_agent(task, classes, lambda cls: _values_of(cls, stored))
 
 
+def _network_name(stored: Mapping[str, Any], role: str) -> str:
+    """If a user's task, strategy or teacher has a setting of this name, the network is an MLP."""
+    name = str(stored.get(role, "mlp"))
+    is_network = is_plugin(name) or name in PLUGGABLE[role][1]
+    return "mlp" if not is_network and plugins_in(stored, ("task", "replay", "teacher")) else name
+
+
 def _values_of(cls: type, stored: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: one.parse(stored[key]) for key, one in settings_of(cls).items() if key in stored}
+    names = settings_of(cls).keys() & stored.keys() - {*NETWORKS}
+    return {key: settings_of(cls)[key].parse(stored[key]) for key in names}

@@ -40,6 +40,8 @@ class Teacher(Component, abc.ABC):
 
     # If so, a task without a `context_space` is refused.
     needs_context_space: ClassVar[bool] = True
+    # Whether it calls `student.value`. If so, an agent that has none is refused before training.
+    needs_values: ClassVar[bool] = False
     # Metrics of `observe`. If one turns non-finite, the run fails.
     vital_metrics: ClassVar[tuple[str, ...]] = ()
 

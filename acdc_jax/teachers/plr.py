@@ -30,6 +30,8 @@ class PlrState(NamedTuple):
 class Plr(Teacher):
     """`plr`: replays contexts that have high regret or are stale, and tries uniform new ones."""
 
+    needs_values = True
+
     plr_levels: int = setting(100, "contexts kept for replay", at_least=1)
     plr_replay_rate: float = setting(0.85, "share of replayed contexts", at_least=0, at_most=1)
     plr_temperature: float = setting(0.45, "a level's weight is rank^(-1 / this)", above=0)

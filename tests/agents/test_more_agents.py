@@ -117,6 +117,9 @@ def test_crl_s_goal_encoder_never_sees_the_state_whatever_the_preset():
     [
         ({"agent": "crl", "replay": "her"}, "needs the goals of discounted"),
         ({"agent": "crl", "critic": "mrn"}, "no encoder"),
+        ({"agent": "crl", "critic": "examples.critic:MyCritic"}, "no encoder"),
+        ({"agent": "crl", "task": "probes:BoxedPoint", "teacher": "plr"}, "estimates of returns"),
+        ({"agent": "own_agents:Shadowing"}, "actor_lr as a plain attribute"),
         ({"agent": "crl", "task": "probes:Countdown"}, "learns from goals"),
         ({"agent": "crl", "goal_difference": True}, "no effect"),
         ({"agent": "tqc", "dropped_quantiles": 25}, "below quantiles"),

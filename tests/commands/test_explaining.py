@@ -79,6 +79,23 @@ def test_a_run_from_a_gpu_is_repeated_at_its_sizes_and_not_sent_to_wandb(dry_run
     assert values == [2048, "mjx", 1, 3, "off"]
 
 
+@pytest.mark.parametrize(
+    ("agent", "replay"), [("sac", "ac"), ("crl", "discounted"), ("ppo", "none")]
+)
+def test_a_repeat_with_another_agent_drops_what_that_one_cannot_use(
+    agent, replay, dry_run, tmp_path
+):
+    write_run(tmp_path / "run", [0.5], replay="ac", action_noise=0.3, window=3, hidden_size=8)
+    found = dry_run("--config", "run", "--agent", agent)
+    assert (found["replay"][0], found["hidden_size"][0]) == (replay, 8)
+
+
+def test_a_json_file_that_no_run_wrote_is_refused_by_name(acdc, tmp_path):
+    (file := tmp_path / "mine.json").write_text('{"task": "fetch_push"}')
+    code, _, error = acdc("train", "--config", file)
+    assert code == 2 and "mine.json" in error and "TOML" in error
+
+
 @pytest.mark.parametrize(("sizes", "width"), [("cpu", 40), ("gpu", 2048)])
 def test_a_study_that_pins_its_sizes_is_one_experiment_on_any_machine(sizes, width, tmp_path):
     (file := tmp_path / "study.toml").write_text(f'task = "fetch_push"\nsizes = "{sizes}"')

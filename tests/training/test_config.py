@@ -15,6 +15,7 @@ from acdc_jax.replay import STRATEGIES
 from acdc_jax.settings.declared import RunSettings, built_in_settings
 from acdc_jax.settings.naming import recipe
 from acdc_jax.settings.parts import Parts
+from acdc_jax.settings.stored import stored_agent
 from acdc_jax.teachers import TEACHERS
 
 
@@ -113,10 +114,12 @@ def test_a_plugin_keeps_the_names_that_the_agent_and_the_command_took_later(acdc
     trainer = parsed[0].trainer()
     assert (trainer.replay.actor, trainer.replay.sizes, trainer.replay.dry_run) == (0.25, 4, True)
     assert trainer.agent.actor == "mlp"
+    assert stored_agent(parsed[0], trainer.agent.task) == trainer.agent
 
 
 def test_a_plugin_s_preset_values_come_after_the_task_s():
-    assert Config("fetch_push", agent="own_agents:Tuned")["actor_lr"] == 0.25
+    config = Config("fetch_push", agent="own_agents:Tuned", sizes="gpu")
+    assert (config["actor_lr"], config["batch_size"]) == (0.25, 64)
 
 
 def test_a_misspelt_key_in_a_preset_is_an_error():

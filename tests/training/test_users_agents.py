@@ -46,7 +46,7 @@ def trained_agent(config):
 )
 def test_correct_agents_and_networks_pass_the_check(target, acdc):
     code, printed, _ = acdc("check", target, "--task", "probes:Point")
-    assert code == 0 and printed.count("ok ") == 5, printed
+    assert code == 0 and printed.count("ok ") == 6, printed
 
 
 @pytest.mark.parametrize(
@@ -55,7 +55,11 @@ def test_correct_agents_and_networks_pass_the_check(target, acdc):
         ("agent", "NoStepSize", "model_lr"),
         ("agent", "NoMetrics", "lack actor_loss, critic_loss"),
         ("agent", "TakenName", "itself logs success_rate"),
+        ("agent", "OwnLambda", "itself logs lambda"),
+        ("agent", "OnlyState", "must return the state and"),
+        ("agent", "Branching", "own_agents.py:"),
         ("critic", "Squeezed", "own_agents.py:"),
+        ("critic", "OneOutput", "must give (97, 3)"),
     ],
 )
 def test_a_slip_is_named_before_anything_is_written(role, name, cause, acdc, tmp_path):
@@ -73,6 +77,15 @@ def test_a_slip_is_named_before_anything_is_written(role, name, cause, acdc, tmp
 def test_the_check_finds_what_tracing_alone_does_not(name, cause, acdc):
     code, printed, _ = acdc("check", f"own_agents:{name}", "--task", "probes:Point")
     assert code == 1 and cause in printed
+
+
+@pytest.mark.slow
+def test_without_goals_an_agent_learns_from_clipped_actions_and_the_true_count(tmp_path):
+    train(
+        {"task": "probes:Countdown", "agent": "own_agents:Wild", "preset": "smoke", "out": tmp_path}
+    )
+    last = RunFolder(tmp_path).read_metrics()[-1]
+    assert last["largest"] == 1 and last["seen"] == last["episodes"] > 0
 
 
 def test_an_actor_with_the_mlp_s_layer_names_acts_as_itself_and_is_no_npz(acdc, tmp_path):

@@ -1,14 +1,13 @@
 """Diversity-based trajectory and goal selection with hindsight (Dai et al. 2021)."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import chex
 import jax
 import jax.numpy as jnp
 
 from acdc_envs.settings import setting
-from acdc_envs.task import Task
 from acdc_jax.core.data import Batch, Episodes, Metrics, Progress
 from acdc_jax.core.trees import take
 from acdc_jax.replay.baselines.groups import in_groups
@@ -38,14 +37,8 @@ class DtgshState(NamedTuple):
 class Dtgsh(Hindsight):
     """`dtgsh`: draws candidates from diverse episodes, and replays a subset with diverse goals."""
 
-    dtgsh_cap: float = setting(
-        1e30, "highest diversity of an episode; 0.001 on Fetch", above=0, at_most=1e30
-    )
-    dtgsh_width: float = setting(0.1, "width of the kernel between goals; 0.5 on Fetch", above=0)
-
-    @classmethod
-    def defaults(cls, task: Task) -> dict[str, Any]:
-        return {"fetch": {"dtgsh_cap": 1e-3, "dtgsh_width": 0.5}}.get(task.family, {})
+    dtgsh_cap: float = setting(1e30, "highest diversity of an episode", above=0, at_most=1e30)
+    dtgsh_width: float = setting(0.1, "width of the kernel between goals", above=0)
 
     def init(self, capacity: int, key: jax.Array) -> DtgshState:
         return DtgshState(jnp.zeros(capacity), jnp.zeros(capacity), jnp.zeros(()))

@@ -55,9 +55,7 @@ class Ebp(Hindsight):
 
     @classmethod
     def defaults(cls, task: Task) -> dict[str, Any]:
-        if task.spec.goal_type in ("pose", "rotation"):
-            return {"ebp_clip": 2.5}
-        return {"ebp_clip": 0.5} if task.stock_id == "FetchPickAndPlace-v4" else {}
+        return {"ebp_clip": 2.5} if task.spec.goal_type in ("pose", "rotation") else {}
 
     def init(self, capacity: int, key: jax.Array) -> EbpState:
         return EbpState(jnp.zeros(capacity), jnp.zeros(capacity))

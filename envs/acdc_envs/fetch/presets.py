@@ -40,4 +40,7 @@ def preset_values(task: Task, replays: bool) -> PresetValues:
     fast = _FAST.get(task.stock_id, {}) if replays and task.has_goals else {}
     if not is_ours(type(task).__module__):  # A user's subclass may have broken the symmetry.
         fast = {key: fast[key] for key in fast if key not in ("relative_inputs", "mirror")}
-    return {"fast": fast}
+    # What the baselines' authors chose for these tasks holds in every preset.
+    published = {"dtgsh_cap": 1e-3, "dtgsh_width": 0.5}
+    published |= {"ebp_clip": 0.5} if task.stock_id == "FetchPickAndPlace-v4" else {}
+    return {"fast": published | fast, "paper": published, "smoke": published}

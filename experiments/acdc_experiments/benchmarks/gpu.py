@@ -14,7 +14,7 @@ from acdc_experiments.benchmarks import learner, physics, profile, walker
 from acdc_experiments.benchmarks.measuring import Budget, Row, Rows, summary, temporary_epochs
 from acdc_experiments.sweeps.plan import Plan, WaveLimits
 from acdc_experiments.sweeps.study import Study
-from acdc_jax.policy.loading import load_policy
+from acdc_jax.policy.saved import SavedPolicy
 from acdc_jax.policy.scoring import episode_keys
 from acdc_jax.runs import memory
 from acdc_jax.runs.folder import RunFolder
@@ -138,7 +138,7 @@ def _short_run(settings: Row, toy: bool) -> Row:
     sizes: Row = {} if toy else {"num_envs": 256, "episodes_per_epoch": 256, "buffer_size": 50_000}
     with tempfile.TemporaryDirectory() as folder:
         *_, last = train_epochs(Config(preset="smoke", out=folder, **settings, **sizes))
-        weights = [array.tobytes() for array in load_policy(folder).arrays.values()]
+        weights = [array.tobytes() for array in SavedPolicy.of(folder).arrays.values()]
     return {"weights": weights, "epoch_seconds": last["epoch_seconds"]}
 
 

@@ -12,7 +12,7 @@ from acdc_experiments.checks import SHAPES, Check, host_callback_problem
 from acdc_jax.agents.base import blank_observation
 from acdc_jax.core.data import Batch, Metrics, Progress
 from acdc_jax.loop import stack
-from acdc_jax.runs.shapes import agent_problem, update_once
+from acdc_jax.runs.shapes import trainer_problem, update_once, value_problem
 from acdc_jax.settings.config import Config
 
 _UPDATES = 12
@@ -40,12 +40,16 @@ class AgentChecks:
     def all(self) -> dict[str, Check]:
         """Return the checks in order, by the names under which they are reported."""
         return {
-            SHAPES: lambda: agent_problem(self._agent),
+            SHAPES: lambda: trainer_problem(self._trainer),
+            "values for teachers": self._values,
             "finite, with equal observations too": self._finite,
             "actions within bounds": self._within_bounds,
             "updates change the policy": self._learns,
             "no host callback": lambda: host_callback_problem(_exercise, self._agent, 1.0),
         }
+
+    def _values(self) -> str | None:
+        return value_problem(self._agent) if self._agent.estimates_returns else None
 
     def _finite(self) -> str | None:
         for case, trace in self._traces.items():
@@ -93,7 +97,8 @@ def _exercise(agent: Any, spread: Any) -> Trace:
 
     def update(state: Any, number: jax.Array) -> tuple[Any, Trace]:
         progress, key = Progress(10**6 * number, number, number), jax.random.key(number)
-        state, metrics = update_once(agent, state, batch, progress, key)
+        step = agent.learn if agent.replays else functools.partial(update_once, agent)
+        state, metrics = step(state, batch, progress, key)
         explored = jax.vmap(lambda one: agent.explore(state, one, progress, key))(obs)
         return state, Trace(
             jax.vmap(functools.partial(agent.action, state))(obs), explored, metrics

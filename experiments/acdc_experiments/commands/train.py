@@ -8,12 +8,13 @@ from typing import Any
 from acdc_envs import registry
 from acdc_envs.devices import Device
 from acdc_envs.errors import UsageError, fold
+from acdc_envs.locations import explain
 from acdc_envs.plugins import is_plugin
 from acdc_experiments import settings_help, settings_input
 from acdc_experiments.arguments import Parser, Report
 from acdc_experiments.settings_input import bare_value, flag_of
 from acdc_jax.runs.display import describe
-from acdc_jax.runs.folder import RunFolder, read_config_file
+from acdc_jax.runs.folder import Damaged, RunFolder, read_config_file
 from acdc_jax.runs.run import Run
 from acdc_jax.runs.training import as_begun, train
 from acdc_jax.settings.config import GIVEN, Config
@@ -107,7 +108,9 @@ def _flags(args: argparse.Namespace) -> dict[str, Any]:
 
 def _asked_settings(args: argparse.Namespace, device: Device | None = None) -> dict[str, Any]:
     flags, bare_values, in_file = _flags(args), args._bare_values, _read_file(args.config)
-    settings = (settings_to_repeat(in_file, device) if _is_json(args.config) else in_file) | flags
+    settings = (
+        settings_to_repeat(in_file, flags, device) if _is_run(args.config) else in_file | flags
+    )
     for name, word in flags.items():
         # In `--wandb fetch_push`, the parser takes the task for the flag's optional value.
         if "task" not in settings and bare_values[name] and _is_task(str(word)):
@@ -118,11 +121,19 @@ def _asked_settings(args: argparse.Namespace, device: Device | None = None) -> d
 def _read_file(file: str | None) -> dict[str, Any]:
     if file is None:
         return {}
-    return read_config_file(Path(file)) if _is_json(file) else settings_input.read_toml(file)
+    if not _is_run(file):
+        return settings_input.read_toml(file)
+    try:
+        return read_config_file(Path(file, "config.json") if Path(file).is_dir() else Path(file))
+    except Damaged as error:
+        raise UsageError(
+            f"cannot read {file} as a run's config.json: {explain(error.__cause__ or error)}. "
+            "Settings of your own go in a TOML file"
+        ) from error
 
 
-def _is_json(file: str | None) -> bool:
-    return Path(file or "").suffix.lower() == ".json"
+def _is_run(file: str | None) -> bool:
+    return bool(file) and (str(file).lower().endswith(".json") or Path(str(file)).is_dir())
 
 
 def _named_parts(argv: list[str]) -> dict[str, Any]:

@@ -61,8 +61,8 @@ def describe_plan(plan: Plan) -> str:
         "Compilations: {compilations:,}. Waves: {waves:,}."
     ).format(**figures)
     needed, available = figures["bytes"] / 1e9, figures["available_bytes"] / 1e9
-    room = f"Estimated peak memory: {needed:.1f} GB, of {available:.1f} GB."
-    return f"{counts} {room} {plan.disk_need.describe()}"
+    in_memory = f"Estimated peak memory: {needed:.1f} GB, of {available:.1f} GB."
+    return f"{counts} {in_memory} {plan.disk_need.describe()}"
 
 
 def outcome_of(plan: Plan) -> dict[str, Any]:
