@@ -5,6 +5,7 @@ import importlib.util
 import logging
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
@@ -91,8 +92,10 @@ def _observations(policy: AgentPolicy) -> Observation:
     seen = jax.jit(jax.vmap(episode))(jax.random.split(jax.random.key(0), _CHECKED_EPISODES))
     rng, fields = np.random.default_rng(0), [np.nan_to_num(np.concatenate(one)) for one in seen]
     shaken = [field + rng.normal(0, 0.1, field.shape) for field in fields]
-    pairs = zip(fields, shaken, strict=True)
-    return Observation(*(np.concatenate(pair).astype(np.float32) for pair in pairs))
+    joined: list[Any] = [
+        np.concatenate(pair, dtype="f") for pair in zip(fields, shaken, strict=True)
+    ]
+    return Observation(*joined)
 
 
 @contextlib.contextmanager

@@ -138,7 +138,7 @@ def _short_run(settings: Row, toy: bool) -> Row:
     sizes: Row = {} if toy else {"num_envs": 256, "episodes_per_epoch": 256, "buffer_size": 50_000}
     with tempfile.TemporaryDirectory() as folder:
         *_, last = train_epochs(Config(preset="smoke", out=folder, **settings, **sizes))
-        weights = [array.tobytes() for array in SavedPolicy.of(folder).arrays.values()]
+        weights = [array.tobytes() for array in SavedPolicy.of(Path(folder)).arrays.values()]
     return {"weights": weights, "epoch_seconds": last["epoch_seconds"]}
 
 
