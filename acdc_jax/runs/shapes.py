@@ -66,7 +66,8 @@ def _traced(check: Callable[[Any, Any], str | None], agent: Any) -> str | None:
     """Run `check` on the agent and its state, with its float settings traced as in training."""
     found = []
     try:
-        jax.eval_shape(lambda own: found.append(check(own, own.init(jax.random.key(0)))), agent)
+        state = jax.eval_shape(lambda own: own.init(jax.random.key(0)), agent)
+        jax.eval_shape(lambda *both: found.append(check(*both)), agent, state)
     except UsageError as error:
         return str(error)
     except Exception as error:  # It comes from the user's code, which may raise anything.
@@ -77,14 +78,14 @@ def _traced(check: Callable[[Any, Any], str | None], agent: Any) -> str | None:
 def _names_of_others(trainer: Any) -> set[str]:
     """The metrics that the run, its strategy and its teacher log."""
 
-    def metrics() -> Metrics:
+    def metrics(trainer: Any) -> Metrics:
         state = trainer.init()
         own = (
             trainer.replay.metrics(state.replay, state.buffer) if hasattr(trainer, "replay") else {}
         )
         return own | trainer.teacher.metrics(state.teacher)
 
-    return {*_TAKEN, *trainer.teacher.vital_metrics, *jax.eval_shape(metrics)}
+    return {*_TAKEN, *trainer.teacher.vital_metrics, *jax.eval_shape(metrics, trainer)}
 
 
 def update_once(agent: Any, state: Any, batch: Batch, progress: Progress, key: jax.Array) -> Any:

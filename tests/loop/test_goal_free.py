@@ -114,7 +114,7 @@ def test_the_walker_s_paper_preset_is_the_published_protocol():
     published = {"agent": "sac", "replay": "uniform", "batch_size": 1000, "particles": 500}
     assert (published | {"return_threshold": 180}).items() <= config.items()
     assert config["transport_epsilon"] ** 0.5 == pytest.approx(0.735, abs=1e-3)
-    assert config.trainer().agent.network(1).sizes == (400, 300, 1)
+    assert config.trainer().agent.layers.widths == (400, 300)
 
 
 @pytest.mark.slow

@@ -13,7 +13,7 @@ from run_files import results
 
 TESTS = Path(__file__).parents[1]
 ALWAYS_SAVING = (
-    "import sys; from acdc_experiments.cli import main; from acdc_jax import wave;"
+    "import sys; from acdc_experiments.cli import main; from acdc_jax.runs import wave;"
     "wave._WORK_PER_SAVE = 0; main(sys.argv[1:])"
 )
 STUDIES = {

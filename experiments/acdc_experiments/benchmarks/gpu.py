@@ -4,6 +4,7 @@ import contextlib
 import math
 import tempfile
 from collections.abc import Generator
+from pathlib import Path
 
 import jax
 
