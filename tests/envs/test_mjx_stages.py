@@ -24,7 +24,7 @@ MENAGERIE = """
     <geom type="plane" size="9 9 1" conaffinity="1" condim="1"/>
     <body name="target" mocap="true" pos="0.3 0 1"><site name="mark" pos="0 0.1 0"/></body>
     <body pos="0 0 1" euler="10 20 30">
-      <joint name="rail" type="slide" axis="1 1 0" ref="0.2" range="0.19 0.21"/>
+      <joint name="rail" type="slide" axis="1 1 0" ref="0.2" range="0.202 0.21"/>
       <joint name="swing" axis="0 1 1" pos="0.1 0 0" frictionloss="0.4" stiffness="2"/>
       <geom type="box" size="0.1 0.05 0.02" pos="0.1 0.1 0" euler="0 40 0"/>
       <body pos="0.2 0 0" euler="0 0 50"><geom size="0.04"/>
