@@ -252,7 +252,15 @@ class OffPolicyAgent(Agent):
         """Move the targets by `target_rate`, if this update ends a `period` or `target_period`."""
         is_due = (progress.updates + 1) % (period or self.target_period) == 0
         online = {part: state.params[part] for part in state.targets}
-        targets = optax.incremental_update(online, state.targets, is_due * self.target_rate)
+
+        def move(share: Any) -> Params:
+            return optax.incremental_update(online, state.targets, share)
+
+        # A CPU gains by skipping the work, and a GPU would wait for its host to decide on that.
+        targets = jax.lax.platform_dependent(
+            cpu=lambda: jax.lax.cond(is_due, lambda: move(self.target_rate), lambda: state.targets),
+            default=lambda: move(is_due * self.target_rate),
+        )
         return state._replace(targets=targets)
 
     def mlp_arrays(self, state: AgentState) -> dict[str, Any] | None:
