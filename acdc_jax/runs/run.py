@@ -228,7 +228,7 @@ class Run:
         settings = {
             key: value for key, value in self.config.items() if key not in self.config.host_only
         }
-        self.folder.require_settings(settings, request.defaults)
+        self.folder.require_settings(settings, self.config.defaults)
         self.saved_epochs = checkpoint.latest_epoch(self.folder.checkpoints)
         self.failure = self.folder.read_failure()
         if not self.is_finished and self.has_policy_only:

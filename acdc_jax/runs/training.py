@@ -63,19 +63,23 @@ def train_epochs(config: Config) -> Generator[dict[str, float], None, None]:
 
 
 def as_begun(config: Config) -> Config:
-    """Return `config` on the backend of the run that it has begun, if `auto` chose another."""
-    if not config.backend_is_auto:
-        return config
+    """Return `config` with the folder and the backend of the run that it has begun, if any.
+
+    The default folder's name follows from the preset, which a release or `auto` may have changed.
+    """
     folders = [config.folder]
-    if not config["out"]:  # The default folder's name depends on the backend's preset.
-        folders += sorted(config.folder.parent.glob(f"{method_name(config)}*-seed{config['seed']}"))
+    if not config["out"]:
+        for digest in ("", "-" + "[0-9a-f]" * 8):
+            pattern = f"{method_name(config)}{digest}-seed{config['seed']}"
+            folders += sorted(config.folder.parent.glob(pattern))
+    in_own_folder = []
     for folder in folders:
         # `Run` explains a fault in this request's own folder, and other folders do not matter.
         with contextlib.suppress(UsageError):
-            backend = RunFolder(folder).read_config().get("backend")
-            if (
-                backend in BACKEND_NAMES
-                and (kept := keeping_backend(config, backend)).folder == folder
-            ):
-                return kept
-    return config
+            stored, kept = RunFolder(folder).read_config(), config
+            if config.backend_is_auto and stored.get("backend") in BACKEND_NAMES:
+                kept = keeping_backend(config, stored["backend"])
+            if kept.wrote(stored):
+                return kept if kept.folder == folder else kept.moved_to(folder)
+            in_own_folder += [kept] if kept.folder == folder else []
+    return in_own_folder[0] if in_own_folder else config

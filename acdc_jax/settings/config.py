@@ -19,7 +19,7 @@ from acdc_jax.loop import EpisodeTrainer, StepTrainer, Trainer
 from acdc_jax.settings.backend_choice import BackendChoice, choose_backend
 from acdc_jax.settings.declared import HOST_ONLY, RunSettings, built_in_settings
 from acdc_jax.settings.layers import Start, starting_values
-from acdc_jax.settings.methods import method_in_words
+from acdc_jax.settings.methods import PLUGGABLE, method_in_words
 from acdc_jax.settings.naming import method_name
 from acdc_jax.settings.parts import NAMES, Parts, build_agent
 
@@ -82,24 +82,28 @@ class Config(Mapping[str, Any]):
         """Each setting's own default, before any preset, by name."""
         return {key: known.default for key, known in self._known.items()}
 
+    def wrote(self, stored: Mapping[str, Any]) -> bool:
+        """Say whether `stored`, a config.json, came from a request for just these settings."""
+        return {"teacher": "default", **stored.get("given", {})} == self.given
+
     def continuing(self, stored: Mapping[str, Any]) -> "Config":
         """Return this request with the values in `stored`, a config.json that the same one wrote.
 
         So a run resumes as it began, whatever its preset says today. A setting that `stored` lacks
         takes its own default. If another request wrote `stored`, this one is returned unchanged.
         """
-        if {"teacher": "default", **stored.get("given", {})} != self.given:
+        if not self.wrote(stored):
             return self
-        continued = copy.copy(self)
-        began = {**self.defaults, **stored}
+        continued = self._with_networks_of(stored)
+        began, known = {**continued.defaults, **stored}, continued._known
         # Never the stored names: one of them could make us import a stranger's module.
-        kept = [key for key in self if key not in (*self.host_only, *NAMES, *self.parts.networks)]
+        kept = [k for k in continued if k not in (*self.host_only, *NAMES, *self.parts.networks)]
         try:
-            continued._values = self._values | {k: self._known[k].parse(began[k]) for k in kept}
+            continued._values = continued._values | {k: known[k].parse(began[k]) for k in kept}
             continued._check()
         except UsageError as error:
             raise UsageError(f"in {self.folder / 'config.json'}: {error}") from error
-        differing = [key for key in kept if continued[key] != self[key]]
+        differing = [key for key, value in continued.items() if value != self.get(key)]
         continued.sources = self.sources | dict.fromkeys(differing, "the run that this resumes")
         return continued
 
@@ -151,6 +155,17 @@ class Config(Mapping[str, Any]):
         """The run folder: `out`, or else one under `runs/` that is named for the settings."""
         name = self["out"] or f"runs/{self.group}-seed{self['seed']}"
         return Path(os.path.expanduser(name))  # noqa: PTH111, which raises on an unknown user.
+
+    def _with_networks_of(self, stored: Mapping[str, Any]) -> "Config":
+        """A copy with the stored actor and critic, if a preset chose them among ours."""
+        began = {role: str(stored.get(role, "mlp")) for role in self.parts.networks}
+        ours = {role: name for role, name in began.items() if name in PLUGGABLE[role][1]}
+        changed = copy.copy(self)
+        if any(self[role] != name for role, name in ours.items()):
+            other = Config(device=self.device, **self._request | ours)
+            changed.parts, changed._known = other.parts, other._known
+            changed._values = {key: self.get(key, value) for key, value in other.items()} | ours
+        return changed
 
     def _start(self, given: Mapping[str, Any]) -> Start:
         own = settings_of(self.parts.classes["task"]).keys() & given.keys()

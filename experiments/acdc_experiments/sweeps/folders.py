@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -24,7 +25,23 @@ def placed(configs: Sequence[Config], out: Path) -> list[Config]:
     """
     begun = _Begun(out, named={_place(c) for c in configs if not c.backend_is_auto})
     settled = (begun.joined_by(config) if config.backend_is_auto else config for config in configs)
-    return [config.moved_to(_folder(out, _place(config), config["seed"])) for config in settled]
+    usual = [config.moved_to(_folder(out, _place(config), config["seed"])) for config in settled]
+    strays = _strays(out, {config.folder for config in usual})
+    return [config.moved_to(strays.get(_request(config.given), config.folder)) for config in usual]
+
+
+def _strays(out: Path, expected: set[Path]) -> dict[str, Path]:
+    """The other runs in `out`, by request. A retuned preset gives some requests another name."""
+    strays = {}
+    files = (file for name in BACKENDS for file in out.glob(f"{name}/*-seed*/config.json"))
+    for folder in sorted({file.parent for file in files} - expected):
+        with contextlib.suppress(UsageError):
+            strays[_request(RunFolder(folder).read_config().get("given", {}))] = folder
+    return strays
+
+
+def _request(given: dict[str, Any]) -> str:
+    return json.dumps({"teacher": "default"} | given, sort_keys=True)
 
 
 class _Begun:
