@@ -4,12 +4,20 @@ import jax
 import numpy as np
 
 from acdc_envs import Observation
-from acdc_jax import Batch, Config
+from acdc_jax import Batch, Config, loop
 
 
 def agent_and_state(name, task="probes:Point", **settings):
     agent = Config(task, agent=name, preset="paper", hidden_size=16, **settings).trainer().agent
     return agent, jax.jit(agent.init)(jax.random.key(0))
+
+
+def trained(config):
+    runs = loop.stack([config.trainer()])
+    state = loop.init_runs(runs)
+    for epoch in range(config["epochs"]):
+        state, metrics = loop.train_epoch(runs, state, epoch)
+    return jax.tree.map(lambda leaf: leaf[0], (state.agent, metrics))
 
 
 def random_batch(size=32):
@@ -21,6 +29,15 @@ def random_batch(size=32):
 def dense(params, name, x):
     layer = params["params"][name]
     return np.float64(x) @ np.float64(layer["kernel"]) + np.float64(layer["bias"])
+
+
+def normalized_mlp(params, *inputs):
+    x = np.hstack(inputs)
+    for index in range(len(params["params"])):
+        if index:
+            x = np.maximum(x / np.sqrt(np.mean(x**2, axis=1, keepdims=True) + 1e-6), 0)
+        x = dense(params, f"layer_{index}", x)
+    return x / 2
 
 
 def mlp(params, *inputs, name="layer"):

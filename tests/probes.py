@@ -46,6 +46,38 @@ class PointSeenFromItsGoal(Point):
         return jnp.linalg.norm(offset, keepdims=True), jnp.tanh(offset / 0.1)
 
 
+class PointOverACliff(Point):
+    """Is lost below a height, and heads for a goal at most 0.3 away along each axis."""
+
+    def is_beyond_recovery(self, achieved):
+        return achieved[..., 2] < -0.6
+
+    def waypoint_towards(self, achieved, desired):
+        return achieved + (desired - achieved).clip(-0.3, 0.3)
+
+    @property
+    def change_weights(self):
+        return np.arange(1.0, 7.0)
+
+
+class Corridor(Task):
+    """Its action moves it by up to 1 along a line. The goal is within 0.5 of the origin."""
+
+    spec = TaskSpec(observation_size=1, goal_size=1, action_size=1, horizon=4)
+    tolerance = 0.5
+
+    def sample_context(self, key):
+        return jnp.zeros(1)
+
+    def reset(self, key, context):
+        position = jax.random.uniform(key, (1,), minval=-4.5, maxval=4.5)
+        return State((), Observation(position, position, context))
+
+    def step(self, state, action):
+        position = state.obs.observation + action
+        return State((), Observation(position, position, state.obs.desired_goal))
+
+
 class Blinker(Task):
     """Alternates between 0 and 1 whatever the action. The goal is 1."""
 

@@ -64,7 +64,17 @@ class Agent(Component, abc.ABC):
         self, state: Any, obs: Observation, explore: Any, progress: Progress, key: jax.Array
     ) -> jax.Array:
         """Return the exploring action if `explore`, which may be traced, or else the plain one."""
+        obs = self.towards_waypoint(obs)
         return jnp.where(explore, self.explore(state, obs, progress, key), self.action(state, obs))
+
+    @final
+    def towards_waypoint(self, obs: Observation) -> Observation:
+        """Return `obs` with the task's waypoint as its goal, if this agent replays."""
+        if not self.replays:
+            return obs
+        return obs._replace(
+            desired_goal=self.task.waypoint_towards(obs.achieved_goal, obs.desired_goal)
+        )
 
     def mlp_arrays(self, state: Any) -> dict[str, Any] | None:
         """Return the arrays of an `.npz` export, or None if that format cannot hold the policy."""
@@ -104,7 +114,8 @@ class AgentAsStudent(NamedTuple):
 
     def action(self, obs: Observation) -> jax.Array:
         """Return the noise-free action for one observation, clipped to the task's range."""
-        return self.agent.task.spec.clip_action(self.agent.action(self.state, obs))
+        action = self.agent.action(self.state, self.agent.towards_waypoint(obs))
+        return self.agent.task.spec.clip_action(action)
 
     def value(self, obs: Observation) -> jax.Array:
         """Return the discounted return that the agent expects from one observation."""

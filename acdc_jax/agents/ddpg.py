@@ -20,6 +20,9 @@ class Ddpg(OffPolicyAgent):
     random_action_rate: float = setting(
         0.3, "chance that an exploring step takes a uniform action", at_least=0, at_most=1
     )
+    final_noise_share: float = setting(
+        0.5, "share of that noise and that chance left after annealing", at_least=0, at_most=1
+    )
 
     @classmethod
     def preset_values(cls, task: Task) -> PresetValues:
@@ -33,10 +36,10 @@ class Ddpg(OffPolicyAgent):
         self, state: AgentState, obs: Observation, progress: Progress, key: jax.Array
     ) -> jax.Array:
         noise_key, uniform_key, choice_key = jax.random.split(key, 3)
-        action = self.action(state, obs)
-        noise = self.action_noise * jax.random.normal(noise_key, action.shape)
+        action, left = self.action(state, obs), self.annealed(self.final_noise_share, progress)
+        noise = left * self.action_noise * jax.random.normal(noise_key, action.shape)
         uniform = jax.random.uniform(uniform_key, action.shape, minval=-1)
-        is_random = jax.random.bernoulli(choice_key, self.random_action_rate)
+        is_random = jax.random.bernoulli(choice_key, left * self.random_action_rate)
         return jnp.where(is_random, uniform, jnp.clip(action + noise, -1, 1))
 
     def update(

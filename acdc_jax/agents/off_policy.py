@@ -1,6 +1,7 @@
 """What the off-policy actor-critics share: inputs, networks, targets and optimisers."""
 
 import abc
+import dataclasses
 import functools
 import importlib
 from collections.abc import Callable, Iterable
@@ -44,6 +45,7 @@ class AgentState(NamedTuple):
     actor: Params  # The weights that act: a running average of `params["actor"]`.
     optimizer: dict[str, optax.OptState]
     normalizer: Any  # Brax's running statistics of the inputs.
+    extra: Any = ()  # Any other arrays that a subclass keeps.
 
 
 class OffPolicyAgent(Agent):
@@ -69,6 +71,12 @@ class OffPolicyAgent(Agent):
     last_hidden_size: int = setting(0, "units in the last hidden layer; 0 for as many", at_least=0)
     actor_lr: float = setting(1e-3, "Adam step size of the actor", above=0)
     critic_lr: float = setting(1e-3, "Adam step size of the critic", above=0)
+    anneal_episodes: int = setting(
+        0, "if above 0, step sizes and DDPG's noise fall over this many episodes", at_least=0
+    )
+    final_lr_share: float = setting(
+        0.1, "share of actor_lr and critic_lr that is left after annealing", above=0, at_most=1
+    )
     target_rate: float = setting(
         0.05, "share of the online weights in a target update", above=0, at_most=1
     )
@@ -112,7 +120,7 @@ class OffPolicyAgent(Agent):
             raise UsageError("mirror needs mirrors of the task's observation, and it has none")
         if self.relative_inputs and not self.task.symmetry.absolute_goals:
             raise UsageError("relative_inputs needs a task that declares its absolute coordinates")
-        if self.relative_inputs and not inherits(self.task, Task, "network_inputs"):
+        if self.relative_inputs and not self.task.has_plain_inputs:
             raise UsageError("relative_inputs cannot hide parts of a task's own network_inputs")
         if self.relative_inputs and not self.goal_difference:
             raise UsageError(
@@ -147,10 +155,21 @@ class OffPolicyAgent(Agent):
         self, state: AgentState, batch: Batch, progress: Progress, key: jax.Array
     ) -> tuple[AgentState, Metrics]:
         """Mirror `batch` if asked, call `update`, and move the weights that act. Loops call it."""
-        state, metrics = self.update(state, self._augmented(batch), progress, key)
+        agent = self
+        if self.anneal_episodes:
+            left = self.annealed(self.final_lr_share, progress)
+            rates = {name: left * getattr(self, name) for name in ("actor_lr", "critic_lr")}
+            agent = dataclasses.replace(self, **rates)
+        state, metrics = agent.update(state, self._augmented(batch), progress, key)
         share = 1 - self.actor_averaging
         actor = optax.incremental_update(state.params["actor"], state.actor, share)
         return state._replace(actor=actor), metrics
+
+    def annealed(self, final_share: float, progress: Progress) -> Any:
+        """Return a factor that falls from 1 to `final_share` over `anneal_episodes`, if any."""
+        if not self.anneal_episodes:
+            return 1.0
+        return optax.linear_schedule(1.0, final_share, self.anneal_episodes)(progress.episodes)
 
     def inputs(self, state: AgentState, obs: Observation) -> Inputs:
         """Return the standardised state and goal vectors of `obs`, which may have batch axes."""
@@ -268,7 +287,7 @@ class OffPolicyAgent(Agent):
         if not (
             type(self.actor_network) is MlpActor
             and inherits(self, OffPolicyAgent, *acting)
-            and inherits(self.task, Task, "network_inputs")
+            and self.task.has_plain_inputs
         ):
             return None
         mean, std = state.normalizer.mean, state.normalizer.std

@@ -12,7 +12,6 @@ import optax
 from acdc_envs.settings import PresetValues, setting
 from acdc_envs.task import Observation, Task
 from acdc_jax.agents.base import OnPolicyAgent, Params, blank_observation, network_inputs
-from acdc_jax.core.component import inherits
 from acdc_jax.core.data import Metrics, Progress, Steps
 
 
@@ -163,7 +162,7 @@ class Ppo(OnPolicyAgent):
         }
 
     def mlp_arrays(self, state: PpoState) -> dict[str, Any] | None:
-        if type(self) is not Ppo or not inherits(self.task, Task, "network_inputs"):
+        if type(self) is not Ppo or not self.task.has_plain_inputs:
             return None
         params = state.params["params"]
         arrays = {"action_std": np.exp(params["log_std"])}

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from acdc_envs.task import Observation
 from acdc_jax.agents.base import AgentAsStudent
 from acdc_jax.agents.off_policy import AgentState, OffPolicyAgent
 from acdc_jax.core.data import Attempt, Batch, Episodes, Metrics, Progress
@@ -71,7 +72,8 @@ class EpisodeTrainer(NamedTuple):
             with jax.named_scope("teach"):
                 state, teaching = self._teach(state, Round(attempts, training & valid), progress)
             faults |= {"dropped_episodes": ~valid}
-            return state, (learning, attempts.success, teaching, faults)
+            last = jax.tree.map(lambda field: field[:, -1], attempts.obs)
+            return state, (learning, attempts.success, last, teaching, faults)
 
         rounds = jnp.arange(self.schedule.cycles + self.schedule.eval_rounds)
         state, logs = jax.lax.scan(run_round, state, rounds)
@@ -160,14 +162,20 @@ class EpisodeTrainer(NamedTuple):
         state: RunState,
         learning: Learning,
         success: jax.Array,
+        last: Observation,
         logs: TeachingLog,
         faults: Metrics,
     ) -> Metrics:
         cycles = self.schedule.cycles
+
+        def evaluated(values: jax.Array) -> jax.Array:
+            return jax.lax.collapse(values[cycles:], 0, 2)[: self.schedule.eval_episodes]
+
         return {
+            **self.schedule.task.evaluation_metrics(jax.tree.map(evaluated, last)),
             **self.replay.metrics(state.replay, state.buffer),
             **teaching_metrics(self.teacher, state.teacher, logs),
-            "success_rate": success[cycles:].ravel()[: self.schedule.eval_episodes].mean(),
+            "success_rate": evaluated(success).mean(),
             "train_success_rate": success[:cycles].mean(),
             **{name: values[:cycles].mean() for name, values in learning.losses.items()},
             **reward_metrics(learning.reward_span[:cycles]),

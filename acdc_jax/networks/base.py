@@ -41,7 +41,9 @@ class Critic(Component, abc.ABC):
         """
 
 
-class _Module(nn.Module):
+class FunctionModule(nn.Module):
+    """A Flax module made from a function that makes its layers as it goes."""
+
     forward: Callable[..., jax.Array]
 
     @nn.compact
@@ -51,4 +53,4 @@ class _Module(nn.Module):
 
 def as_module(network: Actor | Critic, layers: Layers) -> nn.Module:
     """Return a Flax module whose `init` and `apply` take the later arguments of `forward`."""
-    return _Module(functools.partial(network.forward, layers))
+    return FunctionModule(functools.partial(network.forward, layers))

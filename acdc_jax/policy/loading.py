@@ -9,7 +9,7 @@ from acdc_jax.policy.numpy_policy import Policy
 
 
 def load_policy(run: str | os.PathLike[str], import_code: bool = False) -> Policy:
-    """Return the latest policy of a run folder, or the one in an `.npz` export.
+    """Return the latest policy of a run folder, an `.npz` export's, or `trained:TASK`.
 
     The policy is a function from an observation dictionary, batched or not, to the noise-free
     action. A plain MLP runs in NumPy. Any other policy acts through its agent, and if that needs a

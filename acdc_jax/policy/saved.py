@@ -11,6 +11,7 @@ from acdc_jax.policy.agent_policy import AgentPolicy
 from acdc_jax.policy.numpy_policy import NumpyPolicy, Policy
 from acdc_jax.runs import checkpoint
 from acdc_jax.runs.folder import RunFolder
+from acdc_jax.runs.trained import POLICY_FILE, locate
 from acdc_jax.settings.methods import PLUGGABLE
 from acdc_jax.settings.stored import (
     ACTING_ROLES,
@@ -30,11 +31,13 @@ class SavedPolicy(NamedTuple):
 
     @classmethod
     def of(cls, run: Path) -> "SavedPolicy":
-        """Read the run folder `run`. This imports nothing that the folder names."""
-        folder = RunFolder(run)
-        return cls(
-            folder, folder.read_config(), checkpoint.read_newest(folder.checkpoints, "policy")
-        )
+        """Read a run folder or `trained:TASK`. This imports nothing that the folder names."""
+        folder = RunFolder(locate(run))
+        config = folder.read_config()
+        if "trained" in config and not folder.checkpoints.exists():
+            with np.load(folder.path / POLICY_FILE, allow_pickle=False) as archive:
+                return cls(folder, config, dict(archive))
+        return cls(folder, config, checkpoint.read_newest(folder.checkpoints, "policy"))
 
     def in_numpy(self) -> NumpyPolicy | None:
         """Return the policy as plain arrays, or None if it is no plain MLP on the usual inputs."""

@@ -97,9 +97,10 @@ class Strategy(Component):
 
         `slots` and `steps` have the shape [transitions], and `goals` [transitions, goal_size]. Each
         reward is computed from how the next state meets its goal. With `return_steps` above 1, the
-        batch also holds the later steps of each n-step return.
+        batch also holds the later steps of each n-step return. A task's waypoint replaces a goal.
         """
         stored = buffer.episodes
+        goals = self.task.waypoint_towards(stored.achieved_goal[slots, steps], goals)
 
         def obs_at(times: jax.Array) -> Observation:
             seen = stored.observation[slots, times], stored.achieved_goal[slots, times]

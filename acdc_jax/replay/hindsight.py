@@ -39,8 +39,10 @@ class Hindsight(Strategy):
         steps = jax.random.randint(step_key, (self.relabel_tries, len(slots)), 0, horizon)
         earliest = steps + 1 if self.relabel_with == "future" else horizon
         goals = achieved[slots, jax.random.randint(time_key, steps.shape, earliest, horizon + 1)]
-        chosen = self.task.success(achieved[slots, steps], goals).argmin(axis=0)
         relabelled = jax.random.bernoulli(choice_key, self.relabel_rate, slots.shape)
-        rows = chosen * relabelled, jnp.arange(len(slots))
+        starts, is_lost = achieved[slots, steps], self.task.is_beyond_recovery
+        # The first of the least flawed tries wins. A lost object teaches less than a goal met.
+        flaws = relabelled * (self.task.success(starts, goals) + 2 * is_lost(goals))
+        rows = (flaws + 4 * is_lost(starts)).argmin(axis=0), jnp.arange(len(slots))
         goals = jnp.where(relabelled[:, None], goals[rows], buffer.episodes.desired_goal[slots])
         return self.batch(buffer, slots, steps[rows], goals)

@@ -49,14 +49,10 @@ class RunSettings:
 HOST_ONLY = ("epochs", "keep", "out", "require_gpu", "wandb", "wandb_project")
 # Users' classes may have had these names first. Theirs then win, and ours stay at their defaults.
 _YIELDING = (
-    "actor",
-    "critic",
-    "keep",
-    "sizes",
-    "fused_solver",
-    "loops_in_graphs",
-    "triton_products",
-)
+    "actor", "anneal_episodes", "critic", "drop_height", "final_lr_share", "final_noise_share",
+    "fused_solver", "keep", "loops_in_graphs", "model_size", "pose_inputs", "sizes",
+    "stored_target_share", "tolerance_share", "triton_products", "waypoint_angle",
+)  # fmt: skip
 # Flags and keys of config.json that are not settings.
 _RESERVED = (
     "backend_reason", "config", "help", "json", "device", "format_version", "given", "model_hash",

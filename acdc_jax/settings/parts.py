@@ -5,11 +5,14 @@ from typing import Any, NamedTuple
 
 from acdc_envs import registry
 from acdc_envs.devices import Device, local_device
-from acdc_envs.errors import choose
+from acdc_envs.errors import UsageError, choose
 from acdc_envs.physics import resolve_backend
 from acdc_envs.settings import Setting, settings_of
 from acdc_envs.task import Task
 from acdc_jax.agents.base import Agent
+from acdc_jax.agents.ddpg import Ddpg
+from acdc_jax.agents.lookahead import LookaheadDdpg
+from acdc_jax.networks import LookaheadCritic
 from acdc_jax.settings.declared import PRESETS, RunSettings, settings_of_run
 from acdc_jax.settings.layers import idle_settings, starting_values
 from acdc_jax.settings.methods import NETWORKS, method_classes, method_names, part_class, part_name
@@ -78,4 +81,9 @@ def build_agent(
         for role in NETWORKS
         if role in classes
     }
-    return classes["agent"](task=task, **networks, **values_of(classes["agent"]))
+    agent = classes["agent"]
+    if issubclass(classes.get("critic", object), LookaheadCritic):
+        if agent is not Ddpg:
+            raise UsageError("the lookahead critic works with the agent ddpg alone")
+        agent = LookaheadDdpg
+    return agent(task=task, **networks, **values_of(agent))

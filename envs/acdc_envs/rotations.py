@@ -33,6 +33,20 @@ def from_rotation_vector(vector: jax.Array) -> jax.Array:
     return jnp.concatenate([jnp.cos(half_angle), jnp.sinc(half_angle / jnp.pi) * vector / 2], -1)
 
 
+def to_rodrigues(quat: jax.Array) -> jax.Array:
+    """Return four times the modified Rodrigues parameters of the unit quaternion `quat`.
+
+    For a small turn that is its rotation vector, and unlike that it is smooth at zero.
+    """
+    return 4 * quat[..., 1:] / jnp.maximum(1 + quat[..., :1], 1e-6)
+
+
+def from_rodrigues(vector: jax.Array) -> jax.Array:
+    """Return the unit quaternion for which `to_rodrigues` gives `vector`."""
+    squared = jnp.square(vector / 4).sum(axis=-1, keepdims=True)
+    return jnp.concatenate([1 - squared, vector / 2], axis=-1) / (1 + squared)
+
+
 def angle_between(a: jax.Array, b: jax.Array) -> jax.Array:
     """Return the angle between the quaternions `a` and `b`, as Gymnasium-Robotics measures it.
 

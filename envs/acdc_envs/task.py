@@ -181,6 +181,56 @@ class Task(_Settable, abc.ABC):
         """
         return obs.observation, obs.desired_goal
 
+    @property
+    def has_plain_inputs(self) -> bool:
+        """Whether the networks see just the observation and the desired goal."""
+        names = "network_inputs", "waypoint_towards"
+        return all(getattr(type(self), name) is getattr(Task, name) for name in names)
+
+    def waypoint_towards(self, achieved: jax.Array, desired: jax.Array) -> jax.Array:
+        """Return the goal to head for from `achieved`, on the way to `desired`; by default that.
+
+        Shapes are as for `distance`. An agent that replays acts towards this goal and learns with
+        it. Success is still judged by `desired`.
+        """
+        return desired
+
+    def state_change(self, obs: Observation, later: Observation) -> jax.Array:
+        """Return, as one vector, how the state changed from `obs` to `later`, a step after it.
+
+        The lookahead critic's model predicts this vector. By default it is the difference of the
+        observations, and then that of the achieved goals. `apply_change` must undo it.
+        """
+        moved = later.observation - obs.observation, later.achieved_goal - obs.achieved_goal
+        return jnp.concatenate(moved)
+
+    def apply_change(self, obs: Observation, change: jax.Array) -> Observation:
+        """Return the observation that follows `obs` after `change`, a vector of `state_change`."""
+        observed, achieved = jnp.split(change, [self.spec.observation_size])
+        return obs._replace(
+            observation=obs.observation + observed, achieved_goal=obs.achieved_goal + achieved
+        )
+
+    @property
+    def change_weights(self) -> np.ndarray | float:
+        """The weight of each entry of `state_change` in the model's loss, by default 1 for all."""
+        return 1.0
+
+    def is_beyond_recovery(self, achieved: jax.Array) -> jax.Array:
+        """Return whether the object is out of reach for good, with shapes as for `distance`.
+
+        Hindsight replay avoids such states if it has `relabel_tries` to spare, and the lookahead
+        critic does not bootstrap from them. By default there are none.
+        """
+        return jnp.zeros(achieved.shape[:-1], bool)
+
+    def evaluation_metrics(self, last: Observation) -> dict[str, jax.Array]:
+        """Return named scalars to log, from the `last` observations of a batch of episodes.
+
+        An agent that replays on a task with goals logs them after each evaluation.
+        """
+        return {}
+
     def without_context(self, observations: jax.Array) -> jax.Array:
         """Return the entries of `observations` that describe the world's state, not the context.
 

@@ -7,18 +7,11 @@ import pytest
 from scipy import stats
 
 from acdc_envs import Observation
-from acdc_jax import Config, loop
+from acdc_jax import Config
 from acdc_jax.core.data import NStep
-from learners import agent_and_state, mlp, random_batch
+from acdc_jax.policy.agent_policy import AgentPolicy
+from learners import agent_and_state, mlp, random_batch, trained
 from probes import START, numpy_policy
-
-
-def trained(config):
-    runs = loop.stack([config.trainer()])
-    state = loop.init_runs(runs)
-    for epoch in range(config["epochs"]):
-        state, metrics = loop.train_epoch(runs, state, epoch)
-    return jax.tree.map(lambda leaf: leaf[0], (state.agent, metrics))
 
 
 @pytest.mark.parametrize(
@@ -102,6 +95,29 @@ def test_sac_s_losses_match_numpy_in_expectation():
     assert losses["critic_loss"] == pytest.approx(np.square(errors).mean(axis=1).sum(), rel=0.02)
     assert losses["actor_loss"] == pytest.approx(-value.mean(), rel=0.02)
     assert gradients["alpha"] == pytest.approx(entropy + 3, rel=0.02)
+
+
+@pytest.mark.parametrize(("episodes", "gone"), [(0, 0), (50, 0.5), (500, 1)])
+def test_step_sizes_and_noise_fall_linearly_and_then_stay(episodes, gone):
+    agent, state = agent_and_state(
+        "ddpg", anneal_episodes=100, final_lr_share=0.2, final_noise_share=0.4, random_action_rate=0
+    )
+    progress, batch = START._replace(episodes=jnp.array(episodes)), random_batch()
+    stepped, _ = jax.jit(type(agent).learn)(agent, state, batch, progress, jax.random.key(0))
+    for part in ("actor", "critic"):  # Adam's first step is as long as its step size.
+        old, new = (one.params[part]["params"]["layer_3"]["bias"] for one in (state, stepped))
+        np.testing.assert_allclose(np.abs(new - old), 1e-3 * (1 - 0.8 * gone), rtol=1e-3)
+    obs, keys = jax.tree.map(lambda x: x[0], batch.obs), jax.random.split(jax.random.key(0), 9999)
+    actions = jax.jit(jax.vmap(agent.explore, (None, None, None, 0)))(state, obs, progress, keys)
+    np.testing.assert_allclose(actions.std(axis=0), 0.2 * (1 - 0.6 * gone), rtol=0.03)
+
+
+def test_the_agent_heads_for_the_task_s_waypoint_and_has_no_plain_export():
+    agent, state = agent_and_state("ddpg", "probes:PointOverACliff")
+    policy, obs = AgentPolicy(agent, state), random_batch().obs
+    near, far = (policy(obs._replace(desired_goal=obs.achieved_goal + gap)) for gap in (0.3, 2))
+    np.testing.assert_allclose(far, near, atol=1e-6)
+    assert not np.allclose(policy(obs), near, atol=1e-3) and agent.mlp_arrays(state) is None
 
 
 def test_targets_are_clipped_to_the_possible_returns():

@@ -6,7 +6,7 @@ import pytest
 
 from acdc_envs import UsageError
 from acdc_jax import Config, Inputs
-from learners import agent_and_state, dense, mlp, random_batch
+from learners import agent_and_state, dense, mlp, normalized_mlp, random_batch
 from probes import START
 
 BATCH = random_batch()
@@ -35,6 +35,16 @@ def test_the_residual_networks_match_numpy():
     np.testing.assert_allclose(actions, np.tanh(residual(params["actor"], *INPUTS)), atol=1e-5)
     values = jax.jit(agent.q_value)(params["critic"], INPUTS, BATCH.action)
     expected = residual(params["critic"], *INPUTS, BATCH.action)[:, 0]
+    np.testing.assert_allclose(values, expected, atol=1e-5)
+
+
+def test_the_normalised_networks_match_numpy():
+    agent, state = agent_and_state("ddpg", actor="normalized", critic="normalized")
+    actor, critic = state.params["actor"], state.params["critic"]
+    actions = jax.jit(agent.actor_action)(actor, INPUTS)
+    np.testing.assert_allclose(actions, np.tanh(normalized_mlp(actor, *INPUTS)), atol=1e-5)
+    values = jax.jit(agent.q_value)(critic, INPUTS, BATCH.action)
+    expected = normalized_mlp(critic, *INPUTS, BATCH.action)[:, 0]
     np.testing.assert_allclose(values, expected, atol=1e-5)
 
 

@@ -35,6 +35,20 @@ def test_more_tries_pass_over_goals_that_are_met_already(tries):
     assert_drawn_from(steps[~relabelled], np.ones(HORIZON))
 
 
+def test_more_tries_pass_over_dropped_states_and_far_goals_give_way_to_waypoints():
+    """The object sinks by 0.25 at each step, so the states 0 to 2 are above the cliff."""
+    replay = strategy("her", "probes:PointOverACliff", relabel_tries=3, relabel_rate=0)
+    batch, _, steps = sample(replay, *store(replay, -CLOCKS / 4, np.ones((5, 3))), 40_000)
+    all_dropped = (5 / 8) ** 3
+    assert_drawn_from(steps, [(1 - all_dropped) / 3] * 3 + [all_dropped / 5] * 5)
+    np.testing.assert_allclose(batch.obs.desired_goal, batch.obs.achieved_goal + 0.3, atol=1e-6)
+    np.testing.assert_array_equal(batch.next_obs.desired_goal, batch.obs.desired_goal)
+
+    replay = strategy("her", "probes:PointOverACliff", relabel_tries=200, relabel_rate=1)
+    batch, _, steps = sample(replay, *store(replay, -CLOCKS / 4, np.ones((5, 3))), 1000)
+    assert set(steps) == {0, 1} and batch.obs.desired_goal.min() >= -0.5
+
+
 def test_final_gives_the_last_state():
     assert set(draw(relabel_with="final")[3]) == {-1, HORIZON}
 

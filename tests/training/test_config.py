@@ -131,7 +131,7 @@ def test_a_misspelt_key_in_a_preset_is_an_error():
     ("settings", "backend", "width"),
     [
         ({}, "mjx", 2048),
-        ({"task": "hand_egg_full"}, "mjx", 2048),
+        ({"task": "hand_egg_full"}, "mjx", 512),
         ({"preset": "paper"}, "native", 20),
         ({"preset": "paper", "num_envs": 1000}, "mjx", 1000),
         ({"num_envs": 8}, "native", 8),

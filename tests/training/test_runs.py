@@ -14,6 +14,7 @@ import pytest
 
 from acdc_envs import SimulationError, UsageError
 from acdc_envs.devices import CARDS
+from acdc_experiments.sweeps.folders import placed
 from acdc_jax import Config, load_policy, train
 from acdc_jax.host.signals import Interrupted
 from acdc_jax.runs.checkpoint import latest_epoch
@@ -274,6 +275,29 @@ def test_a_run_keeps_its_settings_when_its_preset_changes(unbroken, tmp_path, re
     retune(lambda task: changes)
     assert Config(**SETTINGS)["hidden_size"] == 8
     assert results(train(SETTINGS | {"epochs": 4, "out": tmp_path})) == results(unbroken)
+
+
+def test_a_command_finds_its_run_when_a_retuned_preset_would_name_it_otherwise(
+    tmp_path, monkeypatch, retune
+):
+    monkeypatch.chdir(tmp_path)
+    default = SETTINGS | {"epochs": 1}
+    careful = default | {"actor_lr": 1e-4}
+    folders = [train(settings) for settings in (default, careful)]
+    swept = placed([Config(**careful)], tmp_path / "sweep")[0].folder
+    shutil.copytree(folders[1], swept)
+    retune(lambda task: {"actor_lr": 1e-4, "critic": "lookahead"})
+    assert Config(**careful).folder == folders[0] != folders[1]
+    assert placed([Config(**careful)], tmp_path / "sweep")[0].folder == swept
+    for settings, folder, rate in zip((default, careful), folders, (1e-3, 1e-4), strict=True):
+        assert (
+            train(settings | {"epochs": 2}) == folder and latest_epoch(folder / "checkpoints") == 2
+        )
+        stored = RunFolder(folder).read_config()
+        assert (stored["actor_lr"], stored["critic"]) == (
+            rate,
+            "mlp",
+        ) and "model_size" not in stored
 
 
 def test_a_folder_of_other_files_and_a_folder_in_use_are_refused(tmp_path):

@@ -10,7 +10,7 @@ from acdc_envs import lean
 from acdc_envs.hand import model as hand
 from acdc_envs.physics.base import Limits, Sim
 from acdc_envs.robot import MujocoTask
-from acdc_envs.task import State
+from acdc_envs.task import Observation, State
 
 
 class Hand(MujocoTask):
@@ -31,6 +31,10 @@ class Hand(MujocoTask):
 
     def visual_data(self) -> mujoco.MjData:
         return mujoco.MjData(lean.stock_spec(f"hand/{self.file}").compile())
+
+    def evaluation_metrics(self, last: Observation) -> dict[str, jax.Array]:
+        distances = self.distance(last.achieved_goal, last.desired_goal)
+        return {"median_final_distance": jnp.nanmedian(distances)}
 
     def actuate(self, state: State, action: jax.Array) -> Sim:
         """Return the `Sim` one control step after `state`, with the actuators set by `action`."""

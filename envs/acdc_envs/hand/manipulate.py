@@ -11,6 +11,7 @@ import numpy as np
 from mujoco.batch import Batch
 
 from acdc_envs import rotations
+from acdc_envs.hand import changes, poses
 from acdc_envs.hand import model as hand
 from acdc_envs.hand.base import Hand
 from acdc_envs.physics.base import Limits, Sim
@@ -37,8 +38,21 @@ class Manipulate(Hand):
 
     turns: ClassVar[Literal["xyz", "z", "parallel"]] = "xyz"
     starts_turned: ClassVar[bool] = True
+    replay_settings = frozenset({"waypoint_angle", "tolerance_share", "drop_height"})
 
     start_pool: int = setting(4096, "settled start states that episodes draw from", at_least=1)
+    pose_inputs: bool = setting(
+        False, "give the networks the turn to the goal, and the object's pose up to its symmetry"
+    )
+    waypoint_angle: float = setting(
+        0.0, "if above 0, head for a goal at most this many radians along the way", at_least=0
+    )
+    tolerance_share: float = setting(
+        1.0, "training rewards only what is within this share of the tolerance", above=0, at_most=1
+    )
+    drop_height: float = setting(
+        0.0, "if above 0, training counts an object below this height as dropped", at_least=0
+    )
 
     def show_goal(self, data: mujoco.MjData, goal: np.ndarray) -> None:
         # Where only the turn counts, the marker floats beside the hand, as in stock.
@@ -64,6 +78,74 @@ class Manipulate(Hand):
 
     def success(self, achieved: jax.Array, desired: jax.Array) -> jax.Array:
         return self._within_tolerance(*self._errors(achieved, desired))
+
+    def replay_reward(self, achieved: jax.Array, desired: jax.Array) -> jax.Array:
+        if self.tolerance_share == 1:
+            return self.reward(achieved, desired)
+        return self._training_reward(*self._errors(achieved, desired))
+
+    def network_inputs(self, obs: Observation) -> tuple[jax.Array, jax.Array]:
+        """With `pose_inputs`, return inputs that no symmetry of the object's shape changes.
+
+        Turning the object and its goal by such a symmetry changes neither the physics nor the
+        reward, so what is learned in one orientation then holds in all that look the same.
+        """
+        if not self.pose_inputs:
+            return super().network_inputs(obs)
+        (position, quat), goal = jnp.split(obs.achieved_goal, [3]), obs.desired_goal
+        to_goal = [self._turn_inputs(quat, goal[3:])]
+        to_goal += [poses.offset_inputs(position, goal[:3])] if self._has_position_goal else []
+        state = [changes.joints_and_motion(obs.observation), self._orientation(quat)]
+        return jnp.concatenate(state), jnp.concatenate(to_goal)
+
+    @property
+    def has_plain_inputs(self) -> bool:
+        names = "network_inputs", "waypoint_towards"
+        ours = all(getattr(type(self), name) is getattr(Manipulate, name) for name in names)
+        return ours and not (self.pose_inputs or self.waypoint_angle)
+
+    def waypoint_towards(self, achieved: jax.Array, desired: jax.Array) -> jax.Array:
+        """With `waypoint_angle`, return `desired` with the turn to it cut down to that angle."""
+        if not self.waypoint_angle:
+            return desired
+        quat = self._turned_towards(achieved[..., 3:], desired[..., 3:])
+        return jnp.concatenate([desired[..., :3], quat], axis=-1)
+
+    def state_change(self, obs: Observation, later: Observation) -> jax.Array:
+        return changes.change(obs.observation, later.observation)
+
+    def apply_change(self, obs: Observation, change: jax.Array) -> Observation:
+        observation = changes.changed(obs.observation, change)
+        return Observation(observation, observation[-self.spec.goal_size :], obs.desired_goal)
+
+    @property
+    def change_weights(self) -> np.ndarray:
+        return changes.WEIGHTS
+
+    def is_beyond_recovery(self, achieved: jax.Array) -> jax.Array:
+        if not self.drop_height:
+            return super().is_beyond_recovery(achieved)
+        return achieved[..., 2] < self.drop_height
+
+    def evaluation_metrics(self, last: Observation) -> dict[str, jax.Array]:
+        fell = last.achieved_goal[:, 2] < _LOWEST_ON_PALM
+        return super().evaluation_metrics(last) | {"drop_share": fell.mean()}
+
+    def _orientation(self, quat: jax.Array) -> jax.Array:
+        """The object's orientation up to its symmetry. An unknown shape has none."""
+        return rotations.to_matrix(quat).ravel()
+
+    def _turn_inputs(self, quat: jax.Array, goal: jax.Array) -> jax.Array:
+        return poses.turn_inputs(quat, goal)
+
+    def _turned_towards(self, quat: jax.Array, goal: jax.Array) -> jax.Array:
+        return poses.turned_towards(quat, goal, self.waypoint_angle)
+
+    def _training_reward(self, metres: jax.Array, radians: jax.Array) -> jax.Array:
+        if self.reward_type == "dense":
+            return -self._dense_cost(metres, radians)
+        share = self.tolerance_share
+        return self._within_tolerance(metres / share, radians / share) - 1.0
 
     def _errors(self, achieved: jax.Array, desired: jax.Array) -> tuple[jax.Array, jax.Array]:
         """In metres and in radians."""
@@ -139,6 +221,9 @@ class BlockFull(Manipulate):
     spec = _FULL
     limits = Limits(slots_by_condim={1: 8, 4: 12}, iterations=7)
 
+    def _orientation(self, quat: jax.Array) -> jax.Array:
+        return poses.cube_orientation(quat)
+
 
 class BlockRotateXyz(BlockFull):
     """The Hand task of turning a block to any goal orientation, wherever the block is."""
@@ -168,6 +253,9 @@ class EggFull(Manipulate):
     file = "manipulate_egg.xml"
     spec = _FULL
 
+    def _orientation(self, quat: jax.Array) -> jax.Array:
+        return poses.spindle_orientation(quat)
+
 
 class EggRotate(EggFull):
     """The Hand task of turning an egg to a goal orientation, wherever the egg is."""
@@ -187,7 +275,7 @@ class PenFull(Manipulate):
     spec = _FULL
     starts_turned = False
     tolerance = 0.05
-    replay_settings = frozenset({"pen_reward"})
+    replay_settings = Manipulate.replay_settings | {"pen_reward"}
 
     pen_reward: Literal["correct", "legacy"] = setting(
         "correct", "legacy trains on stock's faulty batched reward, as published runs probably did"
@@ -204,12 +292,21 @@ class PenFull(Manipulate):
         should copy the angle z to every row.
         """
         if self.pen_reward == "correct":
-            return self.reward(achieved, desired)
+            return super().replay_reward(achieved, desired)
         third_row = jnp.arange(len(achieved)) % _WORKER_BATCH == 2
         errors = super()._errors(_copy_angles(achieved, desired, third_row[:, None]), desired)
-        if self.reward_type == "dense":
-            return -self._dense_cost(*errors)
-        return self._within_tolerance(*errors) - 1.0
+        return self._training_reward(*errors)
+
+    def _orientation(self, quat: jax.Array) -> jax.Array:
+        return poses.spindle_orientation(quat)
+
+    def _turn_inputs(self, quat: jax.Array, goal: jax.Array) -> jax.Array:
+        return poses.pointing_inputs(quat, goal)
+
+    def _turned_towards(self, quat: jax.Array, goal: jax.Array) -> jax.Array:
+        # Stock's test goes through Euler angles, and so can meet only one sign of a quaternion.
+        pointed = poses.pointed_towards(quat, goal, self.waypoint_angle)
+        return rotations.from_euler(rotations.to_euler(pointed))
 
     def _errors(self, achieved: jax.Array, desired: jax.Array) -> tuple[jax.Array, jax.Array]:
         return super()._errors(_copy_angles(achieved, desired, jnp.arange(3) == 2), desired)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from acdc_envs.locations import is_ours
 from acdc_envs.settings import PresetValues
 from acdc_envs.task import Task
 
@@ -22,14 +23,73 @@ _FAST_REACH = {
     # The replay strategy
     "lambda_max": 1,
 }
-_FAST_WITH_AN_OBJECT = {"epochs": 100, "episodes_per_epoch": 800, "updates_per_episode": 2}
+_FAST_WITH_AN_OBJECT = {
+    # The schedule
+    "episodes_per_epoch": 2000,
+    "updates_per_episode": 4,
+    "batch_size": 256,
+    # The agent
+    "actor": "normalized",
+    "hidden_size": 192,
+    "discount": 0.95,
+    "goal_difference": False,
+    "actor_averaging": 0.97,
+    "action_penalty": 0.4,
+    "action_noise": 0.25,
+    "random_action_rate": 0.04,
+    "final_noise_share": 0.4,
+    # The replay strategy
+    "relabel_rate": 0.6,
+    "relabel_tries": 4,
+    "set_sample": 32,
+    "encoder_period": 10,
+    # The task
+    "pose_inputs": True,
+    "waypoint_angle": 1.0,
+    "drop_height": 0.1,
+    "tolerance_share": 0.85,
+}
+_FAST_BY_OBJECT: dict[str, dict[str, Any]] = {
+    "Egg": {"epochs": 12, "anneal_episodes": 22_000},
+    "Block": {"epochs": 18, "anneal_episodes": 34_000},
+    "Pen": {
+        "epochs": 8,
+        "anneal_episodes": 15_000,
+        # It falls at a touch.
+        "action_noise": 0.15,
+        "random_action_rate": 0.01,
+        "waypoint_angle": 0.7,
+    },
+}
+# As many updates a step as on a CPU, and as few episodes at once as keep a card busy.
+_FAST_ON_GPU_WITH_AN_OBJECT = {
+    "num_envs": 512,
+    "episodes_per_epoch": 2048,
+    "eval_episodes": 512,
+    "updates_per_episode": 4,
+    "batch_size": 256,
+    "buffer_size": 2_000_000,
+}
+# A user's subclass may have another object, observation or reward, so it gets none of the above.
+_FAST_UNTUNED = {"epochs": 100, "episodes_per_epoch": 800, "updates_per_episode": 2}
 
 
 def preset_values(task: Task, replays: bool) -> PresetValues:
     """Return what each preset sets on a Hand task. Only agents that replay were tuned."""
-    fast: dict[str, Any] = {}
-    if replays and task.has_goals and task.stock_id:
-        fast = _FAST_REACH if task.stock_id.startswith("HandReach") else _FAST_WITH_AN_OBJECT
     # DHER's cell must be finer than the spread of the goals.
     smoke = {"dher_cell": 0.05, "start_pool": 32}
-    return {"fast": fast, "paper": {"pen_reward": "legacy"}, "smoke": smoke}
+    fast = _fast(task, task.stock_id) if replays and task.has_goals and task.stock_id else {}
+    return fast | {"paper": {"pen_reward": "legacy"}, "smoke": smoke}
+
+
+def _fast(task: Task, stock_id: str) -> PresetValues:
+    if stock_id.startswith("HandReach"):
+        return {"fast": _FAST_REACH}
+    if not is_ours(type(task).__module__):
+        return {"fast": _FAST_UNTUNED}
+    own = next(values for name, values in _FAST_BY_OBJECT.items() if name in stock_id)
+    return {
+        "fast": _FAST_WITH_AN_OBJECT | own,
+        "fast with ddpg": {"critic": "lookahead"},
+        "fast_on_gpu": _FAST_ON_GPU_WITH_AN_OBJECT,
+    }

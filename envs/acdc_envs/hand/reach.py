@@ -22,6 +22,7 @@ _START = np.array([
     0.0525442, -0.1361553, 0.3987203, 0.7415570, 0.7040964,
     0.0036738, 0.5506291, -0.0145152, -0.0015229, -0.7894883,
 ])  # fmt: skip
+_FINGERS = ("first", "middle", "ring", "little")
 _THUMB = 4
 
 
@@ -58,6 +59,16 @@ class HandReach(Hand):
 
     def step(self, state: State, action: jax.Array) -> State:
         return self._observe(self.actuate(state, action), state.obs.desired_goal)
+
+    def evaluation_metrics(self, last: Observation) -> dict[str, jax.Array]:
+        """Add the success rate on the goals in which each finger must meet the thumb."""
+        tips = last.desired_goal.reshape(-1, len(hand.FINGERTIPS), 3)
+        moves = jnp.linalg.norm(tips - self._start_pose[0], axis=-1) > 1e-4
+        success = self.success(last.achieved_goal, last.desired_goal)
+        return super().evaluation_metrics(last) | {
+            f"{finger}_finger_success": success.mean(where=moves[:, index])
+            for index, finger in enumerate(_FINGERS)
+        }
 
     def _observe(self, sim: Sim, goal: jax.Array) -> State:
         positions, velocities = (

@@ -15,6 +15,7 @@ from acdc_jax.host.console import say
 from acdc_jax.policy import scoring
 from acdc_jax.policy.saved import SavedPolicy
 from acdc_jax.runs.folder import RunFolder
+from acdc_jax.runs.trained import locate
 from acdc_jax.settings.stored import require_trust, stored_task
 
 _FILMED_EPISODES = 3
@@ -24,7 +25,7 @@ _REFERENCES = {"walker": "acdc_experiments.box2d_scores:evaluate_in_box2d"}
 
 def configure(parser: Parser, argv: list[str]) -> None:
     """Add the arguments of `acdc eval` to `parser`."""
-    parser.add_argument("run", type=Path, metavar="RUN", help="a run folder")
+    parser.add_argument("run", type=Path, metavar="RUN", help="a run folder, or trained:TASK")
     parser.add_argument("--episodes", type=at_least(1), default=100, metavar="N", help="[100]")
     parser.add_argument(
         "--seed", type=at_least(0), default=0, help="chooses the starts and goals [0]"
@@ -45,7 +46,7 @@ def configure(parser: Parser, argv: list[str]) -> None:
 
 def run(args: argparse.Namespace) -> Report:
     """Evaluate the policy in `args.run`, film it if asked, and return a report of its scores."""
-    config = RunFolder(args.run).read_config()
+    config = RunFolder(locate(args.run)).read_config()
     require_trust(config, ("task",), args.import_code)
     use_compile_cache()
     task = stored_task(config, resolve_backend(args.backend, width=args.episodes))

@@ -9,7 +9,7 @@ from acdc_jax.policy.export import export_policy
 
 def configure(parser: Parser, argv: list[str]) -> None:
     """Add the arguments of `acdc export` to `parser`."""
-    parser.add_argument("run", type=Path, metavar="RUN", help="a run folder")
+    parser.add_argument("run", type=Path, metavar="RUN", help="a run folder, or trained:TASK")
     parser.add_argument("file", type=Path, metavar="FILE", help="the .npz or .onnx file to write")
     add_import_flag(parser)
 

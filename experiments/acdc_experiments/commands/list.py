@@ -9,6 +9,7 @@ from acdc_experiments.sweeps.study import SHIPPED
 from acdc_jax.agents import AGENTS
 from acdc_jax.networks import ACTORS, CRITICS
 from acdc_jax.replay import STRATEGIES
+from acdc_jax.runs.trained import trained_tasks
 from acdc_jax.settings.declared import PRESETS
 from acdc_jax.teachers import TEACHERS
 
@@ -18,7 +19,7 @@ def configure(parser: Parser, argv: list[str]) -> None:
 
 
 def run(args: argparse.Namespace) -> Report:
-    """Return a report that names the built-in tasks, parts, presets, backends and studies."""
+    """Return a report that names the built-in tasks, parts, presets, studies and policies."""
     names = {
         "tasks": [*TASKS],
         "agents": [*AGENTS],
@@ -29,5 +30,6 @@ def run(args: argparse.Namespace) -> Report:
         "presets": [*PRESETS],
         "backends": [*BACKEND_NAMES],
         "studies": [*SHIPPED],
+        "trained": trained_tasks(),
     }
     return Report(names, "\n".join(f"{kind:<10}{' '.join(items)}" for kind, items in names.items()))

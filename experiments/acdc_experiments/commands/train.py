@@ -16,6 +16,7 @@ from acdc_experiments.settings_input import bare_value, flag_of
 from acdc_jax.runs.display import describe
 from acdc_jax.runs.folder import Damaged, RunFolder, read_config_file
 from acdc_jax.runs.run import Run
+from acdc_jax.runs.trained import locate
 from acdc_jax.runs.training import as_begun, train
 from acdc_jax.settings.config import GIVEN, Config
 from acdc_jax.settings.declared import built_in_settings
@@ -123,8 +124,9 @@ def _read_file(file: str | None) -> dict[str, Any]:
         return {}
     if not _is_run(file):
         return settings_input.read_toml(file)
+    path = locate(Path(file))
     try:
-        return read_config_file(Path(file, "config.json") if Path(file).is_dir() else Path(file))
+        return read_config_file(path / "config.json" if path.is_dir() else path)
     except Damaged as error:
         raise UsageError(
             f"cannot read {file} as a run's config.json: {explain(error.__cause__ or error)}. "
@@ -133,7 +135,7 @@ def _read_file(file: str | None) -> dict[str, Any]:
 
 
 def _is_run(file: str | None) -> bool:
-    return bool(file) and (str(file).lower().endswith(".json") or Path(str(file)).is_dir())
+    return bool(file) and (str(file).lower().endswith(".json") or locate(Path(str(file))).is_dir())
 
 
 def _named_parts(argv: list[str]) -> dict[str, Any]:

@@ -1,0 +1,188 @@
+"""DDPG with the lookahead critic: one step of stochastic value gradients (Heess et al. 2015).
+
+A plain critic must learn what an action does from one number a sample. Here a model f(s, a) learns
+that from the whole change in state, and for every goal at once. Then Q(s, g, a) = r + γV(ŝ, g),
+where ŝ is the state that the model expects after the action. A binary reward has no gradient, so
+the actor ascends a fitted one, R. On V alone it would settle beside the goal, and not in it.
+"""
+
+import math
+from typing import Any
+
+import chex
+import jax
+import jax.numpy as jnp
+import optax
+
+from acdc_envs.errors import UsageError
+from acdc_envs.task import Observation
+from acdc_jax.agents.base import Params, blank_observation
+from acdc_jax.agents.ddpg import Ddpg
+from acdc_jax.agents.off_policy import AgentState, from_brax
+from acdc_jax.core.data import Batch, Metrics, Progress
+from acdc_jax.core.inputs import Inputs
+from acdc_jax.networks.lookahead import LookaheadCritic
+
+_STATISTICS = "acme.running_statistics"
+_SMALLEST_CHANGE = 1e-4
+# In standard deviations. A collision can throw an object much further than any action explains.
+_LARGEST_CHANGE = 6.0
+# The share of the possible returns that one unit of the value's output spans.
+_VALUE_SCALE = 0.2
+
+
+class LookaheadDdpg(Ddpg):
+    """What `ddpg` becomes with `--critic lookahead`. `critic` is V, and `model` is f and R."""
+
+    target_parts = ("critic",)
+    vital_metrics = (*Ddpg.vital_metrics, "model_loss")
+
+    critic_network: LookaheadCritic
+
+    @property
+    def model_lr(self) -> float:
+        """The model's step size, which is the critic's."""
+        return self.critic_lr
+
+    def check(self) -> None:
+        super().check()
+        if not self.task.has_goals:
+            raise UsageError("the lookahead critic computes rewards from goals: this task has none")
+
+    def init_params(self, key: jax.Array) -> Params:
+        change_key, reward_key, key = jax.random.split(key, 3)
+        (state, goal), network = self.blank_inputs, self.critic_network
+        acting = jnp.append(state, jnp.zeros(self.task.spec.action_size))
+        model = {
+            "change": network.model(self.layers).init(change_key, acting, self._change_size),
+            "reward": network.reward_model(self.layers).init(reward_key, jnp.append(state, goal)),
+        }
+        return super().init_params(key) | {"model": model}
+
+    def init(self, key: jax.Array) -> AgentState:
+        changes = from_brax(_STATISTICS).init_state(jnp.zeros(self._change_size))
+        return super().init(key)._replace(extra=changes)
+
+    def observe(self, state: AgentState, batch: Batch) -> AgentState:
+        """Also add `batch` to the statistics that standardise the changes in state."""
+        change = jax.vmap(self.task.state_change)(batch.obs, batch.next_obs)
+        held = ~self.task.is_beyond_recovery(batch.obs.achieved_goal)
+        held = held.at[0].set(True)  # With no row at all, the statistics would divide by zero.
+        changes = from_brax(_STATISTICS).update(
+            state.extra, change, weights=held, std_min_value=_SMALLEST_CHANGE
+        )
+        return super().observe(state, batch)._replace(extra=changes)
+
+    def value(self, state: AgentState, obs: Observation) -> jax.Array:
+        return self.state_value(state.params["critic"], self.inputs(state, obs))
+
+    def update(
+        self, state: AgentState, batch: Batch, progress: Progress, key: jax.Array
+    ) -> tuple[AgentState, Metrics]:
+        """Step the model, the value and the actor together, each at the others' old weights."""
+        stepped, metrics = self.minimize(state, lambda params: self.loss(params, state, batch))
+        return self.update_targets(stepped, progress), metrics
+
+    def loss(self, params: Params, state: AgentState, batch: Batch) -> tuple[jax.Array, Metrics]:
+        """Return the sum of the four losses, each of which moves one network of `params` alone."""
+        inputs = self.inputs(state, batch.obs)
+        held = ~self.task.is_beyond_recovery(batch.obs.achieved_goal)
+        change = jax.vmap(self.task.state_change)(batch.obs, batch.next_obs) / state.extra.std
+        predicted = self.predict(params["model"], inputs, batch.action)
+        model_loss = self.model_loss(predicted, change, held)
+        reward = self.predict_reward(params["model"], self.inputs(state, batch.next_obs))
+        reward_loss = jnp.square(reward - batch.reward).mean()
+
+        action = self.actor_action(params["actor"], inputs)
+        imagined = self.imagine(state, batch.obs, action, jax.lax.stop_gradient(change - predicted))
+        later = self.inputs(state, imagined)
+        ahead = self.state_value(state.targets["critic"], later)
+        q = self.predict_reward(state.params["model"], later) + self.discount * ahead
+        actor_loss = self.action_penalty * jnp.square(action).mean() - jnp.mean(held * q)
+
+        value = self.state_value(params["critic"], inputs)
+        target = jax.lax.stop_gradient(self.value_target(state, batch, imagined, ahead))
+        critic_loss = jnp.square(value - target).mean()
+        losses = {
+            "critic_loss": critic_loss,
+            "actor_loss": actor_loss,
+            "model_loss": model_loss,
+            "reward_loss": reward_loss,
+        }
+        return sum(losses.values(), jnp.zeros(())), losses | {"mean_q": value.mean()}
+
+    def state_value(self, critic: Params, inputs: Inputs) -> jax.Array:
+        """Return V(s, g) with the weights `critic`. It starts amid the possible returns."""
+        output = self.critic_outputs(critic, inputs, jnp.zeros(0))[..., 0]
+        if not math.isfinite(sum(self.task.reward_range)):
+            return output
+        worst, best = self._return_range
+        return worst + (best - worst) * (0.5 + _VALUE_SCALE * output)
+
+    def predict(self, model: Params, inputs: Inputs, action: jax.Array) -> Any:
+        """Return f(s, a): the expected change in state, in standard deviations of such changes."""
+        joined = jnp.concatenate([inputs.state, action], axis=-1)
+        network = self.critic_network.model(self.layers)
+        return network.apply(model["change"], joined, self._change_size)
+
+    def predict_reward(self, model: Params, inputs: Inputs) -> jax.Array:
+        """Return R(s, g): a smooth estimate of the reward for arriving at a state."""
+        network = self.critic_network.reward_model(self.layers)
+        return jnp.asarray(network.apply(model["reward"], jnp.concatenate(inputs, -1)))[..., 0]
+
+    def model_loss(self, predicted: jax.Array, change: jax.Array, held: jax.Array) -> jax.Array:
+        """Return the Huber loss of `predicted`, with the task's weights, over the rows `held`."""
+        chex.assert_shape([predicted, change], (len(held), self._change_size))
+        errors = optax.huber_loss(predicted, change.clip(-_LARGEST_CHANGE, _LARGEST_CHANGE))
+        return jnp.mean(errors * held[:, None] * self.task.change_weights)
+
+    def imagine(
+        self, state: AgentState, obs: Observation, action: jax.Array, error: jax.Array
+    ) -> Observation:
+        """Return ŝ = s′ + f(s, π) − f(s, a), the state after `action`, which is π, in place of a.
+
+        `error` is the stored change to s′ less f(s, a). Adding it leaves the model to supply only
+        the difference between the two actions' effects.
+        """
+        chex.assert_shape(error, (len(action), self._change_size))
+        change = self.predict(state.params["model"], self.inputs(state, obs), action) + error
+        return jax.vmap(self.task.apply_change)(obs, state.extra.std * change)
+
+    def value_target(
+        self, state: AgentState, batch: Batch, imagined: Observation, ahead: jax.Array
+    ) -> jax.Array:
+        """Return r(ŝ, g) + γV(ŝ, g), mixed with the same for s′. `ahead` is V at `imagined`, ŝ.
+
+        With `return_steps` above 1, it also gains what the stored n-step target has over one step.
+        """
+        chex.assert_equal_shape([ahead, batch.reward])
+        reward = self.task.replay_reward(imagined.achieved_goal, imagined.desired_goal)
+        target = self._backup(Batch(batch.obs, batch.action, reward, imagined), ahead)
+        stored = self._stored_target(state, batch._replace(sequel=None))
+        target += self.critic_network.stored_target_share * (stored - target)
+        if batch.sequel:
+            target += self._stored_target(state, batch) - stored
+        return self._unless_dropped(batch.obs, target).clip(*self._return_range)
+
+    def _stored_target(self, state: AgentState, batch: Batch) -> jax.Array:
+        inputs = self.inputs(state, batch.bootstrap_obs)
+        return self._backup(batch, self.state_value(state.targets["critic"], inputs))
+
+    def _backup(self, batch: Batch, value: jax.Array) -> jax.Array:
+        return self.critic_target(batch, self._unless_dropped(batch.bootstrap_obs, value))
+
+    def _unless_dropped(self, obs: Observation, value: jax.Array) -> jax.Array:
+        """A dropped object stays where it fell, so it earns the same reward for ever."""
+        achieved = obs.achieved_goal
+        for_ever = self.task.replay_reward(achieved, obs.desired_goal) / (1 - self.discount)
+        return jnp.where(self.task.is_beyond_recovery(achieved), for_ever, value)
+
+    @property
+    def _return_range(self) -> tuple[Any, Any]:
+        lowest, highest = self.task.reward_range
+        return lowest / (1 - self.discount), highest / (1 - self.discount)
+
+    @property
+    def _change_size(self) -> int:
+        blank = blank_observation(self.task)
+        return jax.eval_shape(self.task.state_change, blank, blank).size

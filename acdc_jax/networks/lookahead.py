@@ -1,0 +1,47 @@
+"""The three networks of the lookahead critic. `agents/lookahead.py` trains them."""
+
+import functools
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from acdc_envs.settings import PresetValues, setting
+from acdc_envs.task import Task
+from acdc_jax.networks.base import Critic, FunctionModule
+from acdc_jax.networks.layers import Layers
+from acdc_jax.networks.normalized import normalized_mlp
+
+_REWARD_WIDTHS = (64, 64)
+
+
+class LookaheadCritic(Critic):
+    """A value of the state and the goal, a model of what an action does, and one of the reward."""
+
+    model_size: int = setting(256, "units in each hidden layer of the model", at_least=1)
+    stored_target_share: float = setting(
+        0.0, "weight of the stored next state in the value's target", at_least=0, at_most=1
+    )
+
+    @classmethod
+    def preset_values(cls, task: Task) -> PresetValues:
+        return {
+            "fast": {"stored_target_share": 0.15, "target_rate": 0.5, "target_period": 4},
+            "smoke": {"model_size": 32},
+        }
+
+    def forward(
+        self, layers: Layers, state: jax.Array, goal: jax.Array, action: jax.Array, outputs: int
+    ) -> jax.Array:
+        """Return the value of each state and goal. An action counts only through the model."""
+        return normalized_mlp(layers, jnp.concatenate([state, goal], axis=-1), outputs)
+
+    def model(self, layers: Layers) -> nn.Module:
+        """Return the model, whose arguments are the state and action, joined, and a size."""
+        own = layers._replace(widths=(self.model_size,) * len(layers.widths))
+        return FunctionModule(functools.partial(normalized_mlp, own))
+
+    def reward_model(self, layers: Layers) -> nn.Module:
+        """Return the reward's model, whose argument is the state and the goal, joined."""
+        own = layers._replace(widths=_REWARD_WIDTHS)
+        return FunctionModule(functools.partial(normalized_mlp, own, outputs=1))
