@@ -119,7 +119,7 @@ class AgentAsStudent(NamedTuple):
 
     def value(self, obs: Observation) -> jax.Array:
         """Return the discounted return that the agent expects from one observation."""
-        return self.agent.value(self.state, obs)
+        return self.agent.value(self.state, self.agent.towards_waypoint(obs))
 
 
 def blank_observation(task: Task, *batch: int) -> Observation:

@@ -36,10 +36,10 @@ class Crl(Sac):
     target_parts = ()
     estimates_returns = False
     required_replay = "discounted"
-    # The last three would let the goal's encoder see the state, or rely on one that does.
+    # Those of the second set would let the goal's encoder see the state, or rely on one that does.
     ignores = frozenset(
-        {"discount", "return_steps", "target_rate", "target_period"}
-        | {"goal_difference", "relative_inputs", "mirror"}
+        {"discount", "return_steps", "target_rate", "target_period", "tolerance_share"}
+        | {"goal_difference", "relative_inputs", "mirror", "pose_inputs", "waypoint_angle"}
     )
 
     embedding_size: int = setting(64, "outputs of each of CRL's two encoders", at_least=1)

@@ -40,7 +40,8 @@ def _npz_of(run: Path) -> bytes:
     if policy is None:
         raise UsageError(
             f"an .npz holds only a plain MLP on the usual inputs, and the policy of {run} is "
-            "something else. Export it to a file whose name ends in .onnx"
+            "something else. Export it to a file whose name ends in .onnx, or train with the "
+            "mlp actor and, on the Hand, --pose-inputs false --waypoint-angle 0"
         )
     return npz_bytes(policy)
 

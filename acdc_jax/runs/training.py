@@ -13,6 +13,7 @@ from acdc_jax.host.signals import Interrupted
 from acdc_jax.runs import disk, memory
 from acdc_jax.runs.display import describe
 from acdc_jax.runs.folder import RunFolder
+from acdc_jax.runs.placing import BegunRuns
 from acdc_jax.runs.run import Run, keeping_backend, require_32_bits
 from acdc_jax.runs.shapes import require_shapes
 from acdc_jax.runs.wandb_logger import WandbLogger
@@ -63,23 +64,26 @@ def train_epochs(config: Config) -> Generator[dict[str, float], None, None]:
 
 
 def as_begun(config: Config) -> Config:
-    """Return `config` with the folder and the backend of the run that it has begun, if any.
-
-    The default folder's name follows from the preset, which a release or `auto` may have changed.
-    """
-    folders = [config.folder]
-    if not config["out"]:
-        for digest in ("", "-" + "[0-9a-f]" * 8):
-            pattern = f"{method_name(config)}{digest}-seed{config['seed']}"
-            folders += sorted(config.folder.parent.glob(pattern))
-    in_own_folder = []
-    for folder in folders:
-        # `Run` explains a fault in this request's own folder, and other folders do not matter.
+    """Return `config` with the folder and the backend of the run that it has begun, if any."""
+    if config["out"]:
+        # `Run` explains a fault in the folder.
         with contextlib.suppress(UsageError):
-            stored, kept = RunFolder(folder).read_config(), config
-            if config.backend_is_auto and stored.get("backend") in BACKEND_NAMES:
-                kept = keeping_backend(config, stored["backend"])
-            if kept.wrote(stored):
-                return kept if kept.folder == folder else kept.moved_to(folder)
-            in_own_folder += [kept] if kept.folder == folder else []
-    return in_own_folder[0] if in_own_folder else config
+            return _on_backend_of(config, RunFolder(config.folder).read_config())
+        return config
+    begun = BegunRuns(config.folder.parent.glob(f"{method_name(config)}*-seed{config['seed']}"))
+    for folder in sorted(begun.stored, key=lambda folder: folder != config.folder):
+        with contextlib.suppress(UsageError):  # This request cannot run on that backend.
+            kept = _on_backend_of(config, begun.stored[folder])
+            if begun.folder_of(kept) == folder:
+                return _moved(kept, folder)
+    return _moved(config, begun.folder_of(config))
+
+
+def _on_backend_of(config: Config, stored: Mapping[str, Any]) -> Config:
+    """`auto` may choose differently today, and the preset goes by its choice."""
+    is_free = config.backend_is_auto and stored.get("backend") in BACKEND_NAMES
+    return keeping_backend(config, stored["backend"]) if is_free else config
+
+
+def _moved(config: Config, folder: Path) -> Config:
+    return config if config.folder == folder else config.moved_to(folder)

@@ -1,8 +1,6 @@
 """Every setting of a run, resolved and checked before anything is compiled or written."""
 
 import copy
-import hashlib
-import json
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -20,7 +18,7 @@ from acdc_jax.settings.backend_choice import BackendChoice, choose_backend
 from acdc_jax.settings.declared import HOST_ONLY, RunSettings, built_in_settings
 from acdc_jax.settings.layers import Start, starting_values
 from acdc_jax.settings.methods import PLUGGABLE, method_in_words
-from acdc_jax.settings.naming import method_name
+from acdc_jax.settings.naming import digest, method_name
 from acdc_jax.settings.parts import NAMES, Parts, build_agent
 
 GIVEN = "given"
@@ -86,6 +84,19 @@ class Config(Mapping[str, Any]):
         """Say whether `stored`, a config.json, came from a request for just these settings."""
         return {"teacher": "default", **stored.get("given", {})} == self.given
 
+    def differs_from(self, stored: Mapping[str, Any]) -> bool:
+        """Say whether `stored`, a config.json, has another value for any setting that it fixes."""
+        began = {**self.defaults, **stored}
+        return any(began[key] != self[key] for key in self if key not in self.host_only)
+
+    def as_long_as(self, stored: Mapping[str, Any]) -> "Config":
+        """Return this request with the epochs in `stored`, if a retuned preset now gives fewer."""
+        planned, longer = stored.get("epochs"), copy.copy(self)
+        is_cut = "epochs" not in self._request and type(planned) is int and planned > self["epochs"]
+        if is_cut and self.wrote(stored) and self.differs_from(stored):
+            longer._values = self._values | {"epochs": planned}
+        return longer
+
     def continuing(self, stored: Mapping[str, Any]) -> "Config":
         """Return this request with the values in `stored`, a config.json that the same one wrote.
 
@@ -94,7 +105,7 @@ class Config(Mapping[str, Any]):
         """
         if not self.wrote(stored):
             return self
-        continued = self._with_networks_of(stored)
+        continued = self.as_long_as(stored)._with_networks_of(stored)
         began, known = {**continued.defaults, **stored}, continued._known
         # Never the stored names: one of them could make us import a stranger's module.
         kept = [k for k in continued if k not in (*self.host_only, *NAMES, *self.parts.networks)]
@@ -147,7 +158,7 @@ class Config(Mapping[str, Any]):
         name = method_name(self)
         ignored = (*NAMES, *self.host_only, "seed")
         if extra := {key: value for key, value in self._changed.items() if key not in ignored}:
-            name += "-" + hashlib.sha256(json.dumps(extra, sort_keys=True).encode()).hexdigest()[:8]
+            name += f"-{digest(extra)}"
         return name
 
     @property

@@ -29,8 +29,12 @@ def recipe(config: Mapping[str, Any]) -> dict[str, Any]:
 
 def group_name(config: Mapping[str, Any]) -> str:
     """Return a name that the runs of one `recipe` share, for grouping them in wandb."""
-    digest = hashlib.sha256(json.dumps(recipe(config), sort_keys=True).encode()).hexdigest()[:8]
-    return f"{method_name(config)}-{digest}"
+    return f"{method_name(config)}-{digest(recipe(config))}"
+
+
+def digest(settings: Mapping[str, Any]) -> str:
+    """Return eight hexadecimal digits that stand for `settings` in a name."""
+    return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:8]
 
 
 def method_name(config: Mapping[str, Any]) -> str:

@@ -3,6 +3,7 @@
 import abc
 import dataclasses
 import functools
+import inspect
 from collections.abc import Mapping
 from typing import Any, ClassVar, Literal, NamedTuple, dataclass_transform, final
 
@@ -77,7 +78,12 @@ class Outcome(NamedTuple):
 
 @dataclass_transform(frozen_default=True, kw_only_default=True, eq_default=False)
 class _Settable:
+    _yielding: ClassVar[frozenset[str]] = frozenset()
+
     def __init_subclass__(cls) -> None:
+        # A plain attribute stays the subclass's own, even if a later setting takes its name.
+        for name in vars(cls).keys() & cls._yielding - inspect.get_annotations(cls).keys():
+            cls.__annotations__[name] = ClassVar
         dataclasses.dataclass(frozen=True, kw_only=True, eq=False)(cls)
 
 
@@ -102,7 +108,7 @@ class Task(_Settable, abc.ABC):
     return_with_noise: ClassVar[bool] = False
     # Inherited settings that cannot affect this task. Giving one is an error.
     ignores: ClassVar[frozenset[str]] = frozenset()
-    # Settings that only `replay_reward` reads, so that they cannot affect an on-policy agent.
+    # Settings that only agents that replay read, so that they cannot affect an on-policy one.
     replay_settings: ClassVar[frozenset[str]] = frozenset()
 
     backend: str = "native"

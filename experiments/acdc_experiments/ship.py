@@ -16,13 +16,16 @@ from acdc_jax.policy.scoring import evaluate_in_stock
 from acdc_jax.runs.folder import RunFolder
 from acdc_jax.runs.trained import POLICY_FILE, TRAINED
 from acdc_jax.settings.config import Config
+from acdc_jax.settings.parts import NAMES
 from acdc_jax.settings.stored import stored_task
 
 
 def command_of(config: dict[str, Any]) -> str:
     """Return the command that trained the run of this config.json."""
-    given, usual = {**config["given"], "epochs": config["epochs"]}, Config(config["task"])
-    own = {key: value for key, value in given.items() if value != usual.get(key)}
+    usual = Config(config["task"])
+    own = {k: v for k, v in config["given"].items() if k not in NAMES or v != usual[k]}
+    if config["epochs"] != Config(**config["given"])["epochs"]:
+        own["epochs"] = config["epochs"]
     flags = [word for key, value in own.items() for word in (flag_of(key), str(value))]
     return shlex.join(["acdc", "train", config["task"], *flags])
 

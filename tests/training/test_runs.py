@@ -19,7 +19,8 @@ from acdc_jax import Config, load_policy, train
 from acdc_jax.host.signals import Interrupted
 from acdc_jax.runs.checkpoint import latest_epoch
 from acdc_jax.runs.folder import RunFolder, find_runs
-from acdc_jax.runs.training import train_epochs
+from acdc_jax.runs.run import Run
+from acdc_jax.runs.training import as_begun, train_epochs
 from acdc_jax.settings import layers
 from run_files import checkpoints, contents, results
 
@@ -281,23 +282,23 @@ def test_a_command_finds_its_run_when_a_retuned_preset_would_name_it_otherwise(
     tmp_path, monkeypatch, retune
 ):
     monkeypatch.chdir(tmp_path)
-    default = SETTINGS | {"epochs": 1}
-    careful = default | {"actor_lr": 1e-4}
-    folders = [train(settings) for settings in (default, careful)]
-    swept = placed([Config(**careful)], tmp_path / "sweep")[0].folder
-    shutil.copytree(folders[1], swept)
-    retune(lambda task: {"actor_lr": 1e-4, "critic": "lookahead"})
-    assert Config(**careful).folder == folders[0] != folders[1]
-    assert placed([Config(**careful)], tmp_path / "sweep")[0].folder == swept
-    for settings, folder, rate in zip((default, careful), folders, (1e-3, 1e-4), strict=True):
-        assert (
-            train(settings | {"epochs": 2}) == folder and latest_epoch(folder / "checkpoints") == 2
-        )
+    requests = [SETTINGS | {"actor_lr": rate} for rate in (1e-3, 1e-4)]
+    folders = [train(settings) for settings in requests]
+    swept = [config.folder for config in placed([Config(**s) for s in requests], Path("sweep"))]
+    for folder, in_sweep in zip(folders, swept, strict=True):
+        for copy in (in_sweep, f"{in_sweep}.bak", f"{folder}.bak"):
+            shutil.copytree(folder, copy)
+    retune(lambda task: {"actor_lr": 1e-4, "critic": "lookahead", "epochs": 1})
+    assert Config(**requests[1]).folder == folders[0] != folders[1]
+    today = placed([Config(**settings) for settings in requests], Path("sweep"))
+    assert [(config.folder, config["epochs"]) for config in today] == [(f, 2) for f in swept]
+    assert as_begun(Config(**SETTINGS)).folder not in folders
+    for settings, folder in zip(requests, folders, strict=True):
+        assert Run(as_begun(Config(**settings))).config["epochs"] == 2
+        assert train(settings | {"epochs": 3}) == folder
         stored = RunFolder(folder).read_config()
-        assert (stored["actor_lr"], stored["critic"]) == (
-            rate,
-            "mlp",
-        ) and "model_size" not in stored
+        assert (stored["actor_lr"], stored["critic"]) == (settings["actor_lr"], "mlp")
+        assert latest_epoch(folder / "checkpoints") == 3 and "model_size" not in stored
 
 
 def test_a_folder_of_other_files_and_a_folder_in_use_are_refused(tmp_path):

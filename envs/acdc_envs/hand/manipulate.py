@@ -39,6 +39,7 @@ class Manipulate(Hand):
     turns: ClassVar[Literal["xyz", "z", "parallel"]] = "xyz"
     starts_turned: ClassVar[bool] = True
     replay_settings = frozenset({"waypoint_angle", "tolerance_share", "drop_height"})
+    _yielding = replay_settings | {"pose_inputs"}
 
     start_pool: int = setting(4096, "settled start states that episodes draw from", at_least=1)
     pose_inputs: bool = setting(

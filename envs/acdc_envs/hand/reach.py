@@ -62,6 +62,8 @@ class HandReach(Hand):
 
     def evaluation_metrics(self, last: Observation) -> dict[str, jax.Array]:
         """Add the success rate on the goals in which each finger must meet the thumb."""
+        if self.spec.goal_size != HandReach.spec.goal_size:  # A subclass has other goals.
+            return super().evaluation_metrics(last)
         tips = last.desired_goal.reshape(-1, len(hand.FINGERTIPS), 3)
         moves = jnp.linalg.norm(tips - self._start_pose[0], axis=-1) > 1e-4
         success = self.success(last.achieved_goal, last.desired_goal)

@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 from acdc_envs.errors import UsageError
 from acdc_envs.physics import BACKENDS, races
 from acdc_jax.runs.folder import RunFolder
+from acdc_jax.runs.placing import BegunRuns
 from acdc_jax.runs.run import keeping_backend
 from acdc_jax.settings.config import Config
 from acdc_jax.settings.naming import method_name
@@ -26,22 +26,9 @@ def placed(configs: Sequence[Config], out: Path) -> list[Config]:
     begun = _Begun(out, named={_place(c) for c in configs if not c.backend_is_auto})
     settled = (begun.joined_by(config) if config.backend_is_auto else config for config in configs)
     usual = [config.moved_to(_folder(out, _place(config), config["seed"])) for config in settled]
-    strays = _strays(out, {config.folder for config in usual})
-    return [config.moved_to(strays.get(_request(config.given), config.folder)) for config in usual]
-
-
-def _strays(out: Path, expected: set[Path]) -> dict[str, Path]:
-    """The other runs in `out`, by request. A retuned preset gives some requests another name."""
-    strays = {}
-    files = (file for name in BACKENDS for file in out.glob(f"{name}/*-seed*/config.json"))
-    for folder in sorted({file.parent for file in files} - expected):
-        with contextlib.suppress(UsageError):
-            strays[_request(RunFolder(folder).read_config().get("given", {}))] = folder
-    return strays
-
-
-def _request(given: dict[str, Any]) -> str:
-    return json.dumps({"teacher": "default"} | given, sort_keys=True)
+    runs = BegunRuns(folder for backend in BACKENDS for folder in out.glob(f"{backend}/*-seed*"))
+    found = [config.moved_to(runs.folder_of(config)) for config in usual]
+    return [config.as_long_as(runs.stored.get(config.folder, {})) for config in found]
 
 
 class _Begun:
