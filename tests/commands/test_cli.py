@@ -143,6 +143,7 @@ def test_list(acdc):
         "presets",
         "backends",
         "studies",
+        "trained",
     ]
     of_the_paper = "uniform her ebp dher cher dtgsh faher ac_d ac_q ac acdc"
     assert " ".join(names["replays"]) == f"{of_the_paper} discounted"
