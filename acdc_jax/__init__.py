@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from acdc_jax.networks.base import Actor, Critic
     from acdc_jax.networks.layers import Layers
     from acdc_jax.policy.loading import load_policy
+    from acdc_jax.policy.stored_run import load_run
     from acdc_jax.replay.base import Strategy
     from acdc_jax.replay.buffer import Buffer
     from acdc_jax.replay.contrastive import contrastive_loss
@@ -48,6 +49,7 @@ __all__ = [
     "contrastive_loss",
     "diversity_score",
     "load_policy",
+    "load_run",
     "quality_score",
     "train",
 ]
@@ -78,6 +80,7 @@ _MODULES = {
     "contrastive_loss": "replay.contrastive",
     "diversity_score": "replay.scores",
     "load_policy": "policy.loading",
+    "load_run": "policy.stored_run",
     "quality_score": "replay.scores",
     "train": "runs.training",
 }

@@ -1,6 +1,7 @@
 """What every agent offers to a training loop, a teacher and an export."""
 
 import abc
+from collections.abc import Callable
 from typing import Any, ClassVar, Literal, NamedTuple, final
 
 import jax
@@ -128,9 +129,8 @@ def blank_observation(task: Task, *batch: int) -> Observation:
     return Observation(jnp.zeros((*batch, task.spec.observation_size)), goal, goal)
 
 
-def network_inputs(task: Task, obs: Observation) -> tuple[jax.Array, jax.Array]:
-    """Apply `task.network_inputs` to an observation with any leading batch axes."""
-    inputs = task.network_inputs
+def over_batch_axes(function: Callable[[Observation], Any], obs: Observation) -> Any:
+    """Apply `function`, which takes one observation, to `obs` with any leading batch axes."""
     for _ in obs.observation.shape[:-1]:
-        inputs = jax.vmap(inputs)
-    return inputs(obs)
+        function = jax.vmap(function)
+    return function(obs)

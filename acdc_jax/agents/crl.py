@@ -40,6 +40,7 @@ class Crl(Sac):
     ignores = frozenset(
         {"discount", "return_steps", "target_rate", "target_period", "tolerance_share"}
         | {"goal_difference", "relative_inputs", "mirror", "pose_inputs", "waypoint_angle"}
+        | {"critic_hints", "shaped_reward"}
     )
 
     embedding_size: int = setting(64, "outputs of each of CRL's two encoders", at_least=1)

@@ -76,6 +76,13 @@ class LookaheadDdpg(Ddpg):
     def value(self, state: AgentState, obs: Observation) -> jax.Array:
         return self.state_value(state.params["critic"], self.inputs(state, obs))
 
+    def action_value(self, state: AgentState, obs: Observation, action: jax.Array) -> jax.Array:
+        """Return R(ŝ, g) + γV(ŝ, g), where ŝ is what the model alone expects after `action`."""
+        no_error = jnp.zeros((len(action), self._change_size))
+        later = self.inputs(state, self.imagine(state, obs, action, no_error))
+        ahead = self.state_value(state.params["critic"], later)
+        return self.predict_reward(state.params["model"], later) + self.discount * ahead
+
     def update(
         self, state: AgentState, batch: Batch, progress: Progress, key: jax.Array
     ) -> tuple[AgentState, Metrics]:

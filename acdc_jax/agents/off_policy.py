@@ -17,7 +17,7 @@ from acdc_envs.errors import UsageError
 from acdc_envs.settings import PresetValues, setting
 from acdc_envs.task import Observation, Task
 from acdc_jax.agents import presets
-from acdc_jax.agents.base import Agent, AgentAsStudent, Params, blank_observation, network_inputs
+from acdc_jax.agents.base import Agent, AgentAsStudent, Params, blank_observation, over_batch_axes
 from acdc_jax.agents.mirroring import mirrored
 from acdc_jax.core.component import inherits
 from acdc_jax.core.data import Batch, Metrics, Progress
@@ -86,6 +86,7 @@ class OffPolicyAgent(Agent):
     )
     goal_difference: bool = setting(False, "also give the networks desired minus achieved goal")
     relative_inputs: bool = setting(False, "hide from the networks where on the table things are")
+    critic_hints: bool = setting(False, "also give the critic the features that the task suggests")
     mirror: bool = setting(False, "also learn from the task's mirror images of each transition")
 
     @classmethod
@@ -118,6 +119,8 @@ class OffPolicyAgent(Agent):
         sizes = {len(mirror.observation.signs) for mirror in mirrors}
         if self.mirror and sizes != {self.task.spec.observation_size}:
             raise UsageError("mirror needs mirrors of the task's observation, and it has none")
+        if self.critic_hints and not self._hint_size:
+            raise UsageError("critic_hints needs a task that gives some, and this one gives none")
         if self.relative_inputs and not self.task.symmetry.absolute_goals:
             raise UsageError("relative_inputs needs a task that declares its absolute coordinates")
         if self.relative_inputs and not self.task.has_plain_inputs:
@@ -140,6 +143,10 @@ class OffPolicyAgent(Agent):
 
     def value(self, state: AgentState, obs: Observation) -> jax.Array:
         action = AgentAsStudent(self, state).action(obs)
+        return self.q_value(state.params["critic"], self.inputs(state, obs), action)
+
+    def action_value(self, state: AgentState, obs: Observation, action: jax.Array) -> jax.Array:
+        """Return Q for a batch of observations and actions, as the agent's critic estimates it."""
         return self.q_value(state.params["critic"], self.inputs(state, obs), action)
 
     def observe(self, state: AgentState, batch: Batch) -> AgentState:
@@ -194,11 +201,12 @@ class OffPolicyAgent(Agent):
     def init_actor(self, key: jax.Array) -> Params:
         """Return new weights for the network that `--actor` chose."""
         module = as_module(self.actor_network, self.layers)
-        return dict(module.init(key, *self.blank_inputs, self._actor_size))
+        return dict(module.init(key, *self._without_hints(self.blank_inputs), self._actor_size))
 
     def actor_outputs(self, actor: Params, inputs: Inputs) -> Any:
         """Return the unsquashed outputs of the actor with the weights `actor`."""
-        return as_module(self.actor_network, self.layers).apply(actor, *inputs, self._actor_size)
+        module = as_module(self.actor_network, self.layers)
+        return module.apply(actor, *self._without_hints(inputs), self._actor_size)
 
     def actor_action(self, actor: Params, inputs: Inputs) -> jax.Array:
         """Return the noise-free action, within ±1, of the actor with the weights `actor`."""
@@ -290,7 +298,8 @@ class OffPolicyAgent(Agent):
             and self.task.has_plain_inputs
         ):
             return None
-        mean, std = state.normalizer.mean, state.normalizer.std
+        seen = slice(-self._hint_size or None)
+        mean, std = state.normalizer.mean[seen], state.normalizer.std[seen]
         arrays = {"input_mean": mean, "input_std": std, "goal_difference": self.goal_difference}
         for index in range(self.hidden_layers + 1):
             layer = state.actor["params"][f"layer_{index}"]
@@ -317,8 +326,20 @@ class OffPolicyAgent(Agent):
 
     def _raw_inputs(self, obs: Observation) -> tuple[jax.Array, int]:
         """The joined inputs, and how many of them are the state's."""
-        state, goal = map(jnp.asarray, network_inputs(self.task, obs))
-        return raw_inputs(state, goal, obs, self.goal_difference), state.shape[-1]
+        state, goal = map(jnp.asarray, over_batch_axes(self.task.network_inputs, obs))
+        raw = raw_inputs(state, goal, obs, self.goal_difference)
+        if self.critic_hints:
+            raw = jnp.concatenate([raw, over_batch_axes(self.task.critic_hints, obs)], axis=-1)
+        return raw, state.shape[-1]
+
+    @property
+    def _hint_size(self) -> int:
+        if not self.critic_hints:
+            return 0
+        return jax.eval_shape(self.task.critic_hints, blank_observation(self.task)).size
+
+    def _without_hints(self, inputs: Inputs) -> Inputs:
+        return inputs._replace(goal=inputs.goal[..., : -self._hint_size or None])
 
     def _adam(self, part: str) -> optax.GradientTransformation:
         if not hasattr(self, f"{part}_lr"):

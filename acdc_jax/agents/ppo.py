@@ -11,7 +11,7 @@ import optax
 
 from acdc_envs.settings import PresetValues, setting
 from acdc_envs.task import Observation, Task
-from acdc_jax.agents.base import OnPolicyAgent, Params, blank_observation, network_inputs
+from acdc_jax.agents.base import OnPolicyAgent, Params, blank_observation, over_batch_axes
 from acdc_jax.core.data import Metrics, Progress, Steps
 
 
@@ -173,7 +173,7 @@ class Ppo(OnPolicyAgent):
         return arrays
 
     def _inputs(self, obs: Observation) -> jax.Array:
-        return jnp.concatenate(network_inputs(self.task, obs), axis=-1)
+        return jnp.concatenate(over_batch_axes(self.task.network_inputs, obs), axis=-1)
 
     def _outputs(self, params: Params, inputs: jax.Array) -> Any:
         return self._network.apply(params, inputs)

@@ -89,7 +89,7 @@ class Batch(NamedTuple):
     reward: jax.Array
     next_obs: Observation
     sequel: NStep | None = None
-    terminated: jax.Array | None = None  # At `bootstrap_obs`. No task with goals ever is.
+    terminated: jax.Array | None = None  # At `bootstrap_obs`. None of our goal tasks ever is.
 
     @property
     def bootstrap_obs(self) -> Observation:

@@ -1,4 +1,4 @@
-"""How the networks' inputs are joined and standardised.
+"""How the networks' inputs are joined and standardised, and their actions scaled.
 
 An agent calls these functions with JAX's arrays, and an exported policy with NumPy's.
 """
@@ -26,3 +26,8 @@ def raw_inputs(state: Any, goal: Any, obs: Any, goal_difference: bool) -> Any:
 def standardize(raw: Any, mean: Any, std: Any) -> Any:
     """Return `raw` in standard deviations from the mean, clipped to five of them."""
     return ((raw - mean) / std).clip(-_STANDARD_LIMIT, _STANDARD_LIMIT)
+
+
+def to_outer_range(action: Any, bounds: Any | None) -> Any:
+    """Map `action` from ±1 to a Gymnasium environment's own `bounds`, if it has others."""
+    return action if bounds is None else bounds[0] + (action + 1) / 2 * (bounds[1] - bounds[0])

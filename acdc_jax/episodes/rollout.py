@@ -29,6 +29,8 @@ def run_episode(
     def step(state: State, key: jax.Array) -> tuple[State, tuple]:
         action = task.spec.clip_action(act(state.obs, key))
         after = task.step(state, action)
+        if task.marks_ends:
+            action = jnp.where(mark := task.end_mark(state), mark, action)
         return after, (state.obs, action, task.outcome(after))
 
     start_key, action_key = jax.random.split(key)

@@ -1,6 +1,7 @@
 """The loop that counts in episodes: of an agent that replays, on a task with goals."""
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -67,8 +68,8 @@ class EpisodeTrainer(NamedTuple):
                 attempts, faults = self.collect(state, index, number)
                 episodes = Episodes.of(attempts)
             valid = is_valid(episodes)
-            state, slots = self.store(state, episodes, training & valid)
-            state, learning = self._learn_if(training, state, episodes, slots, progress)
+            learn = self._learn_meanwhile if self.schedule.overlap else self._learn_afterwards
+            state, learning = learn(training, state, episodes, training & valid, progress)
             with jax.named_scope("teach"):
                 state, teaching = self._teach(state, Round(attempts, training & valid), progress)
             faults |= {"dropped_episodes": ~valid}
@@ -77,7 +78,7 @@ class EpisodeTrainer(NamedTuple):
 
         rounds = jnp.arange(self.schedule.cycles + self.schedule.eval_rounds)
         state, logs = jax.lax.scan(run_round, state, rounds)
-        metrics = self._metrics(state, *logs)
+        metrics = self._metrics(state, index, *logs)
         replay = self.replay.end_epoch(state.replay, metrics["success_rate"])
         return state._replace(replay=replay), metrics
 
@@ -89,30 +90,43 @@ class EpisodeTrainer(NamedTuple):
         buffer, slots = state.buffer.insert(episodes, keep)
         return state._replace(buffer=buffer), slots
 
-    # Scores need full float32, which is not a GPU's default. The networks name their own.
-    @jax.default_matmul_precision("float32")
     def learn(
         self, state: RunState, episodes: Episodes, slots: jax.Array, progress: Progress
-    ) -> tuple[AgentState, Any, Learning]:
-        """Let the strategy score the new `episodes` in `slots`, and take the cycle's updates.
+    ) -> tuple[RunState, Learning]:
+        """Let the strategy score the new `episodes` in `slots`, and take the cycle's updates."""
+        state, span = self.score(state, episodes, slots, progress)
+        state, losses = self.update(state, progress, progress.episodes + len(slots))
+        return state, Learning(losses, span)
 
-        Return the agent's state, the strategy's state, and what is to be logged.
-        """
-        key, buffer = key_for(self.seed, Purpose.LEARNING, progress.episodes), state.buffer
-        score_key, normalizer_key, update_key = jax.random.split(key, 3)
-        with jax.named_scope("score"):
-            replay = self.replay.observe(state.replay, buffer, episodes, slots, progress, score_key)
-            sample = self._normalizer_sample(buffer, slots, normalizer_key)
-            agent = self.agent.observe(state.agent, sample)
-        with jax.named_scope("update"):
-            progress = progress._replace(episodes=progress.episodes + len(slots))
-            keys = jax.random.split(update_key, self.schedule.updates_per_cycle)
-            keys = jax.vmap(lambda key: jax.random.split(key, 3))(keys)
-            step = functools.partial(self._gradient_step, buffer)
-            (agent, replay, _), losses = jax.lax.scan(step, (agent, replay, progress), keys)
-            with jax.named_scope("strategy"):
-                replay = self.replay.after_updates(replay, buffer, progress, keys[:, 2])
-        return agent, replay, Learning(jax.tree.map(jnp.mean, losses), reward_span(sample.reward))
+    # Scores need full float32, which is not a GPU's default. The networks name their own.
+    @jax.default_matmul_precision("float32")
+    @jax.named_scope("score")
+    def score(
+        self, state: RunState, episodes: Episodes, slots: jax.Array, progress: Progress
+    ) -> tuple[RunState, jax.Array]:
+        """Show the new `episodes` to the strategy and the agent. Also return the rewards' span."""
+        score_key, normalizer_key, _ = self._learning_keys(progress)
+        replay = self.replay.observe(
+            state.replay, state.buffer, episodes, slots, progress, score_key
+        )
+        sample = self._normalizer_sample(state.buffer, slots, normalizer_key)
+        agent = self.agent.observe(state.agent, sample)
+        return state._replace(agent=agent, replay=replay), reward_span(sample.reward)
+
+    @jax.default_matmul_precision("float32")
+    @jax.named_scope("update")
+    def update(
+        self, state: RunState, progress: Progress, stored: jax.Array
+    ) -> tuple[RunState, Metrics]:
+        """Take a cycle's updates, once `stored` episodes are in. Also return their mean losses."""
+        keys = jax.random.split(self._learning_keys(progress)[2], self.schedule.updates_per_cycle)
+        keys = jax.vmap(lambda key: jax.random.split(key, 3))(keys)
+        progress = progress._replace(episodes=stored)
+        step = functools.partial(self._gradient_step, state.buffer)
+        (agent, replay, _), losses = jax.lax.scan(step, (state.agent, state.replay, progress), keys)
+        with jax.named_scope("strategy"):
+            replay = self.replay.after_updates(replay, state.buffer, progress, keys[:, 2])
+        return state._replace(agent=agent, replay=replay), jax.tree.map(jnp.mean, losses)
 
     def collect(
         self, state: RunState, epoch: jax.Array, number: jax.Array
@@ -141,25 +155,40 @@ class EpisodeTrainer(NamedTuple):
 
         return jax.vmap(episode)(jnp.arange(width))
 
-    def _learn_if(
+    def _learn_afterwards(
         self,
         training: jax.Array,
         state: RunState,
         episodes: Episodes,
-        slots: jax.Array,
+        keep: jax.Array,
         progress: Progress,
     ) -> tuple[RunState, Learning]:
-        """The buffer is only read here. If it came out of the `cond`, a GPU would copy it."""
-        learn = jax.jit(lambda: self.learn(state, episodes, slots, progress))  # Traced once.
-        nothing = jax.tree.map(jnp.zeros_like, learn.eval_shape()[2])
-        agent, replay, learning = jax.lax.cond(
-            training, learn, lambda: (state.agent, state.replay, nothing)
-        )
-        return state._replace(agent=agent, replay=replay), learning
+        state, slots = self.store(state, episodes, keep)
+        return _only_if(training, self.learn, state, episodes, slots, progress)
+
+    def _learn_meanwhile(
+        self,
+        training: jax.Array,
+        state: RunState,
+        episodes: Episodes,
+        keep: jax.Array,
+        progress: Progress,
+    ) -> tuple[RunState, Learning]:
+        """The updates do not wait for `episodes`, so XLA runs them while those are collected."""
+        is_due = training & (progress.episodes > 0)
+        state, losses = _only_if(is_due, self.update, state, progress, progress.episodes)
+        # Storing must wait for the updates, or XLA would copy the buffer that they read.
+        state, slots = self.store(state, episodes, keep & jnp.isfinite(losses["critic_loss"]))
+        state, span = _only_if(training, self.score, state, episodes, slots, progress)
+        return state, Learning(losses, span)
+
+    def _learning_keys(self, progress: Progress) -> jax.Array:
+        return jax.random.split(key_for(self.seed, Purpose.LEARNING, progress.episodes), 3)
 
     def _metrics(
         self,
         state: RunState,
+        epoch: jax.Array,
         learning: Learning,
         success: jax.Array,
         last: Observation,
@@ -167,6 +196,8 @@ class EpisodeTrainer(NamedTuple):
         faults: Metrics,
     ) -> Metrics:
         cycles = self.schedule.cycles
+        # A cycle that takes no updates logs zeros.
+        learned = jnp.maximum(cycles - self.schedule.overlap * (epoch == 0), 1)
 
         def evaluated(values: jax.Array) -> jax.Array:
             return jax.lax.collapse(values[cycles:], 0, 2)[: self.schedule.eval_episodes]
@@ -177,7 +208,7 @@ class EpisodeTrainer(NamedTuple):
             **teaching_metrics(self.teacher, state.teacher, logs),
             "success_rate": evaluated(success).mean(),
             "train_success_rate": success[:cycles].mean(),
-            **{name: values[:cycles].mean() for name, values in learning.losses.items()},
+            **{name: values[:cycles].sum() / learned for name, values in learning.losses.items()},
             **reward_metrics(learning.reward_span[:cycles]),
             **{name: counts.sum() for name, counts in faults.items()},
         }
@@ -221,5 +252,24 @@ class EpisodeTrainer(NamedTuple):
     def _progress(self, epoch: jax.Array, number: jax.Array) -> Progress:
         schedule = self.schedule
         cycles = epoch * schedule.cycles + number
-        updates = schedule.updates_per_cycle
-        return Progress(cycles * schedule.num_envs, cycles * updates, number * updates)
+        updates, learned = schedule.updates_per_cycle, jnp.maximum(cycles - schedule.overlap, 0)
+        in_epoch = jnp.minimum(number, learned)
+        return Progress(cycles * schedule.num_envs, learned * updates, in_epoch * updates)
+
+
+def _only_if(
+    is_due: jax.Array, work: Callable[..., tuple[RunState, Any]], state: RunState, *rest: Any
+) -> tuple[RunState, Any]:
+    """Return `work(state, *rest)`, or else `state` and zeros. Only the agent and strategy change.
+
+    The buffer is only read here. If it came out of the `cond`, a GPU would copy it.
+    """
+
+    @jax.jit  # So it is traced once.
+    def changes() -> tuple:
+        after, log = work(state, *rest)
+        return after.agent, after.replay, log
+
+    nothing = jax.tree.map(jnp.zeros_like, changes.eval_shape()[2])
+    agent, replay, log = jax.lax.cond(is_due, changes, lambda: (state.agent, state.replay, nothing))
+    return state._replace(agent=agent, replay=replay), log

@@ -98,6 +98,7 @@ class EpisodeSchedule(Schedule):
     )
     buffer_size: int = setting(10_000_000, _BUFFER_HELP, at_least=1)
     noise_hold: int = setting(1, "steps for which a draw of exploration noise lasts", at_least=1)
+    overlap: bool = setting(False, "take a cycle's updates while its episodes are collected")
     normalizer_data: Literal["buffer", "new"] = setting(
         "buffer", "whether input statistics sample the whole buffer or each cycle's new episodes"
     )
@@ -154,7 +155,7 @@ class EpisodeSchedule(Schedule):
             "epoch": epochs,
             "episodes": episodes,
             "env_steps": episodes * self.task.spec.horizon,
-            "updates": epochs * self.cycles * self.updates_per_cycle,
+            "updates": max(epochs * self.cycles - self.overlap, 0) * self.updates_per_cycle,
         }
 
     def check(self) -> None:

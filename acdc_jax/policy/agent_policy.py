@@ -10,8 +10,9 @@ import numpy as np
 from acdc_envs.errors import UsageError
 from acdc_envs.task import Observation
 from acdc_jax.agents.acting import PREFIX, acting_leaves
-from acdc_jax.agents.base import Agent, AgentAsStudent
+from acdc_jax.agents.base import Agent, AgentAsStudent, over_batch_axes
 from acdc_jax.core.data import Progress
+from acdc_jax.core.inputs import to_outer_range
 from acdc_jax.core.trees import named_leaves
 from acdc_jax.policy.numpy_policy import as_fields
 
@@ -49,7 +50,8 @@ class AgentPolicy:
 
     def action(self, obs: Observation) -> jax.Array:
         """Return the noise-free action for one observation. This can be traced."""
-        return AgentAsStudent(self.agent, self.state).action(obs)
+        action = AgentAsStudent(self.agent, self.state).action(obs)
+        return to_outer_range(action, self.agent.task.outer_action_range)
 
     def act(self, obs: Observation, explore: jax.Array, key: jax.Array) -> jax.Array:
         """Return the action for one observation, with the policy's noise if `explore`."""
@@ -58,7 +60,4 @@ class AgentPolicy:
 
 @jax.jit
 def _actions(policy: AgentPolicy, obs: Observation) -> jax.Array:
-    action = policy.action
-    for _ in obs.observation.shape[:-1]:
-        action = jax.vmap(action)
-    return action(obs)
+    return over_batch_axes(policy.action, obs)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from acdc_jax.core.inputs import raw_inputs, standardize
+from acdc_jax.core.inputs import raw_inputs, standardize, to_outer_range
 
 # A function from an observation, batched or not, to the noise-free action.
 Policy = Callable[[Any], np.ndarray]
@@ -21,8 +21,10 @@ class NumpyPolicy:
 
     def __call__(self, obs: Any) -> np.ndarray:
         """Return the action for a Gymnasium observation or an `Observation`, batched or not."""
-        if "action_std" in self.arrays:
-            return self.with_noise(obs, 0.0)
+        action = self.with_noise(obs, 0.0) if "action_std" in self.arrays else self._squashed(obs)
+        return to_outer_range(action, self.arrays.get("action_range"))
+
+    def _squashed(self, obs: Any) -> np.ndarray:
         obs, arrays = as_fields(obs), self.arrays
         raw = raw_inputs(obs.observation, obs.desired_goal, obs, bool(arrays["goal_difference"]))
         inputs = standardize(raw, arrays["input_mean"], arrays["input_std"])

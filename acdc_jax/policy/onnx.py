@@ -2,8 +2,9 @@
 
 import contextlib
 import importlib.util
+import json
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,8 @@ from acdc_envs.task import Observation, Task
 from acdc_jax.agents.base import blank_observation
 from acdc_jax.episodes.rollout import run_episode
 from acdc_jax.policy.agent_policy import AgentPolicy
+from acdc_jax.policy.npz import TASK_RECORD
+from acdc_jax.policy.numpy_policy import Policy, as_fields
 
 _PRODUCER = "acdc-jax"
 _CHECKED_EPISODES = 4
@@ -39,7 +42,22 @@ def is_onnx_export(file: Path) -> bool:
     return False
 
 
-def onnx_bytes(policy: AgentPolicy) -> bytes:
+def read_onnx(file: Path) -> tuple[Policy, dict[str, Any]]:
+    """Return the policy in the export `file`, run by ONNX Runtime, and any record of its task."""
+    require_converter()
+    if not is_onnx_export(file):
+        raise UsageError(f"{file} is not an ONNX model that acdc export wrote")
+    session = _session(file.read_bytes())
+
+    def policy(obs: Any) -> np.ndarray:
+        fields = vars(as_fields(obs))
+        rows = {name: np.atleast_2d(fields[name]).astype("f") for name in Observation._fields}
+        return session.run(["action"], rows)[0].reshape(*fields["observation"].shape[:-1], -1)
+
+    return policy, json.loads(session.get_modelmeta().custom_metadata_map.get(TASK_RECORD, "{}"))
+
+
+def onnx_bytes(policy: AgentPolicy, record: Mapping[str, Any] | None = None) -> bytes:
     """Return `policy` as an ONNX model, or raise `UsageError` if none acts as the agent does."""
     # A GPU's coarser products would not be those that ONNX Runtime computes.
     with jax.default_device(jax.devices("cpu")[0]):
@@ -48,8 +66,8 @@ def onnx_bytes(policy: AgentPolicy) -> bytes:
         expected = policy(obs)
         try:
             with _unlogged():
-                model = _convert(policy)
-                actions = _run(model, obs)
+                model = _convert(policy, record or {})
+                actions = _session(model).run(["action"], obs._asdict())[0]
         except Exception as error:  # The converter and the runtime raise many kinds.
             raise UsageError(f"this policy cannot be exported to ONNX: {explain(error)}") from error
     if actions.shape != expected.shape or not np.allclose(actions, expected, 0, _TOLERANCE):
@@ -57,7 +75,7 @@ def onnx_bytes(policy: AgentPolicy) -> bytes:
     return model
 
 
-def _convert(policy: AgentPolicy) -> bytes:
+def _convert(policy: AgentPolicy, record: Mapping[str, Any]) -> bytes:
     blank = blank_observation(policy.agent.task)
     # Traced beforehand, so that the converter meets JAX's primitives and none of Flax's layers.
     traced = jaxpr_as_fun(jax.make_jaxpr(policy.action)(blank))
@@ -70,14 +88,14 @@ def _convert(policy: AgentPolicy) -> bytes:
         output_names=["action"],
     )
     model.producer_name = _PRODUCER
+    model.metadata_props.add(key=TASK_RECORD, value=json.dumps(record))
     return model.SerializeToString()
 
 
-def _run(model: bytes, obs: Observation) -> np.ndarray:
+def _session(model: bytes) -> Any:
     import onnxruntime
 
-    session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
-    return session.run(["action"], obs._asdict())[0]
+    return onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
 
 
 def _observations(policy: AgentPolicy) -> Observation:

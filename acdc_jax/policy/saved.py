@@ -1,4 +1,4 @@
-"""The policy in a run's newest checkpoint, and the two forms in which it can act."""
+"""A run's stored policy, and the two forms in which it can act."""
 
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ from acdc_jax.agents.acting import PREFIX
 from acdc_jax.policy.agent_policy import AgentPolicy
 from acdc_jax.policy.numpy_policy import NumpyPolicy, Policy
 from acdc_jax.runs import checkpoint
-from acdc_jax.runs.folder import RunFolder
+from acdc_jax.runs.folder import RunFolder, score_of
 from acdc_jax.runs.trained import POLICY_FILE, locate
 from acdc_jax.settings.methods import PLUGGABLE
 from acdc_jax.settings.stored import (
@@ -23,17 +23,26 @@ from acdc_jax.settings.stored import (
 
 
 class SavedPolicy(NamedTuple):
-    """A run's settings, and the arrays of its newest checkpoint's `policy`."""
+    """A run's settings, and the arrays of its policy after one epoch."""
 
     folder: RunFolder
     config: dict[str, Any]
     arrays: dict[str, np.ndarray]
 
     @classmethod
-    def of(cls, run: Path) -> "SavedPolicy":
-        """Read a run folder or `trained:TASK`. This imports nothing that the folder names."""
+    def of(cls, run: Path, epoch: int | str | None = None) -> "SavedPolicy":
+        """Read a run folder or `trained:TASK`. This imports nothing that the folder names.
+
+        `epoch` is a number or `best`. By default it is that of the newest checkpoint.
+        """
         folder = RunFolder(locate(run))
         config = folder.read_config()
+        if epoch is not None:
+            number = epoch_number(folder, epoch)
+            if number != checkpoint.latest_epoch(folder.checkpoints):
+                if (arrays := folder.read_policy(number)) is None:
+                    raise UsageError(f"{run} did not keep the policy of epoch {number}")
+                return cls(folder, config, arrays)
         if "trained" in config and not folder.checkpoints.exists():
             with np.load(folder.path / POLICY_FILE, allow_pickle=False) as archive:
                 return cls(folder, config, dict(archive))
@@ -67,3 +76,14 @@ class SavedPolicy(NamedTuple):
     @property
     def _has_agent(self) -> bool:
         return any(name.startswith(PREFIX) for name in self.arrays)
+
+
+def epoch_number(folder: RunFolder, epoch: int | str) -> int:
+    """Return `epoch` as a number. `best` is the latest of the epochs with the highest score."""
+    if not (lines := folder.read_metrics()):
+        raise UsageError(f"{folder.path} has no epochs to choose from")
+    if str(epoch).lower() == "best":
+        return max(reversed(lines), key=score_of)["epoch"]
+    if not (str(epoch).isdecimal() and 1 <= int(epoch) <= len(lines)):
+        raise UsageError(f"epoch must be best or from 1 to {len(lines)}, not {epoch}")
+    return int(epoch)

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple, cast
 import jax
 import numpy as np
 
+from acdc_envs.gym.playing import play_episodes
+from acdc_envs.gym.task import GymTask
 from acdc_envs.stock import make_stock
 from acdc_envs.task import State, Task
 from acdc_jax.episodes.evaluation import evaluate_policy, starts
@@ -15,6 +17,8 @@ from acdc_jax.policy.agent_policy import AgentPolicy
 from acdc_jax.policy.numpy_policy import NumpyPolicy, Policy
 
 _WIDEST = 1024
+# Training uses no seed from here on.
+UNTRAINED = 2**31
 
 
 class Outcomes(NamedTuple):
@@ -37,7 +41,7 @@ def play(task: Task, policy: Policy, keys: jax.Array) -> Iterator[State]:
 
 def episode_keys(episodes: int, seed: int) -> jax.Array:
     """Return a key for each of `episodes`, from those that no training seed uses."""
-    return jax.random.split(jax.random.key(2**31 + seed), episodes)
+    return jax.random.split(jax.random.key(UNTRAINED + seed), episodes)
 
 
 def evaluate(task: Task, policy: Policy, episodes: int, seed: int = 0) -> Outcomes:
@@ -80,16 +84,26 @@ def evaluate_returns(task: Task, policy: Policy, episodes: int, seed: int = 0) -
 
 def evaluate_in_stock(task: Task, policy: Policy, episodes: int, seed: int = 0) -> Outcomes:
     """Return outcomes as `evaluate` does, but simulated and judged by stock Gymnasium-Robotics."""
-    successes, finals = [], []
     with make_stock(task) as env:
-        for episode in range(episodes):
-            obs, info = env.reset(seed=seed if episode == 0 else None)
-            for _ in range(task.spec.horizon):
-                obs, _, _, _, info = env.step(policy(obs))
-            successes.append(bool(info["is_success"]))
-            finals.append((obs["achieved_goal"], obs["desired_goal"]))
-    achieved, desired = jax.numpy.array(finals).swapaxes(0, 1)
-    return Outcomes(np.array(successes), np.asarray(task.distance(achieved, desired)), {})
+        endings = list(play_episodes(env, policy, episodes, task.spec.horizon, seed))
+    achieved, desired = (
+        jax.numpy.array([ending.obs[key] for ending in endings])
+        for key in ("achieved_goal", "desired_goal")
+    )
+    success = np.array([ending.success for ending in endings])
+    return Outcomes(success, np.asarray(task.distance(achieved, desired)), {})
+
+
+def evaluate_in_gymnasium(
+    task: GymTask, policy: Policy, episodes: int, seed: int = 0
+) -> dict[str, Any]:
+    """Score `policy` in a user's Gymnasium environment, and return the scores by name."""
+    with task.make_env() as env:
+        endings = list(play_episodes(env, policy, episodes, task.spec.horizon, UNTRAINED + seed))
+    return {
+        "success_rate": float(np.mean([ending.success for ending in endings])),
+        "eval_return": float(np.mean([ending.total_reward for ending in endings])),
+    }
 
 
 @functools.partial(jax.jit, static_argnums=0)

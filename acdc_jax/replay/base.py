@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from acdc_envs.settings import setting
-from acdc_envs.task import Observation
+from acdc_envs.task import FAILED, STOPPED, Observation
 from acdc_jax.core.component import Component
 from acdc_jax.core.data import Batch, Episodes, Metrics, NStep, Progress
 from acdc_jax.replay.buffer import Buffer
@@ -89,8 +89,17 @@ class Strategy(Component):
         `slots` has the shape [transitions], and may repeat. Each transition keeps its episode's
         goal. Override this to relabel goals.
         """
-        steps = jax.random.randint(key, slots.shape, 0, self.task.spec.horizon)
+        steps = jax.random.randint(key, slots.shape, 0, self.episode_lengths(buffer, slots))
         return self.batch(buffer, slots, steps, buffer.episodes.desired_goal[slots])
+
+    def episode_lengths(self, buffer: Buffer, slots: jax.Array) -> Any:
+        """Return the steps of each episode in `slots`, beyond which the buffer holds padding.
+
+        Only a Gymnasium environment may end an episode before the task's horizon.
+        """
+        if not self.task.marks_ends:
+            return self.task.spec.horizon
+        return jnp.maximum(jnp.sum(buffer.episodes.action[slots, :, 0] < STOPPED, axis=-1), 1)
 
     def batch(self, buffer: Buffer, slots: jax.Array, steps: jax.Array, goals: jax.Array) -> Batch:
         """Return the transitions at `steps` of the episodes in `slots`, with `goals` as desired.
@@ -99,7 +108,8 @@ class Strategy(Component):
         reward is computed from how the next state meets its goal. With `return_steps` above 1, the
         batch also holds the later steps of each n-step return. A task's waypoint replaces a goal.
         """
-        stored = buffer.episodes
+        stored, ends = buffer.episodes, self.episode_lengths(buffer, slots)
+        steps = steps % ends if self.task.marks_ends else steps
         goals = self.task.waypoint_towards(stored.achieved_goal[slots, steps], goals)
 
         def obs_at(times: jax.Array) -> Observation:
@@ -112,10 +122,14 @@ class Strategy(Component):
 
         action, after = stored.action[slots, steps], steps + 1
         batch = Batch(obs_at(steps), action, reward_at(after), obs_at(after))
+        length = jnp.minimum(self.return_steps - 1, ends - after)
+        if self.task.marks_ends:
+            # Only a failure ends the return for every goal. After a success it goes on.
+            has_failed = stored.action[slots, -1, 0] == FAILED
+            batch = batch._replace(terminated=has_failed & (after + length == ends))
         if self.return_steps == 1:
             return batch
         ahead = jnp.arange(1, self.return_steps)
-        length = jnp.minimum(self.return_steps - 1, self.task.spec.horizon - after)
         rewards = jax.vmap(lambda count: reward_at(after + count), out_axes=1)(ahead)
         rewards = jnp.where(ahead <= length[:, None], rewards, 0)
         return batch._replace(sequel=NStep(rewards, length, obs_at(after + length)))

@@ -120,7 +120,12 @@ def set_aside_after(folder: Path, epoch: int) -> None:
 
 def restore(folder: Path, epoch: int, shapes: Any) -> Any:
     """Return the state saved at `epoch`, as host arrays in the structure of `shapes`."""
-    arrays = with_current_names(orbax_items.read(saved := folder / str(epoch), "state"))
+    saved = folder / str(epoch)
+    return as_state(with_current_names(orbax_items.read(saved, "state")), shapes, saved)
+
+
+def as_state(arrays: Mapping[str, np.ndarray], shapes: Any, saved: Path) -> Any:
+    """Return the `arrays` of the checkpoint `saved` in the structure of `shapes`."""
     leaves = []
     for name, leaf in named_leaves(shapes).items():
         array = arrays.get(name) if leaf.size else np.zeros(leaf.shape, leaf.dtype)
@@ -139,6 +144,14 @@ def read_newest(folder: Path, item: str) -> dict[str, np.ndarray]:
     """Return the arrays of `policy` or `state`, from the newest checkpoint that can be read."""
     epoch = newest_readable(folder, saved_epochs(folder), [item])
     return orbax_items.read(folder / str(epoch), item)
+
+
+def read_state(folder: Path) -> tuple[int, dict[str, np.ndarray]]:
+    """Return the epoch and the state's arrays of the newest checkpoint that can be read."""
+    if is_policy_only(folder, latest_epoch(folder)):
+        raise UsageError(f"{folder.parent} kept only its policy, and no critic or buffer")
+    epoch = newest_readable(folder, saved_epochs(folder), ["state"])
+    return epoch, with_current_names(orbax_items.read(folder / str(epoch), "state"))
 
 
 def _items(checkpoint: Path) -> list[str]:

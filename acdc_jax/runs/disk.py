@@ -52,6 +52,8 @@ def need_of(waves: Iterable[Sequence[Run]]) -> Need:
             earlier = [min(run.checkpoints_kept, run.config["epochs"] - 1) * full for run in runs]
             # Runs save one at a time, and a new checkpoint stands beside the old until it is read.
             held = sum(map(max, earlier, last)) + (full if any(earlier) else 0)
+            # Each epoch's policy is kept too.
+            left += sum(run.config["epochs"] - run.saved_epochs for run in runs) * policy
             most = max(most, left + held - written)
             left += sum(last) - written
         return round(most)

@@ -1,11 +1,13 @@
 """What training shows on the terminal."""
 
 import statistics
+import sys
 from collections.abc import Mapping, Sequence
 
 from rich import progress
 
 from acdc_jax.host.console import Console
+from acdc_jax.runs.folder import score_of
 from acdc_jax.settings.config import Config
 from acdc_jax.settings.methods import method_in_words
 
@@ -31,36 +33,37 @@ def describe(config: Config) -> str:
 
 
 class ProgressBar(progress.Progress):
-    """A live bar on a terminal. A line for each epoch is printed everywhere, for logs."""
+    """A line for each epoch, which suits logs and notebooks, and on a terminal a live bar too."""
 
     def __init__(self, done: int, epochs: int) -> None:
-        console = Console()
         super().__init__(
             progress.SpinnerColumn(),
             progress.BarColumn(bar_width=20),
             progress.TimeElapsedColumn(),
-            progress.TextColumn("{task.description}"),
-            console=console,
+            console=Console(),
             transient=True,
-            disable=not console.is_terminal,
+            disable=not sys.stderr.isatty(),
         )
         self._epochs = epochs
         self._bar = self.add_task("", total=epochs, completed=done)
 
-    def phase(self, text: str) -> None:
-        """Show `text` beside the bar, and print it as a line too."""
-        self.update(self._bar, description=text)
+    def line(self, text: str) -> None:
+        """Print `text` above the bar."""
         self.console.print(text)
 
-    def epoch(self, runs: Sequence[Mapping[str, float]]) -> None:
-        """Show an epoch of runs that train side by side: their median, and their total speed."""
+    def epoch(self, histories: Sequence[Sequence[Mapping[str, float]]]) -> None:
+        """Show the last epoch of runs that train side by side: their median and total speed."""
+        runs = [history[-1] for history in histories]
         epoch, rates = runs[0]["epoch"], [metrics["success_rate"] for metrics in runs]
         minutes, seconds = divmod(round((self._epochs - epoch) * runs[0]["epoch_seconds"]), 60)
-        spread = f" ({min(rates):.2f} to {max(rates):.2f})" if len(runs) > 1 else ""
+        scores = f"success {statistics.median(rates):.2f}"
+        scores += f" ({min(rates):.2f} to {max(rates):.2f})" if len(runs) > 1 else ""
         if "eval_return" in runs[0]:
-            spread += f"  return {statistics.median(run['eval_return'] for run in runs):.2f}"
+            scores += f"  return {statistics.median(run['eval_return'] for run in runs):.2f}"
+        best = max(score_of(line) for history in histories for line in history)
         self.update(self._bar, completed=epoch)
-        self.phase(
-            f"epoch {epoch}/{self._epochs}  success {statistics.median(rates):.2f}{spread}  "
-            f"{len(runs) * runs[0]['steps_per_second']:,.0f} steps/s  {minutes}:{seconds:02} left"
+        self.line(
+            f"epoch {epoch}/{self._epochs}  {runs[0]['env_steps']:,} steps  {scores}  "
+            f"best {best:.2f}  {len(runs) * runs[0]['steps_per_second']:,.0f} steps/s  "
+            f"{minutes}:{seconds:02} left"
         )

@@ -2,13 +2,16 @@
 
 import contextlib
 import dataclasses
+import io
 import json
 import math
+import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import filelock
+import numpy as np
 
 from acdc_envs.errors import UsageError
 from acdc_jax.host.files import draft_of, find_files, replace_file, write_through
@@ -151,6 +154,22 @@ class RunFolder:
             if (file := self.path / f"{name}.jsonl").exists():
                 replace_file(file, _text(self.read_points(name)[:epochs]).encode())
 
+    def write_policy(self, epoch: int, arrays: Mapping[str, Any]) -> None:
+        """Store `arrays` as the policy of `epoch`."""
+        self._policy_file(epoch).parent.mkdir(exist_ok=True)
+        np.savez(archive := io.BytesIO(), **arrays)
+        replace_file(self._policy_file(epoch), archive.getvalue())
+
+    def read_policy(self, epoch: int) -> dict[str, np.ndarray] | None:
+        """Return the arrays of the policy of `epoch`, or None if it was not kept."""
+        if not (file := self._policy_file(epoch)).exists():
+            return None
+        try:
+            with np.load(file, allow_pickle=False) as archive:
+                return dict(archive)
+        except (OSError, EOFError, ValueError, zipfile.BadZipFile) as error:
+            raise Damaged(f"cannot read {file}: {error}") from error
+
     def read_failure(self) -> str | None:
         """Return the reason why the run failed, or None if it did not."""
         file = self._failure_file
@@ -164,6 +183,9 @@ class RunFolder:
             replace_file(self._failure_file, f"{reason}\n".encode())
         else:
             self._failure_file.unlink(missing_ok=True)
+
+    def _policy_file(self, epoch: int) -> Path:
+        return self.path / "policies" / f"{epoch}.npz"
 
     @property
     def _failure_file(self) -> Path:
@@ -198,6 +220,12 @@ def find_runs(folder: Path) -> list[RunFolder]:
     if not folder.is_dir():
         raise UsageError(f"{folder} is not a folder")
     return [RunFolder(file.parent) for file in find_files(folder, "metrics.jsonl")]
+
+
+def score_of(metrics: Mapping[str, Any]) -> float:
+    """Return what ranks an epoch: its return on a task that is scored so, and else its success."""
+    score = metrics.get("eval_return", metrics["success_rate"])
+    return -math.inf if score is None or math.isnan(score) else score
 
 
 def metrics_line(metrics: Mapping[str, float | None]) -> bytes:

@@ -17,8 +17,9 @@ from acdc_envs.errors import SimulationError, UsageError
 from acdc_jax.agents.acting import policy_arrays
 from acdc_jax.host.console import say
 from acdc_jax.loop import Trainer
-from acdc_jax.runs import checkpoint, orbax_items
+from acdc_jax.runs import checkpoint, memory, orbax_items
 from acdc_jax.runs.folder import POINT_LOGS, Damaged, RunFolder, metrics_line
+from acdc_jax.runs.source import Source
 from acdc_jax.settings.config import Config
 
 _PACKAGES = (
@@ -85,6 +86,7 @@ class Run:
         self.folder = RunFolder(config.folder)
         self.config, self.saved_epochs = config, 0
         self.failure: str | None = None
+        self._started_from: dict[str, Any] | None = None
         self.history: list[dict[str, Any]] = []
         with self.failing_if_damaged() if fails_alone else contextlib.nullcontext():
             if self.folder.has_run:
@@ -96,6 +98,17 @@ class Run:
     def trainer(self) -> Trainer:
         """The run's task and parts, as the pytree whose epochs are compiled."""
         return self.config.trainer()
+
+    @property
+    def source(self) -> Source | None:
+        """The networks that `init_from` names, which are read only until the run has its own."""
+        if self.saved_epochs or not (run := self.config.own("init_from")):
+            return None
+        return Source.read(run, memory.state_shapes(self.trainer).agent)
+
+    def require_source(self) -> None:
+        """Raise `UsageError` if the run is to start from networks that do not fit it."""
+        self._started_from = (source := self.source) and source.record
 
     @property
     def is_finished(self) -> bool:
@@ -181,6 +194,13 @@ class Run:
         self.folder.write_failure(None)
 
     @_writing
+    def keep_policy(self, agent_state: Any) -> None:
+        """Store the policy of the epoch that is about to be logged."""
+        self.folder.write_policy(
+            len(self.history) + 1, policy_arrays(self.trainer.agent, agent_state)
+        )
+
+    @_writing
     def log(self, results: Mapping[str, Any], seconds: float, epoch_seconds: float) -> None:
         """Record an epoch that ended `seconds` after the last. If it went wrong, the run fails."""
         measured = {name: _plain(value) for name, value in results.items() if not value.ndim}
@@ -250,7 +270,8 @@ class Run:
                 began = f"{self.folder.path} began with {key} {stored[key]}"
                 say(f"Warning: {began}, and now has {facts.get(key)}")
         stored.pop("format_version", None)  # Its next checkpoint has today's format.
-        self.folder.write_config(settings | facts | stored | settings)
+        start = {"started_from": self._started_from} if self._started_from else {}
+        self.folder.write_config(settings | facts | stored | settings | start)
 
     def _require_health(self, metrics: dict[str, float]) -> None:
         schedule = self.trainer.schedule

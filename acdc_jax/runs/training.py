@@ -1,9 +1,12 @@
 """Training, or resuming, one run."""
 
 import contextlib
-from collections.abc import Generator, Mapping
+from collections.abc import Callable, Generator, Mapping
 from pathlib import Path
 from typing import Any
+
+import jax
+import numpy as np
 
 from acdc_envs.devices import local_device
 from acdc_envs.errors import SimulationError, UsageError
@@ -22,16 +25,24 @@ from acdc_jax.settings.config import Config
 from acdc_jax.settings.naming import method_name
 
 
-def train(config: Config | Mapping[str, Any]) -> Path:
+def train(
+    config: Config | Mapping[str, Any], callback: Callable[[dict[str, float]], Any] | None = None
+) -> Path:
     """Train, or resume, the run that `config` describes, and return its folder.
 
     `config` is a `Config`, or a mapping of the arguments for one. A wrong setting or folder raises
     `UsageError`, and a run that diverges raises `SimulationError`.
+
+    `callback` is called with each epoch's metrics. If it returns True, the run is saved and stops
+    there, and the same call resumes it.
     """
     require_32_bits()
     config = as_begun(config if isinstance(config, Config) else Config(**config))
-    for _ in train_epochs(config):
-        pass
+    with contextlib.closing(train_epochs(config)) as epochs:
+        for metrics in epochs:
+            answer = callback(dict(metrics)) if callback else None
+            if isinstance(answer, bool | np.bool_ | jax.Array) and answer:
+                break
     return config.folder
 
 
@@ -49,6 +60,7 @@ def train_epochs(config: Config) -> Generator[dict[str, float], None, None]:
         say(f"{run.folder.path} has finished {run.saved_epochs} epochs. {advice}.")
         return
     require_shapes(run.trainer)
+    run.require_source()
     memory.require_memory(run.trainer, run.config.group, local_device().memory_bytes)
     disk.require_space(need := disk.need_of([[run]]), run.folder.path)
     say(f"{describe(run.config)}\n{need.describe()}")

@@ -10,8 +10,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 
 from acdc_jax import loop
+from acdc_jax.core.trees import take
 from acdc_jax.host.compile_cache import use_compile_cache
 from acdc_jax.host.signals import Interrupted, answering_while_compiling, deferred_signals
 from acdc_jax.runs import memory, transfer
@@ -43,10 +45,10 @@ class Wave(NamedTuple):
                 run.begin()
                 cleanup.enter_context(wandb.following(run))
             bar = cleanup.enter_context(ProgressBar(done, epochs))
-            bar.phase(f"compiling, to resume after epoch {done}" if done else "compiling")
+            bar.line(f"compiling, to resume after epoch {done}" if done else "compiling")
             with answering_while_compiling():
                 trainers, states, run_epoch = self._prepare()
-            bar.phase(f"compiled in {time.monotonic() - clock:.0f} s")
+            bar.line(f"compiled in {time.monotonic() - clock:.0f} s")
 
             signals = cleanup.enter_context(deferred_signals())
             next_save = 0.0
@@ -56,12 +58,14 @@ class Wave(NamedTuple):
                     states, results = run_epoch(trainers, states, epoch)
                     results, now = jax.device_get(results), time.monotonic()
                 logged = self._healthy
+                agents = jax.tree.map(np.array, states.agent)  # A view would block its reuse.
                 for row, run in logged.items():
+                    run.keep_policy(take(agents, row))
                     own = {name: values[row] for name, values in results.items()}
                     run.log(own, now - clock, now - started)
                     wandb.log(run)
                 clock = now
-                bar.epoch([run.history[-1] for run in logged.values()])
+                bar.epoch([run.history for run in logged.values()])
                 if not self._healthy:
                     break
                 stop = bool(signals.received)
@@ -69,7 +73,11 @@ class Wave(NamedTuple):
                     next_save = self._save(states)
                 if stop:
                     break
-                yield
+                try:
+                    yield
+                except GeneratorExit:  # The caller stops here.
+                    self._save(states)
+                    raise
         if signals.received:
             folders = [run.folder.path for run in self.runs]
             place = folders[0] if len(folders) == 1 else Path(os.path.commonpath(folders))
@@ -93,13 +101,18 @@ class Wave(NamedTuple):
         with jax.enable_x64(False):  # The caller may have switched it off for its own thread alone.
             if self.runs[0].saved_epochs:
                 return transfer.filled(layout, [run.restore for run in self.runs])
-            return loop.init_runs(trainers)
+            states = loop.init_runs(trainers)
+            for row, run in enumerate(self.runs):
+                if source := run.source:
+                    states = states._replace(agent=source.into(states.agent, row))
+            return states
 
     def _save(self, states: Any) -> float:
         """Save one run at a time, and return the time after which the next save is due."""
         started = time.monotonic()
         for row, run in self._healthy.items():
-            run.save(functools.partial(transfer.read, states, row))
+            if run.saved_epochs < len(run.history):
+                run.save(functools.partial(transfer.read, states, row))
         memory.release_freed()
         now = time.monotonic()
         return now + _WORK_PER_SAVE * (now - started)

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from acdc_envs.devices import Device
+from acdc_envs.gym.task import GymTask
 from acdc_envs.physics import NARROWEST_FOR_MJX, races, resolve_backend
 from acdc_envs.robot import MujocoTask
 
@@ -20,6 +21,8 @@ def choose_backend(task_class: type, width: int, device: Device) -> BackendChoic
 
     It is the winner of this GPU's benchmark race if there has been one, and else follows a rule.
     """
+    if issubclass(task_class, GymTask):
+        return BackendChoice("native")
     by_rule = resolve_backend("auto", width, device)
     if device.platform != "gpu" or not issubclass(task_class, MujocoTask):
         return BackendChoice(by_rule)

@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from acdc_jax.loop import EpisodeTrainer, StepTrainer, Trainer
 from acdc_jax.settings.backend_choice import BackendChoice, choose_backend
 from acdc_jax.settings.declared import HOST_ONLY, RunSettings, built_in_settings
 from acdc_jax.settings.layers import Start, starting_values
-from acdc_jax.settings.methods import PLUGGABLE, method_in_words
+from acdc_jax.settings.methods import PLUGGABLE, method_in_words, name_of
 from acdc_jax.settings.naming import digest, method_name
 from acdc_jax.settings.parts import NAMES, Parts, build_agent
 
@@ -31,19 +31,23 @@ class Config(Mapping[str, Any]):
     Anything unknown or impossible raises `UsageError`. The run is sized for this machine, unless
     the keyword `device` gives another `Device` to plan for. `sources` says, for each setting, where
     its value came from.
+
+    The task, agent, networks, replay strategy and teacher may each be a name or a class. The task
+    may also be a function that returns a Gymnasium goal environment.
     """
 
-    def __init__(self, task: str, **settings: Any) -> None:
+    def __init__(self, task: str | Callable[..., Any], **settings: Any) -> None:
         device = settings.pop("device", None)
         if not isinstance(device, Device | None):
             raise UsageError(
                 "device is no setting: JAX_PLATFORMS and CUDA_VISIBLE_DEVICES choose it"
             )
         self.device = device or local_device()
-        self._request = {fold(key): value for key, value in settings.items()} | {"task": task}
+        request = {fold(key): value for key, value in settings.items()} | {"task": task}
+        self._request = {key: name_of(key, value) for key, value in request.items()}
         self.parts = Parts.named_in(self._request, self.device)
         self._known, names = self.parts.settings, self.parts.names
-        asked = registry.implied_settings(str(task)) | self._request
+        asked = registry.implied_settings(str(self._request["task"])) | self._request
         given = {key: _parse(key, value, self.parts) for key, value in asked.items()}
         given |= {role: name for role, name in self.parts.networks.items() if role in given}
 
@@ -79,6 +83,11 @@ class Config(Mapping[str, Any]):
     def defaults(self) -> dict[str, Any]:
         """Each setting's own default, before any preset, by name."""
         return {key: known.default for key, known in self._known.items()}
+
+    def own(self, name: str) -> Any:
+        """Return the run's own setting `name`, or its default if a user's class took that name."""
+        ours = settings_of(RunSettings)[name]
+        return self[name] if self._known[name] == ours else ours.default
 
     def wrote(self, stored: Mapping[str, Any]) -> bool:
         """Say whether `stored`, a config.json, came from a request for just these settings."""

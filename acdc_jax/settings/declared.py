@@ -21,7 +21,7 @@ PRESETS = ("fast", "paper", "smoke")
 class RunSettings:
     """The settings of a run as a whole: what the host needs, and the names of its parts."""
 
-    task: str = setting("", "a task's name, a Gymnasium id or module:Name")
+    task: str = setting("", "a task's name or Gymnasium id, gym:ID, or module:Name")
     agent: str = setting("ddpg", f"the learner: {', '.join(AGENTS)} or module:Name")
     replay: str = setting("acdc", f"the replay strategy: {', '.join(STRATEGIES)} or module:Name")
     teacher: str = setting(
@@ -35,6 +35,7 @@ class RunSettings:
     seed: int = setting(0, "seed of every random choice", at_least=0, below=2**31)
     epochs: int = setting(100, "epochs to train for; a larger number extends a run", at_least=1)
     out: str = setting("", "the run folder; by default one under runs/ named for the settings")
+    init_from: str = setting("", "a run whose networks and normaliser this one starts from")
     require_gpu: bool = setting(False, "refuse to train if JAX finds no GPU")
     wandb: Literal["off", "on", "online", "offline"] = setting(
         "off", "log to Weights & Biases; on follows wandb's own configuration"
@@ -49,14 +50,15 @@ class RunSettings:
 HOST_ONLY = ("epochs", "keep", "out", "require_gpu", "wandb", "wandb_project")
 # Users' classes may have had these names first. Theirs then win, and ours stay at their defaults.
 _YIELDING = (
-    "actor", "anneal_episodes", "critic", "drop_height", "final_lr_share", "final_noise_share",
-    "fused_solver", "keep", "loops_in_graphs", "model_size", "pose_inputs", "sizes",
-    "stored_target_share", "tolerance_share", "triton_products", "waypoint_angle",
+    "actor", "anneal_episodes", "critic", "critic_hints", "drop_height", "final_lr_share",
+    "final_noise_share", "fused_solver", "init_from", "keep", "loops_in_graphs", "model_size",
+    "overlap", "pose_inputs", "shaped_reward", "sizes", "stored_target_share", "tolerance_share",
+    "triton_products", "waypoint_angle",
 )  # fmt: skip
 # Flags and keys of config.json that are not settings.
 _RESERVED = (
     "backend_reason", "config", "help", "json", "device", "format_version", "given", "model_hash",
-    "physics_precision", "run_id", "substitute_shape", "versions",
+    "physics_precision", "run_id", "started_from", "substitute_shape", "versions",
 )  # fmt: skip
 
 

@@ -3,8 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
+from acdc_envs import registry
 from acdc_envs.errors import UsageError, choose, fold
-from acdc_envs.plugins import is_plugin, load_class
+from acdc_envs.gym import task as gym
+from acdc_envs.plugins import give, is_plugin, load_class
 from acdc_envs.task import Task
 from acdc_jax.agents import AGENTS
 from acdc_jax.agents.base import OnPolicyAgent
@@ -30,6 +32,22 @@ PARTS: list[type] = [
     *SCHEDULES,
     *(cls for _, known in PLUGGABLE.values() for cls in known.values()),
 ]
+
+
+def name_of(role: str, given: Any) -> Any:
+    """Return the name of a class, or of an environment's factory, that is `given` for `role`.
+
+    Anything else is returned as it is.
+    """
+    if not callable(given) or role not in ("task", *PLUGGABLE):
+        return given
+    if role == "task" and not (isinstance(given, type) and issubclass(given, Task)):
+        return gym.name_of(given)
+    if not isinstance(given, type):
+        raise UsageError(f"{role} must be a name or a class, not {given!r}")
+    known = registry.TASKS if role == "task" else PLUGGABLE[role][1]
+    ours = next((name for name, cls in known.items() if cls is given), None)
+    return ours or give(f"{given.__module__}:{given.__qualname__}", given)
 
 
 def part_name(role: str, name: str) -> str:

@@ -13,7 +13,11 @@ _INCIDENTAL = (
     "run_id", "seed", "versions", "wandb", "wandb_project",
 )  # fmt: skip
 # The sizes that `sizes` chose are among the other settings.
-_INCIDENTAL_UNLESS_A_PLUGIN_S = {"keep": ("checkpoint", "policy"), "sizes": ("auto", "cpu", "gpu")}
+_INCIDENTAL_UNLESS_A_PLUGIN_S = {
+    "keep": ("checkpoint", "policy"),
+    "sizes": ("auto", "cpu", "gpu"),
+    "init_from": ("",),
+}
 _SIMULATORS = ("acdc-jax", "gymnasium-robotics", "jax", "mujoco-core", "mujoco-mjx")
 
 

@@ -5,8 +5,10 @@ from typing import Any, NamedTuple
 
 from acdc_envs import registry
 from acdc_envs.devices import Device, local_device
-from acdc_envs.errors import UsageError, choose
+from acdc_envs.errors import UsageError, choose, fold
+from acdc_envs.gym.task import GymTask
 from acdc_envs.physics import resolve_backend
+from acdc_envs.plugins import GYM
 from acdc_envs.settings import Setting, settings_of
 from acdc_envs.task import Task
 from acdc_jax.agents.base import Agent
@@ -34,7 +36,11 @@ class Parts(NamedTuple):
         """Resolve the names in `request`, and choose those that it leaves out."""
         run = settings_of(RunSettings)
         names = {key: run[key].parse(request.get(key, run[key].default)) for key in NAMES}
-        task = registry.make(names["task"], names["backend"])
+        # A Gymnasium environment may need this setting before it has a horizon.
+        limit = {"max_episode_steps"} & request.keys() if names["task"].startswith(GYM) else ()
+        task = registry.make(names["task"], names["backend"], **{k: request[k] for k in limit})
+        if isinstance(task, GymTask) and fold(names["backend"]) not in ("auto", "native"):
+            raise UsageError("a Gymnasium environment has its own physics: leave out backend")
         names = {
             "task": registry.task_name(names["task"]),
             **method_names(task, {key: name for key, name in names.items() if key in request}),

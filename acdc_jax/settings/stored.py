@@ -6,7 +6,7 @@ from typing import Any
 from acdc_envs import registry
 from acdc_envs.devices import Device
 from acdc_envs.errors import UsageError
-from acdc_envs.plugins import is_plugin
+from acdc_envs.plugins import imports_code, is_plugin
 from acdc_envs.settings import settings_of
 from acdc_envs.task import Task
 from acdc_jax.agents.base import Agent
@@ -56,7 +56,8 @@ def plugins_in(stored: Mapping[str, Any], roles: tuple[str, ...]) -> dict[str, s
 
 def require_trust(stored: Mapping[str, Any], roles: tuple[str, ...], trusted: bool) -> None:
     """Refuse to go on if one of these roles has a user's class and the run is not `trusted`."""
-    if not trusted and (plugins := plugins_in(stored, roles)):
+    plugins = {role: name for role, name in plugins_in(stored, roles).items() if imports_code(name)}
+    if plugins and not trusted:
         role, name = next(iter(plugins.items()))
         raise UsageError(
             f"this run's {role} is {name!r}, and importing it runs its code. If you trust it, add "
@@ -68,6 +69,17 @@ def stored_task(stored: Mapping[str, Any], backend: str) -> Task:
     """Build the task of a config.json on `backend`. A user's own task is imported."""
     names = settings_of(registry.task_class(stored["task"])).keys() & stored
     return registry.make(stored["task"], backend, **{key: stored[key] for key in names})
+
+
+def task_record(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the part of a config.json from which `stored_task` builds the task.
+
+    Which settings are a user's own task's is unknown without importing it, so then all stay.
+    """
+    if is_plugin(stored["task"]):
+        return {key: value for key, value in stored.items() if key not in ("given", "init_from")}
+    names = settings_of(registry.task_class(stored["task"])).keys() | {"task", "model_hash"}
+    return {key: value for key, value in stored.items() if key in names}
 
 
 def stored_agent(stored: Mapping[str, Any], task: Task) -> Agent:

@@ -3,21 +3,28 @@
 import pkgutil
 from typing import TYPE_CHECKING, Any
 
+from acdc_envs import gymnasium_ids
+
 if TYPE_CHECKING:
     from acdc_envs.brax_adapter import make_brax
     from acdc_envs.contexts import ContextSpace
     from acdc_envs.errors import SimulationError, UsageError
     from acdc_envs.gymnasium_adapter import make_gymnasium
+    from acdc_envs.gymnasium_vector import make_vector
+    from acdc_envs.physics.base import Limits, Sim
     from acdc_envs.registry import make
     from acdc_envs.robot import MujocoTask
     from acdc_envs.settings import setting
+    from acdc_envs.stock import make_stock
     from acdc_envs.task import Observation, Outcome, State, Task, TaskSpec
 
 __all__ = [
     "ContextSpace",
+    "Limits",
     "MujocoTask",
     "Observation",
     "Outcome",
+    "Sim",
     "SimulationError",
     "State",
     "Task",
@@ -26,15 +33,19 @@ __all__ = [
     "make",
     "make_brax",
     "make_gymnasium",
+    "make_stock",
+    "make_vector",
     "setting",
 ]
 
 # Imported on first use, so that the command line starts without JAX.
 _MODULES = {
     "ContextSpace": "contexts",
+    "Limits": "physics.base",
     "MujocoTask": "robot",
     "Observation": "task",
     "Outcome": "task",
+    "Sim": "physics.base",
     "SimulationError": "errors",
     "State": "task",
     "Task": "task",
@@ -43,8 +54,12 @@ _MODULES = {
     "make": "registry",
     "make_brax": "brax_adapter",
     "make_gymnasium": "gymnasium_adapter",
+    "make_stock": "stock",
+    "make_vector": "gymnasium_vector",
     "setting": "settings",
 }
+
+gymnasium_ids.register()
 
 
 def __getattr__(name: str) -> Any:

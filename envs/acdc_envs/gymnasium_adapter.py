@@ -31,7 +31,7 @@ class TaskEnv(gymnasium.Env):
     def __init__(
         self, name: str, backend: str, render_mode: str | None = None, **settings: Any
     ) -> None:
-        self._frame_size = [_take_option(name, settings, key) for key in ("width", "height")]
+        self._frame_size = [take_option(name, settings, key) for key in ("width", "height")]
         self.task = task = make(name, resolve_backend(backend, width=1), **settings)
         self._recipe = name, task.backend, settings
         self.metadata = self.metadata | {"render_fps": round(1 / task.spec.step_seconds)}
@@ -100,10 +100,12 @@ class TaskEnv(gymnasium.Env):
 
     def render(self) -> Any:
         """Return the current state as an RGB image, or None if no `render_mode` was chosen."""
-        if self.render_mode is None:
-            return None
+        return None if self.render_mode is None else self.frame(self._state)
+
+    def frame(self, state: State) -> np.ndarray:
+        """Return an RGB image of any `state` of the task."""
         self._renderer = self._renderer or renderer_for(self.task, *self._frame_size)
-        return self._renderer.frame(self._state)
+        return self._renderer.frame(state)
 
     def close(self) -> None:
         """Release the renderer, if one was made."""
@@ -138,7 +140,7 @@ def make_gymnasium(
     `max_episode_steps` (by default the task's horizon, and -1 for no limit), and the `width` and
     `height` of a frame in pixels.
     """
-    steps = _take_option(name, settings, "max_episode_steps", unlimited=-1)
+    steps = take_option(name, settings, "max_episode_steps", unlimited=-1)
     env = TaskEnv(name, backend, **settings)
     spec = EnvSpec(
         id=f"acdc/{type(env.task).__name__}-v0",
@@ -150,13 +152,18 @@ def make_gymnasium(
     return gymnasium.make(spec, render_mode=render_mode)
 
 
-def _take_option(
+def take_option(
     name: str, settings: dict[str, Any], key: str, unlimited: int | None = None
 ) -> int | None:
     """Remove one of stock's options from `settings`, unless the task has a setting of its name."""
     if key in settings_of(task_class(name)) or (value := settings.pop(key, None)) is None:
         return None
-    if not (isinstance(value, numbers.Integral) and (int(value) > 0 or value == unlimited)):
+    return value if value == unlimited else positive(key, value)
+
+
+def positive(key: str, value: Any) -> int:
+    """Return `value` of the argument `key`, or raise `UsageError` unless it is a count above 0."""
+    if not (isinstance(value, numbers.Integral) and int(value) > 0):
         raise UsageError(f"{key} must be a whole number above 0, not {value!r}")
     return int(value)
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from acdc_envs.fetch import presets as fetch
+from acdc_envs.gym import presets as gym
 from acdc_envs.hand import presets as hand
 from acdc_envs.settings import PresetValues
 from acdc_envs.task import Task
@@ -10,6 +11,7 @@ from acdc_envs.walker import presets as walker
 
 _BY_FAMILY: dict[str, Callable[[Task, bool], PresetValues]] = {
     "fetch": fetch.preset_values,
+    "gym": gym.preset_values,
     "hand": hand.preset_values,
     "walker": walker.preset_values,
 }

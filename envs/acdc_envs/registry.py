@@ -6,10 +6,11 @@ from typing import Any
 
 from acdc_envs.errors import UsageError, choose
 from acdc_envs.fetch import tasks as fetch
+from acdc_envs.gym import task as gym
 from acdc_envs.hand import manipulate
 from acdc_envs.hand.reach import HandReach
 from acdc_envs.physics import resolve_backend
-from acdc_envs.plugins import is_plugin, load_class
+from acdc_envs.plugins import GYM, is_plugin, load_class
 from acdc_envs.point_mass import PointMass
 from acdc_envs.settings import settings_of
 from acdc_envs.task import Task, TaskSpec
@@ -62,16 +63,19 @@ def implied_settings(name: str) -> dict[str, Any]:
 
 def task_class(name: str) -> type[Task]:
     """Return the class of the task `name`, which may be built in or a user's `module:Name`."""
+    if name.startswith(GYM):
+        return gym.task_class(name)
     return load_class(name, Task) if is_plugin(name) else TASKS[task_name(name)]
 
 
 def make(name: str, backend: str = "auto", **settings: Any) -> Task:
     """Return the task called `name`, whose methods are pure JAX functions.
 
-    `name` is a registered name such as `fetch_push`, a Gymnasium id, or `module:Name` for a user's
-    own task. `backend` is `native`, `mjx`, `warp` or `auto`, which means MJX on a GPU and native
-    MuJoCo elsewhere. `settings` give values to the task's `setting` fields. An unknown name or an
-    invalid value raises `UsageError`. Equal arguments give the same object.
+    `name` is a registered name such as `fetch_push`, a Gymnasium id, `module:Name` for a user's own
+    task or `gym:ID` for their environment. `backend` is `native`, `mjx`, `warp` or `auto`, which
+    means MJX on a GPU and native MuJoCo elsewhere. `settings` give values to the task's `setting`
+    fields. An unknown name or an invalid value raises `UsageError`. Equal arguments give the same
+    object.
     """
     first_process_to_make()
     cls = task_class(name)
@@ -80,7 +84,8 @@ def make(name: str, backend: str = "auto", **settings: Any) -> Task:
     for key, given in (implied_settings(name) | settings).items():
         key = choose(f"setting of {name}", key, known)
         values[key] = known[key].parse(given)
-    return _shared_instance(cls, resolve_backend(backend), **values)
+    backend = resolve_backend(backend)
+    return _shared_instance(cls, "native" if issubclass(cls, gym.GymTask) else backend, **values)
 
 
 @functools.cache

@@ -66,6 +66,8 @@ class Renderer:
             self._gl = _gl_context_class()(width, height)
             self._gl.make_current()
             self._context = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_100)
+        except UsageError:
+            raise
         except Exception as error:  # Each OpenGL binding fails in its own way.
             raise UsageError(f"{_INSTALL_HINT}. Cause: {error}") from error
         mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context)
@@ -100,11 +102,17 @@ class Renderer:
         self._gl.free()
 
 
+def headless_gl() -> str | None:
+    """Return MuJoCo's name for a library that draws without a screen, if one is needed."""
+    if sys.platform != "linux" or os.environ.get("MUJOCO_GL") or os.environ.get("DISPLAY"):
+        return None
+    for library, name in (("OSMesa", "osmesa"), ("EGL", "egl")):
+        if ctypes.util.find_library(library):
+            return name
+    raise UsageError(_INSTALL_HINT)
+
+
 def _gl_context_class() -> Any:
     """MuJoCo's own choice, unless that would need a screen that is not there."""
-    if sys.platform != "linux" or os.environ.get("MUJOCO_GL") or os.environ.get("DISPLAY"):
-        return mujoco.GLContext
-    for library, module in (("OSMesa", "osmesa"), ("EGL", "egl")):
-        if ctypes.util.find_library(library):
-            return pkgutil.resolve_name(f"mujoco.{module}:GLContext")
-    raise OSError("neither library was found")
+    name = headless_gl()
+    return pkgutil.resolve_name(f"mujoco.{name}:GLContext") if name else mujoco.GLContext

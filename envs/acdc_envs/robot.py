@@ -17,6 +17,12 @@ from acdc_envs.settings import setting
 from acdc_envs.task import State, Task
 
 
+def tolerance_share_setting() -> Any:
+    """Return the field `tolerance_share`, which the robots' tasks with an object all have."""
+    described = "training rewards only what is within this share of the tolerance"
+    return setting(1.0, described, above=0, at_most=1)
+
+
 class MujocoTask(Task):
     """A task that MuJoCo simulates, on any physics backend.
 

@@ -3,13 +3,16 @@
 import contextlib
 import io
 import types
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import gymnasium
 import mujoco
 
+import acdc_envs
 from acdc_envs.errors import UsageError
-from acdc_envs.task import Task
+
+if TYPE_CHECKING:  # The workers of a Gymnasium environment load no JAX.
+    from acdc_envs.task import Task
 
 
 class _MujocoWithIntegerJoints:
@@ -23,15 +26,24 @@ class _MujocoWithIntegerJoints:
         return getattr(mujoco, name)
 
 
-def make_stock(task: Task, **options: Any) -> gymnasium.Env:
-    """Return the Gymnasium-Robotics environment that `task` ports, made with `options`.
-
-    It gets the one repair that it needs on MuJoCo 4. Raise `UsageError` if `task` is not a port.
-    """
-    if task.stock_id is None:
-        raise UsageError(f"{type(task).__name__} has no stock Gymnasium-Robotics counterpart")
+def load_robotics() -> None:
+    """Register Gymnasium-Robotics' environments, with the one repair that MuJoCo 4 needs."""
     with contextlib.redirect_stderr(io.StringIO()):  # It prints a notice about other robots.
         from gymnasium_robotics.utils import mujoco_utils
 
     mujoco_utils.mujoco = _MujocoWithIntegerJoints()
-    return gymnasium.make(task.stock_id, reward_type=task.reward_type, **options)
+
+
+def make_stock(name: "str | Task", **options: Any) -> gymnasium.Env:
+    """Return Gymnasium-Robotics' own environment, repaired so that it runs on MuJoCo 4.
+
+    `name` is any of its ids, or one of our tasks or its name. `options` go to `gymnasium.make`.
+    Raise `UsageError` if there is no such environment.
+    """
+    load_robotics()
+    if isinstance(name, str) and name in gymnasium.registry:
+        return gymnasium.make(name, **options)
+    task = acdc_envs.make(name, "native") if isinstance(name, str) else name
+    if task.stock_id is None:
+        raise UsageError(f"{type(task).__name__} has no stock Gymnasium-Robotics counterpart")
+    return gymnasium.make(task.stock_id, **{"reward_type": task.reward_type, **options})

@@ -15,6 +15,9 @@ from acdc_envs.contexts import ContextSpace
 from acdc_envs.settings import setting
 from acdc_envs.symmetry import Symmetry
 
+# What a buffer holds in place of an action once an episode is over. Actions lie within ±1.
+STOPPED, FAILED = 2.0, 3.0
+
 
 @dataclasses.dataclass(frozen=True)
 class TaskSpec:
@@ -110,6 +113,8 @@ class Task(_Settable, abc.ABC):
     ignores: ClassVar[frozenset[str]] = frozenset()
     # Settings that only agents that replay read, so that they cannot affect an on-policy one.
     replay_settings: ClassVar[frozenset[str]] = frozenset()
+    # Whether `end_mark` can be above 0.
+    marks_ends: ClassVar[bool] = False
 
     backend: str = "native"
     reward_type: Literal["sparse", "dense"] = setting(
@@ -154,6 +159,15 @@ class Task(_Settable, abc.ABC):
         goals = state.obs.achieved_goal, state.obs.desired_goal
         return Outcome(self.reward(*goals), self.success(*goals), jnp.zeros((), bool))
 
+    def end_mark(self, state: State) -> jax.Array:
+        """Return 0, unless `state` only pads a Gymnasium episode that has `STOPPED` or `FAILED`."""
+        return jnp.zeros(())
+
+    @property
+    def outer_action_range(self) -> np.ndarray | None:
+        """The lowest and the highest action of a Gymnasium environment, if they are not ±1."""
+        return None
+
     @property
     def has_goals(self) -> bool:
         """Whether the task is goal-conditioned, which it is if `spec.goal_size` is above 0."""
@@ -186,6 +200,14 @@ class Task(_Settable, abc.ABC):
         and the vectors may have any length. Agents that replay then standardise them.
         """
         return obs.observation, obs.desired_goal
+
+    def critic_hints(self, obs: Observation) -> jax.Array:
+        """Return a vector of features of `obs` that ease a critic's work; by default none.
+
+        The setting `critic_hints` appends them to the critic's goal vector. The actor never sees
+        them, so they leave the policy's inputs as they are.
+        """
+        return jnp.zeros(0)
 
     @property
     def has_plain_inputs(self) -> bool:

@@ -1,14 +1,21 @@
 """A policy's episodes as a video."""
 
 import contextlib
+import functools
 import math
+import os
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import imageio.v2 as imageio
 import jax
+import numpy as np
 
-from acdc_envs.errors import choose
-from acdc_envs.rendering import renderer_for
+from acdc_envs.errors import UsageError, choose
+from acdc_envs.gym.playing import play_episodes
+from acdc_envs.gym.task import GymTask
+from acdc_envs.rendering import headless_gl, renderer_for
 from acdc_envs.task import Task
 from acdc_jax.core.trees import take
 from acdc_jax.policy import scoring
@@ -25,14 +32,40 @@ def film(task: Task, policy: Policy, episodes: int, seed: int, file: Path) -> No
     timing: dict = (
         {"fps": 1 / seconds} if suffix == ".mp4" else {"duration": 1000 * seconds, "loop": 0}
     )
+    with contextlib.ExitStack() as cleanup:
+
+        @functools.cache  # No file is made until there is a frame for it.
+        def writer() -> Any:
+            file.parent.mkdir(parents=True, exist_ok=True)
+            return cleanup.enter_context(imageio.get_writer(file, **timing))
+
+        def keep(frame: np.ndarray) -> None:
+            writer().append_data(frame)
+
+        if isinstance(task, GymTask):
+            _film_gymnasium(task, policy, episodes, seed, keep)
+        else:
+            _film_port(task, policy, scoring.episode_keys(episodes, seed), stride, keep)
+
+
+def _film_port(task: Task, policy: Policy, keys: jax.Array, stride: int, keep: Callable) -> None:
     with contextlib.closing(renderer_for(task)) as renderer:
-        states = list(scoring.play(task, policy, scoring.episode_keys(episodes, seed)))
-        states = jax.device_get(states[::stride])
+        states = jax.device_get(list(scoring.play(task, policy, keys))[::stride])
         outcome = jax.jit(jax.vmap(task.outcome))
-        file.parent.mkdir(parents=True, exist_ok=True)
-        with imageio.get_writer(file, **timing) as writer:
-            for episode in range(episodes):
-                for state in states:
-                    writer.append_data(renderer.frame(take(state, episode)))
-                    if outcome(state).terminated[episode]:
-                        break
+        for episode in range(len(keys)):
+            for state in states:
+                keep(renderer.frame(take(state, episode)))
+                if outcome(state).terminated[episode]:
+                    break
+
+
+def _film_gymnasium(
+    task: GymTask, policy: Policy, episodes: int, seed: int, keep: Callable
+) -> None:
+    if library := headless_gl():  # Gymnasium's MuJoCo would try for a screen first.
+        os.environ["MUJOCO_GL"] = library
+    with task.make_env(filmed=True) as env:
+        if env.render_mode != "rgb_array":
+            raise UsageError("to be filmed, the environment needs the render_mode rgb_array")
+        first, horizon = scoring.UNTRAINED + seed, task.spec.horizon
+        list(play_episodes(env, policy, episodes, horizon, first, lambda: keep(env.render())))

@@ -5,7 +5,8 @@ import json
 import numpy as np
 import pytest
 
-from acdc_experiments.report import curricula, figures
+from acdc_experiments.report import curricula, curves, figures
+from acdc_experiments.report.style import Layout
 from acdc_experiments.sweeps.manifest import write_manifest
 from made_up_runs import conditions, rows, write_run
 
@@ -90,11 +91,16 @@ def test_unequal_epochs_are_compared_by_steps(unequal, acdc):
     assert "1,500; 2,000" in (unequal / "report" / "comparisons.tex").read_text("utf-8")
 
 
-def test_figures_count_epochs_only_where_they_are_equal(unequal):
+def test_curves_are_against_steps_unless_another_axis_is_asked_for(unequal):
     acdc, _, her = conditions(unequal)
-    mixed, alone = figures.learning_curves({"mixed": [acdc, her], "alone": [her]}).axes
-    assert (mixed.get_xlabel(), alone.get_xlabel()) == ("Steps", "Epoch")
-    assert [line.get_xdata()[-1] for line in (*mixed.lines, *alone.lines)] == [1500, 2000, 2]
-    panels = curricula.context_paths([acdc, her]).axes[:2]
+    layout = Layout(methods=(acdc.label, her.label))
+    for axis, title, ends in [
+        ("steps", "Environment steps", [1500, 2000]),
+        ("epochs", "Epochs", [15, 2]),
+    ]:
+        (panel,) = figures.learning_curves(curves.success_curves([acdc, her], axis), layout).axes
+        assert panel.get_xlabel() == title
+        assert [line.get_xdata()[-1] for line in panel.lines] == ends
+    panels = curricula.context_paths([acdc, her], layout).axes[:2]
     points = [panel.collections[0].get_offsets() for panel in panels]
     np.testing.assert_array_equal(points, [[[200, 0.5]], [[2000, 0.5]]])

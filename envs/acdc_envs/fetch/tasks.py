@@ -11,9 +11,10 @@ import numpy as np
 from acdc_envs import lean, rotations
 from acdc_envs.contexts import ContextSpace
 from acdc_envs.fetch import model as fetch
+from acdc_envs.fetch.hints import aiming_hints
 from acdc_envs.physics import BACKENDS
 from acdc_envs.physics.base import Limits, Sim
-from acdc_envs.robot import MujocoTask
+from acdc_envs.robot import MujocoTask, tolerance_share_setting
 from acdc_envs.symmetry import Mirror, Reflection, Symmetry
 from acdc_envs.task import Observation, State, TaskSpec
 
@@ -156,6 +157,9 @@ class FetchWithObject(Fetch):
 
     spec = TaskSpec(observation_size=25, goal_size=3, action_size=4, horizon=50, goal_type="points")
     object_range: ClassVar[float] = 0.15
+    replay_settings = _yielding = frozenset({"tolerance_share"})
+
+    tolerance_share: float = tolerance_share_setting()
 
     def sample_context(self, key: jax.Array) -> jax.Array:
         return super().sample_context(key).at[2].set(self._resting_height)
@@ -175,6 +179,15 @@ class FetchWithObject(Fetch):
         The arm behind the gripper has no such symmetry, but its effect barely shows.
         """
         return Symmetry((self._mirror(0), self._mirror(1)), (0, 1, 3, 4), (0, 1))
+
+    def replay_reward(self, achieved: jax.Array, desired: jax.Array) -> jax.Array:
+        if self.tolerance_share == 1 or self.reward_type == "dense":
+            return self.reward(achieved, desired)
+        return self.reward(desired + (achieved - desired) / self.tolerance_share, desired)
+
+    def critic_hints(self, obs: Observation) -> jax.Array:
+        friction = fetch.settled_stock(self.scene).model.geom("object0").friction[0]
+        return aiming_hints(obs, braking=friction * -self.model.opt.gravity[2])
 
     def _mirror(self, axis: int) -> Mirror:
         """In the upright plane through the gripper's start, at right angles to `axis`."""

@@ -16,6 +16,7 @@ from acdc_envs.hand import model as hand
 from acdc_envs.hand.base import Hand
 from acdc_envs.physics.base import Limits, Sim
 from acdc_envs.physics.native import usable_cores
+from acdc_envs.robot import tolerance_share_setting
 from acdc_envs.settings import setting
 from acdc_envs.task import Observation, State, TaskSpec
 
@@ -48,9 +49,7 @@ class Manipulate(Hand):
     waypoint_angle: float = setting(
         0.0, "if above 0, head for a goal at most this many radians along the way", at_least=0
     )
-    tolerance_share: float = setting(
-        1.0, "training rewards only what is within this share of the tolerance", above=0, at_most=1
-    )
+    tolerance_share: float = tolerance_share_setting()
     drop_height: float = setting(
         0.0, "if above 0, training counts an object below this height as dropped", at_least=0
     )

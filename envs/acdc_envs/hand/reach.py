@@ -11,6 +11,7 @@ from acdc_envs import lean
 from acdc_envs.hand import model as hand
 from acdc_envs.hand.base import Hand
 from acdc_envs.physics.base import Sim
+from acdc_envs.settings import setting
 from acdc_envs.task import Observation, State, TaskSpec
 
 # Joint angles at the start: wrist, first, middle, ring and little finger, thumb.
@@ -24,6 +25,8 @@ _START = np.array([
 ])  # fmt: skip
 _FINGERS = ("first", "middle", "ring", "little")
 _THUMB = 4
+# So that the shaped reward suits the same action penalty as the binary one.
+_METRES_PER_UNIT_OF_REWARD = 0.1
 
 
 class HandReach(Hand):
@@ -37,6 +40,9 @@ class HandReach(Hand):
         observation_size=63, goal_size=15, action_size=20, horizon=50, goal_type="points"
     )
     file = "reach.xml"
+    replay_settings = _yielding = frozenset({"shaped_reward"})
+
+    shaped_reward: bool = setting(False, "train on the distance to the goal, and not on success")
 
     def show_goal(self, data: mujoco.MjData, goal: np.ndarray) -> None:
         for index, position in enumerate(goal.reshape(-1, 3)):
@@ -59,6 +65,19 @@ class HandReach(Hand):
 
     def step(self, state: State, action: jax.Array) -> State:
         return self._observe(self.actuate(state, action), state.obs.desired_goal)
+
+    def replay_reward(self, achieved: jax.Array, desired: jax.Array) -> jax.Array:
+        if not self.shaped_reward:
+            return self.reward(achieved, desired)
+        return -self.distance(achieved, desired) / _METRES_PER_UNIT_OF_REWARD
+
+    @property
+    def reward_range(self) -> tuple[float, float]:
+        return (-jnp.inf, 0.0) if self.shaped_reward else super().reward_range
+
+    def notes(self) -> list[str]:
+        shaped = "Training on a reward shaped by distance; success is judged by stock's test"
+        return super().notes() + [shaped] * self.shaped_reward
 
     def evaluation_metrics(self, last: Observation) -> dict[str, jax.Array]:
         """Add the success rate on the goals in which each finger must meet the thumb."""

@@ -4,6 +4,7 @@ import functools
 import os
 import threading
 import time
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +13,7 @@ import numpy as np
 from mujoco.batch import Batch, SimulationError
 
 from acdc_envs.physics.base import EVOLVING, INPUTS, Limits, Physics, Sim
+from acdc_envs.physics.host_call import host_function
 
 _OUTPUTS = (*EVOLVING, "sensordata")
 _BLOW_UPS = [
@@ -32,7 +34,7 @@ def usable_cores() -> int:
 class NativePhysics(Physics):
     """The backend that simulates with C MuJoCo on the host's threads.
 
-    The whole state goes into and comes out of one host call for each step, so the callback is pure.
+    The whole state goes into and comes out of one host call for each step, so that call is pure.
     """
 
     def __init__(self, model: mujoco.MjModel, substeps: int, limits: Limits) -> None:
@@ -40,27 +42,26 @@ class NativePhysics(Physics):
         self._batches: dict[int, Batch] = {}
         self._lock = threading.Lock()
         self.seconds_stepping = 0.0  # Inside MuJoCo, for the benchmark.
+        self._sizes = model.nq, model.nv, model.na, model.nv, model.nsensordata  # Of `_OUTPUTS`.
+        self._forward, self._advance = (
+            host_function(functools.partial(self._simulate, substeps=count), sum(self._sizes))
+            for count in (0, substeps)
+        )
 
     def forward(self, sim: Sim) -> Sim:
-        return self._call(sim, substeps=0) if self.model.nsensor else sim
+        return self._call(self._forward, sim) if self.model.nsensor else sim
 
     def advance(self, sim: Sim) -> Sim:
-        return self._call(sim, self.substeps)
+        return self._call(self._advance, sim)
 
-    def _call(self, sim: Sim, substeps: int) -> Sim:
-        # One array each way: a callback pays for every argument.
-        sizes = [getattr(sim, name).size for name in _OUTPUTS]
-        row = jax.pure_callback(
-            functools.partial(self._simulate, substeps=substeps),
-            jax.ShapeDtypeStruct((sum(sizes),), jnp.float32),
-            jnp.concatenate([getattr(sim, name).ravel() for name in INPUTS]),
-            vmap_method="broadcast_all",
-        )
-        outputs: dict = dict(zip(_OUTPUTS, jnp.split(row, np.cumsum(sizes)[:-1]), strict=True))
+    def _call(self, on_host: Callable[[jax.Array], jax.Array], sim: Sim) -> Sim:
+        # One array each way: a call pays for every argument.
+        packed = jnp.concatenate([getattr(sim, name).ravel() for name in INPUTS], dtype=jnp.float32)
+        parts = jnp.split(on_host(packed), np.cumsum(self._sizes)[:-1])
+        outputs: dict = dict(zip(_OUTPUTS, parts, strict=True))
         return sim._replace(**outputs)
 
-    def _simulate(self, packed: jax.Array, substeps: int) -> np.ndarray:
-        rows = np.asarray(packed).reshape(-1, packed.shape[-1])
+    def _simulate(self, rows: np.ndarray, substeps: int) -> np.ndarray:
         # A diverged run's episodes are skipped, or MuJoCo would print a warning for every step.
         finite = np.isfinite(rows).all(axis=1)
         with self._lock:
@@ -84,7 +85,7 @@ class NativePhysics(Physics):
             result = np.concatenate([batch.bind(name) for name in _OUTPUTS], 1, dtype=np.float32)
             # MuJoCo restarts a simulation that blew up, which would pass for a real transition.
             result[~finite | batch.warning[:, _BLOW_UPS, 1].any(axis=1)] = np.nan
-        return result.reshape(*packed.shape[:-1], -1)
+        return result
 
     def _batch(self, size: int) -> Batch:
         if size not in self._batches:

@@ -156,8 +156,7 @@ def _learn(trainer: EpisodeTrainer, state: RunState, cycle: jax.Array) -> RunSta
     progress = Progress(*jnp.array([schedule.capacity + cycle * schedule.num_envs, 0, 0]))
     episodes = _walks(trainer, schedule.num_envs, jax.random.key(cycle))
     state, slots = trainer.store(state, episodes, jnp.ones(schedule.num_envs, bool))
-    agent, replay, _ = trainer.learn(state, episodes, slots, progress)
-    return state._replace(agent=agent, replay=replay)
+    return trainer.learn(state, episodes, slots, progress)[0]
 
 
 def _walks(trainer: EpisodeTrainer, count: int, key: jax.Array) -> Episodes:

@@ -6,7 +6,7 @@ from typing import Any
 
 from acdc_envs import registry
 from acdc_envs.errors import choose
-from acdc_envs.plugins import is_plugin, load_class
+from acdc_envs.plugins import GYM, is_plugin, load_class
 from acdc_envs.task import Task
 from acdc_experiments.arguments import Parser, Report
 from acdc_experiments.checks import Finding, run_checks
@@ -47,8 +47,10 @@ def configure(parser: Parser, argv: list[str]) -> None:
 def run(args: argparse.Namespace) -> Report:
     """Check the task or part `args.target`, and return a report with each check's result."""
     target = args.target
-    if is_plugin(target):
-        found: type = load_class(target, tuple(_CHECKS))
+    if target.startswith(GYM):
+        found: type = registry.task_class(target)
+    elif is_plugin(target):
+        found = load_class(target, tuple(_CHECKS))
     else:
         found = _BUILT_IN[target := choose("task or part", target, _BUILT_IN)]
     (kind,) = (base for base in _CHECKS if issubclass(found, base))

@@ -6,7 +6,7 @@ from pathlib import Path
 from acdc_experiments.arguments import Parser, Report, at_least
 from acdc_experiments.disagreement import protocol
 from acdc_experiments.disagreement.figure import disagreement_curves
-from acdc_experiments.report.figures import render
+from acdc_experiments.report.style import render
 from acdc_experiments.report.tables import csv_text
 from acdc_experiments.tables import markdown_table
 from acdc_jax.host.compile_cache import use_compile_cache
@@ -32,7 +32,7 @@ def run(args: argparse.Namespace) -> Report:
         say(f"Measuring {name}")
         measured[name] = protocol.measure(variant, args.seeds, args.training_steps)
     rows = [row for name, values in measured.items() for row in protocol.rows(name, values)]
-    files = render(disagreement_curves, measured, "disagreement")
+    files = render(lambda: disagreement_curves(measured), "disagreement")
     for name, content in (files | {"disagreement.csv": csv_text(rows, ()).encode()}).items():
         replace_file(out / name, content)
     return Report(rows, f"{markdown_table(rows)}\n{out / 'disagreement.png'}")

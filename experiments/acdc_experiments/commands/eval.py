@@ -3,17 +3,23 @@
 import argparse
 import pkgutil
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from acdc_envs.errors import SimulationError
+from acdc_envs.errors import SimulationError, UsageError
+from acdc_envs.gym.task import GymTask
 from acdc_envs.physics import resolve_backend
-from acdc_experiments.arguments import Parser, Report, add_import_flag, at_least
+from acdc_envs.task import Task
+from acdc_experiments.arguments import Parser, Report, add_epoch_flag, add_import_flag, at_least
 from acdc_experiments.filming import film
+from acdc_jax.agents.base import blank_observation
 from acdc_jax.host.compile_cache import use_compile_cache
 from acdc_jax.host.console import say
 from acdc_jax.policy import scoring
-from acdc_jax.policy.saved import SavedPolicy
+from acdc_jax.policy.export import read_export
+from acdc_jax.policy.numpy_policy import NumpyPolicy, Policy
+from acdc_jax.policy.saved import SavedPolicy, epoch_number
 from acdc_jax.runs.folder import RunFolder
 from acdc_jax.runs.trained import locate
 from acdc_jax.settings.stored import require_trust, stored_task
@@ -25,7 +31,11 @@ _REFERENCES = {"walker": "acdc_experiments.box2d_scores:evaluate_in_box2d"}
 
 def configure(parser: Parser, argv: list[str]) -> None:
     """Add the arguments of `acdc eval` to `parser`."""
-    parser.add_argument("run", type=Path, metavar="RUN", help="a run folder, or trained:TASK")
+    parser.add_argument(
+        "run", type=Path, metavar="RUN", help="a run folder, an export, or trained:TASK"
+    )
+    add_epoch_flag(parser)
+    parser.add_argument("--task", help="for an export that does not name its task")
     parser.add_argument("--episodes", type=at_least(1), default=100, metavar="N", help="[100]")
     parser.add_argument(
         "--seed", type=at_least(0), default=0, help="chooses the starts and goals [0]"
@@ -46,19 +56,22 @@ def configure(parser: Parser, argv: list[str]) -> None:
 
 def run(args: argparse.Namespace) -> Report:
     """Evaluate the policy in `args.run`, film it if asked, and return a report of its scores."""
-    config = RunFolder(locate(args.run)).read_config()
-    require_trust(config, ("task",), args.import_code)
     use_compile_cache()
+    policy, config = _read_export(args) if args.run.is_file() else _read_run(args)
     task = stored_task(config, resolve_backend(args.backend, width=args.episodes))
-    policy = SavedPolicy.of(args.run).for_scoring(args.import_code)
+    if args.run.is_file():
+        _require_fit(policy, task, args.run)
     model_hash = task.provenance().get("model_hash")
-    if not args.reference and config.get("model_hash") != model_hash:
+    if not args.reference and config.get("model_hash", model_hash) != model_hash:
         say(f"Warning: trained on physics model {config.get('model_hash')}, scored on {model_hash}")
     if args.video:
         film(task, policy, min(args.episodes, _FILMED_EPISODES), args.seed, args.video)
     reference = _REFERENCES.get(task.family) if args.reference else None
-    if reference or not (task.has_goals or args.reference):
-        score = pkgutil.resolve_name(reference) if reference else scoring.evaluate_returns
+    if isinstance(task, GymTask) or reference or not (task.has_goals or args.reference):
+        own = (
+            scoring.evaluate_in_gymnasium if isinstance(task, GymTask) else scoring.evaluate_returns
+        )
+        score: Any = pkgutil.resolve_name(reference) if reference else own
         scores = score(task, policy, args.episodes, args.seed)
         text = "success rate {success_rate:.3f}, return {eval_return:.3f}, over {episodes} episodes"
         return Report(scores := scores | {"episodes": args.episodes}, text.format(**scores))
@@ -80,3 +93,36 @@ def run(args: argparse.Namespace) -> Report:
         "over {episodes} episodes in {simulator}"
     )
     return Report(result, text.format(**result))
+
+
+def _read_run(args: argparse.Namespace) -> tuple[Policy, dict[str, Any]]:
+    if args.task:
+        raise UsageError("--task is for exports. A run folder names its own task")
+    require_trust(RunFolder(locate(args.run)).read_config(), ("task",), args.import_code)
+    saved = SavedPolicy.of(args.run, args.epoch)
+    if args.epoch is not None:
+        say(f"Scoring the policy of epoch {epoch_number(saved.folder, args.epoch)}")
+    return saved.for_scoring(args.import_code), saved.config
+
+
+def _read_export(args: argparse.Namespace) -> tuple[Policy, dict[str, Any]]:
+    if args.epoch is not None:
+        raise UsageError(f"{args.run} is an export, which holds one epoch's policy")
+    policy, record = read_export(args.run)
+    if args.task:
+        return policy, {"task": args.task}
+    if not isinstance(record.get("task"), str):
+        raise UsageError(f"{args.run} does not name its task: add --task")
+    require_trust(record, ("task",), args.import_code)
+    return policy, record
+
+
+def _require_fit(policy: Policy, task: Task, file: Path) -> None:
+    if task.return_with_noise and not isinstance(policy, NumpyPolicy):
+        raise UsageError("this task is scored with the policy's noise, which ONNX lacks: use .npz")
+    try:
+        fits = policy(blank_observation(task)).shape == (task.spec.action_size,)
+    except Exception:  # NumPy and ONNX Runtime each raise their own kind.
+        fits = False
+    if not fits:
+        raise UsageError(f"the policy in {file} is for a task of other sizes")

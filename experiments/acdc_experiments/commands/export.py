@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from acdc_experiments.arguments import Parser, Report, add_import_flag
+from acdc_experiments.arguments import Parser, Report, add_epoch_flag, add_import_flag
 from acdc_jax.policy.export import export_policy
 
 
@@ -11,10 +11,11 @@ def configure(parser: Parser, argv: list[str]) -> None:
     """Add the arguments of `acdc export` to `parser`."""
     parser.add_argument("run", type=Path, metavar="RUN", help="a run folder, or trained:TASK")
     parser.add_argument("file", type=Path, metavar="FILE", help="the .npz or .onnx file to write")
+    add_epoch_flag(parser)
     add_import_flag(parser)
 
 
 def run(args: argparse.Namespace) -> Report:
     """Write the policy in `args.run` to `args.file`, and return a report that names the file."""
-    export_policy(args.run, args.file, args.import_code)
+    export_policy(args.run, args.file, args.import_code, args.epoch)
     return Report({"file": str(args.file)}, f"wrote {args.file}")

@@ -6,9 +6,12 @@ from pathlib import Path
 
 from acdc_envs.errors import UsageError
 from acdc_experiments.arguments import Parser, Report, at_least
+from acdc_experiments.report.curves import AXES
 from acdc_experiments.report.results import read_results
+from acdc_experiments.report.searches import Searches, search_table
 from acdc_experiments.report.tables import final_table, return_table
-from acdc_experiments.report.writer import write_report
+from acdc_experiments.report.writer import Choices, write_report
+from acdc_experiments.sweeps.study import checked_label
 from acdc_experiments.tables import markdown_table
 
 
@@ -24,6 +27,21 @@ def configure(parser: Parser, argv: list[str]) -> None:
         help="final epochs that a run's score averages [the study's, else the last fifth]",
     )
     add("--threshold", type=float, metavar="RATE", help="success to time [the paper's, else 0.9]")
+    add("--against", choices=AXES, default="steps", help="the curves' horizontal axis [steps]")
+    add(
+        "--columns",
+        type=int,
+        choices=(1, 2),
+        help="columns of a page that each figure spans [1 for one panel, else 2]",
+    )
+    add(
+        "--rename",
+        nargs=2,
+        action="append",
+        default=[],
+        metavar=("OLD", "NEW"),
+        help="give a method another label; repeat it for more",
+    )
 
 
 def run(args: argparse.Namespace) -> Report:
@@ -33,11 +51,18 @@ def run(args: argparse.Namespace) -> Report:
     folder = args.folder.expanduser()
     out = args.out.expanduser() if args.out else folder / "report"
     results = read_results(folder, args.last_epochs)
-    rows = write_report(results, folder.resolve().name, out, args.threshold)
+    searches = Searches.under(folder, results.conditions[0].window if results.conditions else 0)
+    renames = {old: checked_label(new) or old for old, new in args.rename}
+    choices = Choices(args.threshold, args.against, args.columns or 0, renames)
+    rows = write_report(results, searches, folder.resolve().name, out, choices)
 
     lines = [
         markdown_table([{key: row[key] for key in table.columns} for row in table.rows]) + "\n"
-        for table in (final_table(rows["final"]), return_table(rows["returns"]))
+        for table in (
+            final_table(rows["final"]),
+            return_table(rows["returns"]),
+            search_table(rows["search"]),
+        )
         if table.rows
     ]
     states = collections.Counter(problem.state for problem in results.problems)

@@ -10,7 +10,7 @@ from acdc_envs.errors import UsageError, choose
 from acdc_envs.settings import Setting
 from acdc_experiments import settings_input
 from acdc_experiments.arguments import Parser, Report, at_least
-from acdc_experiments.sweeps import slurm, workers
+from acdc_experiments.sweeps import search, slurm, workers
 from acdc_experiments.sweeps.gpus import several_gpus
 from acdc_experiments.sweeps.plan import Plan, Shard, WaveLimits
 from acdc_experiments.sweeps.study import SHIPPED, Study
@@ -70,16 +70,21 @@ def run(args: argparse.Namespace) -> Report:
         raise UsageError("--sbatch and --minutes have no effect without --slurm")
     if args.card is not None and not args.dry_run:
         raise UsageError("--card only plans, so it needs --dry-run. A sweep uses the GPUs it finds")
+    if study.search and (args.slurm or args.shard.parts > 1):
+        raise UsageError("a search waits for its trials' scores, so it runs as one job, unsplit")
     if args.dry_run:
         return _dry_run(study, args.shard, limits, args.card)
     if args.slurm:
         jobs = slurm.submit(study, limits, args.slurm, args.minutes or 1440, args.sbatch)
         return Report({"jobs": jobs}, f"Submitted {', '.join(jobs)}. Logs: {study.out / 'slurm'}")
 
-    if gpus := several_gpus():
-        outcome = workers.sweep_on(gpus, study, args.shard, limits)
-    else:
-        outcome = outcome_of(sweep(study, args.shard, limits))
+    gpus = several_gpus()
+    study = workers.sized_for(gpus, study) if gpus else study
+    for part in search.rounds(study) if study.search else [study]:
+        if gpus:
+            outcome = workers.sweep_on(gpus, part, args.shard, limits)
+        else:
+            outcome = outcome_of(sweep(part, args.shard, limits))
     failures, runs = outcome["failures"], outcome["runs"]
     lines = [f"Failed: {folder}: {reason}" for folder, reason in failures.items()]
     lines.append(f"Peak memory: {outcome['peak_bytes'] / 1e9:.1f} GB")
@@ -92,11 +97,15 @@ def _dry_run(study: Study, shard: Shard, limits: WaveLimits, card: str | None) -
     """Show the plan. What would have no room is named, and is no error, as the plan may move."""
     if card is not None:
         study = dataclasses.replace(study, device=CARDS[choose("card", card, CARDS)])
-    if card is None and (gpus := several_gpus()):
+    gpus, lines = several_gpus() if card is None else {}, []
+    if study.search:
+        lines.append(f"This is the plan for the next round of {study.search.trials} trials.")
+        study = next(search.rounds(workers.sized_for(gpus, study) if gpus else study, record=False))
+    if gpus:
         plan = workers.plan_on(gpus, study, shard, limits)
     else:
         plan = Plan.of(shard.take(study.configs()), limits, study.planned_widths)
-    lines = [describe_plan(plan)]
+    lines.append(describe_plan(plan))
     try:
         plan.require_fit()
     except UsageError as error:

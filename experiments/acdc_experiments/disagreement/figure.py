@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 from matplotlib.figure import Figure
 
-from acdc_experiments.report.figures import look, panel_grid
 from acdc_experiments.report.statistics import mean_with_interval
+from acdc_experiments.report.style import Layout, add_legend
 from acdc_jax.teachers.causal_models import TERMS
 
 
@@ -15,15 +15,16 @@ def disagreement_curves(variants: Mapping[str, np.ndarray]) -> Figure:
 
     A line is the mean over seeds on tasks T1 to T4, with its 95% interval.
     """
-    figure, panels = panel_grid(len(TERMS), 2.9)
+    layout = Layout(methods=tuple(variants))
+    figure, panels = layout.panels(len(TERMS), 2.0)
     for index, (panel, term) in enumerate(zip(panels, TERMS, strict=True)):
         for place, (name, values) in enumerate(variants.items()):
             mean, low, high = mean_with_interval(values[..., index])
-            tasks, style = np.arange(1, len(mean) + 1), look(place, points=1)
+            tasks, style = np.arange(1, len(mean) + 1), layout.look(name, points=1)
             beside = tasks + 0.04 * (place - len(variants) // 2)  # Some lines coincide.
             panel.errorbar(beside, mean, [mean - low, high - mean], label=name, ms=3, **style)
         panel.set_xticks(tasks, [f"T{task}" for task in tasks])
         panel.set_ylabel(f"{term.capitalize()} disagreement")
-    lines = panels[0].get_legend_handles_labels()
-    figure.legend(*lines, loc="outside lower center", ncols=3, frameon=False)
+    lines, names = panels[0].get_legend_handles_labels()
+    add_legend(figure, dict(zip(names, lines, strict=True)))
     return figure

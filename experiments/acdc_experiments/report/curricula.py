@@ -1,53 +1,26 @@
-"""Figures of what teachers achieved and chose: CP-DRL's Figures 6 and 7, and maps."""
-
-from collections.abc import Mapping
+"""Figures of the contexts that teachers chose, and of the walker's tracks that were mastered."""
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from acdc_envs.registry import TASKS
 from acdc_envs.walker.tasks import MASTERED_RETURN
-from acdc_experiments.report import statistics
-from acdc_experiments.report.figures import best, look, panel_grid, wrapped
-from acdc_experiments.report.records import OPTIONAL_SERIES
+from acdc_experiments.report.labels import task_title
 from acdc_experiments.report.results import Condition, share_epochs
+from acdc_experiments.report.style import Layout, wrapped
 from acdc_experiments.report.summaries import MOST_COMPARED
 
 _POOLED_SEEDS = 3
 
 
-def return_curves(tasks: Mapping[str, list[Condition]]) -> Figure:
-    """Return a figure with a panel for each of `tasks` and each optional series that it logs.
-
-    A line is a method's mean over seeds, in its 95% interval.
-    """
-    drawn = {task: best(conditions, lambda one: one.returns) for task, conditions in tasks.items()}
-    labels = list(dict.fromkeys(one.label for group in drawn.values() for one in group))
-    shown = [(task, key) for task in drawn for key in OPTIONAL_SERIES if drawn[task][0].logs(key)]
-    figure, panels = panel_grid(len(shown), 3.6 + 0.1 * len(labels))
-    legend = {}
-    for panel, (task, key) in zip(panels, shown, strict=True):
-        for condition in drawn[task]:
-            steps = condition.steps
-            mean, low, high = statistics.mean_with_interval(condition.series(key))
-            style = look(labels.index(condition.label), len(steps))
-            panel.fill_between(steps, low, high, color=style["color"], alpha=0.18, linewidth=0)
-            name = f"{condition.label} (n={len(condition.counted)})"
-            (legend[name],) = panel.plot(steps, mean, **style)
-        panel.set(xlabel="Steps", ylabel=OPTIONAL_SERIES[key], title=task)
-        panel.ticklabel_format(axis="x", scilimits=(-3, 3))
-    figure.legend(legend.values(), legend, loc="outside lower center", ncols=2, frameon=False)
-    return figure
-
-
-def context_paths(conditions: list[Condition]) -> Figure:
+def context_paths(conditions: list[Condition], layout: Layout) -> Figure:
     """Return a figure of the contexts that the teacher chose, a panel for each of `conditions`.
 
     A panel shows the two coordinates that varied most, coloured by time.
     """
     drawn = conditions[: 2 * MOST_COMPARED]
     time = "Epoch" if share_epochs(drawn) else "Steps"
-    figure, panels = panel_grid(len(drawn), 3.4)
+    figure, panels = layout.panels(len(drawn), 2.3, most_across=2)
     for panel, condition in zip(panels, drawn, strict=True):
         rows = np.concatenate([run.contexts for run in condition.counted[:_POOLED_SEEDS]])
         rows = rows[np.argsort(rows[:, 0], kind="stable")]
@@ -58,7 +31,7 @@ def context_paths(conditions: list[Condition]) -> Figure:
         x, y = sorted(1 + np.argsort(-rows[:, 1:].std(axis=0))[:2]) if rows.shape[1] > 2 else (0, 1)
         dots = panel.scatter(rows[:, x], rows[:, y], s=4, c=rows[:, 0], lw=0, rasterized=True)
         panel.set(xlabel=f"Context[{x - 1}]" if x else time, ylabel=f"Context[{y - 1}]")
-        panel.set_title(f"{condition.task}\n{wrapped(condition.label)}")
+        panel.set_title(f"{task_title(condition.task)}\n{wrapped(condition.label)}")
         figure.colorbar(dots, label=time)
     return figure
 
@@ -72,19 +45,19 @@ def has_mastery_map(condition: Condition) -> bool:
     return family == "walker" and all(record.tests.size for record in condition.counted)
 
 
-def mastery_maps(conditions: list[Condition]) -> Figure:
+def mastery_maps(conditions: list[Condition], layout: Layout) -> Figure:
     """Return a figure that maps the share of seeds that master each of the walker's tracks.
 
     Each of `conditions` has a panel.
     """
     drawn = conditions[: 2 * MOST_COMPARED]
-    figure, panels = panel_grid(len(drawn), 3.4)
+    figure, panels = layout.panels(len(drawn), 2.3, most_across=2)
     for panel, condition in zip(panels, drawn, strict=True):
         rows = np.concatenate([run.tests for run in condition.counted])
         heights, gaps = np.unique(rows[:, 0]), np.unique(rows[:, 1])
         cells = panel.pcolormesh(gaps, heights, _mastered(rows, heights, gaps), vmin=0, vmax=1)
         panel.set(xlabel="Gap between stumps, m", ylabel="Stump height, in stump widths")
-        heading = f"{condition.task} after {condition.total_steps:,} steps"
+        heading = f"{task_title(condition.task)}, {condition.total_steps:,} steps"
         panel.set_title(f"{heading}\n{wrapped(condition.label)} (n={len(condition.counted)})")
         figure.colorbar(cells, label="Share of seeds")
     return figure

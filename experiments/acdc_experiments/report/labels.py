@@ -1,9 +1,12 @@
 """Short names that tell a report's conditions apart."""
 
 import collections
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, TypeVar
 
+from acdc_envs.errors import choose
+from acdc_envs.plugins import GYM
+from acdc_envs.registry import TASKS
 from acdc_experiments.report.results import Condition
 from acdc_jax.settings.naming import ROLES
 
@@ -12,6 +15,11 @@ Item = TypeVar("Item")
 _UNSAID = ("uniform", "none", "default")
 # Whether or not they were given, a reader must know if these differ.
 _ALWAYS_SHOWN = ("preset", "backend", "epochs")
+_TITLES = {
+    "point_mass": "Point Mass",
+    "walker_trivial": "Walker, mostly trivial",
+    "walker_infeasible": "Walker, mostly infeasible",
+}
 
 
 def grouped(items: Sequence[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
@@ -22,11 +30,48 @@ def grouped(items: Sequence[Item], key: Callable[[Item], Key]) -> dict[Key, list
     return dict(groups)
 
 
-def label_all(conditions: list[Condition]) -> None:
-    """Label and sort `conditions` in place, by method and by the settings that differ in a task."""
+def label_all(conditions: list[Condition], renames: Mapping[str, str] | None = None) -> None:
+    """Name and sort `conditions` in place, so that no two of a task have the same label.
+
+    One that its study did not label is named by its method and by the settings that differ in a
+    task. `renames` then replaces labels.
+    """
+    unnamed, renames = [one for one in conditions if not one.label], renames or {}
+    for condition in unnamed:
+        condition.label = _method(condition.settings)
+    shown = _set_apart(unnamed, _ALWAYS_SHOWN)
+    _part_namesakes(conditions)
+    known = dict.fromkeys(condition.label for condition in conditions)
+    renames = {choose("method to rename", old, known): new for old, new in renames.items()}
+    for condition in conditions:
+        condition.label = renames.get(condition.label, condition.label)
+    _part_namesakes(conditions)
+    conditions.sort(
+        key=lambda one: [
+            one.task,
+            one.place,
+            *(_order(one.settings.get(key)) for key in (*ROLES, *shown)),
+        ]
+    )
+
+
+def task_title(task: str) -> str:
+    """Return the name by which papers know `task`, such as FetchPush or EggFull."""
+    if task in TASKS and (stock_id := TASKS[task].stock_id):
+        return stock_id.rpartition("-")[0].removeprefix("HandManipulate")
+    return _TITLES.get(task, task.removeprefix(GYM))
+
+
+def _part_namesakes(conditions: list[Condition]) -> None:
+    for namesakes in grouped(conditions, lambda one: one.label).values():
+        _set_apart(namesakes, (*ROLES[1:], *_ALWAYS_SHOWN))
+
+
+def _set_apart(conditions: list[Condition], first: Sequence[str]) -> list[str]:
+    """Add to each label the settings that differ within a task, and return their names."""
     tasks = grouped(conditions, lambda condition: condition.task).values()
     given = {key for one in conditions for key in one.records[0].config["given"]}
-    chosen = [*_ALWAYS_SHOWN, *sorted(given - {*ROLES, *_ALWAYS_SHOWN})]
+    chosen = [*first, *sorted(given - {*ROLES, *first})]
     shown = [key for key in chosen if any(_varies(key, task) for task in tasks)]
     # Anything else is named only if it alone parts two conditions, as a model's hash may.
     for key in sorted({key for one in conditions for key in one.settings} - {*shown}):
@@ -37,18 +82,21 @@ def label_all(conditions: list[Condition]) -> None:
             shown.append(key)
     for condition in conditions:
         condition.label = _label(condition, shown)
-    conditions.sort(key=lambda one: [_order(one.settings.get(k)) for k in (*ROLES, *shown)])
+    return shown
 
 
 def _varies(key: str, conditions: list[Condition]) -> bool:
     return len({repr(one.settings[key]) for one in conditions if key in one.settings}) > 1
 
 
-def _label(condition: Condition, shown: list[str]) -> str:
-    settings = condition.settings
+def _method(settings: Mapping[str, Any]) -> str:
     names = [settings[role] for role in ROLES[1:] if settings[role] not in _UNSAID]
-    method = "+".join(name if ":" in name else name.upper().replace("CP_", "CP-") for name in names)
-    return ", ".join([method, *(f"{key}={settings[key]}" for key in shown if key in settings)])
+    return "+".join(name if ":" in name else name.upper().replace("CP_", "CP-") for name in names)
+
+
+def _label(condition: Condition, shown: list[str]) -> str:
+    own = condition.settings
+    return ", ".join([condition.label, *(f"{key}={own[key]}" for key in shown if key in own)])
 
 
 def _order(value: Any) -> tuple[float, str]:

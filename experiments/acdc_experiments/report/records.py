@@ -31,7 +31,7 @@ class Record(NamedTuple):
     success: np.ndarray
     env_steps: np.ndarray
     failure: str | None
-    series: dict[str, np.ndarray]  # The optional and sampling series that it logs.
+    series: dict[str, np.ndarray]  # The optional and sampling series that it logs, and seconds.
     contexts: np.ndarray  # Each row is an epoch, then a context that a teacher chose in it.
     tests: np.ndarray  # Each row is a test context, then its return in the last epoch.
 
@@ -103,7 +103,9 @@ def _curves(run: RunFolder) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarra
     is_counting = np.isfinite(steps).all() and np.all(np.diff(steps, prepend=0) >= 0)
     if not (np.all((success >= 0) & (success <= 1)) and is_counting):
         raise UsageError("metrics.jsonl holds an impossible success_rate or env_steps")
-    logged = [key for key in (*OPTIONAL_SERIES, *SAMPLING_SERIES) if lines and key in lines[0]]
+    logged = [
+        key for key in (*OPTIONAL_SERIES, *SAMPLING_SERIES, "seconds") if lines and key in lines[0]
+    ]
     return success, steps, {key: column(key) for key in logged}
 
 

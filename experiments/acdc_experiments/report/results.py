@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import functools
 import json
+import math
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -33,7 +34,8 @@ class Condition:
 
     records: list[Record]
     window: int  # The final epochs that a score averages, or 0 for the last fifth.
-    label: str = ""
+    label: str = ""  # The study's, until `label_all` has named every condition.
+    place: float = math.inf  # Among the labels of the studies.
 
     @functools.cached_property
     def settings(self) -> dict[str, Any]:
@@ -157,7 +159,17 @@ def read_results(folder: Path, last_epochs: int | None) -> Results:
             problems.append((record.path, "unfinished", progress))
     window = last_epochs or _common_window(manifests, records, folder)
     conditions = [Condition(list(pool.values()), window) for pool in pools.values()]
+    _give_labels(conditions, manifests)
     return Results(conditions, sorted(_relative(folder, *problem) for problem in problems))
+
+
+def _give_labels(conditions: list[Condition], manifests: list[Manifest]) -> None:
+    labels = {_real(run): label for one in manifests for run, label in one.labels.items()}
+    places = {label: place for place, label in enumerate(dict.fromkeys(labels.values()))}
+    for condition in conditions:
+        given = (labels.get(_real(record.path)) for record in condition.records)
+        if label := next(filter(None, given), None):
+            condition.label, condition.place = label, places[label]
 
 
 def _read_manifests(files: list[Path]) -> tuple[list[Manifest], list[tuple]]:

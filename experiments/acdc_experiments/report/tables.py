@@ -1,18 +1,14 @@
-"""The report's rows as tables for people, and as CSV and LaTeX. Users' text stays text."""
+"""The report's rows as tables for people, and as CSV. Users' text stays text."""
 
 import csv
 import io
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from acdc_experiments.report import statistics
+from acdc_experiments.report.labels import grouped, task_title
+from acdc_experiments.report.results import Condition
 from acdc_experiments.report.summaries import Row
-
-_LATEX = str.maketrans(
-    {character: f"\\{character}" for character in "&%$#_{}"}
-    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "±": r"$\pm$"}
-    | {"[": "{[}", "]": "{]}", "*": "{*}", "\n": " ", "\r": " "}
-)
 
 
 class Table(NamedTuple):
@@ -27,6 +23,32 @@ class Table(NamedTuple):
         """The headings of the columns that are not empty."""
         keys = self.rows[0] if self.rows else {}
         return [key for key in keys if any(row[key] for row in self.rows)]
+
+
+def main_table(conditions: list[Condition]) -> Table:
+    """Return the compact table of final scores, with a row for each method and a column a task."""
+
+    def cell(condition: Condition) -> str:
+        scores = condition.returns if condition.logs("eval_return") else condition.scores
+        is_whole = all(record.is_finished for record in condition.records)
+        return _spread(scores.mean(), statistics.deviation(scores)) + "*" * (not is_whole)
+
+    blank = dict.fromkeys((task_title(one.task) for one in conditions), "")
+    rows = [
+        {"Method": label} | blank | {task_title(one.task): cell(one) for one in group}
+        for label, group in grouped(conditions, lambda one: one.label).items()
+    ]
+    kinds = dict.fromkeys(
+        "return" if one.logs("eval_return") else "success rate" for one in conditions
+    )
+    caption = (
+        f"Final {' or '.join(kinds)}: the mean ± the standard deviation over "
+        f"{_span([len(one.counted) for one in conditions], 'seed')}, each averaged over its last "
+        f"{_span([one.last_epochs for one in conditions], 'epoch')}."
+    )
+    if not all(record.is_finished for one in conditions for record in one.records):
+        caption += " A * marks a method with failed or unfinished runs."
+    return Table(caption, rows, text_columns=1)
 
 
 def final_table(rows: list[Row]) -> Table:
@@ -84,7 +106,7 @@ def interquartile_table(rows: list[Row]) -> Table:
         "it, with a 95% bootstrap interval."
     )
     cells = [
-        {"Task": row["task"], "Method": row["method"], "Runs": str(row["runs"])}
+        {"Task": task_title(row["task"]), "Method": row["method"], "Runs": str(row["runs"])}
         | {"Interquartile mean": f"{row['interquartile_mean']:.2f}", "Interval": _interval(row)}
         | {"Averaged over": _window(row["last_epochs"]), "Steps": _count(row["steps"])}
         for row in rows
@@ -99,7 +121,7 @@ def comparison_table(rows: list[Row]) -> Table:
         "bootstrap interval. A tie counts half."
     )
     cells = [
-        {"Task": row["task"], "Method": row["method"], "Rival": row["rival"]}
+        {"Task": task_title(row["task"]), "Method": row["method"], "Rival": row["rival"]}
         | {"Runs": f"{row['runs']}, {row['rival_runs']}"}
         | {"Probability": f"{row['probability']:.2f}", "Interval": _interval(row)}
         | {
@@ -118,24 +140,10 @@ def csv_text(rows: list[Row], key_columns: Sequence[str]) -> str:
     return stream.getvalue()
 
 
-def latex(table: Table) -> str:
-    """Return `table` as a LaTeX `longtable`, which needs that package and `booktabs`."""
-    if not table.rows:
-        return "% No results yet.\n"
-    columns = table.columns
-    lines = [columns, *([row[key] for key in columns] for row in table.rows)]
-    head, *body = (" & ".join(cell.translate(_LATEX) for cell in line) + r" \\" for line in lines)
-    alignment = ("l" * table.text_columns).ljust(len(columns), "r")
-    caption = rf"\caption{{{table.caption.translate(_LATEX)}}} \\"
-    heading = [r"\toprule", head, r"\midrule"]
-    opening = [rf"\begin{{longtable}}{{{alignment}}}", caption, *heading, r"\endfirsthead"]
-    return "\n".join([*opening, *heading, r"\endhead", *body, r"\bottomrule", "\\end{longtable}\n"])
-
-
 def _names(row: Row) -> dict[str, str]:
     failed = f" (+{row['failed_seeds']} failed)" if row["failed_seeds"] else ""
     so_far = f" of {row['planned_epochs']}" if row["epochs"] < row["planned_epochs"] else ""
-    names = {"Task": row["task"], "Method": row["method"]}
+    names = {"Task": task_title(row["task"]), "Method": row["method"]}
     names |= {"Seeds": f"{row['seeds']}{failed}", "Epochs": f"{row['epochs']}{so_far}"}
     return names | {"Steps": _count(row["steps"])}
 
@@ -157,6 +165,11 @@ def _efficiency_cells(row: Row) -> dict[str, str]:
             f"{row['regret_in_steps']:,.0f} of {row['shared_steps']:,}" if in_steps else ""
         ),
     }
+
+
+def _span(counts: list[int], noun: str) -> str:
+    low, high = min(counts, default=0), max(counts, default=0)
+    return f"{low} to {high} {noun}s" if low < high else f"{low} {noun}{'s' * (low != 1)}"
 
 
 def _window(last_epochs: int | None) -> str:

@@ -1,14 +1,17 @@
 """Writing a report's files."""
 
 import base64
+import functools
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 
-from acdc_experiments.report import curricula, figures, folder, summaries, tables
+from acdc_experiments.report import curricula, curves, figures, folder, latex, summaries, tables
 from acdc_experiments.report.labels import grouped, label_all
-from acdc_experiments.report.results import Problem, Results
+from acdc_experiments.report.results import Condition, Problem, Results
+from acdc_experiments.report.searches import Searches, score_by_setting, search_table
+from acdc_experiments.report.style import Layout, render
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).parent),
@@ -23,6 +26,13 @@ _TABLES = {
     "efficiency": tables.efficiency_table,
     "interquartile": tables.interquartile_table,
     "comparisons": tables.comparison_table,
+    "search": search_table,
+}
+# The headers of empty files, where they are not the task and the method.
+_KEYS = {
+    "problems": Problem._fields,
+    "search": ("search", "trial"),
+    "importance": ("search", "setting"),
 }
 _DOCUMENT = r"""\documentclass{article}
 \usepackage[T1]{fontenc}
@@ -34,43 +44,58 @@ Results of acdc-jax.
 %s
 \end{document}
 """
-_FIGURES: dict[str, Any] = {
-    "curves": figures.learning_curves,
-    "interquartile": figures.interquartile_means,
-    "returns": curricula.return_curves,
-    "contexts": curricula.context_paths,
-    "mastered": curricula.mastery_maps,
-}
+_FIGURES = ("curves", "interquartile", "returns", "contexts", "mastered", "search")
 _FILES = {
     folder.PAGE,
     folder.DOCUMENT,
-    *(f"{name}.csv" for name in (*_TABLES, "sampling", "problems")),
-    *(f"{name}.tex" for name in _TABLES),
+    *(f"{name}.csv" for name in (*_TABLES, "sampling", "problems", "curves", "importance")),
+    *(f"{name}.tex" for name in (*_TABLES, "main")),
     *(f"{name}.{kind}" for name in _FIGURES for kind in ("pdf", "png")),
 }
 
 
-def write_report(
-    results: Results, title: str, out: Path, threshold: float | None
-) -> dict[str, Any]:
-    """Write all of the report on `results` into `out` or none of it, and return each table's rows.
+class Choices(NamedTuple):
+    """What a user may choose about a report."""
 
-    `title` heads the page. `threshold` is the success rate to time, or None for each task's own.
+    threshold: float | None  # The success rate to time, or None for each task's own.
+    axis: str  # One of `curves.AXES`.
+    columns: int  # Of a page, that a figure spans, or 0 to choose by its panels.
+    renames: dict[str, str]
+
+
+def write_report(
+    results: Results, searches: Searches, title: str, out: Path, choices: Choices
+) -> dict[str, Any]:
+    """Write all of the report into `out` or none of it, and return each table's rows.
+
+    `title` heads the page.
     """
     folder.require_replaceable(out, _FILES)
-    label_all(results.conditions)
-    rows = _rows(results, threshold)
+    label_all(results.conditions, choices.renames)
+    scored = [condition for condition in results.conditions if condition.counted]
+    drawn = {
+        "curves": curves.success_curves(scored, choices.axis),
+        "returns": curves.return_curves(scored, choices.axis),
+    }
+    rows = _rows(results, choices.threshold)
+    rows |= {"search": searches.trials, "importance": searches.importances}
     shown = {name: table(rows[name]) for name, table in _TABLES.items()}
-    pictures = _pictures(results, rows["interquartile"])
+    pictures = _pictures(scored, drawn, rows["interquartile"], searches, choices.columns)
 
-    texts = {f"{name}.tex": tables.latex(table) for name, table in shown.items()}
-    texts[folder.DOCUMENT] = _DOCUMENT % "\n".join(rf"\input{{{name}}}" for name in shown)
-    for name in rows:
-        keys = Problem._fields if name == "problems" else ("task", "method")
-        texts[f"{name}.csv"] = tables.csv_text(rows[name], keys)
-    addresses = {name: _address(pictures.get(f"{name}.png")) for name in _FIGURES}
+    main = tables.main_table(scored)
+    texts = {"main.tex": latex.floating_table(main, "tab:final-scores")}
+    texts |= {f"{name}.tex": latex.long_table(table) for name, table in shown.items()}
+    inputs = (rf"\input{{{name}}}" for name in ("main", *shown))
+    texts[folder.DOCUMENT] = _DOCUMENT % "\n".join(inputs)
+    points = curves.curve_rows(drawn["curves"] + drawn["returns"])
+    for name, own in (rows | {"curves": points}).items():
+        texts[f"{name}.csv"] = tables.csv_text(own, _KEYS.get(name, ("task", "method")))
     texts[folder.PAGE] = _TEMPLATES.get_template("page.html").render(
-        title=title, results=results, tables=shown, pictures=addresses, most=summaries.MOST_COMPARED
+        title=title,
+        results=results,
+        tables=shown | {"main": main},
+        pictures={name: _address(pictures.get(f"{name}.png")) for name in _FIGURES},
+        most=summaries.MOST_COMPARED,
     )
     folder.publish(out, pictures | {name: _utf8(text) for name, text in texts.items()}, _FILES)
     return rows
@@ -95,21 +120,29 @@ def _rows(results: Results, threshold: float | None) -> dict[str, list[summaries
     }
 
 
-def _pictures(results: Results, ranked: list[summaries.Row]) -> dict[str, bytes]:
+def _pictures(
+    scored: list[Condition],
+    drawn: dict[str, list[curves.Curve]],
+    ranked: list[summaries.Row],
+    searches: Searches,
+    columns: int,
+) -> dict[str, bytes]:
     """The files of each figure that has something to show."""
-    scored = [condition for condition in results.conditions if condition.counted]
-    panels = {
-        "curves": grouped(scored, lambda one: one.task),
-        "interquartile": grouped(ranked, lambda row: row["task"]),
-        "returns": grouped(
-            [one for one in scored if one.logs("eval_return")], lambda one: one.task
-        ),
-        "contexts": [one for one in scored if all(run.contexts.size for run in one.counted)],
-        "mastered": [one for one in scored if curricula.has_mastery_map(one)],
+    # Those that are drawn come first, so that they get the most distinct styles.
+    first = sorted((c.condition for own in drawn.values() for c in own), key=lambda one: one.place)
+    layout = Layout(columns, tuple(dict.fromkeys(one.label for one in first + scored)))
+    taught = [one for one in scored if all(run.contexts.size for run in one.counted)]
+    plots: dict[str, tuple[Any, Any]] = {
+        "curves": (figures.learning_curves, drawn["curves"]),
+        "interquartile": (figures.interquartile_means, grouped(ranked, lambda row: row["task"])),
+        "returns": (figures.learning_curves, drawn["returns"]),
+        "contexts": (curricula.context_paths, taught),
+        "mastered": (curricula.mastery_maps, [c for c in scored if curricula.has_mastery_map(c)]),
+        "search": (score_by_setting, searches.importances and searches),
     }
     files: dict[str, bytes] = {}
-    for name, plot in _FIGURES.items():
-        files |= figures.render(plot, panels[name], name) if panels[name] else {}
+    for name, (plot, content) in plots.items():
+        files |= render(functools.partial(plot, content, layout), name) if content else {}
     return files
 
 

@@ -23,6 +23,7 @@ class Manifest(NamedTuple):
     last_epochs: int  # That a score averages, or 0 for the last fifth of each run.
     epochs: dict[Path, int]  # That each run folder is meant to reach.
     widths: dict[Path, int]  # Of the wave that each was first planned in.
+    labels: dict[Path, str]  # Of the runs whose method the study names, in its order.
 
 
 def write_manifest(
@@ -31,21 +32,24 @@ def write_manifest(
     configs: Iterable[Mapping[str, Any]],
     last_epochs: int,
     widths: Mapping[Path, int] | None = None,
+    labels: Mapping[Path, str] | None = None,
 ) -> None:
     """Add `configs` to the list of runs of the study `name` in `out`. Earlier runs stay on it.
 
     `last_epochs` is how many final epochs a score averages. `widths` gives the size of each run's
-    wave, and a size that is already stored is kept.
+    wave, and a size that is already stored is kept. `labels` replace those that are stored.
     """
     file = out / f"{name}{MANIFEST_SUFFIX}"
     try:
         out.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(out / ".sweep.lock"):  # Every shard writes it.
-            before = read_manifest(file) if file.exists() else Manifest(last_epochs, {}, {})
+            before = read_manifest(file) if file.exists() else Manifest(last_epochs, {}, {}, {})
             planned = before.epochs | {Path(config["out"]): config["epochs"] for config in configs}
             record: dict[str, Any] = {"format_version": _FORMAT_VERSION, "last_epochs": last_epochs}
             record |= {"last_epochs_given": last_epochs > 0, "runs": _by_name(planned, out)}
             record |= {"widths": _by_name({**(widths or {}), **before.widths}, out)}
+            named = {**(labels or {}), **before.labels, **(labels or {})}
+            record |= {"labels": _by_name({run: named[run] for run in named if named[run]}, out)}
             replace_file(file, f"{json.dumps(record, indent=2)}\n".encode())
     except OSError as error:
         raise UsageError(f"cannot write to {out}: {error.strerror}") from error
@@ -66,6 +70,7 @@ def read_manifest(file: Path) -> Manifest:
             {_beside(file, name): int(number) for name, number in numbers.items()}
             for numbers in (record["runs"], record.get("widths", {}))
         )
+        labels = {_beside(file, run): str(name) for run, name in record.get("labels", {}).items()}
     except (ValueError, KeyError, TypeError, AttributeError, OverflowError) as error:
         raise UsageError(
             f"{file} is not a sweep's list of runs: {error!r}. "
@@ -76,7 +81,7 @@ def read_manifest(file: Path) -> Manifest:
     may_be_default = last_epochs == _PAPER_WINDOW and "last_epochs_given" not in record
     if may_be_default and any(length < _PAPER_EPOCHS for length in epochs.values()):
         last_epochs = 0
-    return Manifest(max(last_epochs, 0), epochs, widths)
+    return Manifest(max(last_epochs, 0), epochs, widths, labels)
 
 
 def _beside(file: Path, name: str) -> Path:
@@ -85,5 +90,5 @@ def _beside(file: Path, name: str) -> Path:
     return file.parent / name
 
 
-def _by_name(numbers: Mapping[Path, int], out: Path) -> dict[str, int]:
-    return {path.relative_to(out).as_posix(): number for path, number in numbers.items()}
+def _by_name(values: Mapping[Path, Any], out: Path) -> dict[str, Any]:
+    return {path.relative_to(out).as_posix(): value for path, value in values.items()}

@@ -13,6 +13,7 @@ from acdc_envs.errors import UsageError, choose
 from acdc_envs.settings import setting, settings_of
 from acdc_experiments.settings_input import read_toml, with_folded_keys
 from acdc_experiments.sweeps import folders, manifest
+from acdc_experiments.sweeps.ranges import Search
 from acdc_jax.settings.config import Config
 from acdc_jax.settings.declared import HOST_ONLY
 from acdc_jax.settings.methods import NETWORKS
@@ -21,6 +22,8 @@ from acdc_jax.settings.parts import Parts
 
 SHIPPED = {file.stem: file for file in sorted(Path(__file__).parents[1].glob("studies/*.toml"))}
 _MOST_RUNS = 100_000
+# Names a method in reports, unless a user's own class has a setting of this name.
+LABEL, _LONGEST_LABEL = "label", 200
 Settings = dict[str, Any]
 
 
@@ -46,6 +49,7 @@ class Study:
     report: ReportSettings
     out: Path
     device: Device | None = None
+    search: Search | None = None
 
     @classmethod
     def read(cls, name: str, flags: Mapping[str, Any]) -> "Study":
@@ -58,6 +62,8 @@ class Study:
         top = read_toml(file)
         grid = with_folded_keys(top.pop("grid", {}), f"[grid] in {file}")
         report = _report_settings(top.pop("report", {}), file)
+        # A user's own class may have a setting of that name, which is never a table.
+        searched = top.pop("search") if isinstance(top.get("search"), dict) else None
         runs = [with_folded_keys(run, f"[[runs]] in {file}") for run in _axis(top.pop("runs", {}))]
         if twice := top.keys() & grid.keys():
             raise UsageError(f"{file} gives {', '.join(sorted(twice))} both above and in [grid]")
@@ -69,7 +75,8 @@ class Study:
         grid, *runs = [
             {k: v for k, v in table.items() if k not in flags} for table in [grid, *runs]
         ]
-        return cls(file, top | grid, runs, report, Path(out).expanduser())
+        search = None if searched is None else Search.read(searched, file, [top, grid, *runs])
+        return cls(file, top | grid, runs, report, Path(out).expanduser(), search=search)
 
     @property
     def planned_widths(self) -> dict[Path, int]:
@@ -82,17 +89,24 @@ class Study:
 
     def configs(self) -> list[Config]:
         """Return the config of every distinct run in the study, with its folder set."""
-        by_folder: dict[Path, Config] = {}
+        return [config for config, _ in self.labelled_configs()]
+
+    def labelled_configs(self) -> list[tuple[Config, str]]:
+        """Return each of `configs` with the label that the study gives it, which may be empty."""
+        by_folder: dict[Path, tuple[Config, str]] = {}
         try:
-            asked = [Config(**{"device": self.device, **one}) for one in self._combinations()]
-            for config in folders.placed(asked, self.out):
-                if (first := by_folder.setdefault(config.folder, config)) is not config:
+            combinations = list(self._combinations())
+            asked = [Config(**{"device": self.device, **one}) for one, _ in combinations]
+            for config, (_, label) in zip(
+                folders.placed(asked, self.out), combinations, strict=True
+            ):
+                if (first := by_folder.setdefault(config.folder, (config, label))[0]) is not config:
                     _require_same(first, config)
         except UsageError as error:
             raise UsageError(f"in {self.file}: {error}") from error
         return list(by_folder.values())
 
-    def _combinations(self) -> Iterator[Settings]:
+    def _combinations(self) -> Iterator[tuple[Settings, str]]:
         """A setting that a run does not use is left out of that run, if another run uses it."""
         tables = [self.shared | run for run in self.runs]
         count = sum(math.prod(len(_axis(values)) for values in table.values()) for table in tables)
@@ -107,7 +121,18 @@ class Study:
             # Those that affect nothing stay in, for `Config` to explain.
             idle = (self.shared.keys() - used_anywhere) | (run.keys() - used_here)
             for settings, usable in group:
-                yield {key: settings[key] for key in settings if key in usable or key in idle}
+                label = "" if LABEL in usable else checked_label(settings.pop(LABEL, ""))
+                yield (
+                    {key: settings[key] for key in settings if key in usable or key in idle},
+                    label,
+                )
+
+
+def checked_label(given: Any) -> str:
+    """Return the label `given` on one line, or raise `UsageError` unless it is a short text."""
+    if not isinstance(given, str) or len(given) > _LONGEST_LABEL:
+        raise UsageError(f"a label must be text of at most {_LONGEST_LABEL} characters: {given!r}")
+    return " ".join(given.split())
 
 
 def _with_usable(table: Settings) -> Iterator[tuple[Settings, frozenset[str]]]:

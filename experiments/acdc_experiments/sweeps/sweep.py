@@ -25,11 +25,14 @@ def sweep(study: Study, shard: Shard, limits: WaveLimits) -> Plan:
     Returns the plan, whose runs then say how each ended.
     """
     require_32_bits()
-    configs = study.configs()
+    labelled = study.labelled_configs()
+    configs, labels = [one for one, _ in labelled], {one.folder: name for one, name in labelled}
     _require_device(configs[0])
     plan = Plan.of(shard.take(configs), limits, study.planned_widths, mend=True)
     require_startable(plan, study)
-    write_manifest(study.out, study.file.stem, configs, study.report.last_epochs, plan.widths)
+    write_manifest(
+        study.out, study.file.stem, configs, study.report.last_epochs, plan.widths, labels
+    )
     say(describe_plan(plan))
 
     number, total = 0, plan.summary()["waves"]
@@ -48,6 +51,8 @@ def sweep(study: Study, shard: Shard, limits: WaveLimits) -> Plan:
 def require_startable(plan: Plan, study: Study) -> None:
     """Raise `UsageError` if `plan` does not fit in memory or on disk, or `study.out` is a run."""
     plan.require_fit()
+    for run in plan.runs:
+        run.require_source()
     if RunFolder(study.out).has_run:
         raise UsageError(f"{study.out} holds a single run. Choose another --out.")
     disk.require_space(plan.disk_need, study.out)

@@ -34,7 +34,7 @@ _POLL_SECONDS = 0.1
 
 def plan_on(gpus: Mapping[str, Device], study: Study, shard: Shard, limits: WaveLimits) -> Plan:
     """Return one plan for this `shard` of `study`, split over `gpus`, without writing anything."""
-    return Plan.side_by_side(_plans(gpus, _sized_for(gpus, study), shard, limits))
+    return Plan.side_by_side(_plans(gpus, sized_for(gpus, study), shard, limits))
 
 
 def sweep_on(
@@ -45,7 +45,7 @@ def sweep_on(
     The result is that of `outcome_of`, over all workers. A worker that stops with an error leaves
     the others to finish, and the error is raised then.
     """
-    study = _sized_for(gpus, study)
+    study = sized_for(gpus, study)
     plans = _plans(gpus, study, shard, limits)
     whole = Plan.side_by_side(plans)
     for run in whole.runs:  # This may free the room that the rest needs.
@@ -62,8 +62,8 @@ def sweep_on(
     return _merged(outcome_of(whole), list(ends.values()))
 
 
-def _sized_for(gpus: Mapping[str, Device], study: Study) -> Study:
-    """All workers size the runs for one card, or they would not agree on the shards."""
+def sized_for(gpus: Mapping[str, Device], study: Study) -> Study:
+    """Return `study` sized for the smallest of `gpus`, so that all agree on the shards."""
     return dataclasses.replace(study, device=min(gpus.values(), key=lambda gpu: gpu.memory_bytes))
 
 

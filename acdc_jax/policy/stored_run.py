@@ -1,0 +1,130 @@
+"""A stored run, opened for study: its settings, metrics, policy, critic and buffer."""
+
+import functools
+import os
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from acdc_envs.errors import UsageError
+from acdc_envs.task import Observation
+from acdc_jax.core.data import Batch, Episodes
+from acdc_jax.policy.loading import load_policy
+from acdc_jax.policy.numpy_policy import Policy, as_fields
+from acdc_jax.replay.buffer import Buffer
+from acdc_jax.replay.curriculum import Curriculum
+from acdc_jax.runs import checkpoint, memory
+from acdc_jax.runs.folder import RunFolder
+from acdc_jax.runs.trained import locate
+from acdc_jax.settings.config import Config
+from acdc_jax.settings.methods import PLUGGABLE
+from acdc_jax.settings.stored import require_trust, settings_to_repeat
+
+
+class StoredRun:
+    """A run as `load_run` opens it. Whatever needs its checkpoint is read on first use.
+
+    `config` is the dictionary in its config.json, and `metrics` has a dictionary for each epoch.
+    """
+
+    def __init__(self, path: Path, import_code: bool) -> None:
+        self._folder, self._import_code = RunFolder(locate(path)), import_code
+        self.path = self._folder.path
+        self.config: dict[str, Any] = self._folder.read_config()
+        self.metrics: list[dict[str, Any]] = self._folder.read_metrics()
+
+    @functools.cached_property
+    def policy(self) -> Policy:
+        """The latest policy, as `load_policy` gives it."""
+        return load_policy(self.path, self._import_code)
+
+    def q(self, observation: Any, action: Any) -> np.ndarray:
+        """Return the critic's estimate of the discounted return after `action`.
+
+        `observation` is a dictionary as the policy takes, and `action` is as the policy gives.
+        Their leading batch axes broadcast against each other, and the result has those axes.
+        """
+        agent, spec = self._trainer.agent, self._trainer.schedule.task.spec
+        if not agent.replays:
+            raise UsageError(f"{self.config['agent']} has no critic of actions")
+        fields, action = vars(as_fields(observation)), np.asarray(action)
+        if (bounds := agent.task.outer_action_range) is not None:
+            action = 2 * (action - bounds[0]) / (bounds[1] - bounds[0]) - 1
+        parts = {name: fields.get(name, np.zeros(())) for name in Observation._fields}
+        parts["action"] = action
+        sizes = spec.observation_size, spec.goal_size, spec.goal_size, spec.action_size
+        for (name, part), size in zip(parts.items(), sizes, strict=True):
+            if part.shape[-1:] != (size,):
+                raise UsageError(f"{name} must have {size} entries on its last axis: {part.shape}")
+        batch = np.broadcast_shapes(*(part.shape[:-1] for part in parts.values()))
+        rows: list[Any] = [
+            np.broadcast_to(part, (*batch, size))
+            .reshape(np.prod(batch, dtype=int), size)
+            .astype("f")
+            for part, size in zip(parts.values(), sizes, strict=True)
+        ]
+        return np.array(_q(agent, self._state.agent, Observation(*rows[:3]), rows[3])).reshape(
+            batch
+        )
+
+    @functools.cached_property
+    def buffer(self) -> Episodes | Batch:
+        """The stored episodes, oldest first. Without goals, they are single transitions."""
+        stored = self._state.buffer
+        return self._oldest_first(
+            stored.episodes if isinstance(stored, Buffer) else stored and stored.rows
+        )
+
+    @functools.cached_property
+    def scores(self) -> dict[str, np.ndarray]:
+        """ACDC's view of each episode of `buffer`, as it stood at the end of training.
+
+        `diversity` and `quality` are its two scores, and `combined` is F, which ranks the episodes.
+        `weight` is the probability with which a replayed transition comes from the episode.
+        """
+        strategy = getattr(self._trainer, "replay", None)
+        if not isinstance(strategy, Curriculum):
+            raise UsageError(f"{self.config['replay']} replay keeps no ACDC scores")
+        state, buffer = self._state.replay, self._state.buffer
+        scores = {
+            "diversity": state.diversity,
+            "quality": state.quality,
+            "combined": strategy.priorities(state, buffer),
+            "weight": buffer.probabilities(state.weights),
+        }
+        return self._oldest_first(scores)
+
+    def _oldest_first(self, rows: Any) -> Any:
+        if (stored := self._state.buffer) is None:
+            raise UsageError(f"{self.config['agent']} keeps no buffer")
+        size, end = int(stored.size), stored.cursor if isinstance(stored, Buffer) else stored.head
+        return jax.tree.map(
+            lambda field: np.roll(np.asarray(field)[:size], -int(end), axis=0), rows
+        )
+
+    @functools.cached_property
+    def _trainer(self) -> Any:
+        require_trust(self.config, ("task", *PLUGGABLE), self._import_code)
+        # Nothing is simulated, so the run's own backend need not be installed.
+        return Config(**settings_to_repeat(self.config | {"backend": "native"}, {})).trainer()
+
+    @functools.cached_property
+    def _state(self) -> Any:
+        shapes = memory.state_shapes(self._trainer)
+        epoch, arrays = checkpoint.read_state(self._folder.checkpoints)
+        return checkpoint.as_state(arrays, shapes, self._folder.checkpoints / str(epoch))
+
+
+def load_run(path: str | os.PathLike[str], import_code: bool = False) -> StoredRun:
+    """Open the run folder at `path`, for its settings, metrics, policy, Q-values and buffer.
+
+    A user's own class that the run names is imported only with `import_code`.
+    """
+    return StoredRun(Path(path).expanduser(), import_code)
+
+
+@jax.jit
+def _q(agent: Any, state: Any, obs: Observation, actions: jax.Array) -> jax.Array:
+    return agent.action_value(state, jax.vmap(agent.towards_waypoint)(obs), actions)

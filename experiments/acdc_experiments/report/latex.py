@@ -1,0 +1,58 @@
+"""The report's tables as LaTeX, in which users' text stays text."""
+
+from acdc_experiments.report.tables import Table
+
+_GREEK = (
+    "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi o pi rho varsigma "
+    "sigma tau upsilon phi chi psi omega"
+)
+_SYMBOLS = {chr(ord("α") + n): name for n, name in enumerate(_GREEK.split()) if name != "o"}
+_SYMBOLS |= {"Δ": "Delta", "Σ": "Sigma", "±": "pm", "≤": "leq", "≥": "geq", "≈": "approx"}
+_ESCAPES = str.maketrans(
+    {character: f"\\{character}" for character in "&%$#_{}"}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "−": "$-$"}
+    | {"[": "{[}", "]": "{]}", "*": "{*}", "\n": " ", "\r": " "}
+    | {character: f"$\\{name}$" for character, name in _SYMBOLS.items()}
+)
+_EMPTY = "% No results yet.\n"
+# About as many as fit in one column of a page, in small type.
+_LETTERS_IN_A_COLUMN = 52
+
+
+def long_table(table: Table) -> str:
+    """Return `table` as a `longtable`, which needs that package and `booktabs`."""
+    if not table.rows:
+        return _EMPTY
+    alignment, heading, body = _parts(table)
+    opening = [rf"\begin{{longtable}}{{{alignment}}}", rf"{_caption(table)} \\", *heading]
+    return "\n".join(
+        [*opening, r"\endfirsthead", *heading, r"\endhead", *body, "\\end{longtable}\n"]
+    )
+
+
+def floating_table(table: Table, label: str) -> str:
+    """Return `table` as a `tabular` in a float with this `label`. It needs `booktabs`.
+
+    The float spans both columns of a page if one would be too narrow.
+    """
+    if not table.rows:
+        return _EMPTY
+    widths = [max(len(key), *(len(row[key]) for row in table.rows)) + 2 for key in table.columns]
+    kind = "table" if sum(widths) <= _LETTERS_IN_A_COLUMN else "table*"
+    alignment, heading, body = _parts(table)
+    opening = [rf"\begin{{{kind}}}[t]", r"\centering\small", _caption(table), rf"\label{{{label}}}"]
+    tabular = [rf"\begin{{tabular}}{{{alignment}}}", *heading, *body, r"\end{tabular}"]
+    return "\n".join([*opening, *tabular, f"\\end{{{kind}}}\n"])
+
+
+def _parts(table: Table) -> tuple[str, list[str], list[str]]:
+    columns = table.columns
+    lines = [columns, *([row[key] for key in columns] for row in table.rows)]
+    head, *body = (" & ".join(cell.translate(_ESCAPES) for cell in line) + r" \\" for line in lines)
+    alignment = ("l" * table.text_columns).ljust(len(columns), "r")
+    return alignment, [r"\toprule", head, r"\midrule"], [*body, r"\bottomrule"]
+
+
+def _caption(table: Table) -> str:
+    return rf"\caption{{{table.caption.translate(_ESCAPES)}}}"

@@ -1,0 +1,64 @@
+"""A search as a series of sweeps. Each adds the trials that the earlier ones' scores suggest."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from acdc_envs.errors import UsageError
+from acdc_experiments.sweeps.ranges import Range
+from acdc_experiments.sweeps.study import LABEL, Study
+from acdc_experiments.sweeps.trials import SEARCH_SUFFIX, Trial, Trials
+
+
+def rounds(study: Study, record: bool = True) -> Iterator[Study]:
+    """Yield studies of ever more trials. The caller trains each before it asks for the next.
+
+    Trials are stored before they train, if asked to `record` them, so a stopped search resumes.
+    """
+    search = study.search
+    assert search
+    file, ranges = study.out / f"{study.file.stem}{SEARCH_SUFFIX}", _checked_ranges(study)
+    trials = Trials.read(file) if file.exists() else Trials(ranges, [])
+    if trials.ranges != ranges:
+        raise UsageError(f"{study.out} holds a search over other ranges. Choose another --out.")
+    values = [trial.values for trial in trials.drawn]
+    while True:
+        if values:
+            trials = Trials(ranges, [_trial(study, one) for one in values])
+            if record:
+                trials.write(file)
+            yield _with_trials(study, dict(enumerate(values, 1)))
+        if len(values) >= search.trials:
+            return
+        count = min(search.at_once, search.trials - len(values))
+        at_random = max(search.at_once, 2 * len(ranges))
+        values += trials.ask(count, study.report.last_epochs, search.sampler_seed, at_random)
+
+
+def _trial(study: Study, values: dict[str, float]) -> Trial:
+    configs = _with_trials(study, {0: values}).configs()
+    return Trial(values, {config.folder: config["epochs"] for config in configs})
+
+
+def _with_trials(study: Study, trials: Mapping[int, dict[str, Any]]) -> Study:
+    def label(run: dict[str, Any], number: int) -> str:
+        own = (study.shared | run).get(LABEL)
+        return f"{own}, trial {number}" if own else f"Trial {number}"
+
+    runs = [run | trials[n] | {LABEL: label(run, n)} for n in trials for run in study.runs]
+    return dataclasses.replace(study, runs=runs, search=None)
+
+
+def _checked_ranges(study: Study) -> dict[str, Range]:
+    """Each end is tried as a setting, and takes that setting's type."""
+    assert study.search
+    ranges = {}
+    for key, (low, high, log) in study.search.ranges.items():
+        if key in ("seed", "epochs"):
+            raise UsageError(f"[search] in {study.file}: trials must share their {key}")
+        configs = _with_trials(study, {0: {key: low}, 1: {key: high}}).configs()
+        known = next(config for config in configs if key in config).parts.settings
+        if (kind := known[key].type) not in (int, float):
+            raise UsageError(f"[search] in {study.file}: {key} is no number, so put it in [grid]")
+        ranges[key] = Range(kind(low), kind(high), log)
+    return ranges

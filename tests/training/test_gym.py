@@ -1,0 +1,169 @@
+"""Training on users' Gymnasium environments. The environment itself is the oracle."""
+
+import functools
+import json
+
+import gymnasium
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import own_envs
+from acdc_envs import SimulationError, make
+from acdc_envs.gym.stepper import seeds_in
+from acdc_envs.task import FAILED, STOPPED
+from acdc_jax import Buffer, Config, Episodes, Hindsight, load_policy, load_run, train
+from acdc_jax.agents import AGENTS
+from acdc_jax.episodes.rollout import run_episode
+from acdc_jax.policy.scoring import episode_keys
+from acdc_jax.replay import STRATEGIES
+from run_files import results
+
+LEDGE = "gym:own_envs:Ledge-v0"
+
+
+def random_attempts(task, count=24):
+    def act(obs, key):
+        return jax.random.uniform(key, (2,), minval=-1)
+
+    play = jax.vmap(functools.partial(run_episode, task, act))
+    return jax.device_get(jax.jit(play)(episode_keys(count, 0)))
+
+
+@pytest.mark.parametrize("processes", [1, 3])
+def test_episodes_are_those_of_the_environment_itself(processes):
+    (attempts, _), env = random_attempts(make(LEDGE, env_processes=processes)), own_envs.Ledge()
+    space, endings = env.action_space, set()
+    for row, seed in enumerate(seeds_in(attempts.context)):
+        places, reward, over = [env.reset(seed=int(seed))[0]["observation"]], 0, False
+        while not over and len(places) <= 12:
+            share = (attempts.action[row, len(places) - 1] + 1.0) / 2
+            obs, reward, over, *_ = env.step(space.low + share * (space.high - space.low))
+            places.append(obs["observation"])
+        padded = places + places[-1:] * (13 - len(places))
+        np.testing.assert_allclose(attempts.obs.observation[row], padded, atol=1e-6)
+        assert attempts.success[row] == attempts.reward[row].sum() == reward
+        assert (attempts.action[row, len(places) - 1 :] == (STOPPED if reward else FAILED)).all()
+        endings.add((over, bool(reward)))
+    assert len(endings) == 3
+
+
+def test_a_state_can_be_stepped_twice():
+    task = make(LEDGE, env_processes=1)
+    step, state = jax.jit(task.step), jax.jit(task.start)(jax.random.key(1))
+    middle = step(state, jnp.full(2, 0.1))
+    left, right = (step(middle, jnp.array([side, 0.0])).obs.observation for side in (-0.2, 0.2))
+    np.testing.assert_allclose(right - left, [0.12, 0], atol=1e-6)
+
+
+def test_an_environment_that_ignores_its_seed_still_gives_whole_episodes():
+    task = make("gym:own_envs:Unseeded", max_episode_steps=12, env_processes=1)
+    attempts, _ = random_attempts(task)
+    moves = np.diff(attempts.obs.observation, axis=1)
+    np.testing.assert_allclose(moves, 0.3 * attempts.action * (attempts.action < 2), atol=1e-6)
+    assert "cannot be repeated" in task.notes()[0]
+
+
+@pytest.mark.parametrize("name", ["Ledge", "Unbatched"])
+def test_replay_skips_padding_and_stops_bootstrapping_only_at_a_fall(name):
+    task = make(f"gym:own_envs:{name}", max_episode_steps=12, env_processes=1)
+    attempts, _ = random_attempts(task)
+    buffer, _ = Buffer.empty(task.spec, 24).insert(Episodes.of(attempts), jnp.ones(24, bool))
+    slots = jnp.arange(960) % 24
+    draw = jax.jit(Hindsight(task=task, relabel_tries=2).transitions)
+    batch = jax.device_get(draw(buffer, slots, jax.random.key(0)))
+    assert np.abs(batch.action).max() <= 1
+    place = batch.next_obs.achieved_goal
+    expected = own_envs.Ledge().compute_reward(place, batch.obs.desired_goal, {})
+    assert (batch.reward == expected).all() and 0.1 < expected.mean() < 0.9
+    fell = (np.abs(place).max(axis=1) > 1) & (attempts.action[slots, -1, 0] == FAILED)
+    assert (batch.terminated == fell).all() and fell.any()
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("own_envs:WithImages", "Images are not supported"),
+        ("own_envs:WithButtons", "action is discrete"),
+        ("own_envs:WithoutSuccess", "neither is_success nor success"),
+        ("own_envs:WithABonus", "other rewards than its compute_reward"),
+        ("own_envs:ReadingInfo", "reads info['weight']"),
+        ("own_envs:Ledge", "set max_episode_steps"),
+        ("Pendulum-v1", "no goal environment"),
+        ("PointMaze_Umaze-v3", "PointMaze_UMaze"),
+        ("nowhere:Ledge-v0", "No module named 'nowhere'"),
+    ],
+)
+def test_what_cannot_work_is_refused_by_name(name, cause, acdc, tmp_path):
+    code, _, error = acdc("train", f"gym:{name}", "--out", tmp_path / "run")
+    assert code == 2 and cause in error and not (tmp_path / "run").exists()
+
+
+def test_a_goal_that_moves_is_a_fault():
+    task = make("gym:own_envs:Wandering", max_episode_steps=12, env_processes=1)
+    faults = {name: count.sum() for name, count in random_attempts(task)[1].items()}
+    with pytest.raises(SimulationError, match="moves within an episode"):
+        task.raise_on_faults(faults)
+
+
+def test_two_lambdas_do_not_share_a_folder():
+    first = Config(lambda: gymnasium.make("Ledge-v0"))
+    second = Config(lambda: gymnasium.make("Ledge-v0", max_episode_steps=9))
+    assert first.folder != second.folder and second.make_task().spec.horizon == 9
+
+
+def test_it_learns_and_its_policy_acts_in_the_environment_s_own_range(tmp_path, acdc):
+    sizes = {"episodes_per_epoch": 200, "num_envs": 20, "updates_per_episode": 4, "batch_size": 64}
+    sizes |= {"hidden_size": 32, "actor_lr": 3e-3, "critic_lr": 3e-3, "discount": 0.8}
+    run = train(Config(LEDGE, replay="her", epochs=2, out=tmp_path / "run", **sizes))
+    assert "--import-code" in acdc("eval", run)[2]
+    acdc("export", run, export := tmp_path / "policy.npz")
+    for policy in (run, export):
+        film = tmp_path / f"{policy.stem}.gif"
+        printed = acdc("eval", policy, "--import-code", "--video", film, "--json")[1]
+        assert json.loads(printed)["success_rate"] > 0.9 and film.stat().st_size
+    obs = {"observation": [0, 0], "achieved_goal": [0, 0], "desired_goal": [0.6, -0.6]}
+    action = load_policy(run)(obs)
+    assert action[0] > 6 and action[1] < -14
+    q = load_run(run, import_code=True).q(obs, [action, [10, -20] - action])
+    assert q[0] > q[1]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("agent", ["ddpg", "ppo"])
+def test_a_resumed_run_equals_an_unbroken_one(agent, tmp_path):
+    settings = {"task": LEDGE, "preset": "smoke", "agent": agent, "env_processes": 2}
+    whole = train(settings | {"out": tmp_path / "whole"})
+    for epochs in (1, 2):
+        broken = train(settings | {"out": tmp_path / "broken", "epochs": epochs})
+    assert results(broken) == results(whole)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "method",
+    [{"agent": name} for name in AGENTS if name not in ("ddpg", "ppo")]
+    + [{"replay": name} for name in STRATEGIES if name not in ("acdc", "her")]
+    + [{"critic": "lookahead", "return_steps": 3}],
+    ids=str,
+)
+def test_every_agent_and_strategy_trains(method, tmp_path):
+    last = load_run(train(Config(LEDGE, preset="smoke", out=tmp_path, **method))).metrics[-1]
+    assert last["epoch"] == 2 and last["critic_loss"] > 0 and not last["dropped_episodes"]
+
+
+@pytest.mark.slow
+def test_a_sweep_an_onnx_export_and_the_checks(tmp_path, acdc):
+    (study := tmp_path / "study.toml").write_text(
+        f'task = "{LEDGE}"\npreset = "smoke"\nreplay = "her"\nactor_lr = [1e-3, 1e-4]'
+    )
+    outcome = json.loads(acdc("sweep", study, "--out", tmp_path / "out", "--json")[1])
+    assert (outcome["finished"], outcome["waves"]) == (2, 1)
+    run = next((tmp_path / "out").glob("native/*"))
+    assert acdc("export", run, tmp_path / "policy.onnx", "--import-code")[0] == 0
+    scores = [
+        acdc("eval", one, "--import-code", "--json")[1] for one in (run, tmp_path / "policy.onnx")
+    ]
+    assert scores[0] == scores[1] != ""
+    assert acdc("check", LEDGE)[0] == 0
