@@ -1,16 +1,12 @@
 """Agents by name."""
 
-import contextlib
-import io
-
-with contextlib.redirect_stdout(io.StringIO()):  # Brax loads MJX, which prints if Warp is absent.
-    from acdc_jax.agents.base import Agent
-    from acdc_jax.agents.crl import Crl
-    from acdc_jax.agents.ddpg import Ddpg
-    from acdc_jax.agents.ppo import Ppo
-    from acdc_jax.agents.sac import Sac
-    from acdc_jax.agents.td3 import Td3
-    from acdc_jax.agents.tqc import Tqc
+from acdc_jax.agents.base import Agent
+from acdc_jax.agents.crl import Crl
+from acdc_jax.agents.ddpg import Ddpg
+from acdc_jax.agents.ppo import Ppo
+from acdc_jax.agents.sac import Sac
+from acdc_jax.agents.td3 import Td3
+from acdc_jax.agents.tqc import Tqc
 
 AGENTS: dict[str, type[Agent]] = {
     "ddpg": Ddpg,

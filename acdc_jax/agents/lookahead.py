@@ -18,12 +18,12 @@ from acdc_envs.errors import UsageError
 from acdc_envs.task import Observation
 from acdc_jax.agents.base import Params, blank_observation
 from acdc_jax.agents.ddpg import Ddpg
-from acdc_jax.agents.off_policy import AgentState, from_brax
+from acdc_jax.agents.off_policy import AgentState
 from acdc_jax.core.data import Batch, Metrics, Progress
 from acdc_jax.core.inputs import Inputs
+from acdc_jax.core.statistics import RunningStatistics
 from acdc_jax.networks.lookahead import LookaheadCritic
 
-_STATISTICS = "acme.running_statistics"
 _SMALLEST_CHANGE = 1e-4
 # In standard deviations. A collision can throw an object much further than any action explains.
 _LARGEST_CHANGE = 6.0
@@ -60,17 +60,14 @@ class LookaheadDdpg(Ddpg):
         return super().init_params(key) | {"model": model}
 
     def init(self, key: jax.Array) -> AgentState:
-        changes = from_brax(_STATISTICS).init_state(jnp.zeros(self._change_size))
-        return super().init(key)._replace(extra=changes)
+        return super().init(key)._replace(extra=RunningStatistics.empty(self._change_size))
 
     def observe(self, state: AgentState, batch: Batch) -> AgentState:
         """Also add `batch` to the statistics that standardise the changes in state."""
         change = jax.vmap(self.task.state_change)(batch.obs, batch.next_obs)
         held = ~self.task.is_beyond_recovery(batch.obs.achieved_goal)
         held = held.at[0].set(True)  # With no row at all, the statistics would divide by zero.
-        changes = from_brax(_STATISTICS).update(
-            state.extra, change, weights=held, std_min_value=_SMALLEST_CHANGE
-        )
+        changes = state.extra.including(change, _SMALLEST_CHANGE, held)
         return super().observe(state, batch)._replace(extra=changes)
 
     def value(self, state: AgentState, obs: Observation) -> jax.Array:

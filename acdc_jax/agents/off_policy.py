@@ -2,8 +2,6 @@
 
 import abc
 import dataclasses
-import functools
-import importlib
 from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, NamedTuple, final
 
@@ -22,19 +20,12 @@ from acdc_jax.agents.mirroring import mirrored
 from acdc_jax.core.component import inherits
 from acdc_jax.core.data import Batch, Metrics, Progress
 from acdc_jax.core.inputs import Inputs, raw_inputs, standardize
+from acdc_jax.core.statistics import RunningStatistics
 from acdc_jax.networks import ACTORS, CRITICS, Actor, Critic, MlpActor
 from acdc_jax.networks.base import as_module
 from acdc_jax.networks.layers import Layers
 
-_STATISTICS = "acme.running_statistics"
 _SMALLEST_STD = 0.01
-
-
-@functools.cache
-def from_brax(module: str) -> Any:
-    """Import a module of Brax on first use. It loads MJX and Warp, which takes seconds."""
-    with jax.core.eval_context():  # That use may be in a trace.
-        return importlib.import_module(f"brax.training.{module}")
 
 
 class AgentState(NamedTuple):
@@ -44,7 +35,7 @@ class AgentState(NamedTuple):
     targets: Params  # Slowly moving copies of the parts in `target_parts`.
     actor: Params  # The weights that act: a running average of `params["actor"]`.
     optimizer: dict[str, optax.OptState]
-    normalizer: Any  # Brax's running statistics of the inputs.
+    normalizer: RunningStatistics  # Of the inputs.
     extra: Any = ()  # Any other arrays that a subclass keeps.
 
 
@@ -135,7 +126,7 @@ class OffPolicyAgent(Agent):
         targets = {part: params[part] for part in self.target_parts}
         optimizer = {part: self._adam(part).init(params[part]) for part in params}
         raw, _ = self._raw_inputs(blank_observation(self.task))
-        normalizer = from_brax(_STATISTICS).init_state(raw)
+        normalizer = RunningStatistics.empty(len(raw))
         return AgentState(params, targets, params["actor"], optimizer, normalizer)
 
     def action(self, state: AgentState, obs: Observation) -> jax.Array:
@@ -152,10 +143,7 @@ class OffPolicyAgent(Agent):
     def observe(self, state: AgentState, batch: Batch) -> AgentState:
         """Add `batch` to the statistics that standardise inputs. The loop calls it each cycle."""
         seen, _ = self._raw_inputs(self._augmented(batch).obs)
-        normalizer = from_brax(_STATISTICS).update(
-            state.normalizer, seen, std_min_value=_SMALLEST_STD
-        )
-        return state._replace(normalizer=normalizer)
+        return state._replace(normalizer=state.normalizer.including(seen, _SMALLEST_STD))
 
     @final
     def learn(

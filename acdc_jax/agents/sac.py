@@ -1,5 +1,9 @@
 """Soft actor-critic (Haarnoja et al. 2018), with twin critics and a learned temperature."""
 
+import contextlib
+import functools
+import importlib
+import io
 from typing import Any, ClassVar
 
 import jax
@@ -8,7 +12,7 @@ import jax.numpy as jnp
 from acdc_envs.settings import PresetValues, setting
 from acdc_envs.task import Observation, Task
 from acdc_jax.agents.base import Params
-from acdc_jax.agents.off_policy import AgentState, OffPolicyAgent, from_brax
+from acdc_jax.agents.off_policy import AgentState, OffPolicyAgent
 from acdc_jax.core.data import Batch, Metrics, Progress
 from acdc_jax.core.inputs import Inputs
 
@@ -100,7 +104,15 @@ class Sac(OffPolicyAgent):
 
     def sample(self, actor: Params, inputs: Inputs, key: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Draw an action from the actor with the weights `actor`, and give its log density too."""
-        distribution = from_brax("distribution").NormalTanhDistribution(self.task.spec.action_size)
+        distribution = _distributions().NormalTanhDistribution(self.task.spec.action_size)
         outputs = self.actor_outputs(actor, inputs)
         unsquashed = distribution.sample_no_postprocessing(outputs, key)
         return jnp.tanh(unsquashed), distribution.log_prob(outputs, unsquashed)
+
+
+@functools.cache
+def _distributions() -> Any:
+    """Brax is imported on first use, since it loads MJX and Warp, which takes seconds."""
+    # That use may be in a trace. MJX prints if Warp is absent.
+    with jax.core.eval_context(), contextlib.redirect_stdout(io.StringIO()):
+        return importlib.import_module("brax.training.distribution")

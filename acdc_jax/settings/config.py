@@ -45,15 +45,13 @@ class Config(Mapping[str, Any]):
         self.device = device or local_device()
         request = {fold(key): value for key, value in settings.items()} | {"task": task}
         self._request = {key: name_of(key, value) for key, value in request.items()}
-        self.parts = Parts.named_in(self._request, self.device)
-        self._known, names = self.parts.settings, self.parts.names
         asked = registry.implied_settings(str(self._request["task"])) | self._request
-        given = {key: _parse(key, value, self.parts) for key, value in asked.items()}
-        given |= {role: name for role, name in self.parts.networks.items() if role in given}
-
+        given = self._use(Parts.named_in(self._request, self.device), asked)
         self.backend_is_auto = fold(given.get("backend", "auto")) == "auto"
-        backend, options, self.backend_reason = self._choose_backend(given | names)
-        given |= names | {"backend": backend}
+        backend, options, self.backend_reason = self._choose_backend(given | self.parts.names)
+        if self._is_on_gpu(given | self.parts.names | {"backend": backend}):
+            given = self._use(Parts.named_in(self._request, self.device, on_gpu=True), asked)
+        given |= self.parts.names | {"backend": backend}
         start = self._start(given)
         self._values = start.values | self.parts.networks | dict.fromkeys(options, True) | given
         self._changed = {k: value for k, value in given.items() if start.is_changed_by(k, value)}
@@ -187,15 +185,26 @@ class Config(Mapping[str, Any]):
             changed._values = {key: self.get(key, value) for key, value in other.items()} | ours
         return changed
 
-    def _start(self, given: Mapping[str, Any]) -> Start:
+    def _use(self, parts: Parts, asked: Mapping[str, Any]) -> dict[str, Any]:
+        """Make `parts` the run's, and return the `asked` values as their settings read them."""
+        self.parts, self._known = parts, parts.settings
+        given = {key: _parse(key, value, parts) for key, value in asked.items()}
+        return given | {role: name for role, name in parts.networks.items() if role in given}
+
+    def _task(self, given: Mapping[str, Any]) -> Task:
         own = settings_of(self.parts.classes["task"]).keys() & given.keys()
-        task = registry.make(given["task"], given["backend"], **{key: given[key] for key in own})
+        return registry.make(given["task"], given["backend"], **{key: given[key] for key in own})
+
+    def _is_on_gpu(self, given: Mapping[str, Any]) -> bool:
         is_ours = self._known["sizes"] == settings_of(RunSettings)["sizes"]
-        sizes = given.get("sizes", "auto") if is_ours else "auto"
+        if (sizes := given.get("sizes", "auto") if is_ours else "auto") != "auto":
+            return sizes == "gpu"
+        task = self._task(given)
         steps_on_device = BACKENDS[task.backend].on_device or not task.has_goals
-        on_gpu = sizes == "gpu" or (
-            sizes == "auto" and self.device.platform == "gpu" and steps_on_device
-        )
+        return self.device.platform == "gpu" and steps_on_device
+
+    def _start(self, given: Mapping[str, Any]) -> Start:
+        task, on_gpu = self._task(given), self._is_on_gpu(given)
         buffer_size = given.get("buffer_size") if on_gpu else None
         return starting_values(task, self.parts.components, given["preset"], on_gpu, buffer_size)
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy import optimize, special, stats
+import scipy  # Its slow submodules load on first use.
 
 from acdc_envs.settings import setting
 from acdc_envs.task import Task
@@ -104,12 +104,14 @@ def next_gaussian(problem: Problem) -> np.ndarray:
     old = state.gaussian
 
     def expected_score(new: np.ndarray) -> float:
-        logs = [stats.norm.logpdf(state.points, g[0], np.exp(g[1])).sum(1) for g in (new, old)]
-        return special.softmax(logs[0] - logs[1]) @ state.scores
+        logs = [
+            scipy.stats.norm.logpdf(state.points, g[0], np.exp(g[1])).sum(1) for g in (new, old)
+        ]
+        return scipy.special.softmax(logs[0] - logs[1]) @ state.scores
 
     def target_kl(new: np.ndarray) -> float:
         gaps = (new[0] + np.exp(new[1]) * noise)[:, None] - targets
-        log_target = special.logsumexp(
+        log_target = scipy.special.logsumexp(
             -np.sum((gaps / target_std) ** 2, -1) / 2, 1, 1 / len(targets)
         )
         return np.sum(np.log(target_std) - new[1] - 0.5) - log_target.mean()
@@ -133,11 +135,11 @@ def _minimise(cost: Callable, bounds: list[Callable], old: np.ndarray, floor: fl
     def moved(step: np.ndarray) -> np.ndarray:
         return old + units * step.reshape(old.shape)
 
-    step = optimize.minimize(
+    step = scipy.optimize.minimize(
         lambda step: cost(moved(step)),
         np.zeros(old.size),
         method="SLSQP",
-        bounds=optimize.Bounds(lowest.ravel(), highest.ravel()),
+        bounds=scipy.optimize.Bounds(lowest.ravel(), highest.ravel()),
         constraints={"type": "ineq", "fun": lambda step: [f(moved(step)) for f in bounds]},
     ).x
     is_allowed = all(bound(moved(step)) >= -1e-3 for bound in bounds)

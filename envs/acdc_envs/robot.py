@@ -16,6 +16,17 @@ from acdc_envs.physics.base import Limits, Physics
 from acdc_envs.settings import setting
 from acdc_envs.task import State, Task
 
+# A GPU's sizes for the robots' harder tasks: as many updates a step as on a CPU, and as few
+# episodes at once as keep a card busy.
+LOOKAHEAD_ON_GPU = {
+    "num_envs": 512,
+    "episodes_per_epoch": 2048,
+    "eval_episodes": 512,
+    "updates_per_episode": 4,
+    "batch_size": 256,
+    "buffer_size": 2_000_000,
+}
+
 
 def tolerance_share_setting() -> Any:
     """Return the field `tolerance_share`, which the robots' tasks with an object all have."""

@@ -128,7 +128,7 @@ def test_a_run_starts_from_another_s_networks(run, tmp_path):
     before, after = saved_state(run, 3), saved_state(started, 1)
     for name in (name for name in before if name.startswith("agent.params")):
         np.testing.assert_array_equal(after[name], before[name])
-    count = "agent.normalizer.count.lo"
+    count = "agent.normalizer.count"
     assert after[count] == before[count] * 4 // 3 and after["buffer.size"] == 8
     source = {"run_id": load_run(run).config["run_id"], "task": "examples.puck:Puck", "epoch": 3}
     assert load_run(started).config["started_from"] == source

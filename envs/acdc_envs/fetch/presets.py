@@ -3,6 +3,7 @@
 from typing import Any
 
 from acdc_envs.locations import is_ours
+from acdc_envs.robot import LOOKAHEAD_ON_GPU
 from acdc_envs.settings import PresetValues
 from acdc_envs.task import Task
 
@@ -34,13 +35,75 @@ _FAST: dict[str | None, dict[str, Any]] = {
     "FetchSlide-v4": {"epochs": 50},
 }
 
+# DDPG's, in place of the above.
+_LOOKING_AHEAD = {
+    # The schedule
+    "num_envs": 20,
+    "episodes_per_epoch": 400,
+    "updates_per_episode": 4,
+    "batch_size": 128,
+    "noise_hold": 4,
+    "overlap": True,
+    "one_thread": True,
+    # The agent
+    "critic": "lookahead",
+    "critic_hints": True,
+    "hidden_size": 96,
+    "model_size": 64,
+    "discount": 0.96,
+    "target_rate": 0.25,
+    "target_period": 2,
+    "actor_averaging": 0.97,
+    "action_penalty": 0.3,
+    "final_lr_share": 0.1,
+    # The replay strategy
+    "return_steps": 1,
+    "encoder_period": 10,
+    # The task
+    "tolerance_share": 0.6,
+}
+_SLIDE = _LOOKING_AHEAD | {
+    "epochs": 12,
+    "episodes_per_epoch": 2000,
+    "anneal_episodes": 22_000,
+    "eval_episodes": 200,
+    "num_envs": 40,
+    "batch_size": 256,
+    "hidden_size": 128,
+    "model_size": 128,
+    "actor_lr": 2e-3,
+    "critic_lr": 2e-3,
+    "action_penalty": 0.1,
+    "random_action_rate": 0.15,
+    "final_noise_share": 0.2,
+    "mirror": True,
+    "relabel_tries": 8,
+    "set_sample": 32,
+    "tolerance_share": 0.7,
+}
+_DDPG: dict[str | None, PresetValues] = {
+    "FetchPush-v4": {
+        "fast_on_cpu with ddpg": _LOOKING_AHEAD | {"epochs": 10, "anneal_episodes": 3600}
+    },
+    "FetchPickAndPlace-v4": {
+        "fast_on_cpu with ddpg": _LOOKING_AHEAD | {"epochs": 15, "anneal_episodes": 5600}
+    },
+    "FetchSlide-v4": {
+        "fast with ddpg": _SLIDE,
+        "fast_on_gpu with ddpg": LOOKAHEAD_ON_GPU | {"overlap": False},
+    },
+}
+
 
 def preset_values(task: Task, replays: bool) -> PresetValues:
     """Return what each preset sets on a Fetch task. Only agents that replay were tuned."""
     fast = _FAST.get(task.stock_id, {}) if replays and task.has_goals else {}
-    if not is_ours(type(task).__module__):  # A user's subclass may have broken the symmetry.
+    of_ddpg = _DDPG.get(task.stock_id, {})
+    # A user's subclass may have broken the symmetry, or have another observation.
+    if not is_ours(type(task).__module__):
         fast = {key: fast[key] for key in fast if key not in ("relative_inputs", "mirror")}
+        of_ddpg = {}
     # What the baselines' authors chose for these tasks holds in every preset.
     published = {"dtgsh_cap": 1e-3, "dtgsh_width": 0.5}
     published |= {"ebp_clip": 0.5} if task.stock_id == "FetchPickAndPlace-v4" else {}
-    return {"fast": published | fast, "paper": published, "smoke": published}
+    return {"fast": published | fast, "paper": published, "smoke": published} | of_ddpg

@@ -3,6 +3,7 @@
 from typing import Any
 
 from acdc_envs.locations import is_ours
+from acdc_envs.robot import LOOKAHEAD_ON_GPU
 from acdc_envs.settings import PresetValues
 from acdc_envs.task import Task
 
@@ -61,15 +62,6 @@ _FAST_BY_OBJECT: dict[str, dict[str, Any]] = {
         "waypoint_angle": 0.7,
     },
 }
-# As many updates a step as on a CPU, and as few episodes at once as keep a card busy.
-_FAST_ON_GPU_WITH_AN_OBJECT = {
-    "num_envs": 512,
-    "episodes_per_epoch": 2048,
-    "eval_episodes": 512,
-    "updates_per_episode": 4,
-    "batch_size": 256,
-    "buffer_size": 2_000_000,
-}
 # A user's subclass may have another object, observation or reward, so it gets none of the above.
 _FAST_UNTUNED = {"epochs": 100, "episodes_per_epoch": 800, "updates_per_episode": 2}
 
@@ -91,5 +83,5 @@ def _fast(task: Task, stock_id: str) -> PresetValues:
     return {
         "fast": _FAST_WITH_AN_OBJECT | own,
         "fast with ddpg": {"critic": "lookahead"},
-        "fast_on_gpu": _FAST_ON_GPU_WITH_AN_OBJECT,
+        "fast_on_gpu": LOOKAHEAD_ON_GPU,
     }

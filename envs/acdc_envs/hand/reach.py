@@ -79,6 +79,11 @@ class HandReach(Hand):
         shaped = "Training on a reward shaped by distance; success is judged by stock's test"
         return super().notes() + [shaped] * self.shaped_reward
 
+    def critic_hints(self, obs: Observation) -> jax.Array:
+        """Return the distance to the goal, and its logarithm, which magnifies small ones."""
+        distance = jnp.sqrt(jnp.square(obs.desired_goal - obs.achieved_goal).sum() + 1e-6)
+        return jnp.stack([distance, jnp.log(distance + self.tolerance)])
+
     def evaluation_metrics(self, last: Observation) -> dict[str, jax.Array]:
         """Add the success rate on the goals in which each finger must meet the thumb."""
         if self.spec.goal_size != HandReach.spec.goal_size:  # A subclass has other goals.
