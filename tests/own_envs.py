@@ -58,6 +58,12 @@ class Wandering(Ledge):
         return super().step(action)
 
 
+class Brittle(Ledge):
+    def reset(self, *, seed=None, options=None):
+        assert seed < 1000, "the cable snapped"
+        return super().reset(seed=seed)
+
+
 class WithImages(Ledge):
     observation_space = spaces.Dict({**Ledge.observation_space, "observation": box(8, 8, 3)})
 

@@ -23,6 +23,9 @@ class Ddpg(OffPolicyAgent):
     final_noise_share: float = setting(
         0.5, "share of that noise and that chance left after annealing", at_least=0, at_most=1
     )
+    final_penalty_share: float = setting(
+        1.0, "share of action_penalty that is left after annealing", at_least=0, at_most=1
+    )
 
     @classmethod
     def preset_values(cls, task: Task) -> PresetValues:
@@ -75,3 +78,7 @@ class Ddpg(OffPolicyAgent):
         value = self.q_value(state.params["critic"], inputs, action)
         loss = self.action_penalty * jnp.mean(jnp.square(action)) - jnp.mean(value)
         return loss, {"actor_loss": loss}
+
+    @property
+    def _final_shares(self) -> dict[str, float]:
+        return super()._final_shares | {"action_penalty": self.final_penalty_share}

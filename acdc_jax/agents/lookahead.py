@@ -160,9 +160,15 @@ class LookaheadDdpg(Ddpg):
         With `return_steps` above 1, it also gains what the stored n-step target has over one step.
         """
         chex.assert_equal_shape([ahead, batch.reward])
-        reward = self.task.replay_reward(imagined.achieved_goal, imagined.desired_goal)
-        target = self._backup(Batch(batch.obs, batch.action, reward, imagined), ahead)
-        stored = self._stored_target(state, batch._replace(sequel=None))
+        goal, reward_at = imagined.desired_goal, self.task.replay_reward
+        # Whatever a strategy added to the stored reward holds for the imagined one too.
+        added = batch.reward - reward_at(batch.next_obs.achieved_goal, goal)
+        one_step = batch._replace(sequel=None)
+        if batch.sequel and batch.terminated is not None:
+            one_step = one_step._replace(terminated=batch.terminated & (batch.sequel.length == 0))
+        reward = reward_at(imagined.achieved_goal, goal) + added
+        target = self._backup(one_step._replace(reward=reward, next_obs=imagined), ahead)
+        stored = self._stored_target(state, one_step)
         target += self.critic_network.stored_target_share * (stored - target)
         if batch.sequel:
             target += self._stored_target(state, batch) - stored

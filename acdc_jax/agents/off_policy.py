@@ -150,11 +150,9 @@ class OffPolicyAgent(Agent):
         self, state: AgentState, batch: Batch, progress: Progress, key: jax.Array
     ) -> tuple[AgentState, Metrics]:
         """Mirror `batch` if asked, call `update`, and move the weights that act. Loops call it."""
-        agent = self
-        if self.anneal_episodes:
-            left = self.annealed(self.final_lr_share, progress)
-            rates = {name: left * getattr(self, name) for name in ("actor_lr", "critic_lr")}
-            agent = dataclasses.replace(self, **rates)
+        shares = self._final_shares.items() if self.anneal_episodes else ()
+        now = {name: self.annealed(final, progress) * getattr(self, name) for name, final in shares}
+        agent = dataclasses.replace(self, **now)
         state, metrics = agent.update(state, self._augmented(batch), progress, key)
         share = 1 - self.actor_averaging
         actor = optax.incremental_update(state.params["actor"], state.actor, share)
@@ -296,6 +294,11 @@ class OffPolicyAgent(Agent):
             arrays[f"bias_{index}"] = layer["bias"][kept]
         arrays["weight_0"] = arrays["weight_0"] * self._shown(len(mean))[:, None]
         return arrays
+
+    @property
+    def _final_shares(self) -> dict[str, float]:
+        """The settings that `update` sees annealed, and what is left of each in the end."""
+        return dict.fromkeys(("actor_lr", "critic_lr"), self.final_lr_share)
 
     @property
     def _actor_size(self) -> int:

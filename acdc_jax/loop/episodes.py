@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from acdc_envs.task import Observation
+from acdc_envs.task import STOPPED, Observation
 from acdc_jax.agents.base import AgentAsStudent
 from acdc_jax.agents.off_policy import AgentState, OffPolicyAgent
 from acdc_jax.core.data import Attempt, Batch, Episodes, Metrics, Progress
@@ -73,6 +73,8 @@ class EpisodeTrainer(NamedTuple):
             with jax.named_scope("teach"):
                 state, teaching = self._teach(state, Round(attempts, training & valid), progress)
             faults |= {"dropped_episodes": ~valid}
+            if self.schedule.task.marks_ends:
+                faults |= {"padded_steps": training * (attempts.action[..., 0] >= STOPPED)}
             last = jax.tree.map(lambda field: field[:, -1], attempts.obs)
             return state, (learning, attempts.success, last, teaching, faults)
 

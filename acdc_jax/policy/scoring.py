@@ -84,7 +84,7 @@ def evaluate_returns(task: Task, policy: Policy, episodes: int, seed: int = 0) -
 
 def evaluate_in_stock(task: Task, policy: Policy, episodes: int, seed: int = 0) -> Outcomes:
     """Return outcomes as `evaluate` does, but simulated and judged by stock Gymnasium-Robotics."""
-    with make_stock(task) as env:
+    with make_stock(task, max_episode_steps=task.spec.horizon) as env:
         endings = list(play_episodes(env, policy, episodes, task.spec.horizon, seed))
     achieved, desired = (
         jax.numpy.array([ending.obs[key] for ending in endings])

@@ -47,8 +47,8 @@ class StoredRun:
         Their leading batch axes broadcast against each other, and the result has those axes.
         """
         agent, spec = self._trainer.agent, self._trainer.schedule.task.spec
-        if not agent.replays:
-            raise UsageError(f"{self.config['agent']} has no critic of actions")
+        if not (agent.replays and agent.estimates_returns):
+            raise UsageError(f"{self.config['agent']} estimates no returns of actions")
         fields, action = vars(as_fields(observation)), np.asarray(action)
         if (bounds := agent.task.outer_action_range) is not None:
             action = 2 * (action - bounds[0]) / (bounds[1] - bounds[0]) - 1

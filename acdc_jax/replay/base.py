@@ -38,8 +38,8 @@ class Strategy(Component):
     ) -> Any:
         """Return the state after the new `episodes` were stored in `slots` of `buffer`.
 
-        The loop calls this once a cycle, before the gradient steps. `slots` has one entry for each
-        episode, which is `buffer.capacity` if it was not stored (see `Buffer.insert`).
+        The loop calls this once a cycle, before any gradient step can draw them. `slots` has one
+        entry for each episode, which is `buffer.capacity` if it was not stored (`Buffer.insert`).
         """
         return state
 

@@ -208,12 +208,17 @@ class Run:
             finite = results[name][np.isfinite(results[name]).all(axis=1)].astype(float)
             self.folder.append_points(name, len(self.history) + 1, finite.round(4).tolist())
         work_after = self.trainer.schedule.work_after
+        work = work_after(len(self.history) + 1)
+        steps = work_after(1)["env_steps"]
+        if self.trainer.schedule.task.marks_ends:  # What pads a short episode is no step.
+            steps -= int(measured.get("padded_steps", 0))
+            work["env_steps"] = steps + (self.history[-1]["env_steps"] if self.history else 0)
         timings = {
             "seconds": seconds + (self.history[-1]["seconds"] if self.history else 0),
             "epoch_seconds": epoch_seconds,
-            "steps_per_second": work_after(1)["env_steps"] / epoch_seconds,
+            "steps_per_second": steps / epoch_seconds,
         }
-        self.history.append({**work_after(len(self.history) + 1), **timings, **measured})
+        self.history.append({**work, **timings, **measured})
         self.folder.append_metrics(self.history[-1])
         try:
             self._require_health(self.history[-1])

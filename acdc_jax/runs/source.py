@@ -12,6 +12,7 @@ from acdc_jax.core.trees import named_leaves
 from acdc_jax.runs import checkpoint
 from acdc_jax.runs.folder import RunFolder
 from acdc_jax.runs.trained import locate
+from acdc_jax.settings.naming import group_name
 
 
 class Source(NamedTuple):
@@ -41,7 +42,9 @@ class Source(NamedTuple):
                     f"cannot start from {run}: {name} is {there} there and {here} here. The agent, "
                     "the networks' sizes and the task's sizes must be the same"
                 )
-        return cls(theirs, {"run_id": config.get("run_id"), "task": config["task"], "epoch": epoch})
+        return cls(
+            theirs, {"run_id": config.get("run_id"), "group": group_name(config), "epoch": epoch}
+        )
 
     def into(self, agents: Any, row: int) -> Any:
         """Return the stacked states of a wave's `agents`, with these arrays in `row`."""

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from acdc_envs.physics.host_call import plain_failures
 from acdc_jax import loop
 from acdc_jax.core.trees import take
 from acdc_jax.host.compile_cache import use_compile_cache
@@ -54,7 +55,7 @@ class Wave(NamedTuple):
             next_save = 0.0
             for epoch in range(done, epochs):
                 started = time.monotonic()
-                with signals.answering():
+                with signals.answering(), plain_failures():
                     states, results = run_epoch(trainers, states, epoch)
                     results, now = jax.device_get(results), time.monotonic()
                 logged = self._healthy

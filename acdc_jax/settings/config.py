@@ -9,6 +9,7 @@ from typing import Any
 from acdc_envs import cuda, registry
 from acdc_envs.devices import Device, local_device
 from acdc_envs.errors import UsageError, choose, fold
+from acdc_envs.gym.task import GymTask
 from acdc_envs.physics import BACKENDS
 from acdc_envs.settings import settings_of
 from acdc_envs.task import Task
@@ -62,6 +63,7 @@ class Config(Mapping[str, Any]):
         self.sources |= {"backend": "auto, for this machine"} if self.backend_is_auto else {}
         ours = settings_of(RunSettings)
         self.host_only = tuple(key for key in HOST_ONLY if self._known[key] == ours[key])
+        self.host_only += ("env_processes",) * issubclass(self.parts.classes["task"], GymTask)
         self.given = {key: value for key, value in given.items() if key not in self.host_only}
         self._check()
 

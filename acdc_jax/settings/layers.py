@@ -17,6 +17,7 @@ from acdc_envs.task import Task
 from acdc_jax.agents import AGENTS, Agent
 from acdc_jax.core.component import Component
 from acdc_jax.loop.schedules import EpisodeSchedule
+from acdc_jax.networks import CRITICS
 from acdc_jax.settings.declared import PRESETS, built_in_settings, settings_of_run
 from acdc_jax.settings.methods import PARTS
 
@@ -100,10 +101,9 @@ def _layers(task: Task, parts: tuple, table: str) -> Iterator[Layer]:
         return Layer(source, tables.get(table, {}), not is_ours(cls.__module__))
 
     yield from map(layer_of, declaring)
-    agent = _agent_among(parts)
-    of_family = families.preset_values(task, agent.replays)
+    of_family = families.preset_values(task, _agent_among(parts).replays)
     yield Layer(f"{title}, for this {task.family} task", of_family.get(table, {}))
-    for name in (name for name, cls in AGENTS.items() if cls is agent):
+    for name in (name for name, cls in (AGENTS | CRITICS).items() if cls in parts):
         values = of_family.get(f"{table} with {name}", {})
         yield Layer(f"{title}, for {name} on this {task.family} task", values)
 

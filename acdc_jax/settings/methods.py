@@ -6,7 +6,7 @@ from typing import Any
 from acdc_envs import registry
 from acdc_envs.errors import UsageError, choose, fold
 from acdc_envs.gym import task as gym
-from acdc_envs.plugins import give, is_plugin, load_class
+from acdc_envs.plugins import give, is_plugin, load_class, location_of
 from acdc_envs.task import Task
 from acdc_jax.agents import AGENTS
 from acdc_jax.agents.base import OnPolicyAgent
@@ -47,7 +47,7 @@ def name_of(role: str, given: Any) -> Any:
         raise UsageError(f"{role} must be a name or a class, not {given!r}")
     known = registry.TASKS if role == "task" else PLUGGABLE[role][1]
     ours = next((name for name, cls in known.items() if cls is given), None)
-    return ours or give(f"{given.__module__}:{given.__qualname__}", given)
+    return ours or give(location_of(given), given)
 
 
 def part_name(role: str, name: str) -> str:

@@ -9,8 +9,8 @@ from typing import Any
 ROLES = ("task", "agent", "replay", "teacher")
 # Keys of config.json in which repeats of one experiment may differ.
 _INCIDENTAL = (
-    "backend_reason", "device", "epochs", "format_version", "given", "require_gpu",
-    "run_id", "seed", "versions", "wandb", "wandb_project",
+    "backend_reason", "device", "env_processes", "epochs", "format_version", "given",
+    "require_gpu", "run_id", "seed", "started_from", "versions", "wandb", "wandb_project",
 )  # fmt: skip
 # The sizes that `sizes` chose are among the other settings.
 _INCIDENTAL_UNLESS_A_PLUGIN_S = {
@@ -28,6 +28,8 @@ def recipe(config: Mapping[str, Any]) -> dict[str, Any]:
     for key, ours in _INCIDENTAL_UNLESS_A_PLUGIN_S.items():
         if settings.get(key) in ours:
             del settings[key]
+    if source := config.get("started_from"):  # Each seed may start from a seed of its own.
+        settings["init_from"] = f"{source['group']}, epoch {source['epoch']}"
     return settings | {f"{name} version": versions.get(name) for name in _SIMULATORS}
 
 

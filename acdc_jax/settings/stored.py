@@ -16,6 +16,7 @@ from acdc_jax.settings.parts import NAMES, Parts, build_agent
 
 # The parts without which a policy cannot act.
 ACTING_ROLES = ("task", "agent", *NETWORKS)
+_WORK_ROLES = {"task", "schedule", "replay"}
 
 
 def with_missing_defaults(stored: Mapping[str, Any]) -> dict[str, Any]:
@@ -37,6 +38,8 @@ def settings_to_repeat(
     changed part cannot use.
     """
     asked = {key: stored[key] for key in (*NAMES, *stored.get("given", {})) if key in stored}
+    if "updates_per_episode" in asked:  # It may need the run's own width to give whole updates.
+        asked |= {key: stored[key] for key in stored.keys() & {"num_envs"}}
     today = Config(device=device, **asked)
     began = today.defaults | dict(stored)
     free = set(today.host_only) - {"epochs"}
@@ -46,7 +49,14 @@ def settings_to_repeat(
         if len({(cls.replays, getattr(cls, "required_replay", None)) for cls in (old, new)}) > 1:
             del asked["replay"]
     usable = Parts.named_in(asked | dict(changes), device).usable
-    return {key: asked[key] for key in asked if key in usable} | dict(changes)
+    repeated = {key: asked[key] for key in asked if key in usable} | dict(changes)
+    if changes.keys() & {"agent", "critic"}:  # Another learner's preset may do other work.
+        after, classes = Config(device=device, **repeated), today.parts.classes
+        work = {key for role in classes.keys() & _WORK_ROLES for key in settings_of(classes[role])}
+        same_loop = after.parts.classes["schedule"] is classes["schedule"]
+        kept = (work | {"epochs"}) & after.parts.usable.keys() if same_loop else ()
+        repeated = {key: began[key] for key in kept if began[key] != after[key]} | repeated
+    return repeated
 
 
 def plugins_in(stored: Mapping[str, Any], roles: tuple[str, ...]) -> dict[str, str]:

@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium.utils import seeding
 from gymnasium.vector import AutoresetMode, VectorEnv, utils
 
-from acdc_envs.errors import UsageError
+from acdc_envs.errors import UsageError, choose
 from acdc_envs.gymnasium_adapter import TaskEnv, positive, take_option
 from acdc_envs.physics import resolve_backend
 from acdc_envs.task import State, Task
@@ -31,7 +31,9 @@ class TaskVectorEnv(VectorEnv):
         self._single = TaskEnv(name, resolve_backend(backend, width=num_envs), **settings)
         self.task = self._single.task
         self._limit = np.inf if steps == -1 else steps or self.task.spec.horizon
-        self.autoreset_mode = AutoresetMode(autoreset_mode)
+        mode = str(getattr(autoreset_mode, "value", autoreset_mode))
+        modes = [known.value for known in AutoresetMode]
+        self.autoreset_mode = AutoresetMode(choose("autoreset_mode", mode, modes))
         self.metadata = self._single.metadata | {"autoreset_mode": self.autoreset_mode}
         self.render_mode = self._single.render_mode
         self.single_observation_space = self._single.observation_space

@@ -1,7 +1,10 @@
 """Users' own classes, named as `module:Name` or given as objects from Python."""
 
+import hashlib
+import inspect
 import pkgutil
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -24,6 +27,29 @@ def imports_code(name: str) -> bool:
     """Return whether using `name` makes this process import a module that it names."""
     location = name.removeprefix(GYM)
     return is_plugin(location) and not is_given(location)
+
+
+def location_of(thing: Any, more_traits: Callable[[], list] = list) -> str:
+    """Return `module:Name` for a class or a function.
+
+    Lambdas and local classes share names, and must not share run folders. So theirs end in a digest
+    of the plain values that they hold or close over, and of those in `more_traits()`.
+    """
+    name = getattr(thing, "__qualname__", "<unnamed>")
+    location = f"{getattr(thing, '__module__', '__main__')}:{name}"
+    if "<" not in name:
+        return location
+    members = {k: v for k, v in getattr(thing, "__dict__", {}).items() if k[:2] != "__"}
+    functions = filter(inspect.isfunction, [thing, *members.values()])
+    closed = [item for one in functions for item in inspect.getclosurevars(one).nonlocals.items()]
+    traits = [trait for trait in [*members.items(), *closed, *more_traits()] if _is_plain(trait)]
+    return f"{location}-{hashlib.sha256(repr(traits).encode()).hexdigest()[:8]}"
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, tuple | list):
+        return all(map(_is_plain, value))
+    return isinstance(value, int | float | str)
 
 
 def give(location: str, thing: Any) -> str:

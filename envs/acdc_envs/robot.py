@@ -18,7 +18,7 @@ from acdc_envs.task import State, Task
 
 # A GPU's sizes for the robots' harder tasks: as many updates a step as on a CPU, and as few
 # episodes at once as keep a card busy.
-LOOKAHEAD_ON_GPU = {
+MANY_UPDATES_ON_GPU = {
     "num_envs": 512,
     "episodes_per_epoch": 2048,
     "eval_episodes": 512,

@@ -30,7 +30,7 @@ def learner():
         discount=DISCOUNT, stored_target_share=SHARE, action_penalty=PENALTY,
     )  # fmt: skip
     targets = {"critic": jax.jit(agent.init)(jax.random.key(1)).params["critic"]}
-    state = state._replace(targets=targets, extra=state.extra.replace(std=jnp.full(6, SCALE)))
+    state = state._replace(targets=targets, extra=state.extra._replace(std=jnp.full(6, SCALE)))
     state, batch = jax.device_get(state), random_batch(64)
     # Half of the goals lie where the actor's action leads, which the stored one did not reach.
     goal = batch.obs.desired_goal.copy()
@@ -74,7 +74,8 @@ def worth(state, obs):
 
 def target(state, batch):
     ahead = imagined(state.params["actor"], state, batch)
-    of_model = reward(*ahead[1:]) + DISCOUNT * worth(state, ahead)
+    added_by_strategy = batch.reward - reward(*batch.next_obs[1:])
+    of_model = reward(*ahead[1:]) + added_by_strategy + DISCOUNT * worth(state, ahead)
     stored = batch.reward + DISCOUNT * worth(state, batch.next_obs)
     mixed = (1 - SHARE) * of_model.clip(WORST, 0) + SHARE * stored.clip(WORST, 0)
     if later := batch.sequel:

@@ -1,9 +1,13 @@
+import functools
+
 import jax
 import numpy as np
 import pytest
 
-from acdc_jax import Config, Episodes, loop
+from acdc_jax import Config, Episodes, Progress, loop, train
+from acdc_jax.core.trees import take
 from probes import numpy_policy
+from run_files import results
 
 
 def run(*configs, epochs=2):
@@ -38,6 +42,34 @@ def test_width_changes_neither_the_work_nor_lambda_s_clock():
         assert np.ravel(counts).tolist() == [40, 40] and state.buffer.size[0] == 16
         lambdas.append(metrics["lambda"][0] * 1.01 ** (width / 20))  # It lags by one cycle.
     np.testing.assert_allclose(lambdas, 0.1 * 1.01 ** (16 / 20), rtol=1e-5)
+
+
+def test_overlapped_updates_learn_from_the_earlier_cycles_alone():
+    """So after one cycle nothing has learned, and after two the agent has seen one cycle."""
+    config = smoke(overlap=True, replay="her", episodes_per_epoch=4)
+    (first, _), (second, metrics) = run(config, epochs=1), run(config, epochs=2)
+    trainer = config.trainer()
+    fresh = jax.jit(trainer.init)().agent.params
+    jax.tree.map(np.testing.assert_allclose, take(first.agent.params, 0), fresh)
+    progress = Progress(*np.array([4, 0, 0]))
+    expected, losses = jax.jit(trainer.update)(take(first, 0), progress, 4)
+    close = functools.partial(np.testing.assert_allclose, atol=1e-5)
+    jax.tree.map(close, take(second.agent.params, 0), expected.agent.params)
+    close(metrics["critic_loss"][0], losses["critic_loss"])
+    counts = [leaf for leaf in jax.tree.leaves(second.agent.optimizer) if leaf.dtype == np.int32]
+    assert np.ravel(counts).tolist() == [trainer.schedule.work_after(2)["updates"]] * 2 == [10, 10]
+
+
+@pytest.mark.slow
+def test_an_overlapped_run_resumes_bit_for_bit_and_copies_no_buffer(tmp_path):
+    sizes = {"episodes_per_epoch": 80, "eval_episodes": 40, "quick_compile": True}
+    whole = train(config := Config("fetch_push", epochs=3, out=tmp_path / "whole", **sizes))
+    for epochs in (1, 3):
+        broken = train(Config("fetch_push", epochs=epochs, out=tmp_path / "broken", **sizes))
+    assert config["overlap"] and results(broken) == results(whole)
+    runs = loop.stack([config.trainer()])
+    memory = loop.compile_epoch(runs, loop.init_runs.eval_shape(runs)).memory_analysis()
+    assert memory.temp_size_in_bytes < 0.1 * memory.argument_size_in_bytes
 
 
 def test_the_encoder_trains_at_every_fifth_update_after_its_warm_up():

@@ -65,7 +65,7 @@ def test_labels_stay_text_and_can_be_replaced(labelled, acdc):
     out = labelled / "report"
     assert rows(out / "curves.csv")[0]["method"] == "'=HER"
     assert "<b>" not in (page := (out / "index.html").read_text("utf-8")) and "&lt;b&gt;" in page
-    table = (out / "main.tex").read_text("utf-8")
+    table = (out / "scores.tex").read_text("utf-8")
     assert r"Method & FetchPush & EggFull \\" in table and r"\label{tab:final-scores}" in table
     assert r"=HER & 0.50 $\pm$ 0.36 &  \\" in table and r"\_Ours \& \$" in table
     code, _, error = acdc("report", labelled, "--rename", "Plane", "HER")
@@ -99,7 +99,7 @@ def test_the_figure_and_the_table_fit_a_page_of_two_columns(labelled, acdc):
     (labelled / "report/paper.tex").write_text(
         r"\documentclass[twocolumn]{article}\usepackage[textwidth=6.75in,columnsep=0.24in]{geometry}"
         r"\usepackage[T1]{fontenc}\usepackage{booktabs,graphicx}\begin{document}"
-        r"\noindent\includegraphics{curves.pdf}\input{main}\end{document}"
+        r"\noindent\includegraphics{curves.pdf}\input{scores}\end{document}"
     )
     command = ["pdflatex", "-halt-on-error", "paper.tex"]
     subprocess.run(command, cwd=labelled / "report", check=True, input=b"")

@@ -111,12 +111,16 @@ def test_two_lambdas_do_not_share_a_folder():
     first = Config(lambda: gymnasium.make("Ledge-v0"))
     second = Config(lambda: gymnasium.make("Ledge-v0", max_episode_steps=9))
     assert first.folder != second.folder and second.make_task().spec.horizon == 9
+    assert Config(lambda: gymnasium.make("Ledge-v0"), env_processes=2).folder == first.folder
 
 
 def test_it_learns_and_its_policy_acts_in_the_environment_s_own_range(tmp_path, acdc):
     sizes = {"episodes_per_epoch": 200, "num_envs": 20, "updates_per_episode": 4, "batch_size": 64}
     sizes |= {"hidden_size": 32, "actor_lr": 3e-3, "critic_lr": 3e-3, "discount": 0.8}
     run = train(Config(LEDGE, replay="her", epochs=2, out=tmp_path / "run", **sizes))
+    first, last = load_run(run).metrics
+    real = np.sum(load_run(run, import_code=True).buffer.action[..., 0] < STOPPED)
+    assert first["env_steps"] < last["env_steps"] == real < 400 * 12
     assert "--import-code" in acdc("eval", run)[2]
     acdc("export", run, export := tmp_path / "policy.npz")
     for policy in (run, export):
@@ -151,6 +155,14 @@ def test_a_resumed_run_equals_an_unbroken_one(agent, tmp_path):
 def test_every_agent_and_strategy_trains(method, tmp_path):
     last = load_run(train(Config(LEDGE, preset="smoke", out=tmp_path, **method))).metrics[-1]
     assert last["epoch"] == 2 and last["critic_loss"] > 0 and not last["dropped_episodes"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("processes", [1, 2])
+def test_an_environment_s_own_error_is_one_plain_message(processes, acdc, tmp_path):
+    flags = "--preset", "smoke", "--max-episode-steps", 12, "--env-processes", processes
+    code, _, error = acdc("train", "gym:own_envs:Brittle", *flags, "--out", tmp_path)
+    assert code == 1 and "own_envs.py" in error and "the cable snapped" in error
 
 
 @pytest.mark.slow

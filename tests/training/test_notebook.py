@@ -130,8 +130,8 @@ def test_a_run_starts_from_another_s_networks(run, tmp_path):
         np.testing.assert_array_equal(after[name], before[name])
     count = "agent.normalizer.count"
     assert after[count] == before[count] * 4 // 3 and after["buffer.size"] == 8
-    source = {"run_id": load_run(run).config["run_id"], "task": "examples.puck:Puck", "epoch": 3}
-    assert load_run(started).config["started_from"] == source
+    source = load_run(started).config["started_from"]
+    assert (source["run_id"], source["epoch"]) == (load_run(run).config["run_id"], 3)
     with pytest.raises(UsageError, match=r"is \(32,\) there and \(16,\) here"):
         train(SETTINGS | still | {"hidden_size": 16, "out": tmp_path / "narrow"})
     assert not (tmp_path / "narrow").exists()

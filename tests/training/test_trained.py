@@ -44,9 +44,12 @@ def test_the_egg_s_policy_turns_the_egg():
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(("backend", "episodes"), [("native", 1000), ("mjx", 400)])
 @pytest.mark.parametrize("task", trained_tasks())
-def test_each_scores_within_five_points_of_stock(task, acdc):
-    printed = acdc("eval", f"trained:{task}", "--episodes", 1000, "--backend", "native", "--json")
+def test_each_scores_within_five_points_of_stock(task, backend, episodes, acdc):
+    printed = acdc(
+        "eval", f"trained:{task}", "--episodes", episodes, "--backend", backend, "--json"
+    )
     in_stock = shipped(task).config["trained"]["stock_success_rate"]
     assert json.loads(printed[1])["success_rate"] == pytest.approx(in_stock, abs=0.05)
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from acdc_envs.locations import is_ours
-from acdc_envs.robot import LOOKAHEAD_ON_GPU
+from acdc_envs.robot import MANY_UPDATES_ON_GPU
 from acdc_envs.settings import PresetValues
 from acdc_envs.task import Task
 
@@ -35,10 +35,10 @@ _FAST: dict[str | None, dict[str, Any]] = {
     "FetchSlide-v4": {"epochs": 50},
 }
 
-# DDPG's, in place of the above.
+# With the lookahead critic, these take the place of the above.
 _LOOKING_AHEAD = {
     # The schedule
-    "num_envs": 20,
+    "num_envs": 40,
     "episodes_per_epoch": 400,
     "updates_per_episode": 4,
     "batch_size": 128,
@@ -46,7 +46,6 @@ _LOOKING_AHEAD = {
     "overlap": True,
     "one_thread": True,
     # The agent
-    "critic": "lookahead",
     "critic_hints": True,
     "hidden_size": 96,
     "model_size": 64,
@@ -67,7 +66,6 @@ _SLIDE = _LOOKING_AHEAD | {
     "episodes_per_epoch": 2000,
     "anneal_episodes": 22_000,
     "eval_episodes": 200,
-    "num_envs": 40,
     "batch_size": 256,
     "hidden_size": 128,
     "model_size": 128,
@@ -81,16 +79,20 @@ _SLIDE = _LOOKING_AHEAD | {
     "set_sample": 32,
     "tolerance_share": 0.7,
 }
-_DDPG: dict[str | None, PresetValues] = {
+_CHOICE = {"critic": "lookahead"}
+_LEARNERS: dict[str | None, PresetValues] = {
     "FetchPush-v4": {
-        "fast_on_cpu with ddpg": _LOOKING_AHEAD | {"epochs": 10, "anneal_episodes": 3600}
+        "fast_on_cpu with ddpg": _CHOICE,
+        "fast_on_cpu with lookahead": _LOOKING_AHEAD | {"epochs": 12, "anneal_episodes": 4000},
     },
     "FetchPickAndPlace-v4": {
-        "fast_on_cpu with ddpg": _LOOKING_AHEAD | {"epochs": 15, "anneal_episodes": 5600}
+        "fast_on_cpu with ddpg": _CHOICE,
+        "fast_on_cpu with lookahead": _LOOKING_AHEAD | {"epochs": 20, "anneal_episodes": 7200},
     },
     "FetchSlide-v4": {
-        "fast with ddpg": _SLIDE,
-        "fast_on_gpu with ddpg": LOOKAHEAD_ON_GPU | {"overlap": False},
+        "fast with ddpg": _CHOICE,
+        "fast with lookahead": _SLIDE,
+        "fast_on_gpu with lookahead": MANY_UPDATES_ON_GPU | {"overlap": False},
     },
 }
 
@@ -98,12 +100,12 @@ _DDPG: dict[str | None, PresetValues] = {
 def preset_values(task: Task, replays: bool) -> PresetValues:
     """Return what each preset sets on a Fetch task. Only agents that replay were tuned."""
     fast = _FAST.get(task.stock_id, {}) if replays and task.has_goals else {}
-    of_ddpg = _DDPG.get(task.stock_id, {})
+    of_learners = _LEARNERS.get(task.stock_id, {})
     # A user's subclass may have broken the symmetry, or have another observation.
     if not is_ours(type(task).__module__):
         fast = {key: fast[key] for key in fast if key not in ("relative_inputs", "mirror")}
-        of_ddpg = {}
+        of_learners = {}
     # What the baselines' authors chose for these tasks holds in every preset.
     published = {"dtgsh_cap": 1e-3, "dtgsh_width": 0.5}
     published |= {"ebp_clip": 0.5} if task.stock_id == "FetchPickAndPlace-v4" else {}
-    return {"fast": published | fast, "paper": published, "smoke": published} | of_ddpg
+    return {"fast": published | fast, "paper": published, "smoke": published} | of_learners

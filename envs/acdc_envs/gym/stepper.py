@@ -91,7 +91,7 @@ class Stepper:
         return np.concatenate([flatten(obs), status])
 
     def _take(self, key: bytes) -> _Waiting:
-        waiting = self._waiting[key].pop()
+        waiting = self._waiting[key].pop(0)
         if not self._waiting[key]:
             del self._waiting[key]
         return waiting

@@ -28,6 +28,7 @@ from acdc_envs.task import FAILED, STOPPED, Observation, Outcome, State, Task, T
 _UNBOUNDED = 1e30
 # A quicker step costs less than the message that would hand it to another process.
 _WORTH_A_WORKER_SECONDS = 5e-5
+_MOST_PROCESSES = 8
 
 
 class History(NamedTuple):
@@ -66,6 +67,10 @@ class GymTask(Task):
         found = self.probe
         if not (horizon := self.max_episode_steps or found.step_limit):
             raise UsageError(f"{type(self).__name__} has no time limit: set max_episode_steps")
+        if found.step_limit and horizon > found.step_limit:
+            raise UsageError(
+                f"max_episode_steps cannot pass the environment's own {found.step_limit}"
+            )
         sizes = found.observation_size, found.goal_size, found.actions.shape[0]
         return TaskSpec(*sizes, horizon, shortest_episode=horizon)
 
@@ -109,7 +114,7 @@ class GymTask(Task):
     def reward(self, achieved: jax.Array, desired: jax.Array) -> jax.Array:
         """Return what the environment's own `compute_reward` gives for the goals."""
         pairs = jnp.concatenate(jnp.broadcast_arrays(achieved, desired), axis=-1)
-        rewards = jax.vmap(self._rewards)(pairs.reshape(-1, pairs.shape[-1]))
+        rewards = jax.vmap(self._rewards)(jax.lax.stop_gradient(pairs).reshape(-1, pairs.shape[-1]))
         return rewards.reshape(pairs.shape[:-1])
 
     def success(self, achieved: jax.Array, desired: jax.Array) -> jax.Array:
@@ -149,7 +154,7 @@ class GymTask(Task):
     @functools.cached_property
     def _episodes(self) -> Callable[[jax.Array], jax.Array]:
         factory, is_slow = type(self).factory, self.probe.seconds_per_step > _WORTH_A_WORKER_SECONDS
-        count = self.env_processes or (usable_cores() if is_slow else 1)
+        count = self.env_processes or (min(usable_cores(), _MOST_PROCESSES) if is_slow else 1)
         try:
             cloudpickle.dumps(factory if count > 1 else None)
         except Exception as error:  # Pickling raises many kinds.
@@ -186,11 +191,19 @@ def task_class(name: str) -> type[GymTask]:
 
 def name_of(factory: Factory) -> str:
     """Return the name by which this process knows `factory`, a function that makes environments."""
-    own = getattr(factory, "__qualname__", "<lambda>")
-    # Two lambdas or closures share a name, and must not share a run folder.
-    suffix = f"-{_probe_of('the factory', factory).digest}" if "<" in own else ""
-    module = getattr(factory, "__module__", "__main__")
-    return plugins.GYM + plugins.give(f"{module}:{own}{suffix}", factory)
+    location = plugins.location_of(
+        factory, lambda: _settings_of(_tried("the factory", make_env, factory))
+    )
+    return plugins.GYM + plugins.give(location, factory)
+
+
+def _settings_of(env: gymnasium.Env) -> list:
+    """What sets a new environment apart from others that a nameless factory might make."""
+    layers: list[Any] = [env]
+    while isinstance(layers[-1], gymnasium.Wrapper):
+        layers.append(layers[-1].env)
+    arguments = getattr(getattr(env, "spec", None), "kwargs", {})
+    return [str(env), repr(arguments), *(item for one in layers for item in vars(one).items())]
 
 
 @functools.cache
@@ -200,16 +213,19 @@ def _class_by_name(name: str) -> type[GymTask]:
 
 @functools.cache
 def _class_of(name: str, factory: Factory) -> type[GymTask]:
-    members = {"factory": staticmethod(factory), "probe": _probe_of(name, factory)}
+    members = {"factory": staticmethod(factory), "probe": _tried(name, _probe_of, factory)}
     return type(name, (GymTask,), members | {"__module__": __name__})
 
 
-def _probe_of(name: str, factory: Factory) -> Probe:
+def _probe_of(factory: Factory) -> Probe:
+    found = probe(env := make_env(factory))
+    env.close()
+    return found
+
+
+def _tried(name: str, work: Callable[[Factory], Any], factory: Factory) -> Any:
     try:
-        env = make_env(factory)
-        found = probe(env)
-        env.close()
+        return work(factory)
     except Exception as error:  # It comes from the user's code, which may raise anything.
         cause = error if isinstance(error, UsageError) else explain(error)
         raise UsageError(f"cannot train on {name}: {cause}") from error
-    return found

@@ -28,7 +28,7 @@ class Workers:
         self._own, self._count, self._width = Stepper(factory, probe), count, answer_size(probe)
         self._recipe = factory, probe
         self._pipes: list[Connection] = []
-        self._processes: list[subprocess.Popen] = []
+        self._processes: list[subprocess.Popen] = []  # Python warns of one that it drops alive.
         self._lock = threading.Lock()
 
     def answer(self, requests: np.ndarray) -> np.ndarray:

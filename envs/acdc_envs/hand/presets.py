@@ -3,7 +3,7 @@
 from typing import Any
 
 from acdc_envs.locations import is_ours
-from acdc_envs.robot import LOOKAHEAD_ON_GPU
+from acdc_envs.robot import MANY_UPDATES_ON_GPU
 from acdc_envs.settings import PresetValues
 from acdc_envs.task import Task
 
@@ -23,6 +23,35 @@ _FAST_REACH = {
     "random_action_rate": 0.1,
     # The replay strategy
     "lambda_max": 1,
+}
+# With the normalized critic, these take the place of the above.
+_SHAPED_REACH = {
+    # The schedule
+    "epochs": 9,
+    "episodes_per_epoch": 2000,
+    "noise_hold": 4,
+    "overlap": True,
+    "one_thread": True,
+    # The agent
+    "hidden_size": 192,
+    "actor_lr": 5e-4,
+    "actor_averaging": 0.97,
+    "critic_hints": True,
+    "anneal_episodes": 16_000,
+    "final_lr_share": 0.05,
+    # At first it keeps the ring finger from a wrong extreme, and later it would keep it from the
+    # right one.
+    "action_penalty": 0.03,
+    "final_penalty_share": 0.1,
+    "action_noise": 0.2,
+    "random_action_rate": 0.05,
+    "final_noise_share": 0.2,
+    # The replay strategy
+    "relabel_rate": 0.5,
+    "set_sample": 32,
+    "encoder_period": 10,
+    # The task
+    "shaped_reward": True,
 }
 _FAST_WITH_AN_OBJECT = {
     # The schedule
@@ -75,13 +104,19 @@ def preset_values(task: Task, replays: bool) -> PresetValues:
 
 
 def _fast(task: Task, stock_id: str) -> PresetValues:
-    if stock_id.startswith("HandReach"):
-        return {"fast": _FAST_REACH}
+    is_reach = stock_id.startswith("HandReach")
     if not is_ours(type(task).__module__):
-        return {"fast": _FAST_UNTUNED}
+        return {"fast": _FAST_REACH if is_reach else _FAST_UNTUNED}
+    if is_reach:
+        return {
+            "fast": _FAST_REACH,
+            "fast with ddpg": {"critic": "normalized"},
+            "fast with normalized": _SHAPED_REACH,
+            "fast_on_gpu with normalized": MANY_UPDATES_ON_GPU | {"overlap": False},
+        }
     own = next(values for name, values in _FAST_BY_OBJECT.items() if name in stock_id)
     return {
         "fast": _FAST_WITH_AN_OBJECT | own,
         "fast with ddpg": {"critic": "lookahead"},
-        "fast_on_gpu": LOOKAHEAD_ON_GPU,
+        "fast_on_gpu": MANY_UPDATES_ON_GPU,
     }

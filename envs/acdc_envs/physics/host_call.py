@@ -5,6 +5,7 @@ with XLA's foreign function interface, whose structures are declared in jaxlib's
 """
 
 import collections
+import contextlib
 import ctypes
 import itertools
 import traceback
@@ -14,6 +15,9 @@ from typing import Any
 
 import jax
 import numpy as np
+
+from acdc_envs.errors import SimulationError, UsageError
+from acdc_envs.locations import explain
 
 OnRows = Callable[[np.ndarray], np.ndarray]
 # The version of the interface that these structures describe. XLA refuses one that it cannot serve.
@@ -43,6 +47,7 @@ _Handler = ctypes.CFUNCTYPE(c_void_p, POINTER(_Frame))
 
 # XLA holds only their addresses.
 _handlers: list[Any] = []
+_failures: collections.deque[BaseException] = collections.deque(maxlen=1)
 # A command counts alike every time, so its program has the same names and is found in the cache.
 _counts: dict[int, Iterator[int]] = collections.defaultdict(itertools.count)
 
@@ -75,6 +80,20 @@ def host_function(function: OnRows, width: int) -> Callable[[jax.Array], jax.Arr
     return call
 
 
+@contextlib.contextmanager
+def plain_failures() -> Iterator[None]:
+    """Turn XLA's error about a failed host function into a `SimulationError` with the cause."""
+    _failures.clear()
+    try:
+        yield
+    except jax.errors.JaxRuntimeError:
+        if not _failures:
+            raise
+        cause = _failures.pop()
+        is_ours = isinstance(cause, SimulationError | UsageError)
+        raise SimulationError(str(cause) if is_ours else explain(cause)) from cause
+
+
 def _handle(function: OnRows, frame: Any) -> int | None:
     """Answer one call from XLA. The result is the address of an error, if there is one."""
     request = ctypes.cast(frame.extension, POINTER(_Extension))
@@ -84,7 +103,8 @@ def _handle(function: OnRows, frame: Any) -> int | None:
         return None
     try:
         _rows(frame.results)[:] = function(_rows(frame.arguments))
-    except BaseException:  # ctypes would only print it, and the program would go on.
+    except BaseException as cause:  # ctypes would only print it, and the program would go on.
+        _failures.append(cause)
         error = _Error(
             ctypes.sizeof(_Error), None, traceback.format_exc().encode(), _INTERNAL_ERROR
         )

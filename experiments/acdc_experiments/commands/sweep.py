@@ -99,7 +99,7 @@ def _dry_run(study: Study, shard: Shard, limits: WaveLimits, card: str | None) -
         study = dataclasses.replace(study, device=CARDS[choose("card", card, CARDS)])
     gpus, lines = several_gpus() if card is None else {}, []
     if study.search:
-        lines.append(f"This is the plan for the next round of {study.search.trials} trials.")
+        lines.append(f"The search has {study.search.trials} trials. This plans its next round.")
         study = next(search.rounds(workers.sized_for(gpus, study) if gpus else study, record=False))
     if gpus:
         plan = workers.plan_on(gpus, study, shard, limits)

@@ -7,7 +7,8 @@ _GREEK = (
     "sigma tau upsilon phi chi psi omega"
 )
 _SYMBOLS = {chr(ord("α") + n): name for n, name in enumerate(_GREEK.split()) if name != "o"}
-_SYMBOLS |= {"Δ": "Delta", "Σ": "Sigma", "±": "pm", "≤": "leq", "≥": "geq", "≈": "approx"}
+_SYMBOLS |= {letter: _SYMBOLS[letter.lower()].title() for letter in "ΓΔΘΛΞΠΣΦΨΩ"}
+_SYMBOLS |= {"±": "pm", "≤": "leq", "≥": "geq", "≈": "approx"}
 _ESCAPES = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}

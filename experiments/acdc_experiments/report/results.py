@@ -72,8 +72,9 @@ class Condition:
 
     @functools.cached_property
     def steps(self) -> np.ndarray:
-        """The environment steps taken by the end of each epoch."""
-        return self.counted[0].env_steps[: self.epochs] if self.counted else np.zeros(0)
+        """The environment steps by the end of each epoch. If seeds differ, it is their median."""
+        steps = [record.env_steps[: self.epochs] for record in self.counted]
+        return np.median(steps, axis=0).round() if steps else np.zeros(0)
 
     @property
     def total_steps(self) -> int:

@@ -49,7 +49,7 @@ _FILES = {
     folder.PAGE,
     folder.DOCUMENT,
     *(f"{name}.csv" for name in (*_TABLES, "sampling", "problems", "curves", "importance")),
-    *(f"{name}.tex" for name in (*_TABLES, "main")),
+    *(f"{name}.tex" for name in (*_TABLES, "scores")),
     *(f"{name}.{kind}" for name in _FIGURES for kind in ("pdf", "png")),
 }
 
@@ -83,9 +83,9 @@ def write_report(
     pictures = _pictures(scored, drawn, rows["interquartile"], searches, choices.columns)
 
     main = tables.main_table(scored)
-    texts = {"main.tex": latex.floating_table(main, "tab:final-scores")}
+    texts = {"scores.tex": latex.floating_table(main, "tab:final-scores")}
     texts |= {f"{name}.tex": latex.long_table(table) for name, table in shown.items()}
-    inputs = (rf"\input{{{name}}}" for name in ("main", *shown))
+    inputs = (rf"\input{{{name}}}" for name in ("scores", *shown))
     texts[folder.DOCUMENT] = _DOCUMENT % "\n".join(inputs)
     points = curves.curve_rows(drawn["curves"] + drawn["returns"])
     for name, own in (rows | {"curves": points}).items():

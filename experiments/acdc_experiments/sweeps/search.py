@@ -8,6 +8,7 @@ from acdc_envs.errors import UsageError
 from acdc_experiments.sweeps.ranges import Range
 from acdc_experiments.sweeps.study import LABEL, Study
 from acdc_experiments.sweeps.trials import SEARCH_SUFFIX, Trial, Trials
+from acdc_jax.host.console import say
 
 
 def rounds(study: Study, record: bool = True) -> Iterator[Study]:
@@ -21,22 +22,30 @@ def rounds(study: Study, record: bool = True) -> Iterator[Study]:
     trials = Trials.read(file) if file.exists() else Trials(ranges, [])
     if trials.ranges != ranges:
         raise UsageError(f"{study.out} holds a search over other ranges. Choose another --out.")
-    values = [trial.values for trial in trials.drawn]
+    drawn = [_trial(study, trial.values) for trial in trials.drawn]
     while True:
-        if values:
-            trials = Trials(ranges, [_trial(study, one) for one in values])
+        trials = Trials(ranges, drawn)
+        if valid := {number: one.values for number, one in enumerate(drawn, 1) if one.runs}:
             if record:
                 trials.write(file)
-            yield _with_trials(study, dict(enumerate(values, 1)))
-        if len(values) >= search.trials:
+            yield _with_trials(study, valid)
+        elif drawn:
+            raise UsageError(f"[search] in {study.file}: none of the values drawn can be trained")
+        if len(drawn) >= search.trials:
             return
-        count = min(search.at_once, search.trials - len(values))
+        count = min(search.at_once, search.trials - len(drawn))
         at_random = max(search.at_once, 2 * len(ranges))
-        values += trials.ask(count, study.report.last_epochs, search.sampler_seed, at_random)
+        asked = trials.ask(count, study.report.last_epochs, search.sampler_seed, at_random)
+        drawn = drawn + [_trial(study, values) for values in asked]
 
 
 def _trial(study: Study, values: dict[str, float]) -> Trial:
-    configs = _with_trials(study, {0: values}).configs()
+    """Values that do not go together make a failed trial, which has no runs."""
+    try:
+        configs = _with_trials(study, {0: values}).configs()
+    except UsageError as error:
+        say(f"Warning: a trial fails {error}")
+        configs = []
     return Trial(values, {config.folder: config["epochs"] for config in configs})
 
 
@@ -46,7 +55,7 @@ def _with_trials(study: Study, trials: Mapping[int, dict[str, Any]]) -> Study:
         return f"{own}, trial {number}" if own else f"Trial {number}"
 
     runs = [run | trials[n] | {LABEL: label(run, n)} for n in trials for run in study.runs]
-    return dataclasses.replace(study, runs=runs, search=None)
+    return dataclasses.replace(study, runs=runs)
 
 
 def _checked_ranges(study: Study) -> dict[str, Range]:

@@ -100,8 +100,11 @@ class Study:
             for config, (_, label) in zip(
                 folders.placed(asked, self.out), combinations, strict=True
             ):
-                if (first := by_folder.setdefault(config.folder, (config, label))[0]) is not config:
+                first, its_label = by_folder.setdefault(config.folder, (config, label))
+                if first is not config:
                     _require_same(first, config)
+                if label != its_label and not self.search:  # Two trials may draw alike.
+                    raise UsageError(f"one run has two labels, {its_label!r} and {label!r}")
         except UsageError as error:
             raise UsageError(f"in {self.file}: {error}") from error
         return list(by_folder.values())

@@ -110,7 +110,8 @@ class Trials(NamedTuple):
         scores = [trial.score(window) for trial in self.drawn]
         lowest = min((score for score in scores if score is not None), default=0.0)
         for trial, score in zip(self.drawn, scores, strict=True):
-            if score is not None or any(RunFolder(run).read_failure() for run in trial.runs):
+            has_failed = not trial.runs or any(RunFolder(run).read_failure() for run in trial.runs)
+            if score is not None or has_failed:
                 study.enqueue_trial(trial.values)
                 study.tell(study.ask(self._space()), lowest if score is None else score)
         return study
