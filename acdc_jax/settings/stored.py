@@ -96,7 +96,8 @@ def stored_agent(stored: Mapping[str, Any], task: Task) -> Agent:
     """Build the agent of a config.json for `task`. A user's own agent or network is imported."""
     classes = {"agent": part_class("agent", str(stored.get("agent")))}
     if classes["agent"].replays:
-        classes |= {role: part_class(role, _network_name(stored, role)) for role in NETWORKS}
+        stored = {**stored, **{role: _network_name(stored, role) for role in NETWORKS}}
+        classes |= {role: part_class(role, stored[role]) for role in NETWORKS}
     return build_agent(task, classes, lambda cls: _values_of(cls, stored))
 
 
@@ -108,5 +109,5 @@ def _network_name(stored: Mapping[str, Any], role: str) -> str:
 
 
 def _values_of(cls: type, stored: Mapping[str, Any]) -> dict[str, Any]:
-    names = settings_of(cls).keys() & stored.keys() - {*NETWORKS}
+    names = settings_of(cls).keys() & stored.keys()
     return {key: settings_of(cls)[key].parse(stored[key]) for key in names}

@@ -31,7 +31,7 @@ def test_the_hints_say_where_mujoco_s_puck_stops():
     for _ in range(30):
         states.append(step(states[-1], np.zeros(4)))
     sliding = states[0].obs._replace(desired_goal=states[-1].obs.achieved_goal)
-    assert task.distance(*sliding[1:]) > 0.25 and task.critic_hints(sliding)[0] < 0.03
+    assert task.distance(*sliding[1:]) > 0.25 and task.critic_hints(sliding)[0] < 0.01
 
 
 def test_hints_reach_the_critic_and_leave_the_policy_plain():

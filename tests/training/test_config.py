@@ -90,7 +90,8 @@ def plugin(monkeypatch):
 def test_a_preset_leaves_a_plugin_s_own_defaults_and_tunes_those_it_inherits(plugin):
     config = Config("fetch_push", replay=plugin)
     assert (config["warmup_episodes"], config["relabel_tries"]) == (1000, 2)
-    assert config["return_steps"] == Config("fetch_push")["return_steps"] != 1
+    by_mlp = Config("fetch_push", replay=plugin, critic="mlp")
+    assert by_mlp["return_steps"] == Config("fetch_push", critic="mlp")["return_steps"] != 1
 
 
 def test_a_plugin_keeps_a_name_that_a_built_in_setting_took_later(plugin):

@@ -21,7 +21,7 @@ def aiming_hints(obs: Observation, braking: float) -> jax.Array:
     """
     seen, to_goal = obs.observation, obs.desired_goal - obs.achieved_goal
     velocity = (seen[_RELATIVE_MOVE] + seen[_GRIPPER_MOVE])[:2] / lean.CONTROL_SECONDS
-    miss = to_goal.at[:2].add(-velocity * _length(velocity) / (2 * braking))
+    miss = to_goal - jnp.append(_coasting(velocity, braking), 0)
     x, y = to_goal[:2] / _length(to_goal[:2])
 
     def along_and_across(vector: jax.Array) -> list[jax.Array]:
@@ -31,6 +31,13 @@ def aiming_hints(obs: Observation, braking: float) -> jax.Array:
     lengths += [*along_and_across(miss), *along_and_across(seen[_OFFSET])]
     moves = jnp.stack(along_and_across(seen[_GRIPPER_MOVE]))
     return jnp.concatenate([jnp.stack(lengths), jnp.tanh(jnp.stack(lengths) / _NEAR), moves])
+
+
+def _coasting(velocity: jax.Array, braking: float) -> jax.Array:
+    """How far an object slides. MuJoCo's pyramid of friction brakes the quicker axis alone."""
+    speeds = jnp.abs(velocity)
+    travel = jnp.where(speeds == speeds.max(), jnp.square(speeds).sum() / 2, speeds.prod())
+    return jnp.sign(velocity) * travel / braking
 
 
 def _length(vector: jax.Array) -> jax.Array:

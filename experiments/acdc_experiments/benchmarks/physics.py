@@ -1,8 +1,12 @@
 """Control steps a second under random actions, observations included and resets left out."""
 
+import functools
+
 import jax
 import numpy as np
+from gymnasium.vector import SyncVectorEnv, VectorEnv
 
+from acdc_envs.gymnasium_vector import make_vector
 from acdc_envs.physics.native import NativePhysics, usable_cores
 from acdc_envs.registry import make
 from acdc_envs.robot import MujocoTask
@@ -30,6 +34,11 @@ def beside_peers(effort: Effort) -> Rows:
         for row in rows:
             ratio = rows[0]["steps_per_second"] / row["steps_per_second"]
             yield {"task": name, **row, "ours_over_this": ratio}
+
+
+def vector_envs(effort: Effort) -> Rows:
+    """Yield Push's steps a second in our `VectorEnv` and in a `SyncVectorEnv` of stock."""
+    yield apart(_both_vector_envs, 2 if effort.toy else 32, effort.repeats)
 
 
 def speed(task: Task, width: int, steps: int, repeats: int) -> Row:
@@ -68,6 +77,23 @@ def stock_rates(task: Task, episodes: int, repeats: int) -> list[float]:
 
         totals = [sum(map(episode_seconds, range(episodes))) for _ in range(repeats)]
     return [episodes * task.spec.horizon / total for total in totals]
+
+
+def _both_vector_envs(width: int, repeats: int) -> Row:
+    """They take turns, and each timing spans an episode and the restart after it."""
+    task, stock = make("fetch_push"), functools.partial(make_stock, "fetch_push")
+    envs = make_vector("fetch_push", width), SyncVectorEnv([stock] * width)
+    actions = _actions(task, task.spec.horizon + 1, width)
+
+    def rate(env: VectorEnv) -> float:
+        return len(actions) * width / seconds(lambda: [env.step(batch)[1] for batch in actions])
+
+    for env in envs:
+        env.reset(seed=0)
+    rate(envs[0])  # It compiles.
+    ours, theirs = np.array([[rate(env) for env in envs] for _ in range(repeats)]).T
+    rates = {"steps_per_second": np.median(ours), "stock_steps_per_second": np.median(theirs)}
+    return {"width": width, **rates, **summary("ratio", ours / theirs)}
 
 
 def _ours(name: str, effort: Effort) -> Row:

@@ -10,8 +10,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+import psutil
 
 from acdc_envs.errors import SimulationError
+from acdc_envs.physics.native import usable_cores
 from acdc_envs.registry import make
 from acdc_envs.stock import make_stock
 from acdc_experiments.benchmarks.measuring import Effort, Row, Rows, apart, seconds, summary
@@ -22,9 +24,11 @@ from acdc_jax.settings.config import Config
 
 _ACDC = (sys.executable, "-m", "acdc_experiments")
 _TARGET = 0.95
-_STOCK_STEPS = 100_000
+_STOCK_STEPS = 50_000
 # Nothing is ever tuned on these.
 _FIRST_SEED = 1000
+# Stable-Baselines3 has no lookahead critic, and both must do the same work.
+_AS_THE_PEER: Row = {"critic": "mlp"}
 
 
 def beside_peer(effort: Effort) -> Rows:
@@ -40,7 +44,9 @@ def time_to_solution(effort: Effort) -> Rows:
     for seed in range(_FIRST_SEED, _FIRST_SEED + effort.repeats):
         stock_seconds = _STOCK_STEPS / apart(_stock_rate, effort)["steps_per_second"]
         with tempfile.TemporaryDirectory() as folder:
-            for waited, line in _command_lines(folder, effort, "--seed", str(seed)):
+            for waited, busy, line in _command_lines(folder, effort, "--seed", str(seed)):
+                if line.startswith("compiled"):
+                    ready = waited, busy
                 if (found := re.match(r"epoch .* success (\S+)", line)) is None:
                     continue
                 last = RunFolder(Path(folder)).read_metrics()[-1] | {"seconds": waited}
@@ -50,6 +56,7 @@ def time_to_solution(effort: Effort) -> Rows:
             "seed": seed,
             "reached": last["success_rate"] >= _TARGET,
             **{key: last[key] for key in ("success_rate", "env_steps", "seconds")},
+            "share_of_cores": (busy - ready[1]) / (waited - ready[0]) / usable_cores(),
             "stock_seconds": stock_seconds,
             "ratio": last["seconds"] / stock_seconds,
         }
@@ -67,7 +74,7 @@ def start_up(effort: Effort) -> Rows:
     def first_lines() -> Row:
         waits: Row = {}
         with tempfile.TemporaryDirectory() as folder:
-            for waited, line in _command_lines(folder, effort):
+            for waited, _, line in _command_lines(folder, effort):
                 waits |= {word: waited for word in ("compiling", "compiled") if word in line}
                 if line.startswith("epoch"):
                     waits["first epoch"] = waited
@@ -79,14 +86,18 @@ def start_up(effort: Effort) -> Rows:
         yield {"until": line} | summary("seconds", [waits[line] for waits in tries[1:]])
 
 
-def _command_lines(folder: str, effort: Effort, *flags: str) -> Iterator[tuple[float, str]]:
-    """What `acdc train fetch_push` prints, and when. It is killed once nobody listens."""
+def _command_lines(folder: str, effort: Effort, *flags: str) -> Iterator[tuple[float, float, str]]:
+    """The seconds passed and the CPU's seconds used at each line of `acdc train fetch_push`.
+
+    The command is killed once nobody listens.
+    """
     command = [*_ACDC, "train", "fetch_push", "--preset", _preset(effort), "--out", folder, *flags]
     started, line = time.perf_counter(), ""
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
         try:
             for line in map(bytes.decode, process.stdout or ()):
-                yield time.perf_counter() - started, line
+                busy = sum(psutil.Process(process.pid).cpu_times()[:2])
+                yield time.perf_counter() - started, busy, line
             if process.wait():
                 raise SimulationError(f"training failed: {line.strip()}")
         finally:
@@ -105,6 +116,7 @@ def _ours(replay: str, effort: Effort) -> Row:
     """Evaluation takes time and adds no steps. The first epoch, with its warm-ups, is left out."""
     with tempfile.TemporaryDirectory() as folder:
         settings: Row = {"preset": _preset(effort), "replay": replay, "epochs": effort.repeats + 1}
+        settings |= _AS_THE_PEER
         with contextlib.closing(train_epochs(Config("fetch_push", out=folder, **settings))) as run:
             first, *rest = run
     return {
@@ -118,7 +130,7 @@ def _stable_baselines3(effort: Effort) -> Row:
     """DDPG and HER in stock, with our network, batch and updates an episode, and no evaluation."""
     import stable_baselines3
 
-    config = Config("fetch_push", preset=_preset(effort), replay="her")
+    config = Config("fetch_push", preset=_preset(effort), replay="her", **_AS_THE_PEER)
     task, schedule = config.make_task(), config.trainer().schedule
     episodes = min(schedule.num_envs, 40)
     steps = episodes * task.spec.horizon

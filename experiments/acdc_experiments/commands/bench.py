@@ -12,6 +12,7 @@ from acdc_experiments.benchmarks.measuring import Effort, apart
 
 _PARTS = {
     "physics": physics.beside_peers,
+    "vector": physics.vector_envs,
     "training": training.beside_peer,
     "learner": learner.efficiency,
     "buffer": learner.buffer_growth,

@@ -36,7 +36,7 @@ def configure(parser: Parser, argv: list[str]) -> None:
             "--dry-run",
             action="store_true",
             dest="_dry_run",
-            help="print each setting's value and where it came from, and write nothing",
+            help="only print each setting's value and where it came from",
         )
     parser.more_help = lambda: _settings_help(parser, argv)
 

@@ -42,6 +42,8 @@ def floating_table(table: Table, label: str) -> str:
     widths = [max(len(key), *(len(row[key]) for row in table.rows)) + 2 for key in table.columns]
     kind = "table" if sum(widths) <= _LETTERS_IN_A_COLUMN else "table*"
     alignment, heading, body = _parts(table)
+    if widths[0] > _LETTERS_IN_A_COLUMN:  # A long name is wrapped.
+        alignment = r"p{0.5\linewidth}" + alignment[1:]
     opening = [rf"\begin{{{kind}}}[t]", r"\centering\small", _caption(table), rf"\label{{{label}}}"]
     tabular = [rf"\begin{{tabular}}{{{alignment}}}", *heading, *body, r"\end{tabular}"]
     return "\n".join([*opening, *tabular, f"\\end{{{kind}}}\n"])
