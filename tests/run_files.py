@@ -12,6 +12,9 @@ from acdc_jax.host.signals import Interrupted
 from acdc_jax.runs.folder import RunFolder
 from acdc_jax.runs.training import train_epochs
 
+# Two copies of a smoke run's normaliser and actor on the task Point, which has 6 inputs.
+POINT_POLICY_BYTES = 2 * 4 * (2 * 6 + 7 * 32 + 2 * 33 * 32 + 33 * 3)
+
 
 def stopped_after_two_epochs(config):
     """The folder of an unfinished run, which has saved epochs 1 and 2."""

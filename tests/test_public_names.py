@@ -21,8 +21,11 @@ def flags_of(command):
 
 
 def python_names():
-    """Each function's and method's parameters, and each record's fields, in order."""
-    names = {}
+    """Each function's and method's parameters, and each record's fields, in order.
+
+    Also the functions that take keywords alone, whose order no caller can rely on.
+    """
+    names, unordered = {}, set()
     for package in (acdc_envs, acdc_jax):
         for name in package.__all__:
             public, path = getattr(package, name), f"{package.__name__}.{name}"
@@ -34,7 +37,10 @@ def python_names():
             ).items():
                 if function.__module__.startswith("acdc_"):
                     names[place] = inspect.signature(function).parameters
-    return {name: " ".join(parts) for name, parts in names.items()}
+                    later = [*names[place].values()][1:]
+                    if later and all(one.kind is one.KEYWORD_ONLY for one in later):
+                        unordered.add(place)
+    return {name: " ".join(parts) for name, parts in names.items()}, unordered
 
 
 def test_no_flag_or_listed_name_is_lost(acdc):
@@ -47,6 +53,7 @@ def test_no_flag_or_listed_name_is_lost(acdc):
 
 
 def test_python_names_keep_their_parameters_in_order():
-    current = python_names()
+    current, unordered = python_names()
     for name, parameters in json.loads(PINNED.read_text())["python"].items():
-        assert current[name].split()[: len(parameters.split())] == parameters.split(), name
+        pinned, found = parameters.split(), current[name].split()
+        assert {*pinned} <= {*found} if name in unordered else found[: len(pinned)] == pinned, name

@@ -8,8 +8,6 @@ import os
 import sys
 
 import acdc_jax
-from acdc_envs.errors import SimulationError, UsageError, choose
-from acdc_experiments.arguments import Parser
 
 COMMANDS = {
     "train": "train a policy, or resume a run",
@@ -37,8 +35,18 @@ def main(argv: list[str] | None = None) -> int:
     os.environ["JAX_ENABLE_X64"] = "0"
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Not every terminal has ± or γ.
+    argv = sys.argv[1:] if argv is None else argv
+    if not argv or argv[0] in ("-h", "--help"):
+        print("usage: acdc COMMAND [--help] | acdc --version\n\nGoal-conditioned RL in JAX.\n")
+        print("\n".join(f"  {name:<14}{summary}" for name, summary in COMMANDS.items()))
+        return 0 if argv else 2
+    if argv[0] == "--version":
+        print(f"acdc-jax {acdc_jax.__version__}")
+        return 0
+    from acdc_envs.errors import SimulationError, UsageError  # That package loads Gymnasium.
+
     try:
-        return _run(sys.argv[1:] if argv is None else argv)
+        return _run(argv)
     except UsageError as error:
         return _fail(f"error: {error}", 2)
     except (SimulationError, OSError) as error:
@@ -58,13 +66,9 @@ def _restart_in_utf8() -> None:
 
 
 def _run(argv: list[str]) -> int:
-    if not argv or argv[0] in ("-h", "--help"):
-        print("usage: acdc COMMAND [--help] | acdc --version\n\nGoal-conditioned RL in JAX.\n")
-        print("\n".join(f"  {name:<14}{summary}" for name, summary in COMMANDS.items()))
-        return 0 if argv else 2
-    if argv[0] == "--version":
-        print(f"acdc-jax {acdc_jax.__version__}")
-        return 0
+    from acdc_envs.errors import choose
+    from acdc_experiments.arguments import Parser
+
     name = choose("command", argv[0], COMMANDS)
     parser = Parser(prog=f"acdc {name}", description=COMMANDS[name], allow_abbrev=False)
     parser.add_argument("--json", action="store_true", help="print one JSON value and nothing else")

@@ -17,6 +17,7 @@ from acdc_jax import Config
 from acdc_jax.replay import STRATEGIES
 from acdc_jax.runs import memory
 from acdc_jax.runs.folder import RunFolder
+from run_files import POINT_POLICY_BYTES
 
 STUDY = """task = "probes:Point"
 preset = "smoke"
@@ -236,6 +237,8 @@ def test_the_disk_holds_one_checkpoint_of_each_run_and_more_of_the_last_wave(stu
     full, policies = (dry_run(acdc, *words, "--keep", keep) for keep in ("checkpoint", "policy"))
     trainer = Config("probes:Point", preset="smoke", replay="her", buffer_size=800_000).trainer()
     state = sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(jax.eval_shape(trainer.init)))
+    for plan in (full, policies):  # Beside the checkpoints, six runs keep every epoch's policy.
+        plan["disk_bytes"] -= 6 * 10**6 * POINT_POLICY_BYTES
     # Four finished runs, two checkpoints of each of the last two runs, and a draft.
     assert 4 + 2 * 2 + 1 <= full["disk_bytes"] / state < 9.5
     assert 2 + 1 <= policies["disk_bytes"] / state < 3.5

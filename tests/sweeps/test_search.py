@@ -18,7 +18,7 @@ replay = "her"
 epochs = 1
 
 [search]
-trials = 24
+trials = 48
 at_once = 6
 actor_lr = { low = 1e-6, high = 1, log = true }
 action_noise = { low = 0, high = 1 }
@@ -53,7 +53,7 @@ def test_a_search_closes_in_resumes_and_is_reported(tmp_path, acdc):
         pretend_to_train(part)
     misses = [abs(math.log10(values["actor_lr"]) + 3) for values in drawn(whole)]
     # Random draws would miss by 1.5 on average, with a standard error of 0.2.
-    assert len(misses) == 24 and sum(misses[6:]) / 18 < 1.1
+    assert len(misses) == 48 and sum(misses[-18:]) / 18 < 0.9
 
     first = rounds(broken)
     pretend_to_train(next(first))
@@ -106,7 +106,7 @@ def test_trials_train_and_more_can_be_added(tmp_path, acdc):
         "high = 1, log", "high = 0.01, log"
     )
     for trials in (2, 4):
-        study = study_of(tmp_path, small.replace("24", str(trials)))
+        study = study_of(tmp_path, small.replace("48", str(trials)))
         outcome = json.loads(acdc("sweep", study.file, "--out", study.out, "--json")[1])
         assert (outcome["finished"], outcome["waves"]) == (trials, 1)
     report = json.loads(acdc("report", study.out, "--json")[1])

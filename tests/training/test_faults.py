@@ -22,7 +22,14 @@ from acdc_jax.runs import checkpoint, disk, orbax_items, wave
 from acdc_jax.runs.folder import RunFolder
 from acdc_jax.runs.run import Run
 from acdc_jax.runs.training import train_epochs
-from run_files import checkpoints, contents, cut_last_line, results, stopped_after_two_epochs
+from run_files import (
+    POINT_POLICY_BYTES,
+    checkpoints,
+    contents,
+    cut_last_line,
+    results,
+    stopped_after_two_epochs,
+)
 
 TESTS = Path(__file__).parents[1]
 SETTINGS = {"task": "probes:Point", "preset": "smoke", "buffer_size": 48}
@@ -208,13 +215,14 @@ def test_the_disk_estimate_counts_only_the_episodes_that_will_be_stored(tmp_path
     )
     # An episode has 9 observations and achieved goals, 8 actions and a goal, each of 3 floats.
     three_copies_of_800_episodes = 3 * 800 * (9 + 9 + 8 + 1) * 3 * 4
+    long -= 100 * POINT_POLICY_BYTES
     assert small == large and 1 <= (long - large) / three_copies_of_800_episodes < 1.05
 
 
 def test_the_disk_estimate_counts_what_is_written_already(run, tmp_path):
     written = sum(map(len, contents(run / "checkpoints").values()))
     fresh, begun = (need(epochs=50, out=out).plain_bytes for out in (tmp_path / "new", run))
-    assert fresh - begun == written
+    assert fresh - begun == written + 2 * POINT_POLICY_BYTES
 
 
 @pytest.mark.slow

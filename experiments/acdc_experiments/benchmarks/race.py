@@ -63,14 +63,11 @@ def courses(task: str, budget: Budget) -> Rows:
     """
     by_width = {}
     for preset in [name for name in PRESETS if (name == "smoke") == budget.toy]:
-        pair = [
-            Config(task, device=budget.device, preset=preset, backend=backend)
-            for backend in ("native", "mjx")
-        ]
-        sized_by_backend = [key for key in pair[0] if pair[0][key] != pair[1][key]]
-        for config in pair:
+        for backend, sizes in (("native", "cpu"), ("mjx", "gpu")):
+            config = Config(task, device=budget.device, preset=preset, backend=backend)
             width, horizon = config["num_envs"], config.make_task().spec.horizon
-            by_width[width] = {key: config[key] for key in sized_by_backend if key != "backend"} | {
+            by_width[width] = {
+                "sizes": sizes,
                 "preset": preset,
                 "num_envs": width,
                 "epochs": _EPOCHS,

@@ -39,6 +39,7 @@ def _follows(settings: dict[str, Any], changes: dict[str, Any]) -> bool:
     if any(settings.get(key) != value for key, value in changes.items()):
         return False
     protocol = _protocol(settings["task"], **changes)
+    settings = {"init_from": ""} | settings
     return all(settings.get(key) == protocol[key] for key in protocol.keys() - _FREE)
 
 
