@@ -81,7 +81,7 @@ report: setup
 	@$(BIN)/acdc report $(call quoted,DIR) $(EXTRA_ARGS)
 
 # These tests spend their time compiling, so they ask for less of it. `test-all` compiles as users do.
-test: export XLA_FLAGS = --xla_backend_optimization_level=0
+test: export XLA_FLAGS = --xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false
 test: setup
 	$(BIN)/pytest -n 2 --dist loadfile -m "not slow" $(EXTRA_ARGS)
 

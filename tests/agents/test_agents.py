@@ -50,12 +50,11 @@ def test_the_agent_learns_to_reach(name, replay):
     settings = {"epochs": 10, "episodes_per_epoch": 40, "updates_per_episode": 10, "discount": 0.8}
     settings |= {"eval_episodes": 100, "actor_lr": 1e-3, "critic_lr": 1e-3, "target_rate": 0.05}
     settings |= {"alpha_initial": 0.05} if name in ("sac", "tqc") else {"action_penalty": 0.1}
-    if replay == "acdc":  # With the published settings, it cannot see what ranks the episodes.
-        settings |= {"diversity_scaling": "rank", "set_sample": 64}
     config = Config("probes:Point", agent=name, replay=replay, preset="smoke", **settings)
     metrics = trained(config)[1]
     assert metrics["success_rate"] >= 0.9
-    assert replay != "acdc" or metrics["positive_norm"] > metrics["negative_norm"]
+    if replay == "acdc":  # The encoder chose what was replayed. test_acdc.py tests how well.
+        assert metrics["encoder_updates"] > 700 and metrics["effective_sample_share"] < 0.99
 
 
 def test_ddpg_s_losses_match_numpy():
