@@ -81,9 +81,11 @@ report: setup
 	@$(BIN)/acdc report $(call quoted,DIR) $(EXTRA_ARGS)
 
 # These tests spend their time compiling, so they ask for less of it. `test-all` compiles as users do.
-test: export XLA_FLAGS = --xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false
+# XLA's older code generator is twice as quick, and only jax 0.10 still has it.
 test: setup
-	$(BIN)/pytest -n 2 --dist loadfile -m "not slow" $(EXTRA_ARGS)
+	XLA_FLAGS="--xla_backend_optimization_level=0 $$($(PACKAGES) | \
+		sed -n 's/^jax==0\.10\..*/--xla_cpu_use_fusion_emitters=false/p')" \
+		$(BIN)/pytest -n 2 --dist loadfile -m "not slow" $(EXTRA_ARGS)
 
 test-all: $(VENV)/.peers setup-gpu-compile
 	$(BIN)/pytest -n 2 --dist loadfile $(EXTRA_ARGS)

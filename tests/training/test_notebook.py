@@ -141,6 +141,7 @@ def test_a_run_starts_from_another_s_networks(run, tmp_path):
 def test_the_tutorial_runs(tmp_path):
     notebook = nbformat.read(ROOT / "examples/tutorial.ipynb", as_version=4)
     nbclient.NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
+    nbformat.write(notebook, tmp_path / "executed.ipynb")  # To look at, if this fails.
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     assert sum("image/png" in output.get("data", {}) for output in outputs) == 3
     lines = "".join(output.get("text", "") for output in outputs)
