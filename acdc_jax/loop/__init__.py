@@ -7,6 +7,7 @@ import jax.numpy as jnp
 
 from acdc_envs.devices import Device, local_device
 from acdc_jax.loop.episodes import EpisodeTrainer
+from acdc_jax.loop.overlapping import OverlappedEpoch
 from acdc_jax.loop.steps import StepTrainer
 
 Trainer = EpisodeTrainer | StepTrainer
@@ -68,5 +69,11 @@ def compiler_options(trainers: Trainer, device: Device) -> dict[str, Any]:
 
 def compile_epoch(trainers: Trainer, states: Any) -> Any:
     """Compile `train_epoch` for this machine."""
-    options = compiler_options(trainers, local_device())
+    options = compiler_options(trainers, device := local_device())
+    if (
+        isinstance(trainers, EpisodeTrainer)
+        and trainers.schedule.overlap
+        and device.platform == "cpu"
+    ):
+        return OverlappedEpoch(trainers, states, options)
     return train_epoch.lower(trainers, states, 0).compile(options or None)

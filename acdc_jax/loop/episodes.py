@@ -37,6 +37,18 @@ class Learning(NamedTuple):
     reward_span: jax.Array
 
 
+class Learned(NamedTuple):
+    """The agent's and the strategy's states after some learning, and what is to be logged."""
+
+    agent: AgentState
+    replay: Any
+    log: Any
+
+    def onto(self, state: RunState) -> RunState:
+        """Return `state` with these two in it."""
+        return state._replace(agent=self.agent, replay=self.replay)
+
+
 class EpisodeTrainer(NamedTuple):
     """One run that collects whole episodes of one length, stores them, and replays them."""
 
@@ -63,24 +75,57 @@ class EpisodeTrainer(NamedTuple):
         """
 
         def run_round(state: RunState, number: jax.Array) -> tuple[RunState, tuple]:
-            progress, training = self._progress(index, number), number < self.schedule.cycles
             with jax.named_scope("collect"):
-                attempts, faults = self.collect(state, index, number)
-                episodes = Episodes.of(attempts)
-            valid = is_valid(episodes)
-            learn = self._learn_meanwhile if self.schedule.overlap else self._learn_afterwards
-            state, learning = learn(training, state, episodes, training & valid, progress)
-            with jax.named_scope("teach"):
-                state, teaching = self._teach(state, Round(attempts, training & valid), progress)
-            faults |= {"dropped_episodes": ~valid}
-            if self.schedule.task.marks_ends:
-                faults |= {"padded_steps": training * (attempts.action[..., 0] >= STOPPED)}
-            last = jax.tree.map(lambda field: field[:, -1], attempts.obs)
-            return state, (learning, attempts.success, last, teaching, faults)
+                played = self.collect(state, index, number)
+            early = self.update_early(state, index, number) if self.schedule.overlap else None
+            return self.absorb(state, played, early, index, number)
 
-        rounds = jnp.arange(self.schedule.cycles + self.schedule.eval_rounds)
-        state, logs = jax.lax.scan(run_round, state, rounds)
-        metrics = self._metrics(state, index, *logs)
+        state, logs = jax.lax.scan(run_round, state, jnp.arange(self.schedule.rounds))
+        return self.end_epoch(state, index, logs)
+
+    def update_early(self, state: RunState, epoch: jax.Array, number: jax.Array) -> Learned:
+        """Under `overlap`, take the updates of round `number`, which do not need its episodes."""
+        progress = self._progress(epoch, number)
+        is_due = (number < self.schedule.cycles) & (progress.episodes > 0)
+        return _only_if(is_due, self.update, state, progress, progress.episodes)
+
+    def absorb(
+        self,
+        state: RunState,
+        played: tuple[Attempt, Metrics],
+        early: Learned | None,
+        epoch: jax.Array,
+        number: jax.Array,
+    ) -> tuple[RunState, tuple]:
+        """Store what a round has `played`, learn, and teach. Return the state and the round's log.
+
+        `early` is what `update_early` gave, if the round's updates have been taken already.
+        """
+        (attempts, faults), progress = played, self._progress(epoch, number)
+        episodes, training = Episodes.of(attempts), number < self.schedule.cycles
+        valid = is_valid(episodes)
+        if early is None:
+            state, slots = self.store(state, episodes, training & valid)
+            learned = _only_if(training, self.learn, state, episodes, slots, progress)
+            learning = learned.log
+        else:
+            # Storing must wait for the updates, or XLA would copy the buffer that they read.
+            keep = training & valid & jnp.isfinite(early.log["critic_loss"])
+            state, slots = self.store(early.onto(state), episodes, keep)
+            learned = _only_if(training, self.score, state, episodes, slots, progress)
+            learning = Learning(early.log, learned.log)
+        with jax.named_scope("teach"):
+            taught = Round(attempts, training & valid)
+            state, teaching = self._teach(learned.onto(state), taught, progress)
+        faults = faults | {"dropped_episodes": ~valid}
+        if self.schedule.task.marks_ends:
+            faults |= {"padded_steps": training * (attempts.action[..., 0] >= STOPPED)}
+        last = jax.tree.map(lambda field: field[:, -1], attempts.obs)
+        return state, (learning, attempts.success, last, teaching, faults)
+
+    def end_epoch(self, state: RunState, epoch: jax.Array, logs: tuple) -> tuple[RunState, Metrics]:
+        """Sum up the stacked `logs` of an epoch's rounds, and tell the strategy its success."""
+        metrics = self._metrics(state, epoch, *logs)
         replay = self.replay.end_epoch(state.replay, metrics["success_rate"])
         return state._replace(replay=replay), metrics
 
@@ -156,33 +201,6 @@ class EpisodeTrainer(NamedTuple):
             )
 
         return jax.vmap(episode)(jnp.arange(width))
-
-    def _learn_afterwards(
-        self,
-        training: jax.Array,
-        state: RunState,
-        episodes: Episodes,
-        keep: jax.Array,
-        progress: Progress,
-    ) -> tuple[RunState, Learning]:
-        state, slots = self.store(state, episodes, keep)
-        return _only_if(training, self.learn, state, episodes, slots, progress)
-
-    def _learn_meanwhile(
-        self,
-        training: jax.Array,
-        state: RunState,
-        episodes: Episodes,
-        keep: jax.Array,
-        progress: Progress,
-    ) -> tuple[RunState, Learning]:
-        """The updates do not wait for `episodes`, so XLA runs them while those are collected."""
-        is_due = training & (progress.episodes > 0)
-        state, losses = _only_if(is_due, self.update, state, progress, progress.episodes)
-        # Storing must wait for the updates, or XLA would copy the buffer that they read.
-        state, slots = self.store(state, episodes, keep & jnp.isfinite(losses["critic_loss"]))
-        state, span = _only_if(training, self.score, state, episodes, slots, progress)
-        return state, Learning(losses, span)
 
     def _learning_keys(self, progress: Progress) -> jax.Array:
         return jax.random.split(key_for(self.seed, Purpose.LEARNING, progress.episodes), 3)
@@ -261,17 +279,16 @@ class EpisodeTrainer(NamedTuple):
 
 def _only_if(
     is_due: jax.Array, work: Callable[..., tuple[RunState, Any]], state: RunState, *rest: Any
-) -> tuple[RunState, Any]:
-    """Return `work(state, *rest)`, or else `state` and zeros. Only the agent and strategy change.
+) -> Learned:
+    """Return what `work(state, *rest)` has learned, or else what `state` holds and a log of zeros.
 
     The buffer is only read here. If it came out of the `cond`, a GPU would copy it.
     """
 
     @jax.jit  # So it is traced once.
-    def changes() -> tuple:
+    def learn() -> Learned:
         after, log = work(state, *rest)
-        return after.agent, after.replay, log
+        return Learned(after.agent, after.replay, log)
 
-    nothing = jax.tree.map(jnp.zeros_like, changes.eval_shape()[2])
-    agent, replay, log = jax.lax.cond(is_due, changes, lambda: (state.agent, state.replay, nothing))
-    return state._replace(agent=agent, replay=replay), log
+    nothing = jax.tree.map(jnp.zeros_like, learn.eval_shape().log)
+    return jax.lax.cond(is_due, learn, lambda: Learned(state.agent, state.replay, nothing))

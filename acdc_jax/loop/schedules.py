@@ -118,6 +118,11 @@ class EpisodeSchedule(Schedule):
         return math.ceil(self.eval_episodes / self.num_envs)
 
     @property
+    def rounds(self) -> int:
+        """The rounds of episodes in an epoch: its cycles, and then its evaluation's."""
+        return self.cycles + self.eval_rounds
+
+    @property
     def updates_per_cycle(self) -> int:
         return round(self.updates_per_episode * self.num_envs)
 

@@ -68,8 +68,24 @@ def test_an_overlapped_run_resumes_bit_for_bit_and_copies_no_buffer(tmp_path):
         broken = train(Config("fetch_push", epochs=epochs, out=tmp_path / "broken", **sizes))
     assert config["overlap"] and results(broken) == results(whole)
     runs = loop.stack([config.trainer()])
-    memory = loop.compile_epoch(runs, loop.init_runs.eval_shape(runs)).memory_analysis()
-    assert memory.temp_size_in_bytes < 0.1 * memory.argument_size_in_bytes
+    epoch = loop.compile_epoch(runs, loop.init_runs.eval_shape(runs))
+    for piece in (epoch._update, epoch._absorb, epoch._end):
+        memory = piece.memory_analysis()
+        fresh = memory.temp_size_in_bytes + memory.output_size_in_bytes - memory.alias_size_in_bytes
+        assert fresh < 0.1 * 2_000_000 * 4 * 25  # Of the buffer's observations.
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seeds", [[0], [0, 1]])
+def test_two_threads_give_what_one_program_does(seeds):
+    configs = [smoke(overlap=True, replay="her", episodes_per_epoch=4, seed=n) for n in seeds]
+    runs = loop.stack([config.trainer() for config in configs])
+    states = loop.init_runs(runs)
+    run_epoch = loop.compile_epoch(runs, states)
+    for epoch in range(2):
+        states, metrics = run_epoch(runs, states, epoch)
+    close = functools.partial(np.testing.assert_allclose, atol=1e-4)
+    jax.tree.map(close, (states, metrics), run(*configs))
 
 
 def test_the_encoder_trains_at_every_fifth_update_after_its_warm_up():
