@@ -85,7 +85,9 @@ def _presets(effort: Effort) -> tuple[str, ...]:
 
 def _in_turns(settings: Row, baseline: Row, repeats: int) -> Row:
     """Taking turns, a change in the machine's load hits both."""
-    timers = [UpdateTimer(Config("fetch_push", **given)) for given in (settings, baseline)]
+    timers = [
+        UpdateTimer(Config("fetch_push", critic="mlp", **given)) for given in (settings, baseline)
+    ]
     turns = [[1000 * timer.seconds_per_update() for timer in timers] for _ in range(repeats)]
     own, other = np.median(turns, axis=0)
     return {
@@ -97,7 +99,7 @@ def _in_turns(settings: Row, baseline: Row, repeats: int) -> Row:
 
 
 def _against_products(settings: Row, repeats: int) -> Row:
-    timer = UpdateTimer(Config("fetch_push", **settings))
+    timer = UpdateTimer(Config("fetch_push", critic="mlp", **settings))
     work, product_rate = _update_flops(timer.trainer) / 1e9, _product_rate(timer.trainer)
     turns = [(work / timer.seconds_per_update(), product_rate() / 1e9) for _ in range(repeats)]
     own, bare = np.median(turns, axis=0)
