@@ -130,7 +130,8 @@ class OffPolicyAgent(Agent):
         return AgentState(params, targets, params["actor"], optimizer, normalizer)
 
     def action(self, state: AgentState, obs: Observation) -> jax.Array:
-        return self.actor_action(state.actor, self.inputs(state, obs))
+        agent, state = self._for_acting(state)
+        return agent.actor_action(state.actor, agent.inputs(state, obs))
 
     def value(self, state: AgentState, obs: Observation) -> jax.Array:
         action = AgentAsStudent(self, state).action(obs)
@@ -284,8 +285,7 @@ class OffPolicyAgent(Agent):
             and self.task.has_plain_inputs
         ):
             return None
-        seen = slice(-self._hint_size or None)
-        mean, std = state.normalizer.mean[seen], state.normalizer.std[seen]
+        mean, std, *_ = self._for_acting(state)[1].normalizer
         arrays = {"input_mean": mean, "input_std": std, "goal_difference": self.goal_difference}
         for index in range(self.hidden_layers + 1):
             layer = state.actor["params"][f"layer_{index}"]
@@ -328,6 +328,14 @@ class OffPolicyAgent(Agent):
         if not self.critic_hints:
             return 0
         return jax.eval_shape(self.task.critic_hints, blank_observation(self.task)).size
+
+    def _for_acting(self, state: AgentState) -> tuple["OffPolicyAgent", AgentState]:
+        """The agent and its state without the critic's hints, which no export should compute."""
+        if not self.critic_hints:
+            return self, state
+        seen, known = slice(-self._hint_size), state.normalizer
+        normalizer = known._replace(mean=known.mean[seen], std=known.std[seen])
+        return dataclasses.replace(self, critic_hints=False), state._replace(normalizer=normalizer)
 
     def _without_hints(self, inputs: Inputs) -> Inputs:
         return inputs._replace(goal=inputs.goal[..., : -self._hint_size or None])
