@@ -48,6 +48,7 @@ class Acdc(Curriculum):
     encoder_input: Literal["raw", "displacement"] = setting(
         "raw", "achieved goals as they are, or their displacement from the first"
     )
+    encoder_goal: bool = setting(False, "the encoder also reads each key frame's way to the goal")
     displacement_scale: float = setting(0.05, "displacements are divided by this", above=0)
     key_frames: int = setting(5, "achieved goals that the encoder reads", at_least=2)
     key_frame_times: Literal["even", "random", "first_50"] = setting(
@@ -75,6 +76,9 @@ class Acdc(Curriculum):
     temperature: float = setting(0.1, "temperature of the contrastive loss", above=0)
     norm_margin: float = setting(0.5, "m, the gap sought between the sets' mean norms", at_least=0)
     norm_weight: float = setting(0.5, "weight of the norm loss", at_least=0)
+    norm_power: float = setting(
+        1.0, "episodes are drawn in proportion to this power of their norm", above=0, at_most=16
+    )
 
     @classmethod
     def preset_values(cls, task: Task) -> PresetValues:
@@ -99,7 +103,8 @@ class Acdc(Curriculum):
     def init(self, capacity: int, key: jax.Array) -> CurriculumState:
         """Return the curriculum's first state, with a new encoder as its `learner`."""
         state = super().init(capacity, key)
-        frames = jnp.zeros((capacity, self.key_frames, self.task.feature_size))
+        features = self.task.feature_size * (1 + self.encoder_goal)
+        frames = jnp.zeros((capacity, self.key_frames, features))
         params = Encoder(self.encoder_cell).init(key, frames[:1], state.quality_weight)
         names = (
             "contrastive_loss",
@@ -224,16 +229,20 @@ class Acdc(Curriculum):
 
         goals = self.task.goal_features(episodes.achieved_goal)
         frames = jax.vmap(choose)(goals, jax.random.split(key, len(goals)))
+        to_goal = self.task.goal_features(episodes.desired_goal)[:, None] - frames
         if self.encoder_input == "displacement":
-            return (frames - frames[:, :1]) / self.displacement_scale
+            frames = (frames - frames[:, :1]) / self.displacement_scale
+        if self.encoder_goal:
+            return jnp.concatenate([frames, to_goal / self.displacement_scale], axis=-1)
         return frames
 
     def _encode(self, params: Any, frames: jax.Array, state: CurriculumState) -> jax.Array:
         return jnp.asarray(Encoder(self.encoder_cell).apply(params, frames, state.quality_weight))
 
     def _norms_of(self, frames: jax.Array, state: CurriculumState) -> jax.Array:
-        """Eq. 18 before it is normalised."""
-        return jnp.linalg.norm(self._encode(state.learner.encoder.params, frames, state), axis=-1)
+        """Eq. 18 before it is normalised, when `norm_power` is 1."""
+        encodings = self._encode(state.learner.encoder.params, frames, state)
+        return jnp.linalg.norm(encodings, axis=-1) ** self.norm_power
 
     def _norms(self, state: CurriculumState, collected: jax.Array) -> jax.Array:
         """Of the whole buffer. Blocks that no episode has reached are skipped."""
@@ -258,7 +267,8 @@ class Acdc(Curriculum):
         encoder, frames, ranking = state.learner
         ranked = buffer.size
         if self.rescored_per_cycle:  # Episodes newer than the last rescoring have no rank yet.
-            ranked = jnp.searchsorted(ranking == buffer.capacity, True, method="scan_unrolled")
+            # An unrolled binary search here can hang LLVM's vectoriser in a wave of runs.
+            ranked = jnp.sum(ranking < buffer.capacity)
         chosen = (ranking, ranked, self.pair_fraction, self.set_sample)
         top_key, bottom_key = jax.random.split(key)
         top, in_top = contrastive.top_set(*chosen, top_key)

@@ -97,7 +97,7 @@ class CpDrl(Currot):
         """How far a return exceeds what the episodes before the last update led one to expect."""
         expected = self.performance_model(state.curriculum, key)(context[None]).score[0]
         is_known = state.curriculum.successes.filled.any()
-        return jnp.where(is_known, score + self.constant_bonus - expected, 0)
+        return jnp.where(is_known, score + self.bonus(state) - expected, 0)
 
     @property
     def _models(self) -> CausalModels:

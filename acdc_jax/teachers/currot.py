@@ -55,6 +55,9 @@ class Currot(PacedTeacher):
         True, "hold the particles still until their mean estimated return first reaches δ"
     )
     constant_bonus: float = setting(0.0, "added to each return that the teacher sees, as a control")
+    bonus_fade_episodes: float = setting(
+        0.0, "if above 0, that bonus is divided by 1 + the episodes so far / this", at_least=0
+    )
 
     @classmethod
     def defaults(cls, task: Task) -> dict[str, Any]:
@@ -104,7 +107,7 @@ class Currot(PacedTeacher):
         Every `episodes_per_update` episodes, this also updates the curriculum.
         """
         slot = state.episodes % self.episodes_per_update
-        entry = context, score + self.constant_bonus, appeal, True
+        entry = context, score + self.bonus(state), appeal, True
         pending = Records(*(a.at[slot].set(b) for a, b in zip(state.pending, entry, strict=True)))
         curriculum = jax.lax.cond(
             slot == self.episodes_per_update - 1,
@@ -112,6 +115,11 @@ class Currot(PacedTeacher):
             lambda: state.curriculum,
         )
         return CurrotState(curriculum, pending, state.episodes + 1, state.models)
+
+    def bonus(self, state: CurrotState) -> jax.Array:
+        """Return what is added to the next episode's return, in a control experiment."""
+        fade = self.bonus_fade_episodes
+        return self.constant_bonus * jnp.where(fade > 0, fade / (fade + state.episodes), 1)
 
     def update(self, curriculum: Curriculum, new: Records, key: jax.Array) -> Curriculum:
         """Return `curriculum` with the `new` episodes in its buffers, and its particles moved.

@@ -160,6 +160,15 @@ def test_on_a_robot_too_and_beside_a_run_that_blows_up(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
+def test_a_wave_of_the_default_learner_compiles_with_every_optimisation(tmp_path):
+    """`smoke` skips LLVM's vectoriser, which only a wave of these sizes can hang."""
+    text = 'task = "fetch_push"\nepochs = 1\nepisodes_per_epoch = 120\nseed = [0, 1, 2, 3, 4, 5]'
+    assert sweep(tmp_path, text=text) == 0
+    runs = runs_in(tmp_path / "out").values()
+    assert [untimed_metrics(run)[0]["encoder_updates"] for run in runs] == [16] * 6
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("buffer_size", [50_000, 2_000_000])
 def test_estimated_memory_is_within_a_quarter_of_the_peak(buffer_size, tmp_path):
     (tmp_path / "study.toml").write_text('task = "fetch_push"\npreset = "smoke"\nseed = [0, 1, 2]')

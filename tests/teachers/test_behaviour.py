@@ -51,6 +51,14 @@ def test_currot_s_gate_opens_at_the_threshold_which_a_bonus_lowers(bonus, opens)
     assert moved.any() == opens
 
 
+@pytest.mark.parametrize(("fade", "bonuses"), [(0, [6, 6, 6]), (2, [6, 4, 3])])
+def test_a_control_s_bonus_fades_with_the_episodes(fade, bonuses):
+    currot = teacher("currot", constant_bonus=6, bonus_fade_episodes=fade)
+    state = jax.jit(currot.init)(jax.random.key(0))
+    found = [currot.bonus(state._replace(episodes=jnp.array(count))) for count in range(3)]
+    np.testing.assert_allclose(found, bonuses, rtol=1e-6)
+
+
 @pytest.mark.slow
 def test_sprl_first_seeks_return_and_then_one_target():
     contexts = contexts_of("sprl", lambda c, n, key: jnp.where(n < 200, c[1] / 2 - 1, 6), 50, 40)
