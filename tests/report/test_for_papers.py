@@ -82,6 +82,21 @@ def test_curves_csv_holds_what_is_drawn(axis, times, labelled, acdc):
         assert image.width / image.info["dpi"][0] == pytest.approx(3.25, abs=0.01)
 
 
+def test_savings_are_reckoned_on_the_baseline_where_it_ran(labelled, acdc):
+    quick = {"replay": "ac", "epoch_steps": 5}
+    for seed in range(2):
+        write_run(labelled / f"quick-{seed}", [0.4, 0.8, 1, 1], seed=seed, **quick)
+    code, printed, _ = acdc("report", labelled, "--baseline", "Plain", "--threshold", 0.4)
+    plain, _, quick = rows(labelled / "report/savings.csv")
+    # Of Plain's seeds, one falls short and counts as 20 steps, and the others need 20 and 14.4.
+    steps = (20 * 20 * (10 + 10 * 0.4 / 0.9)) ** (1 / 3)
+    assert (plain["seeds_reaching"], plain["steps_to_reach"], plain["saving"]) == ("2", "18", "")
+    assert float(quick["low"]) < float(quick["saving"]) == pytest.approx(1 - 5 / steps, abs=1e-5)
+    assert code == 0 and "72%" in printed
+    code, _, error = acdc("report", labelled, "--baseline", "Plane")
+    assert code == 2 and "Did you mean 'Plain'" in error
+
+
 def test_a_method_keeps_its_style_in_every_panel(labelled):
     drawn = curves.success_curves(conditions(labelled), "steps")
     figure = figures.learning_curves(drawn, Layout(methods=("Plain", OURS)))

@@ -29,6 +29,31 @@ def test_a_median_that_is_the_threshold_reaches_it_despite_rounding():
     assert median < 0.9 and statistics.time_to_threshold(median, 0.9) == 1
 
 
+@pytest.mark.parametrize(
+    ("threshold", "expected"), [(0.1, 5), (0.2, 10), (0.5, 15), (0.9, 37.5), (1, 40), (1.1, np.inf)]
+)
+def test_the_first_crossing_is_interpolated(threshold, expected):
+    curve, steps = np.array([0.2, 0.8, 0.6, 1]), np.array([10, 20, 30, 40])
+    assert statistics.steps_to_reach(curve, steps, threshold) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("seeds", [3, 10])
+def test_a_saving_s_interval_holds_the_truth_nineteen_times_in_twenty(seeds):
+    rng = np.random.default_rng(0)
+    draws = rng.lognormal([[np.log(70)], [np.log(100)]], [[0.1], [0.2]], (400, 2, seeds))
+    values, lows, highs = np.array([statistics.share_saved(*pair) for pair in draws]).T
+    assert np.median(values) == pytest.approx(0.3, abs=0.02)
+    assert 0.92 < np.mean((lows < 0.3) & (highs > 0.3)) < 0.985
+
+
+def test_seeds_that_all_agree_give_a_saving_and_no_interval():
+    assert statistics.share_saved(np.full(3, 50), np.full(3, 100)) == (
+        pytest.approx(0.5),
+        None,
+        None,
+    )
+
+
 def test_the_interquartile_mean_drops_a_quarter_from_each_end():
     tasks = [np.array([0, 0.1, 0.2, 0.3]), np.array([0.4, 0.9, 1, 1])]
     assert statistics.interquartile_mean(tasks).value == pytest.approx((0.2 + 0.3 + 0.4 + 0.9) / 4)

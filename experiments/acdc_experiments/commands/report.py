@@ -9,7 +9,7 @@ from acdc_experiments.arguments import Parser, Report, at_least
 from acdc_experiments.report.curves import AXES
 from acdc_experiments.report.results import read_results
 from acdc_experiments.report.searches import Searches, search_table
-from acdc_experiments.report.tables import final_table, return_table
+from acdc_experiments.report.tables import final_table, return_table, saving_table
 from acdc_experiments.report.writer import Choices, write_report
 from acdc_experiments.sweeps.study import checked_label
 from acdc_experiments.tables import markdown_table
@@ -27,6 +27,7 @@ def configure(parser: Parser, argv: list[str]) -> None:
         help="final epochs that a run's score averages [the study's, else the last fifth]",
     )
     add("--threshold", type=float, metavar="RATE", help="success to time [the paper's, else 0.9]")
+    add("--baseline", default="", metavar="LABEL", help="show the steps saved on this method")
     add("--against", choices=AXES, default="steps", help="the curves' horizontal axis [steps]")
     add(
         "--columns",
@@ -53,7 +54,7 @@ def run(args: argparse.Namespace) -> Report:
     results = read_results(folder, args.last_epochs)
     searches = Searches.under(folder, results.conditions[0].window if results.conditions else 0)
     renames = {old: checked_label(new) or old for old, new in args.rename}
-    choices = Choices(args.threshold, args.against, args.columns or 0, renames)
+    choices = Choices(args.threshold, args.against, args.columns or 0, renames, args.baseline)
     rows = write_report(results, searches, folder.resolve().name, out, choices)
 
     lines = [
@@ -61,6 +62,7 @@ def run(args: argparse.Namespace) -> Report:
         for table in (
             final_table(rows["final"]),
             return_table(rows["returns"]),
+            saving_table(rows["savings"]),
             search_table(rows["search"]),
         )
         if table.rows

@@ -1,5 +1,6 @@
 """The report's statistics. A curve has a value for each epoch, and a score one for each seed."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -51,6 +52,32 @@ def time_to_threshold(curve: np.ndarray, threshold: float) -> int | None:
     chex.assert_rank(curve, 1)
     reached = np.flatnonzero(curve.round(_DECIMALS) >= threshold)
     return int(reached[0]) + 1 if reached.size else None
+
+
+def steps_to_reach(curve: np.ndarray, steps: np.ndarray, threshold: float) -> float:
+    """Return the steps at which `curve` first crosses `threshold`, or infinity if it never does.
+
+    The curve runs straight from 0 through each evaluation, so the result is finer than an epoch.
+    """
+    chex.assert_equal_shape([curve, steps])
+    if (epoch := time_to_threshold(curve, threshold)) is None:
+        return np.inf
+    crossing = slice(epoch - 1, epoch + 1)
+    return float(np.interp(threshold, np.append(0, curve)[crossing], np.append(0, steps)[crossing]))
+
+
+def share_saved(ours: np.ndarray, theirs: np.ndarray) -> Estimate:
+    """Estimate the share by which the geometric mean of `ours` is below that of `theirs`.
+
+    The interval is Welch's, on the logarithms. Unlike a bootstrap's, it widens for few seeds.
+    """
+    logs = np.log(ours), np.log(theirs)
+    value = float(1 - stats.gmean(ours) / stats.gmean(theirs))
+    if min(map(len, logs)) < 2 or not any(map(np.ptp, logs)):
+        return Estimate(value, None, None)
+    with warnings.catch_warnings(action="ignore"):  # SciPy warns if one sample is constant.
+        least, most = stats.ttest_ind(*logs, equal_var=False).confidence_interval()
+    return Estimate(value, float(-np.expm1(most)), float(-np.expm1(least)))
 
 
 def cumulative_regret(curve: np.ndarray) -> float:

@@ -5,6 +5,7 @@ import json
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import stats
 
 from acdc_experiments.report import statistics
 from acdc_experiments.report.labels import grouped
@@ -94,7 +95,7 @@ def efficiency_row(condition: Condition, threshold: float | None) -> Row:
     Both are of the median curve, as in the paper. A `threshold` of None is the paper's for the
     task, or 0.9 if it has none.
     """
-    usual = THRESHOLDS.get(condition.task, _OTHER_THRESHOLD)
+    usual = _usual_threshold(condition.task)
     threshold = usual if threshold is None else threshold
     median = np.median(condition.curves, axis=0)
     epoch = statistics.time_to_threshold(median, threshold)
@@ -110,6 +111,35 @@ def efficiency_row(condition: Condition, threshold: float | None) -> Row:
         "paper_time_to_threshold": paper_time,
         "paper_regret": paper.get("regret"),
     }
+
+
+def saving_rows(conditions: list[Condition], threshold: float | None, baseline: str) -> list[Row]:
+    """Return the steps that each method needs to reach `threshold`, and its saving on `baseline`.
+
+    `baseline` is a method's label, and only the tasks on which it has finished get rows. A seed
+    that falls short is counted at the steps that all of the task's methods took.
+    """
+    rows = []
+    finished = [condition for condition in conditions if condition.is_finished]
+    for task, rivals in grouped(finished, lambda one: one.task).items():
+        level, budget = threshold or _usual_threshold(task), min(c.total_steps for c in rivals)
+        needed = {
+            one.label: np.array(
+                [statistics.steps_to_reach(c, one.steps, level) for c in one.curves]
+            )
+            for one in rivals
+        }
+        for one in rivals if baseline in needed else ():
+            ours, theirs = (needed[label].clip(max=budget) for label in (one.label, baseline))
+            saved = (None,) * 3 if one.label == baseline else statistics.share_saved(ours, theirs)
+            rows.append(
+                _identity(one)
+                | {"baseline": baseline, "threshold": level, "shared_steps": budget}
+                | {"seeds_reaching": int(np.sum(needed[one.label] <= budget))}
+                | {"steps_to_reach": round(stats.gmean(ours))}
+                | dict(zip(("saving", "low", "high"), saved, strict=True))
+            )
+    return rows
 
 
 def contests(conditions: list[Condition]) -> dict[str, list[Entrant]]:
@@ -156,6 +186,10 @@ def comparison_rows(task: str, entrants: list[Entrant], ranking: list[Row]) -> l
             row |= {key: ours[key], f"rival_{key}": theirs[key]}
         rows.append(row)
     return rows
+
+
+def _usual_threshold(task: str) -> float:
+    return THRESHOLDS.get(task, _OTHER_THRESHOLD)
 
 
 def _entrant(tasks: list[Condition]) -> Entrant:

@@ -99,6 +99,25 @@ def efficiency_table(rows: list[Row]) -> Table:
     return Table(caption, list(map(_efficiency_cells, rows)))
 
 
+def saving_table(rows: list[Row]) -> Table:
+    """Return the table of steps saved on a baseline, from `rows` that `saving_rows` made."""
+    caption = (
+        "The steps that a seed needs to reach the threshold, as a geometric mean, and the share of "
+        "the baseline's steps that the method saves, with Welch's 95% interval. A seed that falls "
+        "short is counted at the steps that every method took, which flatters its method."
+    )
+    cells = [
+        {"Task": task_title(row["task"]), "Method": row["method"]}
+        | {"Threshold": f"{row['threshold']:g}"}
+        | {"Seeds reaching": f"{row['seeds_reaching']} of {row['seeds']}"}
+        | {"Steps to reach": _count(row["steps_to_reach"])}
+        | {"Saving": "baseline" if row["saving"] is None else f"{row['saving']:.0%}"}
+        | {"Interval": _interval(row, ".0%")}
+        for row in rows
+    ]
+    return Table(caption, cells)
+
+
 def interquartile_table(rows: list[Row]) -> Table:
     """Return the table of interquartile means, from `rows` that `interquartile_rows` made."""
     caption = (
@@ -191,8 +210,8 @@ def _spread(mean: float | None, deviation: float | None) -> str:
     return " ± ".join(f"{value:.2f}" for value in (mean, deviation) if value is not None)
 
 
-def _interval(row: Row) -> str:
-    return "" if row["low"] is None else f"{row['low']:.2f} to {row['high']:.2f}"
+def _interval(row: Row, form: str = ".2f") -> str:
+    return "" if row["low"] is None else f"{row['low']:{form}} to {row['high']:{form}}"
 
 
 def _csv_cell(value: Any) -> Any:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import jinja2
 
+from acdc_envs.errors import choose
 from acdc_experiments.report import curricula, curves, figures, folder, latex, summaries, tables
 from acdc_experiments.report.labels import grouped, label_all
 from acdc_experiments.report.results import Condition, Problem, Results
@@ -24,6 +25,7 @@ _TABLES = {
     "final": tables.final_table,
     "returns": tables.return_table,
     "efficiency": tables.efficiency_table,
+    "savings": tables.saving_table,
     "interquartile": tables.interquartile_table,
     "comparisons": tables.comparison_table,
     "search": search_table,
@@ -61,6 +63,7 @@ class Choices(NamedTuple):
     axis: str  # One of `curves.AXES`.
     columns: int  # Of a page, that a figure spans, or 0 to choose by its panels.
     renames: dict[str, str]
+    baseline: str = ""  # The label of the method on which the others' savings are reckoned.
 
 
 def write_report(
@@ -78,6 +81,9 @@ def write_report(
         "returns": curves.return_curves(scored, choices.axis),
     }
     rows = _rows(results, choices.threshold)
+    labels = dict.fromkeys(condition.label for condition in results.conditions)
+    baseline = choices.baseline and choose("baseline", choices.baseline, labels)
+    rows["savings"] = summaries.saving_rows(scored, choices.threshold, baseline)
     rows |= {"search": searches.trials, "importance": searches.importances}
     shown = {name: table(rows[name]) for name, table in _TABLES.items()}
     pictures = _pictures(scored, drawn, rows["interquartile"], searches, choices.columns)
