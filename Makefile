@@ -26,13 +26,13 @@ quoted = $(if $(call given,$(1)),'$(subst ','\'',$(value $(1)))')
 flag = $(if $(call given,$(1)),--$(2) $(call quoted,$(1)))
 
 .PHONY: help setup setup-gpu-compile train sweep report test test-all test-installs lint bench
-.PHONY: gpu-check gpu-compile extras-changed
+.PHONY: docs gpu-check gpu-compile extras-changed
 
 help:
 	@echo "make train ENV=fetch_push [AGENT= REPLAY= TEACHER= PRESET= SEED= ARGS=]"
 	@echo "make sweep STUDY=laptop [ARGS=] | report DIR=runs/laptop [ARGS=]"
 	@echo "make gpu-check [ARGS=] | gpu-compile ARGS=fetch_push | bench [ARGS=]"
-	@echo "make setup [EXTRAS=] | setup-gpu-compile | test | test-all | test-installs | lint"
+	@echo "make setup [EXTRAS=] | setup-gpu-compile | test | test-all | test-installs | lint | docs"
 
 setup: $(VENV)/.installed
 
@@ -70,6 +70,10 @@ $(VENV)/.peers: $(VENV)/.installed
 	$(INSTALL) -e '.[peers]'
 	@touch $@
 
+$(VENV)/.docs: $(VENV)/.installed
+	$(INSTALL) -e '.[docs]'
+	@touch $@
+
 train: setup
 	@$(BIN)/acdc train $(call given,ENV) $(call flag,AGENT,agent) $(call flag,REPLAY,replay) \
 		$(call flag,TEACHER,teacher) $(call flag,PRESET,preset) $(call flag,SEED,seed) $(EXTRA_ARGS)
@@ -98,6 +102,11 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# A broken link is a warning, and any warning fails the build.
+docs: $(VENV)/.docs
+	$(BIN)/sphinx-build --quiet --fresh-env --fail-on-warning --conf-dir docs . site
+	@cp site/README.html site/index.html && echo "Open site/index.html"
 
 bench: $(VENV)/.peers
 	@$(BIN)/acdc bench $(EXTRA_ARGS)

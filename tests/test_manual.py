@@ -15,7 +15,11 @@ from acdc_experiments.sweeps.study import Study
 from acdc_jax import Config
 
 ROOT = Path(__file__).parents[1]
-PAGES = ["README.md", *(f"docs/{page.name}" for page in sorted(ROOT.glob("docs/*.md")))]
+PAGES = [
+    "README.md",
+    "CONTRIBUTING.md",
+    *(f"docs/{p.name}" for p in sorted(ROOT.glob("docs/*.md"))),
+]
 # These measure, compile or submit, and their own tests run them at toy size.
 PARSED_ONLY = {"bench", "gpu-check", "gpu-compile", "fidelity", "disagreement", "--slurm"}
 SMALL = {
@@ -89,7 +93,8 @@ def test_commands_and_settings_files_parse(tmp_path, monkeypatch):
 @pytest.mark.parametrize("page", PAGES)
 def test_commands_and_snippets_run(page, acdc, tmp_path, monkeypatch, require_opengl):
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "results").symlink_to(ROOT / "results")
+    for folder in ("results", "examples"):
+        (tmp_path / folder).symlink_to(ROOT / folder)
     run = ROOT / "tests/fixtures/format_1/run"
     for words in dict.fromkeys(tuple(at_smoke_size(words)) for words in commands(page)):
         if "--video" in words:

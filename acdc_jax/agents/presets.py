@@ -1,4 +1,4 @@
-"""The values that the presets give to every agent that replays. docs/training.md says why."""
+"""The values that the presets give to every agent that replays. docs/presets.md says why."""
 
 from acdc_envs.settings import PresetValues
 

@@ -1,4 +1,4 @@
-"""The values that the presets give to each schedule. docs/training.md gives the reasons."""
+"""The values that the presets give to each schedule. docs/presets.md gives the reasons."""
 
 from acdc_envs.settings import PresetValues
 from acdc_envs.task import Task

@@ -32,6 +32,8 @@ def film(task: Task, policy: Policy, episodes: int, seed: int, file: Path) -> No
     timing: dict = (
         {"fps": 1 / seconds} if suffix == ".mp4" else {"duration": 1000 * seconds, "loop": 0}
     )
+    # Otherwise ffmpeg is started by a fork, which JAX's threads make unsafe.
+    os.environ["IMAGEIO_FFMPEG_NO_PREVENT_SIGINT"] = "1"
     with contextlib.ExitStack() as cleanup:
 
         @functools.cache  # No file is made until there is a frame for it.

@@ -42,9 +42,14 @@ def sources_as_text(config: Config, sources: Mapping[str, str]) -> str:
     for title, settings in _groups_of(config).items():
         lines += [f"\n{title}"]
         lines += [
-            _line(f"{one.name} = {_shown(config[one.name])}", sources[one.name]) for one in settings
+            _line(f"{one.name} = {shown(config[one.name])}", sources[one.name]) for one in settings
         ]
     return "\n".join(lines)
+
+
+def shown(value: Any) -> str:
+    """Return a setting's value as a user would type it."""
+    return str(value).lower() if isinstance(value, bool) else str(value) or '""'
 
 
 def _groups_of(config: Config) -> dict[str, list[Setting]]:
@@ -75,12 +80,8 @@ def _as_text(groups: Mapping[str, list[Setting]], values: Mapping[str, Any]) -> 
         lines += [f"\n{title}"]
         for one in (one for one in settings if one.name != "task"):
             choices = f" ({'|'.join(one.choices)})" if one.choices else ""
-            lines += [_line(f"{flag_of(one.name)} {_shown(values[one.name])}", one.help + choices)]
+            lines += [_line(f"{flag_of(one.name)} {shown(values[one.name])}", one.help + choices)]
     return "\n".join(lines)
-
-
-def _shown(value: Any) -> str:
-    return str(value).lower() if isinstance(value, bool) else str(value) or '""'
 
 
 def _line(left: str, right: str) -> str:

@@ -1,4 +1,4 @@
-"""The values that were tuned for the Fetch tasks. docs/training.md gives the reasons."""
+"""The values that were tuned for the Fetch tasks. docs/presets.md gives the reasons."""
 
 from typing import Any
 
