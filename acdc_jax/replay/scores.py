@@ -78,7 +78,7 @@ def quality_score(
     """Return how near one trajectory ended to its goal, as a scalar from 0 to 1 (Eq. 7).
 
     `final_goal` is the last achieved goal, and both goals have the shape [goal_size]. At a distance
-    d between them, the score is exp(−d² / (2·`sigma`²)).
+    d between them, the score is exp(−d² / 2σ²), where σ is `sigma`.
     """
     final, desired = jnp.asarray(final_goal, float), jnp.asarray(desired_goal, float)
     chex.assert_rank(final, 1)

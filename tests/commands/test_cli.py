@@ -204,9 +204,7 @@ def test_a_run_is_the_same_under_64_bit_jax_in_an_ascii_locale(acdc, tmp_path):
 
 
 def test_a_report_in_an_ascii_locale_keeps_its_text(tmp_path):
-    for seed in (0, 1):
-        name = f"fetch_push-ddpg-her-fast-ad24f172-seed{seed}"
-        shutil.copytree(ROOT / "results" / "reduced" / name, tmp_path / "thèse" / name)
+    shutil.copytree(ROOT / "results" / "hand", tmp_path / "thèse")
     printed = in_another_process("report", tmp_path / "thèse", **ASCII_LOCALE)
     page = (tmp_path / "thèse" / "report" / "index.html").read_text("utf-8")
     assert all("±" in text and "thèse" in text for text in (printed, page))
