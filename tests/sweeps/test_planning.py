@@ -204,6 +204,7 @@ def test_the_shipped_studies():
         "figure13": 45, "levers": 27, "point_mass": 50, "point_mass_teachers": 80,
         "walker": 30, "reduced": 21, "ablations": 18, "paper_push": 7, "equal_push": 65,
         "equal_pick_and_place": 30, "equal_egg": 9, "encoder_trials": 15,
+        "pick_and_place_teacher": 9,
     }  # fmt: skip
     assert Study.read("Table6", {}).report.last_epochs == 5
 
