@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from acdc_envs.errors import UsageError
 from acdc_jax.core.inputs import raw_inputs, standardize, to_outer_range
 
 # A function from an observation, batched or not, to the noise-free action.
@@ -27,6 +28,11 @@ class NumpyPolicy:
     def _squashed(self, obs: Any) -> np.ndarray:
         obs, arrays = as_fields(obs), self.arrays
         raw = raw_inputs(obs.observation, obs.desired_goal, obs, bool(arrays["goal_difference"]))
+        if raw.shape[-1] != (wanted := arrays["input_mean"].shape[-1]):
+            raise UsageError(
+                f"the observation gives {raw.shape[-1]} inputs, and this policy takes {wanted}: "
+                "pass its task's dictionary of observation, achieved_goal and desired_goal"
+            )
         inputs = standardize(raw, arrays["input_mean"], arrays["input_std"])
         return np.tanh(self._layers(inputs, lambda x: np.maximum(x, 0))).astype(np.float32)
 

@@ -12,6 +12,11 @@ from acdc_jax.settings.config import Config
 from acdc_jax.settings.methods import method_in_words
 
 
+def epochs_in_words(count: int) -> str:
+    """Return `count` with its noun, as in "1 epoch" and "2 epochs"."""
+    return f"{count} epoch" if count == 1 else f"{count} epochs"
+
+
 def describe_method(config: Config) -> str:
     """Return one line that names the task, physics, device, method and preset of `config`."""
     device = config.device.name
@@ -27,7 +32,7 @@ def describe(config: Config) -> str:
     notes = "".join(f"{note}\n" for note in [config.backend_reason, *schedule.task.notes()] if note)
     return (
         f"{describe_method(config)}, seed {config['seed']}\n"
-        f"{config['epochs']} epochs of {schedule.describe()}\n"
+        f"{epochs_in_words(config['epochs'])} of {schedule.describe()}\n"
         f"{notes}Run folder: {config.folder}"
     )
 

@@ -14,7 +14,7 @@ from acdc_envs.physics import BACKEND_NAMES
 from acdc_jax.host.console import say
 from acdc_jax.host.signals import Interrupted
 from acdc_jax.runs import disk, memory
-from acdc_jax.runs.display import describe
+from acdc_jax.runs.display import describe, epochs_in_words
 from acdc_jax.runs.folder import RunFolder
 from acdc_jax.runs.placing import BegunRuns
 from acdc_jax.runs.run import Run, keeping_backend, require_32_bits
@@ -57,7 +57,7 @@ def train_epochs(config: Config) -> Generator[dict[str, float], None, None]:
         advice = (
             "It kept only its policy" if run.has_policy_only else "A larger --epochs extends it"
         )
-        say(f"{run.folder.path} has finished {run.saved_epochs} epochs. {advice}.")
+        say(f"{run.folder.path} has finished {epochs_in_words(run.saved_epochs)}. {advice}.")
         return
     require_shapes(run.trainer)
     run.require_source()

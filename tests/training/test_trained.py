@@ -37,6 +37,11 @@ def test_the_recorded_command_still_gives_the_settings_that_trained_it(task, acd
         assert not differing
 
 
+def test_an_npz_policy_says_that_it_needs_the_goals_too():
+    with pytest.raises(ValueError, match=r"gives 25 inputs, and this policy takes 31: pass"):
+        load_policy("trained:fetch_push")(np.zeros(25))
+
+
 def test_the_egg_s_policy_turns_the_egg():
     task = stored_task(shipped("hand_egg_full").config | {"start_pool": 32}, "native")
     policy = load_policy("trained:HandManipulateEggFull-v1")

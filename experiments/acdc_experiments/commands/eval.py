@@ -66,6 +66,7 @@ def run(args: argparse.Namespace) -> Report:
         say(f"Warning: trained on physics model {config.get('model_hash')}, scored on {model_hash}")
     if args.video:
         film(task, policy, min(args.episodes, _FILMED_EPISODES), args.seed, args.video)
+        say(f"wrote {args.video}")
     reference = _REFERENCES.get(task.family) if args.reference else None
     if isinstance(task, GymTask) or reference or not (task.has_goals or args.reference):
         own = (
