@@ -105,6 +105,7 @@ def in_the_checkout(monkeypatch):
     [
         "examples.travel:Travel",
         "examples.puck:Puck",
+        "examples.boat:Boat",
         *(pytest.param(name, marks=pytest.mark.slow) for name in [*STRATEGIES, "fetch_slide"]),
     ],
 )
