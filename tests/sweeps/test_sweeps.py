@@ -162,7 +162,8 @@ def test_on_a_robot_too_and_beside_a_run_that_blows_up(tmp_path, monkeypatch):
 @pytest.mark.slow
 def test_a_wave_of_the_default_learner_compiles_with_every_optimisation(tmp_path):
     """`smoke` skips LLVM's vectoriser, which only a wave of these sizes can hang."""
-    text = 'task = "fetch_push"\nepochs = 1\nepisodes_per_epoch = 120\nseed = [0, 1, 2, 3, 4, 5]'
+    # Under `overlap`, the fourth cycle of 40 episodes is the first to learn after the warm-up.
+    text = 'task = "fetch_push"\nepochs = 1\nepisodes_per_epoch = 160\nseed = [0, 1, 2, 3, 4, 5]'
     assert sweep(tmp_path, text=text) == 0
     runs = runs_in(tmp_path / "out").values()
     assert [untimed_metrics(run)[0]["encoder_updates"] for run in runs] == [16] * 6
