@@ -57,8 +57,8 @@ def test_a_policy_acts_the_same_in_onnx_runtime(settings):
 def test_what_cannot_be_converted_or_converts_wrongly_is_refused(monkeypatch):
     with pytest.raises(UsageError, match="cannot be exported to ONNX"):
         onnx.onnx_bytes(untrained(agent="own_agents:OnTheHost"))
-    convert = onnx._convert
-    monkeypatch.setattr(onnx, "_convert", lambda _: convert(untrained(agent="own_agents:Cautious")))
+    convert, other = onnx._convert, untrained(agent="own_agents:Cautious")
+    monkeypatch.setattr(onnx, "_convert", lambda _, record: convert(other, record))
     with pytest.raises(UsageError, match="acts unlike the agent"):
         onnx.onnx_bytes(untrained())
 
