@@ -59,6 +59,8 @@ def smoke_flags():
 
 
 def at_smoke_size(words):
+    if words[:2] == ["sweep", "ablations"]:  # `smoke` lacks the additions that its runs take away.
+        return [*words, "--epochs", "1", "--shard", "999/1000"]
     sizes = smoke_flags()
     kept = [b for a, b in zip(["", *words], words, strict=False) if not {a, b} & sizes]
     return kept + SMALL.get(words[0], [])
