@@ -47,6 +47,16 @@ def train_epoch(trainers: Trainer, states: Any, epoch: int) -> tuple[Any, Any]:
     return jax.vmap(lambda trainer, state: trainer.epoch(state, epoch))(trainers, states)
 
 
+def forget_programs() -> None:
+    """Let go of the compiled programs that JAX keeps for `init_runs` and `train_epoch`.
+
+    On a CPU each setting's programs take about 2,000 memory mappings, and a process that passes
+    Linux's limit of 65,530 crashes.
+    """
+    for function in (init_runs, train_epoch):
+        function.clear_cache()  # type: ignore[attr-defined]
+
+
 def gpu_options(loops_in_graphs: bool, triton_products: bool) -> dict[str, Any]:
     """Return XLA's compiler options for the two settings of these names."""
     return (_LOOPS_IN_GRAPHS if loops_in_graphs else {}) | (_TRITON if triton_products else {})

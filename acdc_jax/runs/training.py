@@ -11,6 +11,7 @@ import numpy as np
 from acdc_envs.devices import local_device
 from acdc_envs.errors import SimulationError, UsageError
 from acdc_envs.physics import BACKEND_NAMES
+from acdc_jax import loop
 from acdc_jax.host.console import say
 from acdc_jax.host.signals import Interrupted
 from acdc_jax.runs import disk, memory
@@ -23,6 +24,9 @@ from acdc_jax.runs.wandb_logger import WandbLogger
 from acdc_jax.runs.wave import Wave
 from acdc_jax.settings.config import Config
 from acdc_jax.settings.naming import method_name
+
+_MOST_COMPILED_GROUPS = 8
+_compiled_groups: set[str] = set()
 
 
 def train(
@@ -64,6 +68,7 @@ def train_epochs(config: Config) -> Generator[dict[str, float], None, None]:
     memory.require_memory(run.trainer, run.config.group, local_device().memory_bytes)
     disk.require_space(need := disk.need_of([[run]]), run.folder.path)
     say(f"{describe(run.config)}\n{need.describe()}")
+    _make_room_to_compile(run.config.group)
     with WandbLogger() as wandb, contextlib.closing(Wave([run], 1).train(wandb)) as epochs:
         try:
             for _ in epochs:
@@ -73,6 +78,14 @@ def train_epochs(config: Config) -> Generator[dict[str, float], None, None]:
                 raise
     if run.failure:
         raise SimulationError(run.failure)
+
+
+def _make_room_to_compile(group: str) -> None:
+    """Keep only a few settings' programs, so that further seeds of those need no compiling."""
+    if len(_compiled_groups | {group}) > _MOST_COMPILED_GROUPS:
+        loop.forget_programs()
+        _compiled_groups.clear()
+    _compiled_groups.add(group)
 
 
 def as_begun(config: Config) -> Config:

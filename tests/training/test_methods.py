@@ -1,9 +1,11 @@
 """Whole training runs with each method."""
 
+import gc
 import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import jax.numpy as jnp
 import numpy as np
@@ -11,6 +13,7 @@ import pytest
 
 from acdc_jax import train
 from acdc_jax.replay import STRATEGIES
+from acdc_jax.runs import training
 from acdc_jax.runs.folder import RunFolder
 from probes import Blinker
 
@@ -79,3 +82,16 @@ def test_the_installed_command_trains_and_scores_from_an_empty_folder(backend, t
     assert len(RunFolder(tmp_path / trained["run"]).read_config()["model_hash"]) == 16
     scored, _ = acdc("eval", trained["run"], "--reference", "--episodes", "2")
     assert scored["simulator"] == "FetchPush-v4" and scored["median_final_distance"] > 0
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="counts mappings in /proc")
+def test_training_many_settings_in_one_process_does_not_use_up_its_mappings(tmp_path, monkeypatch):
+    monkeypatch.setattr(training, "_MOST_COMPILED_GROUPS", 1)
+    mappings = []
+    for size in (8, 9, 10, 11):
+        run = {"task": "probes:Point", "preset": "smoke", "hidden_size": size, "epochs": 1}
+        train(run | {"out": tmp_path / str(size)})
+        gc.collect()
+        mappings.append(len(Path("/proc/self/maps").read_text().splitlines()))
+    assert mappings[-1] - mappings[1] < 500  # Each setting that is kept takes over 1,000.

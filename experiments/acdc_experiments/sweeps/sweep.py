@@ -44,7 +44,7 @@ def sweep(study: Study, shard: Shard, limits: WaveLimits) -> Plan:
                 title = f"Wave {number}/{total}: {len(wave.runs)} × {describe_method(first)}"
                 say(f"{title}\n{first.backend_reason}".rstrip())
                 _train(wave, wandb)
-            loop.train_epoch.clear_cache()  # type: ignore[attr-defined]
+            loop.forget_programs()
     return plan
 
 
