@@ -81,7 +81,7 @@ def train_epochs(config: Config) -> Generator[dict[str, float], None, None]:
 
 
 def _make_room_to_compile(group: str) -> None:
-    """Keep only a few settings' programs, so that further seeds of those need no compiling."""
+    """Forget the compiled programs once too many groups have one. Another seed adds no group."""
     if len(_compiled_groups | {group}) > _MOST_COMPILED_GROUPS:
         loop.forget_programs()
         _compiled_groups.clear()
