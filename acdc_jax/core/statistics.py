@@ -26,8 +26,10 @@ class RunningStatistics(NamedTuple):
         """Add the `rows` that the mask `counted` marks, or all, by Welford's algorithm."""
         chex.assert_shape(rows, (None, len(self.mean)))
         weights = jnp.ones((len(rows), 1)) if counted is None else counted[:, None]
-        count, offsets = self.count + weights.sum(), weights * (rows - self.mean)
-        mean = self.mean + offsets.sum(axis=0) / count
+        # Measured from zero, the first rows' spread would be lost in the rounding of their mean.
+        origin = jnp.where(self.count > 0, self.mean, rows[0])
+        count, offsets = self.count + weights.sum(), weights * (rows - origin)
+        mean = origin + offsets.sum(axis=0) / count
         summed = self.summed_variance + jnp.sum(offsets * (rows - mean), axis=0)
         std = jnp.sqrt(summed.clip(0) / count).clip(smallest_std, 1e6)
         return RunningStatistics(mean, std, count, summed)

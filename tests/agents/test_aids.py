@@ -21,6 +21,13 @@ def test_running_statistics_are_numpy_s():
     np.testing.assert_allclose(found.std, seen.std(axis=0).clip(0.01), rtol=1e-3)
 
 
+def test_the_first_rows_keep_their_spread_far_from_zero_and_a_constant_stays_itself():
+    rows = np.float32(np.random.default_rng(0).normal([1000, 0.4249], [0.1, 0], (400, 2)))
+    found = RunningStatistics.empty(2).including(rows, 0.01)
+    assert found.std[0] == pytest.approx(np.float64(rows[:, 0]).std(), rel=1e-3)
+    assert found.mean[1] == rows[0, 1]
+
+
 def test_the_hints_say_where_mujoco_s_puck_stops():
     task = make("fetch_slide", "native")
     state, step = task.start(jax.random.key(0)), jax.jit(task.step)

@@ -151,11 +151,18 @@ def test_a_swept_run_matches_the_same_run_alone(tmp_path):
 
 @pytest.mark.slow
 def test_on_a_robot_too_and_beside_a_run_that_blows_up(tmp_path, monkeypatch):
+    """The encoder reads the goal, since the block has barely moved in eight episodes.
+
+    Without the goal its two sets look alike, and Adam scales their gradients' rounding up to steps.
+    """
     monkeypatch.chdir(tmp_path)
-    text = 'task = "fetch_push"\npreset = "smoke"\nepochs = 1\n[grid]\ncritic_lr = [1e30, 1e-3]'
+    settings = {"task": "fetch_push", "preset": "smoke", "epochs": 1, "encoder_goal": True}
+    grid = "[grid]\ncritic_lr = [1e30, 1e-3]\nseed = [0, 1, 2, 3]"
+    text = "".join(f"{name} = {json.dumps(value)}\n" for name, value in settings.items()) + grid
     assert sweep(tmp_path, text=text) == 1
-    alone = train({"task": "fetch_push", "preset": "smoke", "epochs": 1, "out": "alone"})
-    assert_alike_after_one_epoch(runs_in(tmp_path / "out")["acdc", 1e-3, 0], tmp_path / alone)
+    for seed in range(4):
+        alone = tmp_path / train(settings | {"seed": seed, "out": f"alone/{seed}"})
+        assert_alike_after_one_epoch(runs_in(tmp_path / "out")["acdc", 1e-3, seed], alone)
     assert {path.name for path in tmp_path.iterdir()} == {"study.toml", "out", "alone"}
 
 
