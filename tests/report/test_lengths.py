@@ -65,6 +65,16 @@ def test_studies_conflict_only_if_their_windows_come_out_different(tmp_path, acd
     assert "last fifth of each run and the last 3 epochs" in acdc("report", tmp_path)[2]
 
 
+def test_a_longer_seed_is_pooled_with_the_others_over_the_first_epochs(tmp_path, acdc):
+    write_run(tmp_path / "long", [0, 0.2, 1, 1], seed=0)
+    write_run(tmp_path / "short", [0, 0.4], seed=1)
+    for words, expected in [((), [(1, 2), (1, 4)]), (("--first-epochs", 2), [(2, 2)])]:
+        report = json.loads(acdc("report", tmp_path, "--json", *words)[1])
+        assert sorted((row["seeds"], row["epochs"]) for row in report["final"]) == expected
+        assert not report["problems"]
+    assert report["final"][0]["mean"] == pytest.approx(0.3)
+
+
 @pytest.fixture
 def unequal(tmp_path):
     """By epochs HER looks the quicker. By steps, it needs 2,000 where ACDC needs 300."""

@@ -21,6 +21,12 @@ def configure(parser: Parser, argv: list[str]) -> None:
     add("folder", type=Path, metavar="DIR", help="a sweep, or any folder of runs")
     add("--out", type=Path, metavar="DIR", help="where to write [DIR/report]")
     add(
+        "--first-epochs",
+        type=at_least(1),
+        metavar="N",
+        help="count only so many epochs of each run [all]",
+    )
+    add(
         "--last-epochs",
         type=at_least(1),
         metavar="N",
@@ -51,7 +57,7 @@ def run(args: argparse.Namespace) -> Report:
         raise UsageError(f"--threshold must be above 0 and at most 1, not {args.threshold}")
     folder = args.folder.expanduser()
     out = args.out.expanduser() if args.out else folder / "report"
-    results = read_results(folder, args.last_epochs)
+    results = read_results(folder, args.last_epochs, args.first_epochs)
     searches = Searches.under(folder, results.conditions[0].window if results.conditions else 0)
     renames = {old: checked_label(new) or old for old, new in args.rename}
     choices = Choices(args.threshold, args.against, args.columns or 0, renames, args.baseline)

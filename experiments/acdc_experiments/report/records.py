@@ -46,13 +46,16 @@ class Record(NamedTuple):
         return recipe(self.config) | {"epochs": self.config["epochs"]}
 
 
-def read_record(run: RunFolder, planned_epochs: int | None) -> Record:
+def read_record(run: RunFolder, planned_epochs: int | None, first_epochs: int | None) -> Record:
     """Return the record of `run`, or raise a `UsageError` that names its damaged file.
 
-    `planned_epochs`, if given, replaces the number of epochs in the run's config.
+    `planned_epochs`, if given, replaces the number of epochs in the run's config. A run that is
+    longer than `first_epochs` is read as if it had ended there.
     """
     with _blaming("config.json"):
         config = _config(run, planned_epochs)
+    if first_epochs:
+        config["epochs"] = min(config["epochs"], first_epochs)
     with _blaming("metrics.jsonl"):
         success, steps, series = _curves(run)
     with _blaming("failure.txt"):

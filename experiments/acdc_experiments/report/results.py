@@ -118,11 +118,11 @@ def share_epochs(conditions: list[Condition]) -> bool:
     return all(np.array_equal(one.steps, longest[: one.epochs]) for one in conditions)
 
 
-def read_results(folder: Path, last_epochs: int | None) -> Results:
+def read_results(folder: Path, last_epochs: int | None, first_epochs: int | None = None) -> Results:
     """Return the runs under `folder`, grouped into conditions, and their problems.
 
     A score averages the final `last_epochs` epochs. With None, runs are scored as their studies
-    say.
+    say. With `first_epochs`, only so many epochs of each run count.
     """
     runs, files = find_runs(folder), find_files(folder, "*")
     manifests, problems = _read_manifests(files)
@@ -140,7 +140,7 @@ def read_results(folder: Path, last_epochs: int | None) -> Results:
     pools: dict[str, dict[int, Record]] = collections.defaultdict(dict)
     for run in runs:
         try:
-            record = read_record(run, planned.get(_real(run.path), (None,))[0])
+            record = read_record(run, planned.get(_real(run.path), (None,))[0], first_epochs)
         except UsageError as error:
             problems.append((run.path, "unreadable", str(error)))
             continue
