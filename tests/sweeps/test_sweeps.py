@@ -151,7 +151,7 @@ def test_a_swept_run_matches_the_same_run_alone(tmp_path):
 
 @pytest.mark.slow
 def test_on_a_robot_too_and_beside_a_run_that_blows_up(tmp_path, monkeypatch):
-    """The encoder reads the goal, since the block has barely moved in eight episodes.
+    """The encoder reads the goal, since the block stays still in most early episodes.
 
     Without the goal its two sets look alike, and Adam scales their gradients' rounding up to steps.
     """
