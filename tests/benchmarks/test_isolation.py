@@ -15,11 +15,13 @@ from acdc_experiments.commands import gpu_check
 
 # The command with stand-in parts, in a process that has not used JAX as the tests' has.
 COMMAND = """
-import sys, stand_in_parts
+import signal, sys, stand_in_parts
 from jax._src import xla_bridge
 from acdc_experiments import cli
 from acdc_experiments.commands import gpu_check
 
+# A shell's background job ignores Ctrl-C, and passes that on to the programs that it starts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 names = "light heavy wrong raising crashing late hanging".split()
 gpu_check._KINDS = {name: (getattr(stand_in_parts, name), ("x",)) for name in names}
 code = cli.main(["gpu-check", "--toy", *sys.argv[1:]])
