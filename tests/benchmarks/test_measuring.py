@@ -119,7 +119,7 @@ def test_a_profile_names_the_scope_that_holds_the_work():
 def test_bench_runs_every_part_beside_the_peers(acdc, tmp_path):
     code, printed, _ = acdc("bench", "--toy", "--repeats", 1, "--out", tmp_path / "bench.json")
     parts = json.loads((tmp_path / "bench.json").read_text())["parts"]
-    assert code == 0 and "toy sizes" in printed and len(parts) == 9
+    assert code == 0 and "toy sizes" in printed and len(parts) == 10
     assert [row["simulator"] for row in parts["physics"]] == ["native", "stock", "envpool"]
     assert [row["simulator"] for row in parts["walker"]] == ["ours", "box2d"]
     assert len(parts["training"]) == 3
