@@ -76,7 +76,8 @@ def test_the_installed_command_trains_and_scores_from_an_empty_folder(backend, t
         return json.loads(done.stdout), done.stderr
 
     trained, shown = acdc("train", "FetchPush-v4", "--preset", "smoke", "--backend", backend)
-    for text in (f"on {backend} physics", "compiling", "epoch 2/2  success", "steps/s", "left"):
+    last_epoch = "epoch 2/2  800 steps  success"
+    for text in (f"on {backend} physics", "compiling", last_epoch, "steps/s", "left"):
         assert text in shown
     assert trained["run"] == "runs/fetch_push-ddpg-acdc-smoke-seed0" and trained["env_steps"] == 800
     assert len(RunFolder(tmp_path / trained["run"]).read_config()["model_hash"]) == 16
