@@ -113,6 +113,8 @@ def headless_gl() -> str | None:
 
 
 def _gl_context_class() -> Any:
-    """MuJoCo's own choice, unless that would need a screen that is not there."""
-    name = headless_gl()
-    return pkgutil.resolve_name(f"mujoco.{name}:GLContext") if name else mujoco.GLContext
+    """MuJoCo chose at its import, so it may want a screen, or miss a `MUJOCO_GL` set since."""
+    name = headless_gl() or os.environ.get("MUJOCO_GL")
+    if name in ("osmesa", "egl"):
+        return pkgutil.resolve_name(f"mujoco.{name}:GLContext")
+    return mujoco.GLContext

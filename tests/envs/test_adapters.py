@@ -22,6 +22,13 @@ envs = gymnasium.vector.AsyncVectorEnv([make], context=sys.argv[1])
 assert (envs.reset(seed=3)[0] == make().reset(seed=3)[0]).all()
 envs.close()
 """
+CHOOSING_LATE = """
+import os
+from acdc_envs import make, rendering
+if library := rendering.headless_gl():
+    os.environ["MUJOCO_GL"] = library
+rendering.renderer_for(make("fetch_reach", "native")).close()
+"""
 
 
 class Corridor(Point):
@@ -42,6 +49,13 @@ def test_gymnasium_s_checker_passes_and_the_goal_is_drawn(name, settings):
             env.reset(seed=seed)
             frames.append(env.render())
     assert frames[0].shape == (480, 480, 3) and (frames[0] != frames[1]).any(axis=2).sum() > 50
+
+
+@pytest.mark.opengl
+def test_opengl_can_be_chosen_after_mujoco_is_imported(monkeypatch):
+    """Filming a Gymnasium environment does that."""
+    monkeypatch.delenv("MUJOCO_GL", raising=False)
+    subprocess.run([sys.executable, "-c", CHOOSING_LATE], check=True)
 
 
 def test_gymnasium_has_stock_s_goal_interface():
