@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import copy
 import json
 import logging
 import os
@@ -12,9 +13,11 @@ import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import orbax.checkpoint as ocp
+import tensorstore as ts
 
 from acdc_envs.errors import UsageError
 from acdc_jax.host.files import sync
@@ -33,7 +36,7 @@ def write(folder: Path, items: Mapping[str, Arrays]) -> None:
         name: ocp.args.PyTreeSave({**arrays, _CHECKSUM: _checksum(arrays)})
         for name, arrays in items.items()
     }
-    with plainly_named(folder.parent) as parent, _unlogged():
+    with plainly_named(folder.parent) as parent, _unlogged(), _unleaked():
         handlers = {name: _tree_handler(leaves) for name in items}
         try:
             with ocp.Checkpointer(ocp.CompositeCheckpointHandler(**handlers)) as writer:
@@ -49,7 +52,7 @@ def write(folder: Path, items: Mapping[str, Arrays]) -> None:
 
 def read(folder: Path, item: str) -> dict[str, np.ndarray]:
     """Return the arrays of one item, or raise `Damaged` if they are not those that were saved."""
-    with plainly_named(folder) as plain, _unlogged():
+    with plainly_named(folder) as plain, _unlogged(), _unleaked():
         path = plain / item
         try:
             # In Orbax's other layouts an array's name is a path, which could lead anywhere.
@@ -92,6 +95,24 @@ def _unlogged() -> Iterator[None]:
         yield
     finally:
         logger.disabled = was_disabled
+
+
+@contextlib.contextmanager
+def _unleaked() -> Iterator[None]:
+    """Have TensorStore describe each folder once, though Orbax asks again for every array.
+
+    TensorStore 0.1.87 never frees the strings of a description, which would cost 0.1 MB a save.
+    """
+    describe = ts.KvStore.Spec.to_json
+    described: dict[str, Any] = {}
+
+    def describe_once(spec: ts.KvStore.Spec, **options: Any) -> Any:
+        if (key := repr((spec, options))) not in described:
+            described[key] = describe(spec, **options)
+        return copy.deepcopy(described[key])
+
+    with mock.patch.object(ts.KvStore.Spec, "to_json", describe_once):
+        yield
 
 
 class _PatientHandler(ocp.type_handlers.NumpyHandler):
