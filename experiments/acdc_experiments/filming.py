@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import imageio.v2 as imageio
 import jax
@@ -64,9 +65,9 @@ def _film_port(task: Task, policy: Policy, keys: jax.Array, stride: int, keep: C
 def _film_gymnasium(
     task: GymTask, policy: Policy, episodes: int, seed: int, keep: Callable
 ) -> None:
-    if library := headless_gl():  # Gymnasium's MuJoCo would try for a screen first.
-        os.environ["MUJOCO_GL"] = library
-    with task.make_env(filmed=True) as env:
+    # Gymnasium's MuJoCo would try for a screen first. Later processes must not inherit our choice.
+    chosen = {"MUJOCO_GL": library} if (library := headless_gl()) else {}
+    with mock.patch.dict(os.environ, chosen), task.make_env(filmed=True) as env:
         if env.render_mode != "rgb_array":
             raise UsageError("to be filmed, the environment needs the render_mode rgb_array")
         first, horizon = scoring.UNTRAINED + seed, task.spec.horizon

@@ -53,7 +53,6 @@ def test_gymnasium_s_checker_passes_and_the_goal_is_drawn(name, settings):
 
 @pytest.mark.opengl
 def test_opengl_can_be_chosen_after_mujoco_is_imported(monkeypatch):
-    """Filming a Gymnasium environment does that."""
     monkeypatch.delenv("MUJOCO_GL", raising=False)
     subprocess.run([sys.executable, "-c", CHOOSING_LATE], check=True)
 

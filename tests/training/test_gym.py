@@ -2,6 +2,7 @@
 
 import functools
 import json
+import os
 
 import gymnasium
 import jax
@@ -123,10 +124,12 @@ def test_it_learns_and_its_policy_acts_in_the_environment_s_own_range(tmp_path, 
     assert first["env_steps"] < last["env_steps"] == real < 400 * 12
     assert "--import-code" in acdc("eval", run)[2]
     acdc("export", run, export := tmp_path / "policy.npz")
+    opengl = os.environ.get("MUJOCO_GL")
     for policy in (run, export):
         film = tmp_path / f"{policy.stem}.gif"
         printed = acdc("eval", policy, "--import-code", "--video", film, "--json")[1]
         assert json.loads(printed)["success_rate"] > 0.9 and film.stat().st_size
+    assert os.environ.get("MUJOCO_GL") == opengl
     obs = {"observation": [0, 0], "achieved_goal": [0, 0], "desired_goal": [0.6, -0.6]}
     action = load_policy(run)(obs)
     assert action[0] > 6 and action[1] < -14
