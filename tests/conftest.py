@@ -1,4 +1,5 @@
 import functools
+import gc
 import os
 import subprocess
 import sys
@@ -12,6 +13,8 @@ os.environ["WANDB_ERROR_REPORTING"] = "false"
 os.environ["XDG_DATA_HOME"] = str(Path(__file__).parents[1] / ".pytest_cache" / "data")
 os.environ["JAX_COMPILATION_CACHE_DIR"] = str(Path(__file__).parents[1] / ".pytest_cache" / "jax")
 
+# Linux allows a process 65,530, and JAX crashes when it cannot map a compiled program.
+_MOST_MAPPINGS = 35_000
 _DRAW = """
 from acdc_envs import make
 from acdc_envs.rendering import renderer_for
@@ -26,6 +29,20 @@ def pytest_configure(config):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("opengl"):
         _require_opengl()
+
+
+@pytest.fixture(autouse=True)
+def _room_to_compile():
+    """JAX keeps the programs of every earlier test, each in its own memory mappings."""
+    if sys.platform == "linux" and _mappings() > _MOST_MAPPINGS:
+        import jax
+
+        jax.clear_caches()
+        gc.collect()
+
+
+def _mappings():
+    return Path("/proc/self/maps").read_bytes().count(b"\n")
 
 
 @pytest.fixture
