@@ -46,6 +46,11 @@ def _mappings():
 
 
 @pytest.fixture
+def count_mappings():
+    return _mappings
+
+
+@pytest.fixture
 def require_opengl():
     """For a test of which only some cases draw: call it before those."""
     return _require_opengl

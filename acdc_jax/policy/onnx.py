@@ -10,7 +10,6 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.core import jaxpr_as_fun
 
 from acdc_envs.errors import UsageError
 from acdc_envs.locations import explain
@@ -20,6 +19,7 @@ from acdc_jax.episodes.rollout import run_episode
 from acdc_jax.policy.agent_policy import AgentPolicy
 from acdc_jax.policy.npz import TASK_RECORD
 from acdc_jax.policy.numpy_policy import Policy, as_fields
+from acdc_jax.policy.unstacking import run_without_stacks
 
 _PRODUCER = "acdc-jax"
 _CHECKED_EPISODES = 4
@@ -78,11 +78,11 @@ def onnx_bytes(policy: AgentPolicy, record: Mapping[str, Any] | None = None) -> 
 def _convert(policy: AgentPolicy, record: Mapping[str, Any]) -> bytes:
     blank = blank_observation(policy.agent.task)
     # Traced beforehand, so that the converter meets JAX's primitives and none of Flax's layers.
-    traced = jaxpr_as_fun(jax.make_jaxpr(policy.action)(blank))
+    traced = jax.make_jaxpr(policy.action)(blank)
     from jax2onnx import to_onnx
 
     model = to_onnx(
-        jax.vmap(lambda *fields: traced(*fields)[0]),
+        jax.vmap(lambda *fields: run_without_stacks(traced, *fields)[0]),
         [("batch", len(field)) for field in blank],
         input_names=list(Observation._fields),
         output_names=["action"],

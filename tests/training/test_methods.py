@@ -5,7 +5,6 @@ import json
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import jax.numpy as jnp
 import numpy as np
@@ -87,12 +86,14 @@ def test_the_installed_command_trains_and_scores_from_an_empty_folder(backend, t
 
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="counts mappings in /proc")
-def test_training_many_settings_in_one_process_does_not_use_up_its_mappings(tmp_path, monkeypatch):
+def test_training_many_settings_in_one_process_does_not_use_up_its_mappings(
+    tmp_path, monkeypatch, count_mappings
+):
     monkeypatch.setattr(training, "_MOST_COMPILED_GROUPS", 1)
     mappings = []
     for size in (8, 9, 10, 11):
         run = {"task": "probes:Point", "preset": "smoke", "hidden_size": size, "epochs": 1}
         train(run | {"out": tmp_path / str(size)})
         gc.collect()
-        mappings.append(len(Path("/proc/self/maps").read_text().splitlines()))
+        mappings.append(count_mappings())
     assert mappings[-1] - mappings[1] < 500  # Each setting that is kept takes over 1,000.
