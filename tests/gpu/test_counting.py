@@ -82,3 +82,9 @@ def test_a_rare_wait_is_never_rounded_away():
 def test_an_opcode_with_a_digit_is_counted():
     module = hlo.parse(MODULE.replace("copy(%old)", "atan2(%old, %old)"))
     assert launches.by_scope(launches.events(module))["update"].launches == 20
+
+
+@pytest.mark.parametrize("wrapper", ["closed_call", "eval_jaxpr"])
+def test_the_name_that_jax_gives_a_loop_s_body_is_no_scope(wrapper, events):
+    module = hlo.parse(MODULE.replace("jit(f)/", f"jit(f)/while/body/{wrapper}/"))
+    assert launches.by_scope(launches.events(module)) == launches.by_scope(events)

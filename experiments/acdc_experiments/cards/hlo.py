@@ -7,7 +7,9 @@ from typing import NamedTuple
 _INSTRUCTION = re.compile(r"\s+(?:ROOT )?%(\S+) = (.*?) ([a-z][a-z0-9-]*)\((.*)")
 _ARRAY = re.compile(r"\b(?:pred|[a-z]+(\d+)\w*)\[([\d,]*)\]")
 _CALLED = re.compile(r"(?:calls|body|to_apply|(?:true|false)_computation)=%([\w.-]+)")
-_NO_SCOPE = re.compile(r"while|body|body_pred|cond|branch_\d+_fun|closed_call|physics|.*->.*|")
+_NO_SCOPE = re.compile(
+    r"while|body|body_pred|cond|branch_\d+_fun|closed_call|eval_jaxpr|physics|.*->.*|"
+)
 
 
 class Instruction(NamedTuple):
