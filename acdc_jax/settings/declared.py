@@ -51,7 +51,7 @@ HOST_ONLY = ("epochs", "keep", "out", "require_gpu", "wandb", "wandb_project")
 # Users' classes may have had these names first. Theirs then win, and ours stay at their defaults.
 _YIELDING = (
     "actor", "anneal_episodes", "bonus_fade_episodes", "critic", "critic_hints", "drop_height",
-    "encoder_goal", "final_lr_share", "final_noise_share", "final_penalty_share", "fused_solver",
+    "encoder_goal", "final_lr_share", "final_noise_share", "final_penalty_share",
     "init_from", "keep", "loops_in_graphs", "model_size", "norm_power", "overlap", "pose_inputs",
     "shaped_reward", "sizes", "stored_target_share", "tolerance_share", "triton_products",
     "waypoint_angle",

@@ -16,17 +16,6 @@ from acdc_envs.physics.base import Limits, Physics
 from acdc_envs.settings import setting
 from acdc_envs.task import State, Task
 
-# A GPU's sizes for the robots' harder tasks: as many updates a step as on a CPU, and as few
-# episodes at once as keep a card busy.
-MANY_UPDATES_ON_GPU = {
-    "num_envs": 512,
-    "episodes_per_epoch": 2048,
-    "eval_episodes": 512,
-    "updates_per_episode": 4,
-    "batch_size": 256,
-    "buffer_size": 2_000_000,
-}
-
 
 def tolerance_share_setting() -> Any:
     """Return the field `tolerance_share`, which the robots' tasks with an object all have."""
@@ -55,9 +44,6 @@ class MujocoTask(Task):
     )
     constraint_rows: int = setting(
         0, "constraint rows per episode that warp has room for; 0 is the task's", at_least=0
-    )
-    fused_solver: bool = setting(
-        False, "on mjx, solve each linear system in one Pallas kernel; gpu-check races it"
     )
 
     @abc.abstractmethod
@@ -90,9 +76,7 @@ class MujocoTask(Task):
     def physics(self) -> Physics:
         """The backend that simulates `model`, whose `initial` and `step` each return a `Sim`."""
         rows = self.constraint_rows or self.limits.constraint_rows
-        limits = self.limits._replace(
-            constraint_rows=rows, deterministic=self.deterministic, fused_solver=self.fused_solver
-        )
+        limits = self.limits._replace(constraint_rows=rows, deterministic=self.deterministic)
         if self.contact_slots:
             limits = limits._replace(contact_slots=self.contact_slots, slots_by_condim={})
         # First use may be under `jit`, and the backend's constants must outlive that trace.

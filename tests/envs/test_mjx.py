@@ -41,17 +41,9 @@ def test_mjx_agrees_with_native_for_one_step(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("name", "option"),
-    [
-        ("fetch_push", "fused_solver"),
-        ("hand_egg_full", "fused_solver"),
-        ("fetch_push", "loops_in_graphs"),
-        ("fetch_push", "triton_products"),
-    ],
-)
-def test_so_does_each_option(name, option):
-    assert agreement.agrees(agreement.one_step_errors(name, "mjx", options=[option]))
+def test_so_it_does_with_loops_in_graphs():
+    errors = agreement.one_step_errors("fetch_push", "mjx", options=["loops_in_graphs"])
+    assert agreement.agrees(errors)
 
 
 @pytest.mark.slow

@@ -10,7 +10,6 @@ from scipy import optimize
 from acdc_envs.physics import solver
 from acdc_envs.physics.base import Limits
 from acdc_envs.physics.dynamics import Dynamics
-from acdc_envs.physics.fused import fused_solve
 from acdc_envs.physics.kinematics import Kinematics
 from acdc_envs.physics.mjx import MjxPhysics, mjx
 from acdc_envs.physics.retrace import retrace
@@ -193,17 +192,6 @@ def test_the_line_search_is_exact_and_never_climbs():
         found = solver.line_search(rows, error, rate, slope(0), curvature)
         assert found == pytest.approx(optimize.brentq(slope, 0, 1e6), rel=1e-4)
         assert solver.line_search(rows, error, -rate, -slope(0), curvature) == 0
-
-
-@pytest.mark.parametrize("size", [16, 30])
-def test_the_fused_kernel_solves_as_numpy_does(size):
-    rng = np.random.default_rng(size)
-    roots, vectors = rng.normal(size=(3, size, size)), rng.normal(size=(3, size))
-    matrices = roots @ roots.swapaxes(1, 2) + 0.1 * np.eye(size)
-    expected = np.linalg.solve(matrices, vectors[..., None])[..., 0]
-    np.testing.assert_allclose(
-        jax.jit(jax.vmap(fused_solve))(matrices, vectors), expected, atol=1e-3
-    )
 
 
 @pytest.mark.parametrize(("platform", "has_barriers"), [("cpu", True), ("cuda", False)])

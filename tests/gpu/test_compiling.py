@@ -67,14 +67,6 @@ def test_the_paper_s_tasks_compile_for_an_h100(task):
 
 
 @pytest.mark.slow
-def test_the_fused_solver_s_kernel_compiles_without_a_card(tmp_path):
-    flags = "--preset", "smoke", "--backend", "mjx", "--fused-solver", "--dump", tmp_path
-    compiled("fetch_reach", "--replay", "her", *flags)
-    (program,) = tmp_path.glob("*train_epoch*gpu_after_optimizations.txt")
-    assert "fused_solve" in program.read_text() and "cusolver" not in program.read_text()
-
-
-@pytest.mark.slow
 @pytest.mark.parametrize("task", ["walker_trivial", "point_mass"])
 def test_cp_drl_compiles_for_an_h100(task):
     figures = compiled(task, "--teacher", "cp_drl")

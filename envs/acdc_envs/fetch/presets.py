@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from acdc_envs.hand.presets import MANY_UPDATES_ON_GPU
 from acdc_envs.locations import is_ours
-from acdc_envs.robot import MANY_UPDATES_ON_GPU
 from acdc_envs.settings import PresetValues
 from acdc_envs.task import Task
 

@@ -3,10 +3,19 @@
 from typing import Any
 
 from acdc_envs.locations import is_ours
-from acdc_envs.robot import MANY_UPDATES_ON_GPU
 from acdc_envs.settings import PresetValues
 from acdc_envs.task import Task
 
+# A GPU's sizes for the robots' harder tasks: as many updates a step as on a CPU, and as few
+# episodes at once as keep a card busy.
+MANY_UPDATES_ON_GPU = {
+    "num_envs": 512,
+    "episodes_per_epoch": 2048,
+    "eval_episodes": 512,
+    "updates_per_episode": 4,
+    "batch_size": 256,
+    "buffer_size": 2_000_000,
+}
 _FAST_REACH = {
     # The schedule
     "epochs": 20,

@@ -21,8 +21,6 @@ class Limits(NamedTuple):
     iterations: int | None = None
     # For Warp alone: whether contacts, constraints and sums keep one order.
     deterministic: bool = False
-    # For MJX alone: whether one Pallas kernel solves each linear system, in place of library calls.
-    fused_solver: bool = False
 
 
 class Faults(NamedTuple):

@@ -53,11 +53,6 @@ class MjxPhysics(Physics):
         # A task may give a pair, whose second number the exact line search does not need.
         self.iterations = int(np.ravel(limits.iterations or model.opt.iterations)[0])
         self._kinematics, self._dynamics = Kinematics(model), Dynamics(model)
-        self._linear_solver: solver.LinearSolver = solver.cholesky_solve
-        if limits.fused_solver:
-            from acdc_envs.physics.fused import fused_solve  # Pallas loads slowly.
-
-            self._linear_solver = fused_solve
         self._forward = on_flat_axis(jax.vmap(jax.jit(retrace(self._sense))))
         self._advance = on_flat_axis(jax.vmap(jax.jit(self._integrate)))
 
@@ -110,11 +105,11 @@ class MjxPhysics(Physics):
         """The acceleration that the constraints allow."""
         model, mass = self._model, data._impl.M
         if not data._impl.nefc:
-            return self._linear_solver(mass, data.qfrc_smooth)
+            return solver.cholesky_solve(mass, data.qfrc_smooth)
         if self.model.ncap:
             return _solve_with_capstans(model, data)
         rows = constraints.make_rows(self.model, model, data, self._dynamics.moves)
-        effort = self.iterations, self.model.opt.tolerance, self._linear_solver
+        effort = self.iterations, self.model.opt.tolerance
         return solver.solve(mass, data.qfrc_smooth, rows, self._start(data, rows), *effort)
 
     def _start(self, data: mjx.Data, rows: solver.Rows) -> jax.Array:
@@ -122,7 +117,7 @@ class MjxPhysics(Physics):
         is_cold = self.model.opt.disableflags & int(mujoco.mjtDisableBit.mjDSBL_WARMSTART)
         if not is_cold and self.iterations >= _ITERATIONS_FOR_ANY_START:
             return data.qacc_warmstart
-        free = self._linear_solver(data._impl.M, data.qfrc_smooth)
+        free = solver.cholesky_solve(data._impl.M, data.qfrc_smooth)
         return (
             free if is_cold else solver.cheaper_start(data._impl.M, rows, data.qacc_warmstart, free)
         )
@@ -142,7 +137,7 @@ class MjxPhysics(Physics):
             slope = -np.diag(self.model.dof_damping)
         if slope is not None:
             force = (mass * acceleration).sum(1)
-            acceleration = self._linear_solver(mass - options.timestep * slope, force)
+            acceleration = solver.cholesky_solve(mass - options.timestep * slope, force)
         return forward._advance(self._model, data, data.act_dot, acceleration)
 
     def _sense(self, sim: Sim) -> Sim:

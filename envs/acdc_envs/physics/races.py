@@ -18,7 +18,7 @@ from acdc_envs.errors import UsageError
 # The boolean settings that a race may switch on, for each backend that may win.
 OPTIONS = {
     "native": (),
-    "mjx": ("fused_solver", "loops_in_graphs", "triton_products"),
+    "mjx": ("loops_in_graphs", "triton_products"),
     "warp": (),
 }
 

@@ -4,7 +4,6 @@ The acceleration a minimises a convex cost whose gradient is M·a − τ − J�
 is f = clip(−D·(J·a − reference), lowest, highest).
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -13,7 +12,6 @@ import numpy as np
 
 # Up to this many iterations all run. Stopping early would make a GPU wait for its host after each.
 MOST_FIXED_ITERATIONS = 10
-LinearSolver = Callable[[jax.Array, jax.Array], jax.Array]
 
 
 class Rows(NamedTuple):
@@ -50,7 +48,6 @@ def solve(
     start: jax.Array,
     iterations: int,
     tolerance: float,
-    linear_solver: LinearSolver = cholesky_solve,
 ) -> jax.Array:
     """Return the acceleration under the unconstrained `force` and the constraint `rows`.
 
@@ -64,7 +61,7 @@ def solve(
         gradient = mass @ acceleration - force - pull @ rows.jacobian
         weights = rows.stiffness * ((rows.lowest < pull) & (pull < rows.highest))
         hessian = mass + jnp.einsum("ri,rj->ij", weights[:, None] * rows.jacobian, rows.jacobian)
-        direction = -linear_solver(hessian, gradient)
+        direction = -cholesky_solve(hessian, gradient)
         slope, curvature = direction @ gradient, direction @ (mass @ direction)
         step = line_search(rows, error, rows.jacobian @ direction, slope, curvature)
         return acceleration + step * direction, -step * slope / 2
