@@ -21,13 +21,12 @@ _ONE_THREAD: dict[str, Any] = {
 }
 # No atomic sums, and no kernels chosen by a race.
 _REPEATABLE: dict[str, Any] = {"xla_gpu_deterministic_ops": True, "xla_gpu_autotune_level": 0}
-_LOOPS_IN_GRAPHS: dict[str, Any] = {
+LOOPS_IN_GRAPHS: dict[str, Any] = {
     # This replaces XLA's own list, to which it adds WHILE.
     "xla_gpu_enable_command_buffer": "FUSION,CUBLAS,CUBLASLT,CUSTOM_CALL,CUDNN,CONDITIONAL,WHILE",
     "xla_gpu_graph_min_graph_size": 1,
     "xla_gpu_command_buffer_unroll_loops": True,
 }
-_TRITON: dict[str, Any] = {"xla_gpu_triton_gemm_any": True}
 
 
 def stack(trainers: list) -> Any:
@@ -57,17 +56,12 @@ def forget_programs() -> None:
         function.clear_cache()  # type: ignore[attr-defined]
 
 
-def gpu_options(loops_in_graphs: bool, triton_products: bool) -> dict[str, Any]:
-    """Return XLA's compiler options for the two settings of these names."""
-    return (_LOOPS_IN_GRAPHS if loops_in_graphs else {}) | (_TRITON if triton_products else {})
-
-
 def compiler_options(trainers: Trainer, device: Device) -> dict[str, Any]:
     """Return the options with which XLA compiles an epoch of these runs for `device`."""
     schedule = trainers.schedule
     options: dict[str, Any] = {}
     if device.platform == "gpu":
-        options |= gpu_options(schedule.loops_in_graphs, schedule.triton_products)
+        options |= LOOPS_IN_GRAPHS if schedule.loops_in_graphs else {}
     elif schedule.one_thread and len(trainers.seed) == 1:
         options |= _ONE_THREAD
     if schedule.quick_compile:

@@ -70,6 +70,13 @@ def local_device() -> Device:
     return Device(platform, device.device_kind, job_bytes or _machine_bytes())
 
 
+def usable_cores() -> int:
+    """Return how many cores this process may use, within a scheduler's or a container's limit."""
+    import joblib
+
+    return joblib.cpu_count()
+
+
 @functools.cache
 def _machine_bytes() -> int:
     return psutil.virtual_memory().total

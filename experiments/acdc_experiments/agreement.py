@@ -1,35 +1,29 @@
 """One control step from the same states: a backend against C MuJoCo, or a GPU against the CPU."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
-from acdc_envs.registry import make, task_class
+from acdc_envs.registry import make
 from acdc_envs.robot import MujocoTask
-from acdc_envs.settings import settings_of
 from acdc_envs.task import Observation, Task
 from acdc_experiments.scripted import CONTROLLERS
-from acdc_jax.loop import gpu_options
+from acdc_jax.loop import LOOPS_IN_GRAPHS
 from acdc_jax.policy.scoring import episode_keys, play
 
 TOLERANCE = 1e-3
 
 
 def one_step_errors(
-    name: str, backend: str, width: int = 32, moments: int = 5, options: Sequence[str] = ()
+    name: str, backend: str, width: int = 32, moments: int = 5, loops_in_graphs: bool = False
 ) -> np.ndarray:
     """Return each state's largest `qpos` difference after one step of `backend` and of C MuJoCo.
 
     The states are taken at `moments` times from `width` native episodes of the task `name`. Half of
     the episodes act at random. Where a script exists, the rest push or grasp the object.
-    `options` names boolean settings to switch on: the task's own, and those of `gpu_options`.
     """
-    own = settings_of(task_class(name)).keys() & options
-    task = make(name, backend, **dict.fromkeys(own, True))
-    switches = {"loops_in_graphs": False, "triton_products": False}
-    compiler_options = gpu_options(**switches | dict.fromkeys({*options} - own, True))
+    task = make(name, backend)
     assert isinstance(task, MujocoTask)
     # C MuJoCo on this backend's own model: a substitute shape is measured elsewhere.
     native = type(task)(backend="native")
@@ -44,7 +38,9 @@ def one_step_errors(
         return action
 
     states = list(play(native, act, episode_keys(width, seed=0)))
-    step = jax.jit(jax.vmap(task.step), compiler_options=compiler_options or None)
+    step = jax.jit(
+        jax.vmap(task.step), compiler_options=LOOPS_IN_GRAPHS if loops_in_graphs else None
+    )
     errors = [
         np.abs(step(states[t], actions[t]).sim.qpos - states[t + 1].sim.qpos).max(axis=1)
         for t in np.linspace(0, 28, moments, dtype=int)

@@ -7,8 +7,8 @@ import math
 import platform
 from pathlib import Path
 
+from acdc_envs.devices import usable_cores
 from acdc_envs.errors import UsageError
-from acdc_envs.physics.native import usable_cores
 from acdc_experiments.benchmarks.measuring import Row
 from acdc_experiments.tables import markdown_table
 from acdc_jax.host.console import say

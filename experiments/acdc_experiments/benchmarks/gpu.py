@@ -8,11 +8,17 @@ from pathlib import Path
 
 import jax
 
-from acdc_envs.physics.races import has_warp
 from acdc_envs.registry import make
 from acdc_experiments import agreement
 from acdc_experiments.benchmarks import learner, physics, profile, walker
-from acdc_experiments.benchmarks.measuring import Budget, Row, Rows, summary, temporary_epochs
+from acdc_experiments.benchmarks.measuring import (
+    Budget,
+    Row,
+    Rows,
+    installed_backends,
+    summary,
+    temporary_epochs,
+)
 from acdc_experiments.sweeps.plan import Plan, WaveLimits
 from acdc_experiments.sweeps.study import Study
 from acdc_jax.policy.saved import SavedPolicy
@@ -94,7 +100,7 @@ def run_twice(task: str, budget: Budget) -> Rows:
 
     They are compared with `deterministic`, where they must agree, and without it.
     """
-    backends = ["native"] if budget.toy else ["mjx", "native", *["warp"] * has_warp()]
+    backends = ["native"] if budget.toy else installed_backends()
     for backend in backends:
         if backend != backends[0]:
             budget.check()

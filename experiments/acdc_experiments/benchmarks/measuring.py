@@ -1,5 +1,6 @@
 """What every measurement shares."""
 
+import importlib.util
 import multiprocessing
 import tempfile
 import time
@@ -45,6 +46,11 @@ class Budget(NamedTuple):
         """Raise `OutOfTime` if it is too late to start something new."""
         if time.monotonic() > self.deadline:
             raise OutOfTime("it ran out of time: raise --seconds")
+
+
+def installed_backends() -> list[str]:
+    """Return the physics backends that can run here, since Warp is optional."""
+    return ["native", "mjx", *(["warp"] if importlib.util.find_spec("warp") else [])]
 
 
 def temporary_epochs(task: str, **settings: Any) -> Rows:

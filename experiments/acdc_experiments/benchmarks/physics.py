@@ -6,8 +6,9 @@ import jax
 import numpy as np
 from gymnasium.vector import SyncVectorEnv, VectorEnv
 
+from acdc_envs.devices import usable_cores
 from acdc_envs.gymnasium_vector import make_vector
-from acdc_envs.physics.native import NativePhysics, usable_cores
+from acdc_envs.physics.native import NativePhysics
 from acdc_envs.registry import make
 from acdc_envs.robot import MujocoTask
 from acdc_envs.stock import make_stock

@@ -1,4 +1,4 @@
-"""A race of the physics backends and their options, whose winners `auto` then follows.
+"""A race of the physics backends, which finds the flags that train fastest on this machine.
 
 Entrants race in real training, because an option changes how the learner is compiled too, and
 native physics makes the learner wait for the host. This process only starts the others.
@@ -8,13 +8,17 @@ import functools
 from collections.abc import Callable, Generator
 from typing import NamedTuple
 
-from acdc_envs import registry
 from acdc_envs.errors import SimulationError
-from acdc_envs.physics import races
 from acdc_experiments import agreement
 from acdc_experiments.benchmarks.isolation import Ending, rows_apart
-from acdc_experiments.benchmarks.measuring import Budget, Row, Rows, summary, temporary_epochs
-from acdc_jax.host.console import say
+from acdc_experiments.benchmarks.measuring import (
+    Budget,
+    Row,
+    Rows,
+    installed_backends,
+    summary,
+    temporary_epochs,
+)
 from acdc_jax.settings.config import Config
 from acdc_jax.settings.declared import PRESETS
 
@@ -26,34 +30,25 @@ _LEAST_GAIN = 1.03
 
 
 class Entrant(NamedTuple):
-    """A competitor in the race: a physics backend, and the options that are switched on."""
+    """A competitor in the race: a physics backend, and whether its loops are in CUDA graphs."""
 
     backend: str
-    options: tuple[str, ...] = ()
+    loops_in_graphs: bool = False
 
     def __str__(self) -> str:
-        return " + ".join([self.backend, *self.options])
+        return f"--backend {self.backend}" + " --loops-in-graphs" * self.loops_in_graphs
 
 
 def race(task: str, budget: Budget) -> Rows:
-    """Race the backends on `task` at each batch size that the presets use, and yield the results.
-
-    The winners are stored once every batch size has one.
-    """
-    task_class = registry.task_class(task)
-    if not budget.toy:
-        races.winner(budget.device, task_class, 1)  # Refuse a damaged file now, not in an hour.
+    """Race the backends on `task` at each batch size that the presets use, and yield the rows."""
     found, ending = rows_apart(functools.partial(courses, task, budget), budget.patience)
     if ending.status != "finished":
         raise SimulationError(f"the presets' widths were not found: {ending.reason}")
 
-    judge, winners = _Judge(task, budget), []
+    judge = _Judge(task, budget)
     for course in found:
         winner = yield from judge.winner(course)
-        winners.append(races.Winner(*winner, course["num_envs"]))
         yield {"entrant": str(winner), "width": course["num_envs"], "result": "wins"}
-    if not budget.toy:
-        say(f"Stored the winners in {races.store(budget.device, task_class, winners)}")
 
 
 def courses(task: str, budget: Budget) -> Rows:
@@ -81,7 +76,9 @@ def courses(task: str, budget: Budget) -> Rows:
 
 def one_step_test(task: str, entrant: Entrant) -> Rows:
     """Yield one row on how closely single steps of `entrant` agree with C MuJoCo's on `task`."""
-    errors = agreement.one_step_errors(task, entrant.backend, options=entrant.options)
+    errors = agreement.one_step_errors(
+        task, entrant.backend, loops_in_graphs=entrant.loops_in_graphs
+    )
     yield agreement.summarize(errors) | {"agrees": agreement.agrees(errors)}
 
 
@@ -90,8 +87,7 @@ def heat(task: str, entrant: Entrant, course: Row) -> Rows:
 
     Training raises an error if the physics overflows or the run diverges.
     """
-    options = dict.fromkeys(entrant.options, True)
-    yield from temporary_epochs(task, backend=entrant.backend, **options, **course)
+    yield from temporary_epochs(task, **entrant._asdict(), **course)
 
 
 class _Judge:
@@ -103,19 +99,11 @@ class _Judge:
 
     def winner(self, course: Row) -> Generator[Row, None, Entrant]:
         rates = {}
-        for backend, options in races.OPTIONS.items():
-            if backend == "warp" and (self._budget.toy or not races.has_warp()):
-                continue
-            plain = rates[Entrant(backend)] = yield from self._rate(Entrant(backend), course)
-            helpful = []
-            for option in options:
-                rate = yield from self._rate(Entrant(backend, (option,)), course)
-                if rate > _LEAST_GAIN * plain:
-                    rates[Entrant(backend, (option,))] = rate
-                    helpful.append(option)
-            if len(helpful) > 1:
-                together = Entrant(backend, tuple(helpful))
-                rates[together] = yield from self._rate(together, course)
+        for backend in installed_backends():
+            if backend != "warp" or not self._budget.toy:
+                rates[Entrant(backend)] = yield from self._rate(Entrant(backend), course)
+        graphs = Entrant("mjx", loops_in_graphs=True)
+        rates[graphs] = (yield from self._rate(graphs, course)) / _LEAST_GAIN
         if not any(rates.values()):
             raise SimulationError(f"no entrant finished at a width of {course['num_envs']}")
         return max(rates, key=rates.__getitem__)

@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 import psutil
 
+from acdc_envs.devices import usable_cores
 from acdc_envs.errors import SimulationError
-from acdc_envs.physics.native import usable_cores
 from acdc_envs.registry import make
 from acdc_envs.stock import make_stock
 from acdc_experiments.benchmarks.measuring import Effort, Row, Rows, apart, seconds, summary

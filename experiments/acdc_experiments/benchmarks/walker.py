@@ -6,7 +6,7 @@ from collections.abc import Callable
 import jax
 import numpy as np
 
-from acdc_envs.physics.native import usable_cores
+from acdc_envs.devices import usable_cores
 from acdc_envs.registry import make
 from acdc_experiments.benchmarks.measuring import (
     Effort,
