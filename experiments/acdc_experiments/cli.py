@@ -3,11 +3,12 @@
 import contextlib
 import importlib
 import io
-import json
 import os
 import sys
+from typing import TextIO
 
 import acdc_jax
+from acdc_experiments.output import chatter_to_stderr, json_text, take_standard_output
 
 COMMANDS = {
     "train": "train a policy, or resume a run",
@@ -29,24 +30,31 @@ COMMANDS = {
 
 def main(argv: list[str] | None = None) -> int:
     """Run one command, from `argv` or else from the command line, and return its exit code."""
-    if argv is None:
-        _restart_in_utf8()
+    if argv is not None:
+        return _main(argv, sys.stdout)
+    _restart_in_utf8()
+    with contextlib.suppress(BrokenPipeError), take_standard_output() as out:
+        return _main(sys.argv[1:], out)
+    return 1  # Whatever read the output has gone.
+
+
+def _main(argv: list[str], out: TextIO) -> int:
     # Runs and checkpoints hold 32-bit arrays. JAX reads this on import, in child processes too.
     os.environ["JAX_ENABLE_X64"] = "0"
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Not every terminal has ± or γ.
-    argv = sys.argv[1:] if argv is None else argv
     if not argv or argv[0] in ("-h", "--help"):
-        print("usage: acdc COMMAND [--help] | acdc --version\n\nGoal-conditioned RL in JAX.\n")
-        print("\n".join(f"  {name:<14}{summary}" for name, summary in COMMANDS.items()))
+        usage = "usage: acdc COMMAND [--help] | acdc --version\n\nGoal-conditioned RL in JAX.\n"
+        lines = (f"  {name:<14}{summary}" for name, summary in COMMANDS.items())
+        print(usage, *lines, sep="\n", file=out)
         return 0 if argv else 2
     if argv[0] == "--version":
-        print(f"acdc-jax {acdc_jax.__version__}")
+        print(f"acdc-jax {acdc_jax.__version__}", file=out)
         return 0
     from acdc_envs.errors import SimulationError, UsageError  # That package loads Gymnasium.
 
     try:
-        return _run(argv)
+        return _run(argv, out)
     except UsageError as error:
         return _fail(f"error: {error}", 2)
     except (SimulationError, OSError) as error:
@@ -65,20 +73,21 @@ def _restart_in_utf8() -> None:
         os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
 
 
-def _run(argv: list[str]) -> int:
+def _run(argv: list[str], out: TextIO) -> int:
     from acdc_envs.errors import choose
     from acdc_experiments.arguments import Parser
 
     name = choose("command", argv[0], COMMANDS)
     parser = Parser(prog=f"acdc {name}", description=COMMANDS[name], allow_abbrev=False)
     parser.add_argument("--json", action="store_true", help="print one JSON value and nothing else")
-    with contextlib.redirect_stdout(sys.stderr):  # Libraries print, and standard output is ours.
+    with chatter_to_stderr():
         command = importlib.import_module(f"acdc_experiments.commands.{name.replace('-', '_')}")
         command.configure(parser, argv[1:])
-    args = parser.parse_strictly(argv[1:])
-    with contextlib.redirect_stdout(sys.stderr):
+    with contextlib.redirect_stdout(out):  # For --help.
+        args = parser.parse_strictly(argv[1:])
+    with chatter_to_stderr():
         report = command.run(args)
-    print(json.dumps(report.data) if args.json else report.text)
+    print(json_text(report.data) if args.json else report.text, file=out)
     return report.exit_code
 
 
