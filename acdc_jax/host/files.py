@@ -2,7 +2,16 @@
 
 import fnmatch
 import os
+from collections.abc import Callable
 from pathlib import Path
+
+from acdc_envs.errors import UsageError
+
+
+def require_replaceable(file: Path, kind: str, is_ours: Callable[[Path], bool]) -> None:
+    """Refuse a path that the user named, unless it is new, an empty file or of our own `kind`."""
+    if file.exists() and not (file.is_file() and (not file.stat().st_size or is_ours(file))):
+        raise UsageError(f"{file} exists and is not {kind}, so it stays as it is")
 
 
 def replace_file(file: Path, content: bytes) -> None:

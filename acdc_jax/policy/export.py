@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from acdc_envs.errors import UsageError
-from acdc_jax.host.files import replace_file
+from acdc_jax.host.files import replace_file, require_replaceable
 from acdc_jax.policy.npz import npz_bytes, read_npz
 from acdc_jax.policy.numpy_policy import Policy
 from acdc_jax.policy.onnx import is_onnx_export, onnx_bytes, read_onnx, require_converter
@@ -24,9 +24,7 @@ def export_policy(
     if is_onnx := file.suffix.lower() == ".onnx":
         require_converter()
     try:
-        is_taken = file.exists() and file.stat().st_size
-        if is_taken and not (is_onnx_export(file) if is_onnx else _is_npz_export(file)):
-            raise UsageError(f"{file} exists and is not an export, so it stays as it is")
+        require_replaceable(file, "an export", is_onnx_export if is_onnx else _is_npz_export)
         if run.is_file() and (is_onnx or epoch is not None):
             raise UsageError(f"ONNX and --epoch need a run folder, and {run} is a file")
         content = (
@@ -60,5 +58,5 @@ def _export_of(saved: SavedPolicy, is_onnx: bool, import_code: bool) -> bytes:
 
 def _is_npz_export(file: Path) -> bool:
     with contextlib.suppress(UsageError):
-        return bool(read_npz(file))
+        return "weight_0" in read_npz(file)[0].arrays
     return False

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import math
 import os
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -19,36 +20,54 @@ from acdc_envs.gym.task import GymTask
 from acdc_envs.rendering import headless_gl, renderer_for
 from acdc_envs.task import Task
 from acdc_jax.core.trees import take
+from acdc_jax.host.files import replace_file, require_replaceable
 from acdc_jax.policy import scoring
 from acdc_jax.policy.numpy_policy import Policy
 
 _SHORTEST_FRAME_SECONDS = 0.039
+# A comment near the start of each film, by which we know one that may be replaced.
+_MARK = "Filmed by acdc-jax"
 
 
 def film(task: Task, policy: Policy, episodes: int, seed: int, file: Path) -> None:
-    """Write a video of `episodes` episodes of `policy` on `task` to `file`, an .mp4 or a .gif."""
+    """Write a video of `episodes` episodes of `policy` on `task` to `file`, an .mp4 or a .gif.
+
+    An earlier film is replaced once the new one is whole, and any other file is refused.
+    """
     suffix = choose("video format", file.suffix, (".mp4", ".gif"))
+    require_replaceable(file, "a film that acdc made", _is_film)
     stride = math.ceil(_SHORTEST_FRAME_SECONDS / task.spec.step_seconds)
     seconds = stride * task.spec.step_seconds
-    timing: dict = (
-        {"fps": 1 / seconds} if suffix == ".mp4" else {"duration": 1000 * seconds, "loop": 0}
+    marked = ["-metadata", f"comment={_MARK}", "-movflags", "+faststart"]
+    options: dict = (
+        {"fps": 1 / seconds, "output_params": marked}
+        if suffix == ".mp4"
+        else {"duration": 1000 * seconds, "loop": 0, "comment": _MARK}
     )
     # Otherwise ffmpeg is started by a fork, which JAX's threads make unsafe.
     os.environ["IMAGEIO_FFMPEG_NO_PREVENT_SIGINT"] = "1"
-    with contextlib.ExitStack() as cleanup:
+    with tempfile.TemporaryDirectory(prefix="acdc-") as folder:
+        with contextlib.ExitStack() as cleanup:
+            draft = Path(folder, f"film{suffix}")
 
-        @functools.cache  # No file is made until there is a frame for it.
-        def writer() -> Any:
-            file.parent.mkdir(parents=True, exist_ok=True)
-            return cleanup.enter_context(imageio.get_writer(file, **timing))
+            @functools.cache  # A writer that gets no frame fails as it closes.
+            def writer() -> Any:
+                return cleanup.enter_context(imageio.get_writer(draft, **options))
 
-        def keep(frame: np.ndarray) -> None:
-            writer().append_data(frame)
+            def keep(frame: np.ndarray) -> None:
+                writer().append_data(frame)
 
-        if isinstance(task, GymTask):
-            _film_gymnasium(task, policy, episodes, seed, keep)
-        else:
-            _film_port(task, policy, scoring.episode_keys(episodes, seed), stride, keep)
+            if isinstance(task, GymTask):
+                _film_gymnasium(task, policy, episodes, seed, keep)
+            else:
+                _film_port(task, policy, scoring.episode_keys(episodes, seed), stride, keep)
+        file.parent.mkdir(parents=True, exist_ok=True)
+        replace_file(file, draft.read_bytes())
+
+
+def _is_film(file: Path) -> bool:
+    with file.open("rb") as stream:
+        return _MARK.encode() in stream.read(2**20)
 
 
 def _film_port(task: Task, policy: Policy, keys: jax.Array, stride: int, keep: Callable) -> None:
