@@ -1,20 +1,22 @@
 """Scoring a policy from the host, in a port or in the stock environment."""
 
-import collections
 import functools
+import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple, cast
 
+import gymnasium
 import jax
 import numpy as np
 
-from acdc_envs.gym.playing import play_episodes
+from acdc_envs.gym.playing import Ending, play_episodes
 from acdc_envs.gym.task import GymTask
 from acdc_envs.stock import make_stock
 from acdc_envs.task import State, Task
 from acdc_jax.episodes.evaluation import evaluate_policy, starts
+from acdc_jax.episodes.rollout import is_valid
 from acdc_jax.policy.agent_policy import AgentPolicy
-from acdc_jax.policy.numpy_policy import NumpyPolicy, Policy
+from acdc_jax.policy.numpy_policy import NumpyPolicy, Policy, as_fields
 
 _WIDEST = 1024
 # Training uses no seed from here on.
@@ -22,7 +24,10 @@ UNTRAINED = 2**31
 
 
 class Outcomes(NamedTuple):
-    """Whether each episode ended at its goal, and how far from it."""
+    """Whether each episode ended at its goal, and how far from it.
+
+    An episode that turned non-finite or exploded is dropped: it failed, and its distance is NaN.
+    """
 
     success: np.ndarray
     distance: np.ndarray
@@ -49,13 +54,11 @@ def evaluate(task: Task, policy: Policy, episodes: int, seed: int = 0) -> Outcom
     # Equal batches, so that one compilation serves all.
     batches = -(-episodes // _WIDEST)
     keys = episode_keys(batches * -(-episodes // batches), seed).reshape(batches, -1)
-    finals = [collections.deque(play(task, policy, batch), maxlen=1).pop() for batch in keys]
-    last = jax.tree.map(lambda *parts: np.concatenate(parts)[:episodes], *finals)
+    finals = [_final_states(task, policy, batch) for batch in keys]
+    last, valid = jax.tree.map(lambda *parts: np.concatenate(parts)[:episodes], *finals)
     goals = last.obs.achieved_goal, last.obs.desired_goal
-    distance = np.asarray(jax.vmap(task.distance)(*goals))
     faults = {name: int(count.sum()) for name, count in task.faults(last).items()}
-    faults["dropped_episodes"] = int(np.sum(~np.isfinite(distance)))
-    return Outcomes(np.asarray(jax.vmap(task.success)(*goals)), distance, faults)
+    return _outcomes(jax.vmap(task.success)(*goals), jax.vmap(task.distance)(*goals), valid, faults)
 
 
 def evaluate_returns(task: Task, policy: Policy, episodes: int, seed: int = 0) -> dict[str, Any]:
@@ -85,13 +88,13 @@ def evaluate_returns(task: Task, policy: Policy, episodes: int, seed: int = 0) -
 def evaluate_in_stock(task: Task, policy: Policy, episodes: int, seed: int = 0) -> Outcomes:
     """Return outcomes as `evaluate` does, but simulated and judged by stock Gymnasium-Robotics."""
     with make_stock(task, max_episode_steps=task.spec.horizon) as env:
-        endings = list(play_episodes(env, policy, episodes, task.spec.horizon, seed))
+        endings, valid = _endings(env, policy, episodes, task.spec.horizon, seed)
     achieved, desired = (
         jax.numpy.array([ending.obs[key] for ending in endings])
         for key in ("achieved_goal", "desired_goal")
     )
     success = np.array([ending.success for ending in endings])
-    return Outcomes(success, np.asarray(task.distance(achieved, desired)), {})
+    return _outcomes(success, task.distance(achieved, desired), valid, {})
 
 
 def evaluate_in_gymnasium(
@@ -99,11 +102,51 @@ def evaluate_in_gymnasium(
 ) -> dict[str, Any]:
     """Score `policy` in a user's Gymnasium environment, and return the scores by name."""
     with task.make_env() as env:
-        endings = list(play_episodes(env, policy, episodes, task.spec.horizon, UNTRAINED + seed))
+        endings, valid = _endings(env, policy, episodes, task.spec.horizon, UNTRAINED + seed)
+    kept = list(itertools.compress(endings, valid))
     return {
-        "success_rate": float(np.mean([ending.success for ending in endings])),
-        "eval_return": float(np.mean([ending.total_reward for ending in endings])),
+        "success_rate": sum(ending.success for ending in kept) / episodes,
+        "eval_return": float(np.mean([ending.total_reward for ending in kept] or np.nan)),
+        "dropped_episodes": episodes - len(kept),
     }
+
+
+def _final_states(task: Task, policy: Policy, keys: jax.Array) -> tuple[State, np.ndarray]:
+    """Each episode's last state, and whether all of its states were valid."""
+    valid = np.ones(len(keys), bool)
+    for state in play(task, policy, keys):
+        valid = valid & _is_valid(state.obs)
+    return state, valid
+
+
+def _endings(
+    env: gymnasium.Env, policy: Policy, episodes: int, horizon: int, seed: int
+) -> tuple[list[Ending], np.ndarray]:
+    """How each episode ended, and whether its observations, actions and rewards were finite."""
+    endings: list[Ending] = []
+    valid = np.ones(episodes, bool)
+
+    def check(obs: Any, other: Any) -> None:
+        numbers = (*vars(as_fields(obs)).values(), other)
+        valid[len(endings)] &= all(np.isfinite(part).all() for part in numbers)
+
+    def checked_policy(obs: Any) -> np.ndarray:
+        check(obs, action := policy(obs))
+        return action
+
+    for ending in play_episodes(env, checked_policy, episodes, horizon, seed):
+        check(ending.obs, ending.total_reward)
+        endings.append(ending)
+    return endings, valid
+
+
+def _outcomes(success: Any, distance: Any, valid: Any, faults: dict[str, int]) -> Outcomes:
+    valid = np.asarray(valid) & np.isfinite(distance)
+    faults = faults | {"dropped_episodes": int(np.sum(~valid))}
+    return Outcomes(np.logical_and(success, valid), np.where(valid, distance, np.nan), faults)
+
+
+_is_valid = jax.jit(is_valid)
 
 
 @functools.partial(jax.jit, static_argnums=0)

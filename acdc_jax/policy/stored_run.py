@@ -11,6 +11,7 @@ import numpy as np
 from acdc_envs.errors import UsageError
 from acdc_envs.task import Observation
 from acdc_jax.core.data import Batch, Episodes
+from acdc_jax.host.console import say
 from acdc_jax.policy.loading import load_policy
 from acdc_jax.policy.numpy_policy import Policy, as_fields
 from acdc_jax.replay.buffer import Buffer
@@ -114,6 +115,8 @@ class StoredRun:
     def _state(self) -> Any:
         shapes = memory.state_shapes(self._trainer)
         epoch, arrays = checkpoint.read_state(self._folder.checkpoints)
+        if epoch < len(self.metrics):
+            say(f"The critic and buffer are those of the last checkpoint, after epoch {epoch}.")
         return checkpoint.as_state(arrays, shapes, self._folder.checkpoints / str(epoch))
 
 

@@ -140,17 +140,17 @@ def as_state(arrays: Mapping[str, np.ndarray], shapes: Any, saved: Path) -> Any:
     return jax.tree.unflatten(jax.tree.structure(shapes), leaves)
 
 
-def read_newest(folder: Path, item: str) -> dict[str, np.ndarray]:
-    """Return the arrays of `policy` or `state`, from the newest checkpoint that can be read."""
-    epoch = newest_readable(folder, saved_epochs(folder), [item])
-    return orbax_items.read(folder / str(epoch), item)
+def read_policy(folder: Path, epoch: int) -> dict[str, np.ndarray] | None:
+    """Return the policy in the checkpoint of `epoch`, or None if that epoch has no checkpoint."""
+    saved = folder / str(epoch)
+    return orbax_items.read(saved, "policy") if saved.exists() else None
 
 
-def read_state(folder: Path) -> tuple[int, dict[str, np.ndarray]]:
-    """Return the epoch and the state's arrays of the newest checkpoint that can be read."""
+def read_state(folder: Path, epoch: int | None = None) -> tuple[int, dict[str, np.ndarray]]:
+    """Return the epoch and the state's arrays of a checkpoint, by default the newest that reads."""
     if is_policy_only(folder, latest_epoch(folder)):
         raise UsageError(f"{folder.parent} kept only its policy, and no critic or buffer")
-    epoch = newest_readable(folder, saved_epochs(folder), ["state"])
+    epoch = epoch or newest_readable(folder, saved_epochs(folder), ["state"])
     return epoch, with_current_names(orbax_items.read(folder / str(epoch), "state"))
 
 

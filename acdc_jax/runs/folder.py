@@ -63,13 +63,7 @@ class RunFolder:
 
         `defaults` stand in for the settings that were added after the run began.
         """
-        stored = {**defaults, **self.read_config()}
-        differences = [
-            f"{key} is {stored[key]!r} there, not {value!r}"
-            for key, value in settings.items()
-            if stored[key] != value
-        ]
-        if differences:
+        if differences := unlike({**defaults, **self.read_config()}, settings):
             raise UsageError(
                 f"{self.path} holds a run with other settings: {'; '.join(differences)}. "
                 "Choose another --out."
@@ -110,6 +104,10 @@ class RunFolder:
     def read_metrics(self) -> list[dict[str, Any]]:
         """Return each epoch's metrics from metrics.jsonl, or an empty list if there is none."""
         return _read_lines(self._metrics_file)
+
+    def sound_epochs(self) -> int:
+        """Return the number of logged epochs, less the one in which the run failed, if it did."""
+        return max(len(self.read_metrics()) - bool(self.read_failure()), 0)
 
     def history(self, saved_epochs: int) -> list[dict[str, Any]]:
         """Return the metrics of the first `saved_epochs` epochs, which a checkpoint vouches for.
@@ -170,6 +168,19 @@ class RunFolder:
         except (OSError, EOFError, ValueError, zipfile.BadZipFile) as error:
             raise Damaged(f"cannot read {file}: {error}") from error
 
+    def read_physics(self) -> dict[str, list[float]]:
+        """Return the numbers of the physics model that the run trains on, if it recorded any."""
+        if not (file := self._physics_file).exists():
+            return {}
+        try:
+            return {name: [*map(float, row)] for name, row in json.loads(file.read_bytes()).items()}
+        except (OSError, ValueError, TypeError, AttributeError) as error:
+            raise Damaged(f"cannot read {file}: {error}") from error
+
+    def write_physics(self, record: Mapping[str, list[float]]) -> None:
+        """Replace physics.json with `record`."""
+        replace_file(self._physics_file, f"{json.dumps(record)}\n".encode())
+
     def read_failure(self) -> str | None:
         """Return the reason why the run failed, or None if it did not."""
         file = self._failure_file
@@ -188,6 +199,10 @@ class RunFolder:
         return self.path / "policies" / f"{epoch}.npz"
 
     @property
+    def _physics_file(self) -> Path:
+        return self.path / "physics.json"
+
+    @property
     def _failure_file(self) -> Path:
         return self.path / "failure.txt"
 
@@ -198,6 +213,15 @@ class RunFolder:
     @property
     def _metrics_file(self) -> Path:
         return self.path / "metrics.jsonl"
+
+
+def unlike(stored: Mapping[str, Any], asked: Mapping[str, Any]) -> list[str]:
+    """Return a phrase for each key to which `stored` and `asked` give different values."""
+    return [
+        f"{key} is {stored[key]!r} there, not {value!r}"
+        for key, value in asked.items()
+        if stored.get(key, value) != value
+    ]
 
 
 def read_config_file(file: Path) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from acdc_envs.errors import SimulationError, UsageError
 from acdc_jax.agents.acting import policy_arrays
 from acdc_jax.host.console import say
 from acdc_jax.loop import Trainer
-from acdc_jax.runs import checkpoint, memory, orbax_items
+from acdc_jax.runs import checkpoint, memory, orbax_items, physics_record
 from acdc_jax.runs.folder import POINT_LOGS, Damaged, RunFolder, metrics_line
 from acdc_jax.runs.source import Source
 from acdc_jax.settings.config import Config
@@ -26,7 +26,7 @@ _PACKAGES = (
     "acdc-jax", "brax", "flax", "gymnasium-robotics", "jax", "mujoco-core",
     "mujoco-mjx", "numpy", "optax", "orbax-checkpoint",
 )  # fmt: skip
-_MOST_DROPPED_EPISODES = 0.05
+MOST_DROPPED_EPISODES = 0.05
 # Rewards are float32, and their declared bounds are not.
 _REWARD_ROUNDING = 1e-5
 
@@ -90,7 +90,7 @@ class Run:
         self.history: list[dict[str, Any]] = []
         with self.failing_if_damaged() if fails_alone else contextlib.nullcontext():
             if self.folder.has_run:
-                self._read_folder()
+                self._read_folder(skips_if_failed=fails_alone)
             else:
                 self.folder.require_unused()
 
@@ -166,12 +166,16 @@ class Run:
 
     @_writing
     def drop_unwanted_states(self) -> None:
-        """Apply `--keep policy` to a finished run, unless it was begun for more epochs."""
+        """Apply `--keep policy` to a finished run, unless it is longer than the one asked for."""
         if not (self.keeps_policy_only and self.is_finished) or self.has_policy_only:
             return
-        if self.saved_epochs >= self.folder.read_config().get("epochs", 0):
-            with self.claimed():
-                checkpoint.drop_states(self.folder.checkpoints)
+        asked, length = self.config["epochs"], self.folder.read_config().get("epochs", 0)
+        if asked < (length := max(length, self.saved_epochs)):
+            why = f"it is a run of {length} epochs, not {asked}"
+            say(f"{self.folder.path} keeps its checkpoint, since {why}.")
+            return
+        with self.claimed():
+            checkpoint.drop_states(self.folder.checkpoints)
 
     @contextlib.contextmanager
     def claimed(self) -> Iterator[None]:
@@ -244,7 +248,7 @@ class Run:
         """Return the run's last saved state, as host arrays in the structure of `shapes`."""
         return checkpoint.restore(self.folder.checkpoints, self.saved_epochs, shapes)
 
-    def _read_folder(self) -> None:
+    def _read_folder(self, skips_if_failed: bool) -> None:
         request, stored = self.config, self.folder.read_config()
         try:
             self.config = request.continuing(stored)
@@ -262,21 +266,60 @@ class Run:
                 f"it has no checkpoint to extend to {request['epochs']}. Choose another --out to "
                 "train it afresh."
             )
+        will_train = not (self.is_finished or (self.failure and skips_if_failed))
+        if will_train and self.config["epochs"] < (logged := self.folder.sound_epochs()):
+            raise UsageError(
+                f"{self.folder.path} has logged {logged} epochs, and training it to "
+                f"{self.config['epochs']} would erase the later ones. Give --epochs {logged} or "
+                "more, or choose another --out."
+            )
+        self._require_same_physics()
+
+    def _require_same_physics(self) -> None:
+        if not (self.saved_epochs and (began := self.folder.read_physics())):
+            return
+        if changed := physics_record.changes(began, self._physics):
+            named = ", ".join(changed[:6]) + ", and more" * (len(changed) > 6)
+            raise UsageError(
+                f"{self.folder.path} was trained on other physics: the model now differs in "
+                f"{named}. Restore the model, or choose another --out, to which --init-from can "
+                "bring this run's networks."
+            )
+
+    @property
+    def _physics(self) -> physics_record.Record:
+        return physics_record.record_of(self.trainer.schedule.task)
 
     def _write_config(self) -> None:
         """A resumed run keeps its identity and the versions it began with."""
         settings = {key: value for key, value in self.config.items() if key != "out"}
-        facts = {"given": self.config.given, "run_id": uuid.uuid4().hex[:16], **environment()}
+        facts = {"given": self.config.given, "run_id": uuid.uuid4().hex[:16]}
+        facts |= (machine := environment())
         facts |= {"backend_reason": self.config.backend_reason}
-        facts |= self.trainer.schedule.task.provenance()
+        facts |= (physics := self.trainer.schedule.task.provenance())
         stored = self.folder.read_config() if self.folder.has_run else {}
-        for key in ("model_hash", "device", "versions"):
+        is_recorded = self.saved_epochs and self.folder.read_physics()
+        if not self.saved_epochs:  # Nothing that it trained on before is kept.
+            stored |= physics | machine
+        elif not is_recorded:
+            stored |= self._mixed_hash(stored.get("model_hash"), physics.get("model_hash"))
+        for key in machine:
             if key in stored and stored[key] != facts.get(key):
                 began = f"{self.folder.path} began with {key} {stored[key]}"
                 say(f"Warning: {began}, and now has {facts.get(key)}")
         stored.pop("format_version", None)  # Its next checkpoint has today's format.
         start = {"started_from": self._started_from} if self._started_from else {}
         self.folder.write_config(settings | facts | stored | settings | start)
+        if not is_recorded and (record := self._physics):
+            self.folder.write_physics(record)
+
+    def _mixed_hash(self, began: str | None, now: str | None) -> dict[str, str]:
+        """With no physics.json, another hash may be rounding or a change, so both are named."""
+        if began in (None, now):
+            return {}
+        both = f"{began} until epoch {self.saved_epochs}, then {now}"
+        say(f"The physics model of {self.folder.path} is {both}, so reports keep the run apart.")
+        return {"model_hash": both}
 
     def _require_health(self, metrics: dict[str, float]) -> None:
         schedule = self.trainer.schedule
@@ -293,7 +336,7 @@ class Run:
                 raise SimulationError(
                     f"{name} diverged in epoch {metrics['epoch']}: lower its models' step size"
                 )
-        if metrics["dropped_episodes"] > _MOST_DROPPED_EPISODES * episodes:
+        if metrics["dropped_episodes"] > MOST_DROPPED_EPISODES * episodes:
             raise SimulationError(
                 f"{metrics['dropped_episodes']:.0f} of {episodes} episodes were non-finite or "
                 f"exploded in epoch {metrics['epoch']}"

@@ -29,6 +29,12 @@ class Source(NamedTuple):
         if "trained" in config:
             raise UsageError(f"init_from needs a whole checkpoint, and {run} is a policy alone")
         epoch, state = checkpoint.read_state(folder.checkpoints)
+        if epoch < (logged := folder.sound_epochs()):
+            raise UsageError(
+                f"cannot start from {run}: it has trained {logged} epochs, and its critic was last "
+                f"saved after epoch {epoch}. Let it finish, or repeat its command with --epochs "
+                f"{logged}"
+            )
         theirs = _learned(
             {k.removeprefix(PREFIX): v for k, v in state.items() if k.startswith(PREFIX)}
         )

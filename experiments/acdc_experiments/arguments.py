@@ -53,7 +53,7 @@ def add_import_flag(parser: Parser) -> None:
 def add_epoch_flag(parser: Parser) -> None:
     """Add `--epoch` to `parser`, which chooses among a run's policies."""
     parser.add_argument(
-        "--epoch", metavar="N|best", help="the epoch whose policy to take [the last saved]"
+        "--epoch", metavar="N|best", help="the epoch whose policy to take [the latest]"
     )
 
 

@@ -79,11 +79,15 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(damage, run, unbroken,
 
 
 def test_a_damaged_policy_gives_way_too_and_nothing_is_moved(run, capsys):
+    first, second = (dict(load_policy(run, epoch=epoch).arrays) for epoch in (1, 2))
     cut_short(run / "checkpoints/2/policy")
+    np.testing.assert_equal(dict(load_policy(run).arrays), second)  # From its other copy.
+    shutil.rmtree(run / "policies")
     before, policy = contents(run), load_policy(run)
-    assert "Using that of epoch 1" in capsys.readouterr().err and contents(run) == before
-    shutil.rmtree(run / "checkpoints/2")
-    np.testing.assert_equal(dict(policy.arrays), dict(load_policy(run).arrays))
+    assert "Using the policy of epoch 1" in capsys.readouterr().err and contents(run) == before
+    np.testing.assert_equal(dict(policy.arrays), first)
+    with pytest.raises(UsageError, match="cannot read the checkpoint"):
+        load_policy(run, epoch=2)
 
 
 def test_a_run_without_a_readable_checkpoint_is_refused_and_left_alone(run):

@@ -19,8 +19,9 @@ from acdc_jax.host.console import say
 from acdc_jax.policy import scoring
 from acdc_jax.policy.export import read_export
 from acdc_jax.policy.numpy_policy import NumpyPolicy, Policy
-from acdc_jax.policy.saved import SavedPolicy, epoch_number
+from acdc_jax.policy.saved import SavedPolicy
 from acdc_jax.runs.folder import RunFolder
+from acdc_jax.runs.run import MOST_DROPPED_EPISODES
 from acdc_jax.runs.trained import locate
 from acdc_jax.settings.stored import require_trust, stored_task
 
@@ -75,13 +76,16 @@ def run(args: argparse.Namespace) -> Report:
         score: Any = pkgutil.resolve_name(reference) if reference else own
         scores = score(task, policy, args.episodes, args.seed)
         text = "success rate {success_rate:.3f}, return {eval_return:.3f}, over {episodes} episodes"
-        return Report(scores := scores | {"episodes": args.episodes}, text.format(**scores))
+        if not np.isfinite(scores["eval_return"]):
+            raise SimulationError("every episode turned non-finite")
+        played = args.episodes * (1 + task.return_with_noise)
+        return _report(scores | {"episodes": args.episodes}, text, played)
     evaluate = scoring.evaluate_in_stock if args.reference else scoring.evaluate
     outcomes = evaluate(task, policy, args.episodes, args.seed)
     if not np.isfinite(outcomes.distance).any():
         raise SimulationError("every episode turned non-finite")
     if faults := [f"{count} {name}" for name, count in outcomes.faults.items() if count]:
-        say(f"Warning: {', '.join(faults)}. A dropped episode counts as a failure.")
+        say(f"Warning: {', '.join(faults)}")
     result = {
         "success_rate": float(outcomes.success.mean()),
         "median_final_distance": float(np.nanmedian(outcomes.distance)),
@@ -93,7 +97,17 @@ def run(args: argparse.Namespace) -> Report:
         "success rate {success_rate:.3f}, median final distance {median_final_distance:.4f}, "
         "over {episodes} episodes in {simulator}"
     )
-    return Report(result, text.format(**result))
+    return _report(result, text, args.episodes)
+
+
+def _report(scores: dict[str, Any], text: str, played: int) -> Report:
+    """The command fails on the share of dropped episodes on which training does."""
+    text = text.format(**scores)
+    if dropped := scores.get("dropped_episodes", 0):
+        text += f". {dropped} of {played} turned non-finite or exploded, and count as failures"
+    if has_failed := dropped > MOST_DROPPED_EPISODES * played:
+        say(f"acdc: failed: {dropped} of {played} episodes broke, too many for a fair score")
+    return Report(scores, text, exit_code=int(has_failed))
 
 
 def _read_run(args: argparse.Namespace) -> tuple[Policy, dict[str, Any]]:
@@ -101,8 +115,8 @@ def _read_run(args: argparse.Namespace) -> tuple[Policy, dict[str, Any]]:
         raise UsageError("--task is for exports. A run folder names its own task")
     require_trust(RunFolder(locate(args.run)).read_config(), ("task",), args.import_code)
     saved = SavedPolicy.of(args.run, args.epoch)
-    if args.epoch is not None:
-        say(f"Scoring the policy of epoch {epoch_number(saved.folder, args.epoch)}")
+    if saved.epoch:
+        say(f"Scoring the policy of epoch {saved.epoch}")
     return saved.for_scoring(args.import_code), saved.config
 
 
