@@ -16,7 +16,6 @@ WITH_GOALS: PresetValues = {
 }
 WITHOUT_GOALS: PresetValues = WITH_GOALS | {
     "fast": _FAST | {"hidden_size": 128, "hidden_layers": 2, "discount": 0.99},
-    "fast_on_gpu": WITH_GOALS["fast_on_gpu"] | {"hidden_size": 256},
     # TeachMyAgent's student, but for the departures in docs/walker.md.
     "paper": {
         "hidden_size": 400,

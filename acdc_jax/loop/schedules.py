@@ -26,10 +26,7 @@ class Schedule(Component, abc.ABC):
     quick_compile: bool = setting(False, "compile in half the time, into slower code")
     one_thread: bool = setting(False, "keep a lone run's arithmetic on one CPU thread")
     loops_in_graphs: bool = setting(
-        False, "on a GPU, capture whole loops in CUDA graphs; gpu-check races it"
-    )
-    triton_products: bool = setting(
-        False, "on a GPU, let Triton compile every matrix product; gpu-check races it"
+        False, "on a GPU, capture whole loops in CUDA graphs; gpu-check times it"
     )
 
     @classmethod

@@ -15,6 +15,7 @@ import numpy as np
 
 from acdc_envs.errors import UsageError
 from acdc_jax.host.files import draft_of, find_files, replace_file, write_through
+from acdc_jax.runs.migrations import with_current_settings
 
 # Of run folders. Each other kind of file states the version in which it last changed.
 FORMAT_VERSION = 2
@@ -236,7 +237,7 @@ def read_config_file(file: Path) -> dict[str, Any]:
         raise Damaged(f"{file} names no task")
     if not isinstance(config.get("given", {}), dict):
         raise Damaged(f"in {file}: given must be a table of settings")
-    return config
+    return with_current_settings(config)
 
 
 def find_runs(folder: Path) -> list[RunFolder]:

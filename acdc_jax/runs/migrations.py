@@ -1,4 +1,4 @@
-"""Reading the checkpoints of earlier format versions."""
+"""Reading the settings and the checkpoints that earlier releases stored."""
 
 import re
 from collections.abc import Mapping
@@ -14,6 +14,23 @@ _RENAMED = {
     r"^streams\.lanes\.": "streams.envs.",
     r"^streams\.recent\.sound$": "streams.recent.valid",
 }
+# These switches chose among kernels for the same arithmetic, and are gone.
+_REMOVED = ("fused_solver", "triton_products")
+
+
+def with_current_settings(config: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the contents of a config.json as today's release would have written them."""
+
+    def kept(settings: Mapping[str, Any]) -> dict[str, Any]:
+        return {k: v for k, v in settings.items() if not (k in _REMOVED and isinstance(v, bool))}
+
+    current = kept(config) | ({"given": kept(config["given"])} if "given" in config else {})
+    if current.get("sizes", "auto") == "auto":
+        # Then a GPU's sizes went to every run of `fast` whose steps were taken on a GPU.
+        on_device = config.get("backend") != "native" or "updates_per_step" in config
+        on_gpu = on_device and config.get("device", "cpu") != "cpu"
+        current["sizes"] = "gpu" if on_gpu and config.get("preset") == "fast" else "cpu"
+    return current
 
 
 def with_current_names(arrays: Mapping[str, Any]) -> dict[str, Any]:

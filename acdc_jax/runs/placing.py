@@ -14,7 +14,7 @@ from typing import Any
 from acdc_envs.errors import UsageError
 from acdc_jax.runs.folder import RunFolder
 from acdc_jax.settings.config import Config
-from acdc_jax.settings.naming import digest, method_name
+from acdc_jax.settings.naming import GPU_MARK, digest, method_name
 
 
 class BegunRuns:
@@ -36,11 +36,12 @@ class BegunRuns:
         if there and config.wrote(there):
             return config.folder
         begun = self._by_request.get(_request(config.given))
-        if begun and re.fullmatch(_name(config, "(-[0-9a-f]{8})?"), begun.name):
+        if begun and re.fullmatch(_name(config, f"({GPU_MARK})?(-[0-9a-f]{{8}})?"), begun.name):
             return begun
         if there and there.get("backend") == config["backend"] and config.differs_from(there):
             but_seed = {key: value for key, value in config.given.items() if key != "seed"}
-            return config.folder.with_name(_name(config, f"-{digest(but_seed)}"))
+            mark = GPU_MARK if config.sizes == "gpu" else ""
+            return config.folder.with_name(_name(config, f"{mark}-{digest(but_seed)}"))
         return config.folder
 
 

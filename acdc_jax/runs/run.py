@@ -1,7 +1,6 @@
 """One run on the host: what it has done so far, and recording what it does next."""
 
 import contextlib
-import copy
 import functools
 import importlib.metadata
 import math
@@ -47,15 +46,6 @@ def require_32_bits() -> None:
             "JAX's x64 mode is on, and training needs it off: unset JAX_ENABLE_X64, or call "
             'jax.config.update("jax_enable_x64", False) first'
         )
-
-
-def keeping_backend(config: Config, backend: str) -> Config:
-    """Return `config` on the backend that its run began with, in place of `auto`'s choice."""
-    if backend == config["backend"] and not config.backend_reason:
-        return config
-    kept = copy.copy(config) if backend == config["backend"] else config.on_backend(backend)
-    kept.backend_reason = f"The backend stays {backend}, which this experiment began with."
-    return kept.moved_to(config.folder) if config["out"] else kept
 
 
 def _writing(method: Callable[..., None]) -> Callable[..., None]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from acdc_envs.devices import local_device
 from acdc_envs.errors import SimulationError, UsageError
-from acdc_envs.physics import BACKEND_NAMES
+from acdc_envs.physics import BACKENDS
 from acdc_jax import loop
 from acdc_jax.host.console import say
 from acdc_jax.host.signals import Interrupted
@@ -18,10 +18,11 @@ from acdc_jax.runs import disk, memory
 from acdc_jax.runs.display import describe, epochs_in_words
 from acdc_jax.runs.folder import RunFolder
 from acdc_jax.runs.placing import BegunRuns
-from acdc_jax.runs.run import Run, keeping_backend, require_32_bits
+from acdc_jax.runs.run import Run, require_32_bits
 from acdc_jax.runs.shapes import require_shapes
 from acdc_jax.runs.wandb_logger import WandbLogger
 from acdc_jax.runs.wave import Wave
+from acdc_jax.settings.backend_choice import Choice
 from acdc_jax.settings.config import Config
 from acdc_jax.settings.naming import method_name
 
@@ -93,7 +94,9 @@ def as_begun(config: Config) -> Config:
     if config["out"]:
         # `Run` explains a fault in the folder.
         with contextlib.suppress(UsageError):
-            return _on_backend_of(config, RunFolder(config.folder).read_config())
+            return _moved(
+                _on_backend_of(config, RunFolder(config.folder).read_config()), config.folder
+            )
         return config
     begun = BegunRuns(config.folder.parent.glob(f"{method_name(config)}*-seed{config['seed']}"))
     for folder in sorted(begun.stored, key=lambda folder: folder != config.folder):
@@ -106,8 +109,8 @@ def as_begun(config: Config) -> Config:
 
 def _on_backend_of(config: Config, stored: Mapping[str, Any]) -> Config:
     """`auto` may choose differently today, and the preset goes by its choice."""
-    is_free = config.backend_is_auto and stored.get("backend") in BACKEND_NAMES
-    return keeping_backend(config, stored["backend"]) if is_free else config
+    is_free = config.backend_is_auto and stored.get("backend") in [*BACKENDS]
+    return config.choosing(Choice.kept(stored["backend"])) if is_free else config
 
 
 def _moved(config: Config, folder: Path) -> Config:

@@ -1,38 +1,46 @@
-"""Which physics `--backend auto` gives a run, and why."""
+"""What `auto` means for a run's backend and for its sizes. docs/gpu.md states the rule."""
 
 from typing import NamedTuple
 
 from acdc_envs.devices import Device
 from acdc_envs.gym.task import GymTask
-from acdc_envs.physics import NARROWEST_FOR_MJX, races, resolve_backend
+from acdc_envs.physics import BACKENDS, NARROWEST_FOR_MJX, resolve_backend
 from acdc_envs.robot import MujocoTask
+from acdc_envs.task import Task
 
 
-class BackendChoice(NamedTuple):
-    """A backend, the boolean settings to switch on with it, and a sentence on why."""
+class Choice(NamedTuple):
+    """What `auto` stands for as the backend and as the sizes, and a sentence on why."""
 
     backend: str
-    options: tuple[str, ...] = ()
+    sizes: str = "auto"
     reason: str = ""
 
+    @classmethod
+    def kept(cls, backend: str, sizes: str = "auto") -> "Choice":
+        """Return the choice that an experiment began with."""
+        return cls(
+            backend, sizes, f"The backend stays {backend}, which this experiment began with."
+        )
 
-def choose_backend(task_class: type, width: int, device: Device) -> BackendChoice:
-    """Return the backend for `width` episodes of `task_class` at once on `device`.
 
-    It is the winner of this GPU's benchmark race if there has been one, and else follows a rule.
+def choose_sizes(task: Task, width: int, device: Device) -> str:
+    """Return `gpu` if `task` is simulated on a GPU, and those sizes leave a run wide enough.
+
+    `width` is the episodes at once that the run would have with them.
     """
+    steps_on_device = BACKENDS[task.backend].on_device or not task.has_goals
+    is_wide = width >= NARROWEST_FOR_MJX
+    return "gpu" if device.platform == "gpu" and steps_on_device and is_wide else "cpu"
+
+
+def choose_backend(task_class: type, runs: int, width: int, device: Device) -> Choice:
+    """Return the backend for a wave of `runs` runs, each with `width` episodes at once."""
     if issubclass(task_class, GymTask):
-        return BackendChoice("native")
-    by_rule = resolve_backend("auto", width, device)
+        return Choice("native")
+    backend = resolve_backend("auto", runs * width, device)
     if device.platform != "gpu" or not issubclass(task_class, MujocoTask):
-        return BackendChoice(by_rule)
-    if winner := races.winner(device, task_class, width):
-        entrant = " with ".join([winner.backend, *winner.options])
-        reason = f"{entrant} won this card's race at {winner.width:,} episodes at once"
-        return BackendChoice(winner.backend, winner.options, f"The backend {reason}.")
-    side = "at least" if by_rule == "mjx" else "fewer than"
-    return BackendChoice(
-        by_rule,
-        reason=f"The backend is {by_rule} because this run has {side} {NARROWEST_FOR_MJX} episodes "
-        "at once. `make gpu-check` races the backends on this card.",
-    )
+        return Choice(backend)
+    who = "a run simulates" if runs == 1 else f"a wave of {runs} runs simulates"
+    reason = f"{who} {runs * width:,} episodes at once, and mjx is for {NARROWEST_FOR_MJX} or more"
+    return Choice(backend, reason=f"The backend is {backend}: {reason}.")

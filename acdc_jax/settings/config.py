@@ -10,19 +10,18 @@ from acdc_envs import cuda, registry
 from acdc_envs.devices import Device, local_device
 from acdc_envs.errors import UsageError, choose, fold
 from acdc_envs.gym.task import GymTask
-from acdc_envs.physics import BACKENDS
 from acdc_envs.settings import settings_of
 from acdc_envs.task import Task
 from acdc_jax.host.console import say
 from acdc_jax.loop import EpisodeTrainer, StepTrainer, Trainer
-from acdc_jax.settings.backend_choice import BackendChoice, choose_backend
+from acdc_jax.settings.backend_choice import Choice, choose_backend, choose_sizes
 from acdc_jax.settings.declared import HOST_ONLY, RunSettings, built_in_settings
 from acdc_jax.settings.layers import Start, starting_values
 from acdc_jax.settings.methods import PLUGGABLE, method_in_words, name_of
-from acdc_jax.settings.naming import digest, method_name
+from acdc_jax.settings.naming import GPU_MARK, digest, method_name
 from acdc_jax.settings.parts import NAMES, Parts, build_agent
 
-GIVEN = "given"
+GIVEN, _BY_AUTO = "given", "auto, for this machine"
 
 
 class Config(Mapping[str, Any]):
@@ -46,26 +45,18 @@ class Config(Mapping[str, Any]):
         self.device = device or local_device()
         request = {fold(key): value for key, value in settings.items()} | {"task": task}
         self._request = {key: name_of(key, value) for key, value in request.items()}
+        self.parts = Parts.named_in(self._request, self.device)
+        self._known = self.parts.settings
         asked = registry.implied_settings(str(self._request["task"])) | self._request
-        given = self._use(Parts.named_in(self._request, self.device), asked)
-        self.backend_is_auto = fold(given.get("backend", "auto")) == "auto"
-        backend, options, self.backend_reason = self._choose_backend(given | self.parts.names)
-        if self._is_on_gpu(given | self.parts.names | {"backend": backend}):
-            given = self._use(Parts.named_in(self._request, self.device, on_gpu=True), asked)
-        given |= self.parts.names | {"backend": backend}
-        start = self._start(given)
-        self._values = start.values | self.parts.networks | dict.fromkeys(options, True) | given
-        self._changed = {k: value for k, value in given.items() if start.is_changed_by(k, value)}
-        # For each setting, a phrase that says where its value came from.
-        self.sources = start.sources | dict.fromkeys(options, "this card's race")
-        self.sources |= dict.fromkeys(["agent", "replay"], "default for this task and agent")
-        self.sources |= dict.fromkeys(asked, GIVEN)
-        self.sources |= {"backend": "auto, for this machine"} if self.backend_is_auto else {}
-        ours = settings_of(RunSettings)
-        self.host_only = tuple(key for key in HOST_ONLY if self._known[key] == ours[key])
+        self._asked = {key: _parse(key, value, self.parts) for key, value in asked.items()}
+        self._asked |= {role: name for role, name in self.parts.networks.items() if role in asked}
+        self.backend_is_auto = fold(self._asked.get("backend", "auto")) == "auto"
+        self.sizes_are_auto = (
+            not self._is_ours("sizes") or self._asked.get("sizes", "auto") == "auto"
+        )
+        self.host_only = tuple(filter(self._is_ours, HOST_ONLY))
         self.host_only += ("env_processes",) * issubclass(self.parts.classes["task"], GymTask)
-        self.given = {key: value for key, value in given.items() if key not in self.host_only}
-        self._check()
+        self._resolve(self._choose())
 
     def __getitem__(self, name: str) -> Any:
         return self._values[name]
@@ -86,8 +77,12 @@ class Config(Mapping[str, Any]):
 
     def own(self, name: str) -> Any:
         """Return the run's own setting `name`, or its default if a user's class took that name."""
-        ours = settings_of(RunSettings)[name]
-        return self[name] if self._known[name] == ours else ours.default
+        return self[name] if self._is_ours(name) else settings_of(RunSettings)[name].default
+
+    @property
+    def sizes(self) -> str:
+        """Which sizes the run has, `cpu` or `gpu`, even if a user's class took that name."""
+        return self._sizes if self.own("sizes") == "auto" else self["sizes"]
 
     def wrote(self, stored: Mapping[str, Any]) -> bool:
         """Say whether `stored`, a config.json, came from a request for just these settings."""
@@ -99,11 +94,16 @@ class Config(Mapping[str, Any]):
         return any(began[key] != self[key] for key in self if key not in self.host_only)
 
     def as_long_as(self, stored: Mapping[str, Any]) -> "Config":
-        """Return this request with the epochs in `stored`, if a retuned preset now gives fewer."""
+        """Return this request with the epochs of the run that it began, which wrote `stored`.
+
+        Those are the preset's for that run's sizes, or the stored ones if a retuning cut them.
+        """
         planned, longer = stored.get("epochs"), copy.copy(self)
-        is_cut = "epochs" not in self._request and type(planned) is int and planned > self["epochs"]
-        if is_cut and self.wrote(stored) and self.differs_from(stored):
-            longer._values = self._values | {"epochs": planned}
+        if "epochs" not in self._asked and self.wrote(stored) and self.differs_from(stored):
+            sizes = stored.get("sizes") if self._is_ours("sizes") else self.sizes
+            usual = self._start(self["backend"], str(sizes)).values["epochs"]
+            epochs = max(usual, planned) if type(planned) is int else usual
+            longer._values = self._values | {"epochs": epochs}
         return longer
 
     def continuing(self, stored: Mapping[str, Any]) -> "Config":
@@ -133,9 +133,15 @@ class Config(Mapping[str, Any]):
         moved._values = self._values | {"out": str(folder)}
         return moved
 
-    def on_backend(self, name: str) -> "Config":
-        """Return the same request on the backend `name`, with that backend's sizes and folder."""
-        return Config(device=self.device, **self._request | {"backend": name})
+    def choosing(self, choice: Choice) -> "Config":
+        """Return the same request, with `choice` for whatever it leaves to `auto`."""
+        chosen = copy.copy(self)
+        is_same = choice.backend == self["backend"] and choice.sizes in ("auto", self.sizes)
+        if is_same:  # A sweep asks thousands of times.
+            chosen.backend_reason = self.backend_reason and choice.reason
+        else:
+            chosen._resolve(choice)
+        return chosen
 
     def require_device(self) -> None:
         """Warn if a GPU is going unused, or raise `UsageError` on a CPU if `require_gpu` is set."""
@@ -164,8 +170,10 @@ class Config(Mapping[str, Any]):
     @property
     def group(self) -> str:
         """A file name shared by the runs that differ from this one only in seed."""
-        name = method_name(self)
-        ignored = (*NAMES, *self.host_only, "seed")
+        name, ignored = method_name(self), {*NAMES, *self.host_only, "seed"}
+        if self.sizes == "gpu":
+            name += GPU_MARK
+            ignored |= {"sizes"} if self._is_ours("sizes") else set()
         if extra := {key: value for key, value in self._changed.items() if key not in ignored}:
             name += f"-{digest(extra)}"
         return name
@@ -187,36 +195,58 @@ class Config(Mapping[str, Any]):
             changed._values = {key: self.get(key, value) for key, value in other.items()} | ours
         return changed
 
-    def _use(self, parts: Parts, asked: Mapping[str, Any]) -> dict[str, Any]:
-        """Make `parts` the run's, and return the `asked` values as their settings read them."""
-        self.parts, self._known = parts, parts.settings
-        given = {key: _parse(key, value, parts) for key, value in asked.items()}
-        return given | {role: name for role, name in parts.networks.items() if role in given}
+    def _is_ours(self, name: str) -> bool:
+        return self._known[name] == settings_of(RunSettings)[name]
 
-    def _task(self, given: Mapping[str, Any]) -> Task:
-        own = settings_of(self.parts.classes["task"]).keys() & given.keys()
-        return registry.make(given["task"], given["backend"], **{key: given[key] for key in own})
-
-    def _is_on_gpu(self, given: Mapping[str, Any]) -> bool:
-        is_ours = self._known["sizes"] == settings_of(RunSettings)["sizes"]
-        if (sizes := given.get("sizes", "auto") if is_ours else "auto") != "auto":
-            return sizes == "gpu"
-        task = self._task(given)
-        steps_on_device = BACKENDS[task.backend].on_device or not task.has_goals
-        return self.device.platform == "gpu" and steps_on_device
-
-    def _start(self, given: Mapping[str, Any]) -> Start:
-        task, on_gpu = self._task(given), self._is_on_gpu(given)
-        buffer_size = given.get("buffer_size") if on_gpu else None
-        return starting_values(task, self.parts.components, given["preset"], on_gpu, buffer_size)
-
-    def _choose_backend(self, given: Mapping[str, Any]) -> BackendChoice:
-        """`given` names the backend that a wide run would get."""
+    def _choose(self) -> Choice:
+        """What `auto` gives this run alone."""
+        backend = self.parts.names["backend"]  # Under `auto`, that of a wide run.
         if not self.backend_is_auto or self.device.platform != "gpu":
-            return BackendChoice(given["backend"])
-        values = {**self._start(given).values, **given}
-        width = min(values["num_envs"], values.get("episodes_per_epoch", values["num_envs"]))
-        return choose_backend(registry.task_class(given["task"]), width, self.device)
+            return Choice(backend)
+        sizes = self._sizes_on(backend)
+        width = (self._start(backend, sizes).values | self._asked)["num_envs"]
+        choice = choose_backend(self.parts.classes["task"], 1, width, self.device)
+        return choice._replace(sizes=sizes)
+
+    def _sizes_on(self, backend: str, auto: str = "auto") -> str:
+        if not self.sizes_are_auto:
+            return self._asked["sizes"]
+        if self.parts.names["preset"] != "fast":  # The others have one set of sizes.
+            return "cpu"
+        if auto != "auto":
+            return auto
+        wide = self._start(backend, "gpu").values | self._asked
+        width = min(wide["num_envs"], wide.get("episodes_per_epoch", wide["num_envs"]))
+        return choose_sizes(self._task(backend), width, self.device)
+
+    def _resolve(self, choice: Choice) -> None:
+        """Give every setting its value, with `choice` for `auto`."""
+        backend = choice.backend if self.backend_is_auto else self.parts.names["backend"]
+        self.backend_reason, self._sizes = choice.reason, self._sizes_on(backend, choice.sizes)
+        given = self._asked | self.parts.names | {"backend": backend}
+        start = self._start(backend, self._sizes)
+        self._values = start.values | self.parts.networks | given
+        self._changed = {k: value for k, value in given.items() if start.is_changed_by(k, value)}
+        self.given = {key: value for key, value in given.items() if key not in self.host_only}
+        # For each setting, a phrase that says where its value came from.
+        self.sources = dict(start.sources)
+        self.sources |= dict.fromkeys(["agent", "replay"], "default for this task and agent")
+        self.sources |= dict.fromkeys(self._asked, GIVEN)
+        if self.backend_is_auto:
+            self.sources["backend"] = _BY_AUTO
+        if self.sizes_are_auto and self._is_ours("sizes"):
+            self._values["sizes"], self.sources["sizes"] = self._sizes, _BY_AUTO
+        self._check()
+
+    def _task(self, backend: str) -> Task:
+        own = settings_of(self.parts.classes["task"]).keys() & self._asked.keys()
+        return registry.make(self.parts.names["task"], backend, **{k: self._asked[k] for k in own})
+
+    def _start(self, backend: str, sizes: str) -> Start:
+        preset, on_gpu = self.parts.names["preset"], sizes == "gpu"
+        buffer_size = self._asked.get("buffer_size") if on_gpu else None
+        task = self._task(backend)
+        return starting_values(task, self.parts.components, preset, on_gpu, buffer_size)
 
     def _check(self) -> None:
         for part in self.trainer()[:-1]:

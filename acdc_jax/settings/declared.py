@@ -53,8 +53,7 @@ _YIELDING = (
     "actor", "anneal_episodes", "bonus_fade_episodes", "critic", "critic_hints", "drop_height",
     "encoder_goal", "final_lr_share", "final_noise_share", "final_penalty_share",
     "init_from", "keep", "loops_in_graphs", "model_size", "norm_power", "overlap", "pose_inputs",
-    "shaped_reward", "sizes", "stored_target_share", "tolerance_share", "triton_products",
-    "waypoint_angle",
+    "shaped_reward", "sizes", "stored_target_share", "tolerance_share", "waypoint_angle",
 )  # fmt: skip
 # Flags and keys of config.json that are not settings.
 _RESERVED = (

@@ -1,7 +1,7 @@
 """What a run's settings are before the user gives any: the defaults, and then the preset.
 
 A preset is a stack of layers. Each part of the run has one, the task's family has the next, and
-the sizes for a CPU or a GPU follow. The layers of users' own classes come last.
+the sizes for a GPU may follow. The layers of users' own classes come last.
 """
 
 import functools
@@ -21,7 +21,7 @@ from acdc_jax.networks import CRITICS
 from acdc_jax.settings.declared import PRESETS, built_in_settings, settings_of_run
 from acdc_jax.settings.methods import PARTS
 
-_ON_CPU, _ON_GPU = "fast_on_cpu", "fast_on_gpu"
+_ON_GPU = "fast_on_gpu"
 
 
 class Layer(NamedTuple):
@@ -61,7 +61,7 @@ def starting_values(
 
     idle = idle_settings(type(task), _agent_among(parts))
     own = frozenset().union(*(_own_defaults(cls, task) for cls in (type(task), *parts)))
-    tables = [preset, _ON_GPU if on_gpu else _ON_CPU] if preset == "fast" else [preset]
+    tables = [preset, _ON_GPU] if preset == "fast" and on_gpu else [preset]
     layers = [layer for table in tables for layer in _layers(task, parts, table)]
     for layer in sorted(layers, key=lambda layer: layer.is_users):
         for name, value in layer.values.items():
@@ -89,7 +89,7 @@ def _agent_among(parts: tuple) -> type[Agent]:
 
 def _layers(task: Task, parts: tuple, table: str) -> Iterator[Layer]:
     """The values of each class and of its bases, then those of the task's family."""
-    title = "preset " + {_ON_CPU: "fast on a CPU", _ON_GPU: "fast on a GPU"}.get(table, table)
+    title = "preset fast on a GPU" if table == _ON_GPU else f"preset {table}"
     classes = dict.fromkeys(base for part in parts for base in reversed(part.__mro__))
     declaring: list[Any] = [cls for cls in classes if "preset_values" in vars(cls)]
 

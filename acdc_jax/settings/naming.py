@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from typing import Any
 
 ROLES = ("task", "agent", "replay", "teacher")
+# It follows the method in the name of a run that has a GPU's sizes.
+GPU_MARK = "-gpu"
 # Keys of config.json in which repeats of one experiment may differ.
 _INCIDENTAL = (
     "backend_reason", "device", "env_processes", "epochs", "format_version", "given",

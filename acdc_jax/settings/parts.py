@@ -32,13 +32,8 @@ class Parts(NamedTuple):
     classes: dict[str, Any]  # By role: the task's, and those of the trainer's parts.
 
     @classmethod
-    def named_in(
-        cls, request: Mapping[str, Any], device: Device | None = None, on_gpu: bool = False
-    ) -> "Parts":
-        """Resolve the names in `request`, and choose those that it leaves out.
-
-        The preset's networks may depend on whether the run is sized `on_gpu`.
-        """
+    def named_in(cls, request: Mapping[str, Any], device: Device | None = None) -> "Parts":
+        """Resolve the names in `request`, and choose those that it leaves out."""
         run = settings_of(RunSettings)
         names = {key: run[key].parse(request.get(key, run[key].default)) for key in NAMES}
         # A Gymnasium environment may need this setting before it has a horizon.
@@ -55,7 +50,7 @@ class Parts(NamedTuple):
         parts = cls(names, {}, {"task": type(task), **method_classes(task, names)})
         if not parts.classes["agent"].replays:
             return parts
-        usual = starting_values(task, parts.components, names["preset"], on_gpu).values
+        usual = starting_values(task, parts.components, names["preset"]).values
         declared, known = settings_of(parts.classes["agent"]), parts.settings
         networks = {role: declared[role].default for role in NETWORKS}
         for role in NETWORKS:

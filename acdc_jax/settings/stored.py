@@ -41,6 +41,11 @@ def settings_to_repeat(
     if "updates_per_episode" in asked:  # It may need the run's own width to give whole updates.
         asked |= {key: stored[key] for key in stored.keys() & {"num_envs"}}
     today = Config(device=device, **asked)
+    # The preset's other values follow from these.
+    if moved := {
+        k: stored[k] for k in ("sizes", *NETWORKS) if stored.get(k, today.get(k)) != today.get(k)
+    }:
+        today = Config(device=device, **(asked := asked | moved))
     began = today.defaults | dict(stored)
     free = set(today.host_only) - {"epochs"}
     asked |= {k: began[k] for k in today.parts.usable if k not in free and began[k] != today[k]}

@@ -20,7 +20,7 @@ _BY_FAMILY: dict[str, Callable[[Task, bool], PresetValues]] = {
 def preset_values(task: Task, replays: bool) -> PresetValues:
     """Return what each preset sets on `task`, for an agent that `replays` or one that does not.
 
-    A key such as `fast with ddpg` holds further values for that built-in agent or critic alone,
-    and `fast_on_cpu` holds those that a GPU's sizes do not get.
+    A key such as `fast with ddpg` holds further values for that built-in agent or critic alone.
+    `fast_on_gpu` holds the sizes for a GPU, which never change the learner.
     """
     return _BY_FAMILY[task.family](task, replays) if task.family in _BY_FAMILY else {}

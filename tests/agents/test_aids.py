@@ -86,7 +86,6 @@ def test_the_action_penalty_falls_to_its_final_share():
         ({}, "lookahead", 128),
         ({"critic": "mlp"}, "mlp", 256),
         ({"agent": "td3"}, "mlp", 256),
-        ({"sizes": "gpu"}, "mlp", 1024),
     ],
 )
 def test_push_s_tuning_follows_its_critic(given, critic, batch):

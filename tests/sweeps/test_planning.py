@@ -10,13 +10,11 @@ import numpy as np
 import pytest
 
 from acdc_envs.devices import CARDS
-from acdc_envs.physics import races
 from acdc_experiments.sweeps.plan import Plan, Shard, WaveLimits
 from acdc_experiments.sweeps.study import SHIPPED, Study
 from acdc_jax import Config
 from acdc_jax.replay import STRATEGIES
 from acdc_jax.runs import memory
-from acdc_jax.runs.folder import RunFolder
 from run_files import POINT_POLICY_BYTES
 
 STUDY = """task = "probes:Point"
@@ -252,46 +250,3 @@ def test_a_sweep_too_large_for_the_disk_is_refused(study, acdc, tmp_path, monkey
     assert code == 0 and "Warning: checkpoints need" in printed
     code, _, error = acdc("sweep", study())
     assert code == 2 and "--keep policy" in error and not (tmp_path / "runs").exists()
-
-
-@pytest.fixture
-def racing(study, monkeypatch):
-    """Gives the runs of a study on a card, after a race that had the given winner."""
-    file = study('task = "fetch_push"\nnum_envs = 40\nreplay = ["her", "ac"]')
-
-    def configs(winner, options=(), **flags):
-        monkeypatch.setattr(races, "winner", lambda *_: races.Winner(winner, options, 40))
-        return dataclasses.replace(Study.read(file, flags), device=CARDS["h100"]).configs()
-
-    return configs
-
-
-def begin(config):
-    config.folder.mkdir(parents=True)
-    RunFolder(config.folder).write_config({**config, "given": config.given})
-
-
-def test_a_begun_group_keeps_its_physics_and_added_seeds_join_it(racing):
-    first, _ = racing("mjx", ("fused_solver",), seed=0)
-    begin(first)
-    for winner in ("native", "mjx"):
-        resumed, added, *unbegun = racing(winner, seed=[0, 1])
-        assert resumed.folder == first.folder and "stays mjx" in resumed.backend_reason
-        assert dict(added) | {"seed": 0, "out": first["out"]} == dict(first)
-        assert [(c["backend"], c["fused_solver"]) for c in unbegun] == [(winner, False)] * 2
-
-
-def test_a_run_keeps_its_own_backend_in_a_group_that_has_two(racing):
-    began = [racing(backend, seed=seed)[0] for seed, backend in enumerate(["mjx", "native"])]
-    assert began[0].group != began[1].group  # 40 environments are the preset's own on native.
-    for config in began:
-        begin(config)
-    assert [config.folder for config in racing("native", seed=[0, 1])[:2]] == [
-        config.folder for config in began
-    ]
-
-
-def test_a_named_backend_is_never_changed(racing):
-    begin(racing("mjx", seed=0)[0])
-    named = racing("mjx", seed=0, backend="native")
-    assert {config["backend"] for config in named} == {"native"}

@@ -7,8 +7,7 @@ import pytest
 
 import probes
 from acdc_envs import UsageError, cuda, setting
-from acdc_envs.devices import CARDS, Device
-from acdc_envs.physics import races
+from acdc_envs.devices import Device
 from acdc_experiments.commands import train as train_command
 from acdc_jax import Config, Hindsight
 from acdc_jax.replay import STRATEGIES
@@ -126,34 +125,6 @@ def test_a_plugin_s_preset_values_come_after_the_task_s():
 def test_a_misspelt_key_in_a_preset_is_an_error():
     with pytest.raises(UsageError, match=r"hiden_size.*hidden_size"):
         Config("fetch_push", agent="own_agents:Misspelt", preset="smoke")
-
-
-@pytest.mark.parametrize(
-    ("settings", "backend", "width"),
-    [
-        ({}, "mjx", 2048),
-        ({"task": "hand_egg_full"}, "mjx", 512),
-        ({"preset": "paper"}, "native", 20),
-        ({"preset": "paper", "num_envs": 1000}, "mjx", 1000),
-        ({"num_envs": 8}, "native", 8),
-        ({"episodes_per_epoch": 40, "buffer_size": 24_000}, "native", 40),
-        ({"buffer_size": 60_000}, "mjx", 1024),
-        ({"backend": "native"}, "native", 40),
-    ],
-)
-def test_on_a_gpu_the_width_chooses_the_physics(settings, backend, width):
-    config = Config(**{"task": "fetch_push"} | settings, device=CARDS["rtx3070"])
-    assert (config["backend"], config["num_envs"]) == (backend, width)
-    assert (backend in config.backend_reason) == ("backend" not in settings)
-
-
-def test_auto_follows_a_card_s_race_and_flags_overrule_it(monkeypatch):
-    won = races.Winner("mjx", ("fused_solver", "triton_products"), 40)
-    monkeypatch.setattr(races, "winner", lambda device, task_class, width: won)
-    config = Config("fetch_push", preset="paper", triton_products=False, device=CARDS["h100"])
-    assert config["backend"] == "mjx" and "race" in config.backend_reason
-    assert (config["fused_solver"], config["triton_products"]) == (True, False)
-    assert not Config("fetch_push", backend="mjx", device=CARDS["h100"])["fused_solver"]
 
 
 def test_a_card_that_jax_cannot_use_is_announced_or_refused(monkeypatch, capsys):

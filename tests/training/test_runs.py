@@ -14,7 +14,7 @@ import pytest
 
 from acdc_envs import SimulationError, UsageError
 from acdc_envs.devices import CARDS
-from acdc_experiments.sweeps.folders import placed
+from acdc_experiments.sweeps.folders import begun_in, placed
 from acdc_jax import Config, load_policy, train
 from acdc_jax.host.signals import Interrupted
 from acdc_jax.runs.checkpoint import latest_epoch
@@ -202,9 +202,9 @@ def test_a_resumed_run_keeps_the_backend_that_auto_gave_it(
 
 def test_the_reason_for_the_backend_is_printed_and_recorded(tmp_path, capsys):
     config = Config(**SETTINGS, epochs=1, out=tmp_path)
-    config.backend_reason = "It won the race."
-    assert RunFolder(train(config)).read_config()["backend_reason"] == "It won the race."
-    assert "It won the race." in capsys.readouterr().err
+    config.backend_reason = "The wave is wide."
+    assert RunFolder(train(config)).read_config()["backend_reason"] == "The wave is wide."
+    assert "The wave is wide." in capsys.readouterr().err
 
 
 def edit(file, change):
@@ -284,14 +284,17 @@ def test_a_command_finds_its_run_when_a_retuned_preset_would_name_it_otherwise(
     monkeypatch.chdir(tmp_path)
     requests = [SETTINGS | {"actor_lr": rate} for rate in (1e-3, 1e-4)]
     folders = [train(settings) for settings in requests]
-    swept = [config.folder for config in placed([Config(**s) for s in requests], Path("sweep"))]
+
+    def in_a_sweep():
+        return placed([Config(**one) for one in requests], Path("sweep"), begun_in(Path("sweep")))
+
+    swept = [config.folder for config in in_a_sweep()]
     for folder, in_sweep in zip(folders, swept, strict=True):
         for copy in (in_sweep, f"{in_sweep}.bak", f"{folder}.bak"):
             shutil.copytree(folder, copy)
     retune(lambda task: {"actor_lr": 1e-4, "critic": "lookahead", "epochs": 1})
     assert Config(**requests[1]).folder == folders[0] != folders[1]
-    today = placed([Config(**settings) for settings in requests], Path("sweep"))
-    assert [(config.folder, config["epochs"]) for config in today] == [(f, 2) for f in swept]
+    assert [(config.folder, config["epochs"]) for config in in_a_sweep()] == [(f, 2) for f in swept]
     assert as_begun(Config(**SETTINGS)).folder not in folders
     for settings, folder in zip(requests, folders, strict=True):
         assert Run(as_begun(Config(**settings))).config["epochs"] == 2

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from acdc_envs.hand.presets import MANY_UPDATES_ON_GPU
 from acdc_envs.locations import is_ours
+from acdc_envs.robot_sizes import on_gpu
 from acdc_envs.settings import PresetValues
 from acdc_envs.task import Task
 
@@ -79,20 +79,25 @@ _SLIDE = _LOOKING_AHEAD | {
     "set_sample": 32,
     "tolerance_share": 0.7,
 }
+_PUSH = _LOOKING_AHEAD | {"epochs": 12, "anneal_episodes": 4000}
+_PICK_AND_PLACE = _LOOKING_AHEAD | {"epochs": 20, "anneal_episodes": 7200}
 _CHOICE = {"critic": "lookahead"}
 _LEARNERS: dict[str | None, PresetValues] = {
+    "FetchReach-v4": {"fast_on_gpu": {"episodes_per_epoch": 2048}},
     "FetchPush-v4": {
-        "fast_on_cpu with ddpg": _CHOICE,
-        "fast_on_cpu with lookahead": _LOOKING_AHEAD | {"epochs": 12, "anneal_episodes": 4000},
+        "fast with ddpg": _CHOICE,
+        "fast with lookahead": _PUSH,
+        "fast_on_gpu with lookahead": on_gpu(epochs=3, cycles=2),
     },
     "FetchPickAndPlace-v4": {
-        "fast_on_cpu with ddpg": _CHOICE,
-        "fast_on_cpu with lookahead": _LOOKING_AHEAD | {"epochs": 20, "anneal_episodes": 7200},
+        "fast with ddpg": _CHOICE,
+        "fast with lookahead": _PICK_AND_PLACE,
+        "fast_on_gpu with lookahead": on_gpu(epochs=4, cycles=2),
     },
     "FetchSlide-v4": {
         "fast with ddpg": _CHOICE,
         "fast with lookahead": _SLIDE,
-        "fast_on_gpu with lookahead": MANY_UPDATES_ON_GPU | {"overlap": False},
+        "fast_on_gpu with lookahead": on_gpu(epochs=12, cycles=4),
     },
 }
 

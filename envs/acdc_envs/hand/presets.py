@@ -3,19 +3,10 @@
 from typing import Any
 
 from acdc_envs.locations import is_ours
+from acdc_envs.robot_sizes import on_gpu
 from acdc_envs.settings import PresetValues
 from acdc_envs.task import Task
 
-# A GPU's sizes for the robots' harder tasks: as many updates a step as on a CPU, and as few
-# episodes at once as keep a card busy.
-MANY_UPDATES_ON_GPU = {
-    "num_envs": 512,
-    "episodes_per_epoch": 2048,
-    "eval_episodes": 512,
-    "updates_per_episode": 4,
-    "batch_size": 256,
-    "buffer_size": 2_000_000,
-}
 _FAST_REACH = {
     # The schedule
     "epochs": 20,
@@ -121,11 +112,11 @@ def _fast(task: Task, stock_id: str) -> PresetValues:
             "fast": _FAST_REACH,
             "fast with ddpg": {"critic": "normalized"},
             "fast with normalized": _SHAPED_REACH,
-            "fast_on_gpu with normalized": MANY_UPDATES_ON_GPU | {"overlap": False},
+            "fast_on_gpu with normalized": on_gpu(epochs=9, cycles=4),
         }
     own = next(values for name, values in _FAST_BY_OBJECT.items() if name in stock_id)
     return {
         "fast": _FAST_WITH_AN_OBJECT | own,
         "fast with ddpg": {"critic": "lookahead"},
-        "fast_on_gpu": MANY_UPDATES_ON_GPU,
+        "fast_on_gpu": on_gpu(own["epochs"], cycles=4),
     }

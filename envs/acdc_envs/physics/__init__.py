@@ -38,7 +38,7 @@ BACKENDS = {
     ),
 }
 BACKEND_NAMES = ("auto", *BACKENDS)
-# Until a card has been raced. A step on MJX takes about as long for one episode as for thousands.
+# A step on MJX takes about as long for one episode as for thousands.
 NARROWEST_FOR_MJX = 512
 
 

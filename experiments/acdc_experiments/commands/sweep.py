@@ -4,22 +4,21 @@ import argparse
 import dataclasses
 import math
 import re
+from collections.abc import Mapping
 
-from acdc_envs.devices import CARDS
+from acdc_envs.devices import CARDS, Device
 from acdc_envs.errors import UsageError, choose
 from acdc_envs.settings import Setting
 from acdc_experiments import settings_input
 from acdc_experiments.arguments import Parser, Report, at_least
 from acdc_experiments.sweeps import search, slurm, workers
 from acdc_experiments.sweeps.gpus import several_gpus
-from acdc_experiments.sweeps.plan import Plan, Shard, WaveLimits
+from acdc_experiments.sweeps.plan import MOST_RUNS_IN_A_WAVE, Plan, Shard, WaveLimits
 from acdc_experiments.sweeps.study import SHIPPED, Study
 from acdc_experiments.sweeps.sweep import describe_plan, outcome_of, sweep
 from acdc_jax.runs import disk
 from acdc_jax.settings.declared import built_in_settings
 
-# Every run in a wave holds files open, and 1,024 is a common limit.
-_MOST_RUNS_IN_A_WAVE = 128
 # The command's own arguments. Every other flag is a setting.
 _OWN = (
     "card", "dry_run", "json", "memory", "minutes", "sbatch", "shard", "slurm", "study", "wave",
@@ -38,7 +37,7 @@ def configure(parser: Parser, argv: list[str]) -> None:
     add(
         "--wave",
         type=at_least(1),
-        default=_MOST_RUNS_IN_A_WAVE,
+        default=MOST_RUNS_IN_A_WAVE,
         metavar="N",
         help="most runs in one wave [%(default)s]",
     )
@@ -72,14 +71,18 @@ def run(args: argparse.Namespace) -> Report:
         raise UsageError("--card only plans, so it needs --dry-run. A sweep uses the GPUs it finds")
     if study.search and (args.slurm or args.shard.parts > 1):
         raise UsageError("a search waits for its trials' scores, so it runs as one job, unsplit")
+    gpus = {} if args.slurm or args.card else several_gpus()
+    shards = (args.slurm or args.shard.parts) * max(len(gpus), 1)
+    study = dataclasses.replace(study, limits=limits, shards=shards)
+    study = workers.sized_for(gpus, study) if gpus else study
+    if args.card is not None:
+        study = dataclasses.replace(study, device=CARDS[choose("card", args.card, CARDS)])
     if args.dry_run:
-        return _dry_run(study, args.shard, limits, args.card)
+        return _dry_run(study, args.shard, gpus)
     if args.slurm:
         jobs = slurm.submit(study, limits, args.slurm, args.minutes or 1440, args.sbatch)
         return Report({"jobs": jobs}, f"Submitted {', '.join(jobs)}. Logs: {study.out / 'slurm'}")
 
-    gpus = several_gpus()
-    study = workers.sized_for(gpus, study) if gpus else study
     for part in search.rounds(study) if study.search else [study]:
         if gpus:
             outcome = workers.sweep_on(gpus, part, args.shard, limits)
@@ -93,18 +96,18 @@ def run(args: argparse.Namespace) -> Report:
     return Report(data, "\n".join(lines), exit_code=1 if failures else 0)
 
 
-def _dry_run(study: Study, shard: Shard, limits: WaveLimits, card: str | None) -> Report:
+def _dry_run(study: Study, shard: Shard, gpus: Mapping[str, Device]) -> Report:
     """Show the plan. What would have no room is named, and is no error, as the plan may move."""
-    if card is not None:
-        study = dataclasses.replace(study, device=CARDS[choose("card", card, CARDS)])
-    gpus, lines = several_gpus() if card is None else {}, []
+    limits, lines = study.limits, []
     if study.search:
         lines.append(f"The search has {study.search.trials} trials. This plans its next round.")
-        study = next(search.rounds(workers.sized_for(gpus, study) if gpus else study, record=False))
+        study = next(search.rounds(study, record=False))
     if gpus:
         plan = workers.plan_on(gpus, study, shard, limits)
     else:
         plan = Plan.of(shard.take(study.configs()), limits, study.planned_widths)
+    reasons = {run.config["task"]: run.config.backend_reason for run in plan.runs}
+    lines += [f"{task}: {reason}" for task, reason in reasons.items() if reason]
     lines.append(describe_plan(plan))
     try:
         plan.require_fit()

@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 import filelock
 
 from acdc_envs.errors import UsageError
+from acdc_envs.physics import BACKENDS
 from acdc_jax.host.files import replace_file
 from acdc_jax.runs.folder import require_known_format
+from acdc_jax.settings.backend_choice import Choice
 
 _FORMAT_VERSION = 1
 MANIFEST_SUFFIX = ".sweep.json"
@@ -24,6 +26,7 @@ class Manifest(NamedTuple):
     epochs: dict[Path, int]  # That each run folder is meant to reach.
     widths: dict[Path, int]  # Of the wave that each was first planned in.
     labels: dict[Path, str]  # Of the runs whose method the study names, in its order.
+    choices: dict[str, Choice]  # What `auto` gave each task.
 
 
 def write_manifest(
@@ -33,32 +36,36 @@ def write_manifest(
     last_epochs: int,
     widths: Mapping[Path, int] | None = None,
     labels: Mapping[Path, str] | None = None,
+    choices: Mapping[str, Choice] | None = None,
 ) -> None:
     """Add `configs` to the list of runs of the study `name` in `out`. Earlier runs stay on it.
 
     `last_epochs` is how many final epochs a score averages. `widths` gives the size of each run's
     wave, and a size that is already stored is kept. `labels` replace those that are stored.
+    `choices` say what `auto` gave each task, and must agree with those that are stored.
     """
     file = out / f"{name}{MANIFEST_SUFFIX}"
     try:
         out.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(out / ".sweep.lock"):  # Every shard writes it.
-            before = read_manifest(file) if file.exists() else Manifest(last_epochs, {}, {}, {})
+            before = manifest_of(out, name)
             planned = before.epochs | {Path(config["out"]): config["epochs"] for config in configs}
             record: dict[str, Any] = {"format_version": _FORMAT_VERSION, "last_epochs": last_epochs}
             record |= {"last_epochs_given": last_epochs > 0, "runs": _by_name(planned, out)}
             record |= {"widths": _by_name({**(widths or {}), **before.widths}, out)}
             named = {**(labels or {}), **before.labels, **(labels or {})}
             record |= {"labels": _by_name({run: named[run] for run in named if named[run]}, out)}
+            chosen = _joined(before.choices, choices or {}, file)
+            record["auto"] = {task: choice._asdict() for task, choice in chosen.items()}
             replace_file(file, f"{json.dumps(record, indent=2)}\n".encode())
     except OSError as error:
         raise UsageError(f"cannot write to {out}: {error.strerror}") from error
 
 
-def planned_widths(out: Path, name: str) -> dict[Path, int]:
-    """Return the wave size first planned for each run of the study `name` in `out`, by folder."""
+def manifest_of(out: Path, name: str) -> Manifest:
+    """Return what earlier commands planned for the study `name` in `out`, which may be nothing."""
     file = out / f"{name}{MANIFEST_SUFFIX}"
-    return read_manifest(file).widths if file.is_file() else {}
+    return read_manifest(file) if file.is_file() else Manifest(0, {}, {}, {}, {})
 
 
 def read_manifest(file: Path) -> Manifest:
@@ -71,6 +78,7 @@ def read_manifest(file: Path) -> Manifest:
             for numbers in (record["runs"], record.get("widths", {}))
         )
         labels = {_beside(file, run): str(name) for run, name in record.get("labels", {}).items()}
+        choices = {task: _choice(**one) for task, one in record.get("auto", {}).items()}
     except (ValueError, KeyError, TypeError, AttributeError, OverflowError) as error:
         raise UsageError(
             f"{file} is not a sweep's list of runs: {error!r}. "
@@ -81,7 +89,24 @@ def read_manifest(file: Path) -> Manifest:
     may_be_default = last_epochs == _PAPER_WINDOW and "last_epochs_given" not in record
     if may_be_default and any(length < _PAPER_EPOCHS for length in epochs.values()):
         last_epochs = 0
-    return Manifest(max(last_epochs, 0), epochs, widths, labels)
+    return Manifest(max(last_epochs, 0), epochs, widths, labels, choices)
+
+
+def _choice(backend: str, sizes: str, reason: str = "") -> Choice:
+    if backend not in BACKENDS or sizes not in ("cpu", "gpu"):
+        raise ValueError(f"auto cannot mean {backend} with {sizes} sizes")
+    return Choice(backend, sizes, str(reason))
+
+
+def _joined(stored: dict[str, Choice], new: Mapping[str, Choice], file: Path) -> dict[str, Choice]:
+    """Shards that start together on unlike machines may choose differently. The first one rules."""
+    for task in stored.keys() & new.keys():
+        if (stored[task].backend, stored[task].sizes) != (new[task].backend, new[task].sizes):
+            raise UsageError(
+                f"another job has just chosen {stored[task].backend} with {stored[task].sizes} "
+                f"sizes for {task} in {file}. Repeat this command, and it will follow that choice"
+            )
+    return {**new, **stored}
 
 
 def _beside(file: Path, name: str) -> Path:

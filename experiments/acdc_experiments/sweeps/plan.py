@@ -4,13 +4,15 @@ import collections
 import contextlib
 import dataclasses
 import functools
+import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 
+from acdc_envs.devices import Device
 from acdc_envs.errors import UsageError
 from acdc_jax.runs import disk, memory
 from acdc_jax.runs.folder import Damaged
@@ -18,6 +20,9 @@ from acdc_jax.runs.run import Run
 from acdc_jax.runs.shapes import require_shapes
 from acdc_jax.runs.wave import Wave
 from acdc_jax.settings.config import Config
+
+# Every run in a wave holds files open, and 1,024 is a common limit.
+MOST_RUNS_IN_A_WAVE = 128
 
 
 class Shard(NamedTuple):
@@ -34,14 +39,7 @@ class Shard(NamedTuple):
 
         Runs that share a compiled program stay together.
         """
-        if self.parts == 1:
-            return configs
-        groups = collections.defaultdict(list)
-        for config in configs:
-            groups[jax.tree.structure(config.trainer())].append(config)
-        ordered = [config for group in groups.values() for config in group]
-        start, end = (len(ordered) * (self.number % self.parts + n) // self.parts for n in (0, 1))
-        return ordered[start:end]
+        return _shares(configs, self.parts)[self.number % self.parts]
 
     def split(self, count: int) -> list["Shard"]:
         """Return `count` shards that together take exactly this one's runs."""
@@ -55,8 +53,19 @@ class WaveLimits(NamedTuple):
     Without `memory_bytes`, the limit is what the device has.
     """
 
-    most_runs: int
+    most_runs: int = MOST_RUNS_IN_A_WAVE
     memory_bytes: float | None = None
+
+    def budget(self, device: Device | None) -> float:
+        """Return the bytes that a wave may take on `device`."""
+        return self.memory_bytes or memory.available_bytes(device)
+
+    def width(
+        self, runs: int, footprint: memory.Footprint, device: Device | None, earlier: int = 0
+    ) -> int:
+        """Return the size of the waves that share `runs` runs evenly, or `earlier` if that fits."""
+        widest = max(1, min(self.most_runs, footprint.most_runs_in(self.budget(device))))
+        return earlier if 0 < earlier <= widest else math.ceil(runs / math.ceil(runs / widest))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -92,7 +101,6 @@ class Plan:
         """
         runs = [Run(config, fails_alone=True) for config in configs]
         device = configs[0].device if configs else None
-        budget = limits.memory_bytes or memory.available_bytes(device)
         cohorts = collections.defaultdict(list)
         for run in runs:
             if mend and (run.is_finished or not run.failure):
@@ -106,15 +114,13 @@ class Plan:
         for (structure, earlier, _, _), cohort in cohorts.items():
             require_shapes(cohort[0].trainer)  # Before the footprint, which traces the run.
             footprint = memory.footprint(cohort[0].trainer, device)
-            widest = max(1, min(limits.most_runs, footprint.most_runs_in(budget)))
-            even = math.ceil(len(cohort) / math.ceil(len(cohort) / widest))
-            width = earlier if 0 < earlier <= widest else even
+            width = limits.width(len(cohort), footprint, device, earlier)
             program = programs.setdefault((structure, width), Program([], footprint.of(width)))
             program.waves.extend(
                 Wave(cohort[first : first + width], width) for first in range(0, len(cohort), width)
             )
         need = disk.need_of(wave.runs for program in programs.values() for wave in program.waves)
-        return cls(runs, list(programs.values()), budget, need)
+        return cls(runs, list(programs.values()), limits.budget(device), need)
 
     @classmethod
     def side_by_side(cls, plans: Sequence["Plan"]) -> "Plan":
@@ -160,6 +166,43 @@ class Plan:
                 )
             except UsageError as error:
                 raise UsageError(f"{error}, or raise --memory") from None
+
+
+def widest_waves(configs: list[Config], limits: WaveLimits, shards: int) -> dict[str, list[Config]]:
+    """Return, for each task, the wave that simulates the most episodes at once in a new sweep."""
+    widest: dict[str, list[Config]] = {}
+    for share in _shares(configs, shards):
+        for cohort in _grouped(share, lambda config: (_program(config), config["epochs"])):
+            first, trainer = cohort[0], cohort[0].trainer()
+            if _episodes(cohort) > _episodes(best := widest.get(first["task"], [])):
+                require_shapes(trainer)
+                footprint = memory.footprint(trainer, first.device)
+                wave = cohort[: limits.width(len(cohort), footprint, first.device)]
+                widest[first["task"]] = max(best, wave, key=_episodes)
+    return widest
+
+
+def _episodes(wave: list[Config]) -> int:
+    return sum(config["num_envs"] for config in wave)
+
+
+def _shares(configs: list[Config], parts: int) -> list[list[Config]]:
+    if parts == 1:
+        return [configs]
+    ordered = [config for group in _grouped(configs, _program) for config in group]
+    ends = [len(ordered) * number // parts for number in range(parts + 1)]
+    return [ordered[start:end] for start, end in itertools.pairwise(ends)]
+
+
+def _program(config: Config) -> Any:
+    return jax.tree.structure(config.trainer())
+
+
+def _grouped(configs: list[Config], key: Callable[[Config], Any]) -> list[list[Config]]:
+    groups = collections.defaultdict(list)
+    for config in configs:
+        groups[key(config)].append(config)
+    return list(groups.values())
 
 
 def _mend(run: Run) -> None:

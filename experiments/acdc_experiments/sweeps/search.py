@@ -24,8 +24,13 @@ def rounds(study: Study, record: bool = True) -> Iterator[Study]:
         raise UsageError(f"{study.out} holds a search over other ranges. Choose another --out.")
     drawn = [_trial(study, trial.values) for trial in trials.drawn]
     while True:
+        valid = {number: one.values for number, one in enumerate(drawn, 1) if one.runs}
+        if valid and not study.settled:  # `auto` goes by the whole round, and names the folders.
+            choices = _with_trials(study, valid).resolve().choices
+            study = dataclasses.replace(study, settled=choices)
+            drawn = [_trial(study, one.values) if one.runs else one for one in drawn]
         trials = Trials(ranges, drawn)
-        if valid := {number: one.values for number, one in enumerate(drawn, 1) if one.runs}:
+        if valid:
             if record:
                 trials.write(file)
             yield _with_trials(study, valid)

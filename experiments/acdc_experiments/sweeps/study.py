@@ -5,15 +5,17 @@ import itertools
 import math
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from acdc_envs import registry
 from acdc_envs.devices import Device
 from acdc_envs.errors import UsageError, choose
 from acdc_envs.settings import setting, settings_of
 from acdc_experiments.settings_input import read_toml, with_folded_keys
-from acdc_experiments.sweeps import folders, manifest
+from acdc_experiments.sweeps import auto, folders, manifest
+from acdc_experiments.sweeps.plan import WaveLimits
 from acdc_experiments.sweeps.ranges import Search
+from acdc_jax.settings.backend_choice import Choice
 from acdc_jax.settings.config import Config
 from acdc_jax.settings.declared import HOST_ONLY
 from acdc_jax.settings.methods import NETWORKS
@@ -35,6 +37,13 @@ class ReportSettings:
     last_epochs: int = setting(0, "final epochs that a run's score averages", at_least=1)
 
 
+class Resolved(NamedTuple):
+    """A study's distinct runs with their labels, and what `auto` gave each of its tasks."""
+
+    labelled: list[tuple[Config, str]]
+    choices: dict[str, Choice]
+
+
 @dataclasses.dataclass(frozen=True)
 class Study:
     """A set of runs, as a study's TOML file describes them.
@@ -50,6 +59,11 @@ class Study:
     out: Path
     device: Device | None = None
     search: Search | None = None
+    # How the runs will be split, which decides how wide their waves are.
+    limits: WaveLimits = dataclasses.field(default_factory=WaveLimits)
+    shards: int = 1
+    # What `auto` means for each task, where that is settled and not yet recorded.
+    settled: Mapping[str, Choice] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def read(cls, name: str, flags: Mapping[str, Any]) -> "Study":
@@ -81,7 +95,7 @@ class Study:
     @property
     def planned_widths(self) -> dict[Path, int]:
         """The size of the wave in which earlier commands put each run, by the run's folder."""
-        return manifest.planned_widths(self.out, self.file.stem)
+        return manifest.manifest_of(self.out, self.file.stem).widths
 
     def values_of(self, key: str) -> list[Any]:
         """Return every value that the study gives the setting `key`."""
@@ -93,12 +107,22 @@ class Study:
 
     def labelled_configs(self) -> list[tuple[Config, str]]:
         """Return each of `configs` with the label that the study gives it, which may be empty."""
+        return self.resolve().labelled
+
+    def resolve(self) -> Resolved:
+        """Return the study's runs with their labels, and what `auto` means for each task."""
         by_folder: dict[Path, tuple[Config, str]] = {}
+        recorded = manifest.manifest_of(self.out, self.file.stem).choices
+        known = {task: Choice.kept(one.backend, one.sizes) for task, one in recorded.items()}
         try:
             combinations = list(self._combinations())
             asked = [Config(**{"device": self.device, **one}) for one, _ in combinations]
+            begun = folders.begun_in(self.out)
+            chosen, choices = auto.settle(
+                asked, {**self.settled, **known}, begun, self.limits, self.shards
+            )
             for config, (_, label) in zip(
-                folders.placed(asked, self.out), combinations, strict=True
+                folders.placed(chosen, self.out, begun), combinations, strict=True
             ):
                 first, its_label = by_folder.setdefault(config.folder, (config, label))
                 if first is not config:
@@ -107,7 +131,7 @@ class Study:
                     raise UsageError(f"one run has two labels, {its_label!r} and {label!r}")
         except UsageError as error:
             raise UsageError(f"in {self.file}: {error}") from error
-        return list(by_folder.values())
+        return Resolved(list(by_folder.values()), choices)
 
     def _combinations(self) -> Iterator[tuple[Settings, str]]:
         """A setting that a run does not use is left out of that run, if another run uses it."""

@@ -25,13 +25,13 @@ def sweep(study: Study, shard: Shard, limits: WaveLimits) -> Plan:
     Returns the plan, whose runs then say how each ended.
     """
     require_32_bits()
-    labelled = study.labelled_configs()
+    labelled, choices = study.resolve()
     configs, labels = [one for one, _ in labelled], {one.folder: name for one, name in labelled}
     _require_device(configs[0])
     plan = Plan.of(shard.take(configs), limits, study.planned_widths, mend=True)
     require_startable(plan, study)
     write_manifest(
-        study.out, study.file.stem, configs, study.report.last_epochs, plan.widths, labels
+        study.out, study.file.stem, configs, study.report.last_epochs, plan.widths, labels, choices
     )
     say(describe_plan(plan))
 
