@@ -2,12 +2,15 @@
 
 import sys
 import traceback
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from brax import envs
 from brax.envs.wrappers.training import EpisodeWrapper
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from acdc_envs.errors import UsageError
 from acdc_envs.registry import make
@@ -103,10 +106,18 @@ def _flatten(state: State) -> jax.Array:
     return jnp.concatenate([state.obs.observation, state.obs.desired_goal])
 
 
+def _replicate(tree: Any, devices: Sequence[jax.Device]) -> Any:
+    """Put a copy of `tree` on each device, along a new first axis, as `jax.pmap` takes it."""
+    sharding = NamedSharding(Mesh(np.array(devices), "copies"), PartitionSpec("copies"))
+    return jax.device_put(jax.tree.map(lambda x: jnp.stack([x] * len(devices)), tree), sharding)
+
+
 def make_brax(name: str, backend: str = "auto", **settings: Any) -> envs.Env:
     """Return the task called `name` as a Brax environment.
 
     The arguments are as for `make`. Every episode has a fresh start state and goal. An observation
     is the task's observation followed by the desired goal, and actions lie in [-1, 1].
     """
+    # Brax's trainers still call this function, which JAX removed in 0.10.
+    vars(jax).setdefault("device_put_replicated", _replicate)
     return TaskBraxEnv(make(name, backend, **settings))
