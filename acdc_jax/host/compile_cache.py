@@ -1,10 +1,34 @@
 """Keeping compiled programs between commands. MJX takes a minute to compile."""
 
+import functools
+import tempfile
+from pathlib import Path
+
 import jax
 import platformdirs
+
+from acdc_jax.host.console import say
 
 
 def use_compile_cache() -> None:
     """Make JAX keep compiled programs in the user's cache folder, unless it was given another."""
-    if not jax.config.values["jax_compilation_cache_dir"]:
-        jax.config.update("jax_compilation_cache_dir", platformdirs.user_cache_dir("acdc-jax"))
+    # JAX would keep XLA's autotuning there too, where a write that fails is a compile error.
+    jax.config.update("jax_persistent_cache_enable_xla_caches", "none")
+    folder = platformdirs.user_cache_dir("acdc-jax")
+    if not jax.config.values["jax_compilation_cache_dir"] and _is_writable(folder):
+        jax.config.update("jax_compilation_cache_dir", folder)
+
+
+@functools.cache
+def _is_writable(folder: str) -> bool:
+    """JAX would warn of an unwritable folder at each program that it compiles."""
+    try:
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        say(
+            f"Compiled programs are not kept, since {folder} cannot be written ({error.strerror}). "
+            "JAX_COMPILATION_CACHE_DIR names another folder."
+        )
+        return False
+    return True

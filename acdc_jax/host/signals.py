@@ -12,6 +12,7 @@ from acdc_jax.host.console import Console, say
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _NO_SIGNAL = b"\0"
+_patient = threading.Event()
 
 
 class Interrupted(KeyboardInterrupt):
@@ -27,7 +28,8 @@ class Deferred:
 
     def __init__(self) -> None:
         self.received: list[int] = []
-        self._unsaid = ["Stopping after this epoch, to save it. A second signal stops at once."]
+        shortcut = "" if _patient.is_set() else " A second signal stops at once."
+        self._unsaid = [f"Stopping after this epoch, to save it.{shortcut}"]
 
     def answering(self) -> contextlib.AbstractContextManager[None]:
         """Return a context that answers signals at once, while a call holds up their handler."""
@@ -46,7 +48,7 @@ def deferred_signals() -> Iterator[Deferred]:
 
     def defer(number: int, _: Any) -> None:
         deferred.received.append(number)
-        for either in numbers:
+        for either in () if _patient.is_set() else numbers:
             signal.signal(either, signal.SIG_DFL)
         deferred.announce()
 
@@ -57,6 +59,16 @@ def deferred_signals() -> Iterator[Deferred]:
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)
+
+
+@contextlib.contextmanager
+def patiently() -> Iterator[None]:
+    """Let no second signal cut a save short, since a scheduler sends several for one stop."""
+    _patient.set()
+    try:
+        yield
+    finally:
+        _patient.clear()
 
 
 def answering_while_compiling() -> contextlib.AbstractContextManager[None]:
@@ -81,7 +93,7 @@ def _answering(numbers: Sequence[int], announce: Callable[[], None]) -> Iterator
     def watch() -> None:
         arrivals = (byte[0] for byte in iter(lambda: os.read(reader, 1), _NO_SIGNAL))
         for count, number in enumerate(number for number in arrivals if number in numbers):
-            if count:
+            if count and not _patient.is_set():
                 Console().show_cursor()  # The progress bar hides it.
                 os._exit(128 + number)
             announce()

@@ -19,8 +19,14 @@ _ONE_THREAD: dict[str, Any] = {
     "xla_cpu_experimental_ynn_fusion_type": "",
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
 }
-# No atomic sums, and no kernels chosen by a race.
-_REPEATABLE: dict[str, Any] = {"xla_gpu_deterministic_ops": True, "xla_gpu_autotune_level": 0}
+_REPEATABLE: dict[str, Any] = {
+    # No atomic sums, and no kernels chosen by a race, whether now or in an earlier program.
+    "xla_gpu_deterministic_ops": True,
+    "xla_gpu_autotune_level": 0,
+    "xla_gpu_per_fusion_autotune_cache_dir": "",
+    # In jax 0.11, a product that is handed to Triton then finds no kernel.
+    "xla_gpu_enable_triton_gemm": False,
+}
 LOOPS_IN_GRAPHS: dict[str, Any] = {
     # This replaces XLA's own list, to which it adds WHILE.
     "xla_gpu_enable_command_buffer": "FUSION,CUBLAS,CUBLASLT,CUSTOM_CALL,CUDNN,CONDITIONAL,WHILE",

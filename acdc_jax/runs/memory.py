@@ -4,7 +4,6 @@ import ctypes
 import dataclasses
 import functools
 import platform
-import resource
 import sys
 from typing import Any, NamedTuple
 
@@ -15,6 +14,11 @@ from acdc_envs.errors import UsageError
 from acdc_envs.physics import BACKENDS
 from acdc_envs.robot import MujocoTask
 from acdc_jax.loop import Trainer
+
+try:
+    import resource
+except ImportError as error:
+    raise UsageError("training needs Linux or macOS. On Windows, install it in WSL 2") from error
 
 # The most that saving or restoring holds on the device, beside the state.
 TRANSFER_BYTES = 64 * 2**20
@@ -114,9 +118,12 @@ def available_bytes(device: Device | None = None) -> int:
 
 
 def peak_bytes() -> int:
-    """Return the most that this process has held so far, on its GPU or else in main memory."""
-    if stats := jax.devices()[0].memory_stats():
-        return int(stats["peak_bytes_in_use"])
+    """Return the most that this process has held so far, on its GPU or else in main memory.
+
+    The result is 0 on a GPU whose allocator keeps no count.
+    """
+    if (device := jax.devices()[0]).platform == "gpu":
+        return int((device.memory_stats() or {}).get("peak_bytes_in_use", 0))
     unit = 1 if sys.platform == "darwin" else 1024
     return unit * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 

@@ -3,7 +3,7 @@
 import pkgutil
 from typing import TYPE_CHECKING, Any
 
-from acdc_envs import gymnasium_ids
+from acdc_envs import gymnasium_ids, platforms
 
 if TYPE_CHECKING:
     from acdc_envs.brax_adapter import make_brax
@@ -60,6 +60,7 @@ _MODULES = {
 }
 
 gymnasium_ids.register()
+platforms.keep_the_cpu()
 
 
 def __getattr__(name: str) -> Any:

@@ -1,13 +1,15 @@
 """The device that a run is sized and compiled for: this machine's, or a card named from afar."""
 
+import ctypes
 import functools
 import os
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import psutil
 
 from acdc_envs.errors import UsageError
+from acdc_envs.platforms import asked_without_the_cpu
 
 # JAX takes this share of a card for its pool, unless XLA_CLIENT_MEM_FRACTION says otherwise.
 _POOL_SHARE = 0.75
@@ -53,21 +55,44 @@ CARDS = {name: card.device for name, card in CARD_FACTS.items()}
 
 
 def local_device() -> Device:
-    """Return JAX's first device. A CPU has the Slurm job's memory, or else the machine's."""
+    """Return JAX's first device."""
+    platforms = jax.config.values["jax_platforms"]
+    required = asked_without_the_cpu(platforms)
     try:
-        device = jax.devices()[0]
+        # Without a card, JAX would pass over CUDA and take the CPU that we added.
+        device = jax.devices(required.split(",")[0] if required else None)[0]
     except (RuntimeError, AssertionError) as error:
-        asked = jax.config.values["jax_platforms"]
+        asked = required or platforms
         raise UsageError(f"JAX found no device for JAX_PLATFORMS={asked}. {error}") from error
-    if stats := device.memory_stats():
-        return Device("gpu", device.device_kind, int(stats["bytes_limit"]))
+    if device.platform == "gpu":
+        return as_gpu(device)
+    return Device("cpu", device.device_kind, host_bytes())
+
+
+def host_bytes() -> int:
+    """Return the main memory of the Slurm job, or else of the machine."""
     per_node, per_core, cores = (
         int(os.environ.get(f"SLURM_{name}", 0))
         for name in ("MEM_PER_NODE", "MEM_PER_CPU", "CPUS_ON_NODE")
     )
-    job_bytes = (per_node or per_core * cores) * _MIB
-    platform: Literal["cpu", "gpu"] = "gpu" if device.platform == "gpu" else "cpu"
-    return Device(platform, device.device_kind, job_bytes or _machine_bytes())
+    return (per_node or per_core * cores) * _MIB or _machine_bytes()
+
+
+def as_gpu(device: Any) -> Device:
+    """Return JAX's CUDA `device` as a `Device`, whose memory is the pool's share of the card.
+
+    The driver is asked, since some of JAX's allocators report no limit, and from jax 0.12 the pool
+    may grow into the memory that CUDA's libraries and Warp need.
+    """
+    driver, handle, total = ctypes.CDLL("libcuda.so.1"), ctypes.c_int(), ctypes.c_size_t()
+    if code := (
+        driver.cuInit(0)
+        or driver.cuDeviceGet(ctypes.pointer(handle), device.local_hardware_id)
+        or driver.cuDeviceTotalMem_v2(ctypes.pointer(total), handle)
+    ):
+        raise UsageError(f"the driver of the {device.device_kind} failed with CUDA error {code}")
+    share = os.getenv("XLA_CLIENT_MEM_FRACTION") or os.getenv("XLA_PYTHON_CLIENT_MEM_FRACTION")
+    return Device("gpu", device.device_kind, int(float(share or _POOL_SHARE) * total.value))
 
 
 def usable_cores() -> int:

@@ -16,11 +16,11 @@ from acdc_experiments.sweeps.plan import Plan, WaveLimits
 from acdc_experiments.sweeps.study import Study
 
 COMPILER = Path(sys.prefix) / "gpu-compile"  # Where `make setup-gpu-compile` puts it.
-PATHS = [str(COMPILER), str(Path(__file__).parents[1])]
+PATHS = [str(COMPILER), str(Path(__file__).parents[1]), *sys.path]
 
 
 def compiled(*words):
-    plugins = importlib.metadata.distributions(path=[*PATHS, *sys.path])
+    plugins = importlib.metadata.distributions(path=PATHS)
     if not any(found.name.startswith(("jax_cuda", "jax-cuda")) for found in plugins):
         give_up = pytest.fail if os.environ.get("CI") else pytest.skip
         give_up("XLA's CUDA compiler is absent: `make setup-gpu-compile` installs it")
@@ -53,6 +53,23 @@ def test_a_conditional_in_the_gradient_step_is_counted_and_the_program_dumped(tm
     flags = "--preset", "smoke", "--norm-refresh", "encoder_step", "--dump", tmp_path
     assert compiled("probes:Point", "--card", "rtx3070", *flags)["host_waits_per_update"] >= 1
     assert list(tmp_path.glob("*train_epoch*after_optimizations.txt"))
+
+
+@pytest.mark.slow
+def test_a_deterministic_run_compiles_and_reads_no_earlier_tuning(tmp_path, monkeypatch):
+    monkeypatch.setenv("XLA_FLAGS", f"--xla_gpu_per_fusion_autotune_cache_dir={tmp_path}/tuned")
+    compiled(
+        "probes:Point",
+        "--preset",
+        "smoke",
+        "--replay",
+        "her",
+        "--deterministic",
+        "--dump",
+        tmp_path,
+    )
+    (options,) = (file.read_text() for file in tmp_path.glob("*train_epoch*debug_options"))
+    assert "xla_gpu_deterministic_ops: true" in options and "tuned" not in options
 
 
 @pytest.mark.slow

@@ -1,13 +1,15 @@
 """Calling NumPy code from a compiled program that JAX can still keep in its cache.
 
-JAX stores no program with a Python callback. So on a CPU the function is registered under a name
-with XLA's foreign function interface, whose structures are declared in jaxlib's `c_api.h`.
+Before 0.11, JAX stores no program with a Python callback, and in every version such a call costs
+about twice as much as ours. So on a CPU the function is registered under a name with XLA's foreign
+function interface, whose structures are declared in jaxlib's `c_api.h`.
 """
 
 import collections
 import contextlib
 import ctypes
 import itertools
+import logging
 import traceback
 from collections.abc import Callable, Iterator
 from ctypes import POINTER, c_char_p, c_int, c_int64, c_size_t, c_uint32, c_void_p
@@ -20,7 +22,8 @@ from acdc_envs.errors import SimulationError, UsageError
 from acdc_envs.locations import explain
 
 OnRows = Callable[[np.ndarray], np.ndarray]
-# The version of the interface that these structures describe. XLA refuses one that it cannot serve.
+# The version of the interface that these structures describe. XLA serves an old one for only a
+# year, which is one reason why pyproject.toml bounds jax.
 _VERSION = 0, 3
 _METADATA_REQUEST, _INTERNAL_ERROR = 1, 13
 
@@ -59,13 +62,21 @@ def host_function(function: OnRows, width: int) -> Callable[[jax.Array], jax.Arr
     and returns one with as many rows.
     """
     name = f"acdc_host_{width}_{next(_counts[width])}"
-    _handlers.append(handler := _Handler(lambda frame: _handle(function, frame.contents)))
+
+    def recording_failure(rows: np.ndarray) -> np.ndarray:
+        try:
+            return function(rows)
+        except BaseException as cause:  # XLA keeps only its text.
+            _failures.append(cause)
+            raise
+
+    _handlers.append(handler := _Handler(lambda frame: _handle(recording_failure, frame.contents)))
     jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(handler), platform="cpu")
     result = jax.ShapeDtypeStruct((width,), np.float32)
 
     def on_any_axes(array: Any) -> np.ndarray:
         rows = np.asarray(array).reshape(-1, array.shape[-1])
-        return function(rows).reshape(*array.shape[:-1], width)
+        return recording_failure(rows).reshape(*array.shape[:-1], width)
 
     @jax.jit
     def call(row: jax.Array) -> jax.Array:
@@ -84,6 +95,9 @@ def host_function(function: OnRows, width: int) -> Callable[[jax.Array], jax.Arr
 def plain_failures() -> Iterator[None]:
     """Turn XLA's error about a failed host function into a `SimulationError` with the cause."""
     _failures.clear()
+    # On a GPU, JAX would also log the traceback.
+    logger = logging.getLogger("jax._src.callback")
+    logger.addFilter(_is_unexplained)
     try:
         yield
     except jax.errors.JaxRuntimeError:
@@ -92,6 +106,12 @@ def plain_failures() -> Iterator[None]:
         cause = _failures.pop()
         is_ours = isinstance(cause, SimulationError | UsageError)
         raise SimulationError(str(cause) if is_ours else explain(cause)) from cause
+    finally:
+        logger.removeFilter(_is_unexplained)
+
+
+def _is_unexplained(record: logging.LogRecord) -> bool:
+    return not _failures
 
 
 def _handle(function: OnRows, frame: Any) -> int | None:
@@ -103,8 +123,7 @@ def _handle(function: OnRows, frame: Any) -> int | None:
         return None
     try:
         _rows(frame.results)[:] = function(_rows(frame.arguments))
-    except BaseException as cause:  # ctypes would only print it, and the program would go on.
-        _failures.append(cause)
+    except BaseException:  # ctypes would only print it, and the program would go on.
         error = _Error(
             ctypes.sizeof(_Error), None, traceback.format_exc().encode(), _INTERNAL_ERROR
         )

@@ -14,8 +14,8 @@ from acdc_envs.devices import Device
 # JAX cannot close a card that it has opened, so a process of its own looks at them.
 _PROBE = """
 import json, jax
-found = [(d.device_kind, d.memory_stats()["bytes_limit"]) for d in jax.devices("gpu")]
-print(json.dumps(found))
+from acdc_envs.devices import as_gpu
+print(json.dumps([as_gpu(device)[1:] for device in jax.devices("gpu")]))
 """
 
 
@@ -28,7 +28,10 @@ def several_gpus() -> dict[str, Device]:
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     if not shutil.which("nvidia-smi") or (visible is not None and "," not in visible):
         return {}
-    sparing = os.environ | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+    sparing = os.environ | {
+        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+        "PYTHONPATH": os.pathsep.join(sys.path),
+    }
     probe = subprocess.run([sys.executable, "-P", "-c", _PROBE], env=sparing, capture_output=True)
     # If JAX can use no card, the sweep stays in this process, which explains why.
     found = [] if probe.returncode else json.loads(probe.stdout.splitlines()[-1])

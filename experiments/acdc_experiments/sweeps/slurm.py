@@ -13,6 +13,7 @@ from acdc_experiments.sweeps.slurm_resources import asks_for_a_gpu, resources
 from acdc_experiments.sweeps.study import Study
 from acdc_experiments.sweeps.sweep import sweep
 from acdc_jax.host.console import say
+from acdc_jax.host.signals import patiently
 
 # A job is warned this long before its time is up, to finish an epoch and save.
 _WARNING_SECONDS = 300
@@ -39,7 +40,8 @@ class ShardJob:
         signal.signal(signal.SIGINT, signal.default_int_handler)
         requeue: Any = signal.signal(signal.SIGUSR2, stop)
         try:
-            plan = sweep(self.study, self.shard, self.limits)
+            with patiently():
+                plan = sweep(self.study, self.shard, self.limits)
         except KeyboardInterrupt:
             if warnings:
                 requeue(signal.SIGUSR2, None)
