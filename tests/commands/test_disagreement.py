@@ -4,7 +4,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from scipy import stats
 
 from acdc_experiments.disagreement import protocol
 from acdc_experiments.disagreement.cubes import overlap, with_cube
@@ -24,17 +23,16 @@ def test_a_larger_cube_rests_higher_and_keeps_its_mass():
 
 
 def test_growth_is_paired_by_seed_and_a_rise_must_be_steady_and_certain():
-    levels, gains = np.array([[1.0], [10], [100]]), np.array([[0.4], [0.5], [0.6]])
+    levels, gains = np.array([[1.0], [10], [100], [2], [72]]), np.linspace([0.4], [0.6], 5)
     curves = [
         levels * (1 + gains * [0, 0.2, 0.5, 1]),
         levels * (1 + gains * [0, 0.5, 0.2, 1]),  # It dips at T3.
-        levels * (1 + (gains - 0.45) * [0, 0.2, 0.5, 1]),  # One seed falls.
+        levels * (1 + (gains - 0.42) * [0, 0.2, 0.5, 1]),  # One seed falls.
         levels * (1 - gains * [0, 0.2, 0.5, 1]),
     ]
     found = protocol.rows("made up", np.stack(curves, axis=-1))
     assert [row["rises"] for row in found] == [True, False, False, False]
-    interval = stats.ttest_1samp(gains.ravel(), 0).confidence_interval()
-    expected = [37, 58.8, 0.5, *interval]
+    expected = [37, 37 + (0.4 + 4.5 + 50 + 1.1 + 43.2) / 5, 0.5, 0.4, 0.6]
     assert [found[0][key] for key in ("T1", "T4", "growth", "low", "high")] == pytest.approx(
         expected
     )
@@ -64,7 +62,7 @@ def test_the_models_train_on_t1_alone_and_are_shown_each_task_s_other_episodes(m
 
 @pytest.mark.slow
 def test_scaled_actions_raise_the_disagreement_and_clipped_ones_less(acdc, tmp_path):
-    assert acdc("disagreement", "--seeds", 4, "--out", tmp_path)[0] == 0
+    assert acdc("disagreement", "--seeds", 5, "--out", tmp_path)[0] == 0
     with (tmp_path / "disagreement.csv").open() as file:
         rows = {(row["variant"], row["term"]): row for row in csv.DictReader(file)}
     for term in ("action", "transition"):

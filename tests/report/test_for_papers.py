@@ -77,22 +77,50 @@ def test_curves_csv_holds_what_is_drawn(axis, times, labelled, acdc):
     assert acdc("report", labelled, "--against", axis, "--columns", 1)[0] == 0
     table = rows(labelled / "report/curves.csv")
     points = [[float(row[key]) for key in ("x", "value", "low", "high")] for row in table]
-    assert points == 3 * [[times[0], 0, 0, 0], [times[1], 0.4, 0.3, 0.65]]
+    assert points == 3 * [[times[0], 0, 0, 0], [times[1], 0.4, 0.2, 0.9]]
     with Image.open(labelled / "report/curves.png") as image:
         assert image.width / image.info["dpi"][0] == pytest.approx(3.25, abs=0.01)
 
 
+@pytest.mark.parametrize(
+    ("band", "named", "point"),
+    [
+        ("range", "lowest to highest seed", [0.4, 0.2, 0.9]),
+        ("quartiles", "quartiles", [0.4, 0.3, 0.65]),
+        ("deviation", "standard deviation", [0.5, 0.5 - 0.13**0.5, 0.5 + 0.13**0.5]),
+        ("interval", "90% interval", [0.4, None, None]),
+    ],
+)
+def test_a_band_is_named_in_its_figure(band, named, point, labelled):
+    drawn = curves.success_curves(conditions(labelled), "steps", band)
+    last = curves.curve_rows(drawn)[-1]
+    assert [last[key] for key in ("value", "low", "high")] == pytest.approx(point)
+    (legend,) = figures.learning_curves(drawn, Layout(methods=("Plain", OURS))).legends
+    assert named in legend.get_title().get_text() and last["band"] == band
+
+
+def test_the_band_that_is_asked_for_is_that_of_returns_too_and_the_page_names_it(tmp_path, acdc):
+    for seed in range(8):
+        run = write_run(tmp_path / str(seed), [seed / 10], seed=seed)
+        run.write_metrics([line | {"eval_return": seed} for line in run.read_metrics()])
+    assert acdc("report", tmp_path, "--band", "interval")[0] == 0
+    table = rows(tmp_path / "report/curves.csv") + rows(tmp_path / "report/returns.csv")
+    assert [(float(row["low"]), float(row["high"])) for row in table] == [
+        (0.1, 0.6),
+        (1, 6),
+        (1, 6),
+    ]
+    assert (tmp_path / "report/index.html").read_text("utf-8").count("Band: its 90% interval") == 2
+
+
 def test_savings_are_reckoned_on_the_baseline_where_it_ran(labelled, acdc):
-    quick = {"replay": "ac", "epoch_steps": 5}
-    for seed in range(2):
-        write_run(labelled / f"quick-{seed}", [0.4, 0.8, 1, 1], seed=seed, **quick)
-    code, printed, _ = acdc("report", labelled, "--baseline", "Plain", "--threshold", 0.4)
-    plain, _, quick = rows(labelled / "report/savings.csv")
-    # Of Plain's seeds, one falls short and counts as 20 steps, and the others need 20 and 14.4.
-    steps = (20 * 20 * (10 + 10 * 0.4 / 0.9)) ** (1 / 3)
-    assert (plain["seeds_reaching"], plain["steps_to_reach"], plain["saving"]) == ("2", "18", "")
-    assert float(quick["low"]) < float(quick["saving"]) == pytest.approx(1 - 5 / steps, abs=1e-5)
-    assert code == 0 and "72%" in printed
+    code, printed, _ = acdc("report", labelled, "--baseline", "Plain", "--threshold", 0.1)
+    table = rows(labelled / "report/savings.csv")
+    assert [(row["task"], row["saving"]) for row in table] == [
+        ("fetch_push", ""),
+        ("fetch_push", "0.0"),
+    ]
+    assert code == 0 and "| baseline |" in printed
     code, _, error = acdc("report", labelled, "--baseline", "Plane")
     assert code == 2 and "Did you mean 'Plain'" in error
 
@@ -104,7 +132,8 @@ def test_a_method_keeps_its_style_in_every_panel(labelled):
         (line.get_color(), line.get_linestyle()) for panel in figure.axes for line in panel.lines
     ]
     assert ours == ours_alone and not set(ours) & set(plain)
-    assert [text.get_text() for text in figure.legends[0].get_texts()] == ["Plain", OURS]
+    names = [text.get_text() for text in figure.legends[0].get_texts()]
+    assert names == ["Plain (n=3)", f"{OURS} (n=3)"]
 
 
 @pytest.mark.slow

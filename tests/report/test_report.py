@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from acdc_experiments.report import published
+from acdc_experiments.report.labels import physics_notes
 from acdc_experiments.report.results import read_results
 from acdc_experiments.report.summaries import contests, efficiency_row, final_row
 from acdc_experiments.sweeps.manifest import write_manifest
@@ -121,6 +122,56 @@ def test_unlike_runs_are_not_pooled_and_say_how_they_differ(stored, shown, tmp_p
     write_run(tmp_path / "c", [0], stored, seed=2)
     seeds = {one.label: len(one.counted) for one in conditions(tmp_path)}
     assert seeds.pop(f"DDPG+ACDC, {shown}") == 1 and [*seeds.values()] == [2]
+
+
+def test_a_study_s_label_does_not_join_runs_of_different_physics(tmp_path):
+    labels = {tmp_path / name: "Mine" for name in "ab"}
+    for seed, folder in enumerate(labels):
+        write_run(folder, [1], {"model_hash": folder.name}, seed=seed)
+    write_manifest(tmp_path, "study", [], 1, labels=labels)
+    assert [c.label for c in conditions(tmp_path)] == ["Mine, model_hash=a", "Mine, model_hash=b"]
+
+
+def test_a_report_says_if_a_task_s_methods_had_different_physics(tmp_path, acdc):
+    write_run(tmp_path / "her", [1], replay="her")
+    write_run(tmp_path / "egg", [1], {"model_hash": "c"}, task="hand_egg_full")
+    assert not physics_notes(conditions(tmp_path))
+    write_run(tmp_path / "acdc", [1], {"model_hash": "b"})
+    printed, out = acdc("report", tmp_path)[1], tmp_path / "report"
+    files = [(out / name).read_text("utf-8") for name in ("index.html", "scores.tex", "final.tex")]
+    assert all("hash is b for DDPG+ACDC, and a for DDPG+HER." in x for x in [printed, *files])
+
+
+def test_failed_seeds_are_counted_in_every_table_and_format(tmp_path, acdc):
+    """Two of ACDC's three seeds fail, and both of EBP's."""
+    for replay, seeds, failed in [("her", 2, 0), ("acdc", 3, 2), ("ebp", 2, 2)]:
+        for seed in range(seeds):
+            curve = [0] if seed < failed else [0, 0.9 if replay == "her" else 1]
+            run = write_run(tmp_path / f"{replay}{seed}", curve, replay=replay, seed=seed, epochs=2)
+            run.write_metrics([x | {"eval_return": x["success_rate"]} for x in run.read_metrics()])
+            run.write_failure("diverged" if seed < failed else None)
+    printed = acdc("report", tmp_path, "--baseline", "DDPG+HER", "--threshold", 0.5)[1]
+    out = tmp_path / "report"
+    texts = [
+        printed,
+        (out / "index.html").read_text("utf-8"),
+        (out / "scores.tex").read_text("utf-8"),
+    ]
+    for name in ("final", "returns", "efficiency", "savings", "interquartile"):
+        counts = {row["method"]: row["failed_seeds"] for row in rows(out / f"{name}.csv")}
+        assert counts == {"DDPG+HER": "0", "DDPG+ACDC": "2", "DDPG+EBP": "2"}, name
+        texts.append((out / f"{name}.tex").read_text("utf-8"))
+    for text in texts:
+        lines = re.findall(r"(?m)(?:^|[|&] |<td>)DDPG\+(?:ACDC|EBP)(?: |</td>).*", text)
+        assert len(lines) >= 2 and all("2 failed" in line for line in lines), text
+    first = rows(out / "comparisons.csv")[0]
+    assert (first["failed_seeds"], first["rival"], first["probability"]) == (
+        "2",
+        "DDPG+HER",
+        "0.333333",
+    )
+    assert rows(out / "curves.csv")[0]["failed_seeds"] == "2"
+    assert "1 of 3 (2 failed)" in printed and "0 of 2 (2 failed)" in printed
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,12 @@
 """The statistics, against examples worked by hand and against SciPy."""
 
-import itertools
+import functools
 
 import numpy as np
 import pytest
 from scipy import stats
 
-from acdc_experiments.report import statistics
+from acdc_experiments.report import intervals, statistics
 
 
 def test_final_scores_and_their_deviation():
@@ -37,52 +37,53 @@ def test_the_first_crossing_is_interpolated(threshold, expected):
     assert statistics.steps_to_reach(curve, steps, threshold) == pytest.approx(expected)
 
 
-@pytest.mark.parametrize("seeds", [3, 10])
-def test_a_saving_s_interval_holds_the_truth_nineteen_times_in_twenty(seeds):
-    rng = np.random.default_rng(0)
-    draws = rng.lognormal([[np.log(70)], [np.log(100)]], [[0.1], [0.2]], (400, 2, seeds))
-    values, lows, highs = np.array([statistics.share_saved(*pair) for pair in draws]).T
-    assert np.median(values) == pytest.approx(0.3, abs=0.02)
-    assert 0.92 < np.mean((lows < 0.3) & (highs > 0.3)) < 0.985
-
-
-def test_seeds_that_all_agree_give_a_saving_and_no_interval():
-    assert statistics.share_saved(np.full(3, 50), np.full(3, 100)) == (
-        pytest.approx(0.5),
-        None,
-        None,
-    )
+@pytest.mark.parametrize("seeds", [2, 4, 5, 8, 10, 31])
+def test_the_median_s_interval_is_the_sign_test_s(seeds):
+    samples = np.random.default_rng(seeds).normal(size=seeds)
+    ends = stats.quantile_test(samples).confidence_interval(0.9)
+    assert np.isnan(ends).all() == (seeds < 5)
+    found = intervals.Estimate.of(*intervals.median(samples))
+    assert found == intervals.Estimate.of(np.median(samples), *ends)
 
 
 def test_the_interquartile_mean_drops_a_quarter_from_each_end():
     tasks = [np.array([0, 0.1, 0.2, 0.3]), np.array([0.4, 0.9, 1, 1])]
-    assert statistics.interquartile_mean(tasks).value == pytest.approx((0.2 + 0.3 + 0.4 + 0.9) / 4)
+    value, low, high = intervals.interquartile_mean(tasks, (0, 1))
+    assert low < value == pytest.approx((0.2 + 0.3 + 0.4 + 0.9) / 4) and value < high
 
 
-def test_the_interval_is_that_of_every_possible_resample():
-    scores = np.array([0.1, 0.3, 0.35, 0.6, 0.9])
-    middles = np.sort(list(itertools.product(scores, repeat=5)), axis=1)[:, 1:4].mean(axis=1)
-    _, low, high = statistics.interquartile_mean([scores])
-    assert np.percentile(middles, 1.5) <= low <= np.percentile(middles, 3.5)
-    assert np.percentile(middles, 96.5) <= high <= np.percentile(middles, 98.5)
+def test_seeds_that_all_succeed_leave_room_for_as_many_failures_as_a_binomial_would():
+    failing = 1 - stats.binomtest(5, 5).proportion_ci(0.9).low
+    expected = (1, (0.75 - failing) / 0.5, 1)
+    assert intervals.interquartile_mean([np.ones(5)], (0, 1)) == pytest.approx(expected, abs=0.03)
 
 
-def test_seeds_are_resampled_within_their_task():
-    assert statistics.interquartile_mean([np.zeros(4), np.ones(4)]) == (0.5, 0.5, 0.5)
+def test_with_many_seeds_the_interquartile_mean_s_interval_is_the_bootstrap_s():
+    scores = np.random.default_rng(0).normal(size=300)
+    middle = functools.partial(stats.trim_mean, proportiontocut=0.25)
+    expected = stats.bootstrap([scores], middle, n_resamples=2000, confidence_level=0.9, rng=0)
+    found = intervals.interquartile_mean([scores], (-np.inf, np.inf))
+    assert found[1:] == pytest.approx(expected.confidence_interval, abs=0.02)
 
 
-def test_one_seed_has_no_interval():
-    assert statistics.interquartile_mean([np.array([0.4])]) == (0.4, None, None)
+@pytest.mark.parametrize(("seeds", "limits"), [(1, (0, 1)), (10, (-np.inf, np.inf))])
+def test_too_few_seeds_give_the_interquartile_mean_no_interval(seeds, limits):
+    assert intervals.interquartile_mean([np.full(seeds, 0.5)], limits) == (0.5, None, None)
 
 
 def test_the_probability_of_beating_counts_ties_half_and_averages_tasks():
     ours, theirs = [np.array([0.2, 0.5]), np.ones(3)], [np.array([0.2, 0.4]), np.zeros(2)]
-    value, low, high = statistics.probability_of_beating(ours, theirs)
-    assert value == pytest.approx((2.5 / 4 + 1) / 2) and (low, high) == (0.5, 1)
+    assert intervals.probability_of_beating(ours, theirs).value == pytest.approx((2.5 / 4 + 1) / 2)
+
+
+@pytest.mark.parametrize("wins", [0, 2, 5])
+def test_against_a_constant_rival_the_probability_s_interval_is_the_binomial_s(wins):
+    found = intervals.probability_of_beating([1.0 * (np.arange(5) < wins)], [np.full(9, 0.5)])
+    assert found == pytest.approx((wins / 5, *stats.binomtest(wins, 5).proportion_ci(0.9)))
 
 
 @pytest.mark.parametrize("seed", range(5))
 def test_the_probability_of_beating_is_mann_whitney_s(seed):
     ours, theirs = np.split(np.random.default_rng(seed).integers(0, 6, 12) / 5, [5])
     expected = stats.mannwhitneyu(ours, theirs).statistic / 35
-    assert statistics.probability_of_beating([ours], [theirs]).value == pytest.approx(expected)
+    assert intervals.probability_of_beating([ours], [theirs]).value == pytest.approx(expected)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from acdc_envs.errors import UsageError
 from acdc_experiments.arguments import Parser, Report, at_least
-from acdc_experiments.report.curves import AXES
+from acdc_experiments.report.curves import AXES, BANDS
 from acdc_experiments.report.results import read_results
 from acdc_experiments.report.searches import Searches, search_table
 from acdc_experiments.report.tables import final_table, return_table, saving_table
@@ -35,6 +35,7 @@ def configure(parser: Parser, argv: list[str]) -> None:
     add("--threshold", type=float, metavar="RATE", help="success to time [the paper's, else 0.9]")
     add("--baseline", default="", metavar="LABEL", help="show the steps saved on this method")
     add("--against", choices=AXES, default="steps", help="the curves' horizontal axis [steps]")
+    add("--band", choices=BANDS, default="range", help="what a curve's band spans [range]")
     add(
         "--columns",
         type=int,
@@ -60,7 +61,9 @@ def run(args: argparse.Namespace) -> Report:
     results = read_results(folder, args.last_epochs, args.first_epochs)
     searches = Searches.under(folder, results.conditions[0].window if results.conditions else 0)
     renames = {old: checked_label(new) or old for old, new in args.rename}
-    choices = Choices(args.threshold, args.against, args.columns or 0, renames, args.baseline)
+    choices = Choices(
+        args.threshold, args.against, args.band, args.columns or 0, renames, args.baseline
+    )
     rows = write_report(results, searches, folder.resolve().name, out, choices)
 
     lines = [
@@ -73,6 +76,7 @@ def run(args: argparse.Namespace) -> Report:
         )
         if table.rows
     ]
+    lines += rows["notes"]
     states = collections.Counter(problem.state for problem in results.problems)
     lines += [f"Runs {state}: {count}" for state, count in states.items()]
     lines += [f"  {run}: {why}" for run, state, why in results.problems if state == "unreadable"]

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from acdc_experiments.disagreement.cubes import random_episodes
-from acdc_experiments.report.statistics import mean_with_interval
+from acdc_experiments.report import intervals
 from acdc_jax.teachers.causal_models import TERMS, CausalModels, Experience, Sizes
 
 _MODELS = CausalModels(5, Sizes(16, 16, 64, 64), learning_rate=1e-3, kl_weight=4.0)
@@ -54,15 +54,17 @@ def measure(variant: Variant, seeds: int, training_steps: int) -> np.ndarray:
 def rows(name: str, values: np.ndarray) -> list[dict]:
     """Return a row for each term in `values`, which `measure` gave for the variant `name`.
 
-    A row has the term's mean on each task, and the share by which T4 exceeds T1, with a paired 95%
-    interval.
+    A row has the term's mean on each task, and the share by which a seed's T4 exceeds its T1, as
+    the median over the seeds with its interval.
     """
     means = values.mean(axis=0)
-    growth = mean_with_interval(values[:, -1] / values[:, 0] - 1)
+    growth = intervals.median(values[:, -1] / values[:, 0] - 1)
     return [
         {"variant": name, "term": term}
         | {f"T{task}": float(mean) for task, mean in enumerate(means[:, index], start=1)}
-        | dict(zip(("growth", "low", "high"), growth[:, index].tolist(), strict=True))
+        | dict(
+            zip(("growth", "low", "high"), intervals.Estimate.of(*growth[:, index]), strict=True)
+        )
         | {"rises": bool(np.all(np.diff(means[:, index]) > 0) and growth[1, index] > 0)}
         for index, term in enumerate(TERMS)
     ]

@@ -5,7 +5,7 @@ from matplotlib.figure import Figure
 
 from acdc_envs.registry import TASKS
 from acdc_envs.walker.tasks import MASTERED_RETURN
-from acdc_experiments.report.labels import task_title
+from acdc_experiments.report.labels import seeded, task_title
 from acdc_experiments.report.results import Condition, share_epochs
 from acdc_experiments.report.style import Layout, wrapped
 from acdc_experiments.report.summaries import MOST_COMPARED
@@ -58,7 +58,8 @@ def mastery_maps(conditions: list[Condition], layout: Layout) -> Figure:
         cells = panel.pcolormesh(gaps, heights, _mastered(rows, heights, gaps), vmin=0, vmax=1)
         panel.set(xlabel="Gap between stumps, m", ylabel="Stump height, in stump widths")
         heading = f"{task_title(condition.task)}, {condition.total_steps:,} steps"
-        panel.set_title(f"{heading}\n{wrapped(condition.label)} (n={len(condition.counted)})")
+        method = seeded(condition.label, len(condition.counted), len(condition.failed))
+        panel.set_title(f"{heading}\n{wrapped(method)}")
         figure.colorbar(cells, label="Share of seeds")
     return figure
 

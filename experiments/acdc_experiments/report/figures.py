@@ -5,9 +5,11 @@ from collections.abc import Mapping
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from acdc_experiments.report.curves import AXES, SUCCESS, Curve
-from acdc_experiments.report.labels import grouped, task_title
+from acdc_experiments.report import intervals
+from acdc_experiments.report.curves import AXES, BANDS, SUCCESS, Curve
+from acdc_experiments.report.labels import grouped, seeded, task_title
 from acdc_experiments.report.records import OPTIONAL_SERIES
+from acdc_experiments.report.results import Condition
 from acdc_experiments.report.style import LINE_INCHES, Layout, add_legend, wrapped
 from acdc_experiments.report.summaries import MOST_COMPARED, Row
 
@@ -33,7 +35,9 @@ def learning_curves(curves: list[Curve], layout: Layout) -> Figure:
         panel.xaxis.set_major_formatter(EngFormatter(sep=""))
         if metric == SUCCESS:
             panel.set_ylim(-0.02, 1.02)
-    add_legend(figure, {method: lines[method] for method in layout.methods if method in lines})
+    drawn = grouped(list({curve.condition for curve in curves}), lambda one: one.label)
+    legend = {_with_seeds(drawn[name]): lines[name] for name in layout.methods if name in lines}
+    add_legend(figure, legend, BANDS[curves[0].band].caption)
     return figure
 
 
@@ -45,26 +49,35 @@ def interquartile_means(rankings: Mapping[str, list[Row]], layout: Layout) -> Fi
     drawn = {task: rows[:MOST_COMPARED] for task, rows in rankings.items()}
     names = {task: _entrant_names(rows) for task, rows in drawn.items()}
     lines = max(len(own) * max(name.count("\n") + 1 for name in own) for own in names.values())
-    figure, panels = layout.panels(len(drawn), 0.7 + LINE_INCHES * lines, most_across=2)
+    figure, panels = layout.panels(len(drawn), 0.85 + LINE_INCHES * lines, most_across=2)
     for panel, (task, rows) in zip(panels, drawn.items(), strict=True):
         for place, row in enumerate(rows):
             colour = layout.look(row["method"], 1)["color"]
-            if row["low"] is not None:
+            if None not in (row["low"], row["high"]):
                 panel.hlines(place, row["low"], row["high"], colour, linewidth=5, alpha=0.35)
-            panel.plot(row["interquartile_mean"], place, "o", color=colour, markersize=3)
+            if row["interquartile_mean"] is not None:
+                panel.plot(row["interquartile_mean"], place, "o", color=colour, markersize=3)
         panel.set_yticks(range(len(rows)), names[task])
         panel.set(xlabel=f"Interquartile mean of {rows[0]['of']}", ylim=(len(rows) - 0.5, -0.5))
         if rows[0]["of"] == "success":
             panel.set_xlim(-0.03, 1.03)
         panel.set_title(wrapped(task_title(task)))
+    figure.supxlabel(f"Bar: {intervals.NAME}, where the seeds give one.", fontsize=7)
     return figure
+
+
+def _with_seeds(tasks: list[Condition]) -> str:
+    """A method's label, with its seeds on each task and its failed seeds on all of them."""
+    counts = sorted(len(condition.counted) for condition in tasks)
+    seeds = " to ".join(map(str, dict.fromkeys([counts[0], counts[-1]])))
+    return seeded(tasks[0].label, seeds, sum(len(condition.failed) for condition in tasks))
 
 
 def _entrant_names(rows: list[Row]) -> list[str]:
     """Methods that trained for different numbers of steps say so."""
     are_equal = len({row["steps"] for row in rows}) == 1
     return [
-        wrapped(f"{row['method']} (n={row['runs']})")
+        wrapped(seeded(row["method"], row["runs"], row["failed_seeds"]))
         + ("" if are_equal or not row["steps"] else f"\nafter {row['steps']:,} steps")
         for row in rows
     ]

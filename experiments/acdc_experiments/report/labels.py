@@ -62,6 +62,25 @@ def task_title(task: str) -> str:
     return _TITLES.get(task, task.removeprefix(GYM))
 
 
+def seeded(label: str, seeds: int | str, failed: int) -> str:
+    """Return a method's `label` for a figure, with its drawn `seeds` and its `failed` ones."""
+    return f"{label} (n={seeds}, +{failed} failed)" if failed else f"{label} (n={seeds})"
+
+
+def physics_notes(conditions: list[Condition]) -> list[str]:
+    """Return a sentence for each task whose `conditions` ran on different physics models."""
+    notes = []
+    for task, rivals in grouped(conditions, lambda one: one.task).items():
+        models = grouped(rivals, lambda one: str(one.settings.get("model_hash", "unrecorded")))
+        if len(models) > 1:
+            users = (f"{key} for {'; '.join(c.label for c in own)}" for key, own in models.items())
+            notes.append(
+                f"The runs of {task_title(task)} differ in their physics. "
+                f"Their model_hash is {', and '.join(users)}."
+            )
+    return notes
+
+
 def _part_namesakes(conditions: list[Condition]) -> None:
     for namesakes in grouped(conditions, lambda one: one.label).values():
         _set_apart(namesakes, (*ROLES[1:], *_ALWAYS_SHOWN))

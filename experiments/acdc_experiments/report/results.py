@@ -52,6 +52,16 @@ class Condition:
         """Whether at least one of the runs has finished."""
         return any(record.is_finished for record in self.records)
 
+    @property
+    def failed(self) -> list[Record]:
+        """The runs that stopped with a failure."""
+        return [record for record in self.records if record.failure]
+
+    @property
+    def has_ended(self) -> bool:
+        """Whether a run has finished or all have failed, so that it can be compared with others."""
+        return self.is_finished or len(self.failed) == len(self.records)
+
     @functools.cached_property
     def counted(self) -> list[Record]:
         """The runs that are scored: the finished ones or, until there is one, those under way."""
@@ -89,7 +99,7 @@ class Condition:
     @functools.cached_property
     def scores(self) -> np.ndarray:
         """Each counted run's success rate, averaged over its last epochs."""
-        return statistics.final_scores(self.curves, self.last_epochs)
+        return self._final(self.curves)
 
     def logs(self, key: str) -> bool:
         """Return whether there are counted runs and all of them log the metric `key`."""
@@ -102,7 +112,15 @@ class Condition:
     @functools.cached_property
     def returns(self) -> np.ndarray:
         """Each counted run's return in evaluation, averaged over its last epochs."""
-        return statistics.final_scores(self.series("eval_return"), self.last_epochs)
+        return self._final(self.series("eval_return"))
+
+    @property
+    def is_scored_by_return(self) -> bool:
+        """Whether the runs log a return in evaluation, which then is their score."""
+        return all("eval_return" in record.series for record in self.counted or self.records)
+
+    def _final(self, curves: np.ndarray) -> np.ndarray:
+        return statistics.final_scores(curves, self.last_epochs) if self.counted else np.zeros(0)
 
 
 class Results(NamedTuple):

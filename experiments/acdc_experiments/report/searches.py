@@ -12,8 +12,9 @@ from acdc_experiments.report.tables import Table
 from acdc_experiments.sweeps.trials import SEARCH_SUFFIX, Trials
 from acdc_jax.host.console import say
 from acdc_jax.host.files import find_files
+from acdc_jax.runs.folder import RunFolder
 
-_OWN_COLUMNS = ("search", "rank", "trial", "score", "runs")
+_OWN_COLUMNS = ("search", "rank", "trial", "score", "runs", "failed_seeds")
 
 
 class Searches(NamedTuple):
@@ -59,7 +60,7 @@ def search_table(rows: list[Row]) -> Table:
             "Rank": str(row["rank"] or ""),
             "Trial": str(row["trial"]),
         }
-        | {"Score": "failed or unfinished" if row["score"] is None else f"{row['score']:.3f}"}
+        | {"Score": _score(row)}
         | {
             key: "" if row[key] is None else f"{row[key]:g}"
             for key in row
@@ -84,9 +85,16 @@ def score_by_setting(searches: Searches, layout: Layout) -> Figure:
     return figure
 
 
+def _score(row: Row) -> str:
+    if row["failed_seeds"]:
+        return f"{row['failed_seeds']} of {row['runs']} failed"
+    return "failed or unfinished" if row["score"] is None else f"{row['score']:.3f}"
+
+
 def _ranked(name: str, trials: Trials, window: int) -> list[Row]:
     rows: list[Row] = [
         {"search": name, "trial": number, "score": trial.score(window), "runs": len(trial.runs)}
+        | {"failed_seeds": sum(bool(RunFolder(run).read_failure()) for run in trial.runs)}
         | trial.values
         for number, trial in enumerate(trials.drawn, 1)
     ]

@@ -55,15 +55,16 @@ class Layout(NamedTuple):
         return {"color": colour, "ls": dashes, "marker": "o" if points == 1 else ""}
 
 
-def add_legend(figure: Figure, lines: dict[str, Any]) -> None:
-    """Put one legend of `lines` under `figure`, which grows by the height that it takes."""
+def add_legend(figure: Figure, lines: dict[str, Any], caption: str) -> None:
+    """Put a `caption` and one legend of `lines` under `figure`, which grows to hold them."""
     width, handle = figure.get_figwidth(), 0.5
     names = [wrapped(name, int((width - handle) / _LETTER_INCHES)) for name in lines]
     longest = max(len(line) for name in names for line in name.splitlines() or [""])
     across = max(1, min(len(names), int(width / (handle + _LETTER_INCHES * longest))))
     rows = math.ceil(sum(name.count("\n") + 1 for name in names) / across)
-    figure.set_figheight(figure.get_figheight() + LINE_INCHES * rows + 0.1)
+    figure.set_figheight(figure.get_figheight() + LINE_INCHES * (rows + 1) + 0.1)
     options: dict = {"ncols": across, "frameon": False, "columnspacing": 1.2, "handlelength": 2.4}
+    options |= {"title": caption, "title_fontsize": 7}
     figure.legend(lines.values(), names, loc="outside lower center", **options)
 
 

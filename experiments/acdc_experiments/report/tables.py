@@ -5,10 +5,12 @@ import io
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from acdc_experiments.report import statistics
+from acdc_experiments.report import intervals, statistics
 from acdc_experiments.report.labels import grouped, task_title
 from acdc_experiments.report.results import Condition
 from acdc_experiments.report.summaries import Row
+
+_INTERVAL = intervals.NAME
 
 
 class Table(NamedTuple):
@@ -24,30 +26,39 @@ class Table(NamedTuple):
         keys = self.rows[0] if self.rows else {}
         return [key for key in keys if any(row[key] for row in self.rows)]
 
+    def noting(self, notes: list[str]) -> "Table":
+        """Return this table with the sentences `notes` added to its caption."""
+        return self._replace(caption=" ".join([self.caption, *notes]))
+
 
 def main_table(conditions: list[Condition]) -> Table:
     """Return the compact table of final scores, with a row for each method and a column a task."""
 
     def cell(condition: Condition) -> str:
-        scores = condition.returns if condition.logs("eval_return") else condition.scores
-        is_whole = all(record.is_finished for record in condition.records)
-        return _spread(scores.mean(), statistics.deviation(scores)) + "*" * (not is_whole)
+        scores = condition.returns if condition.is_scored_by_return else condition.scores
+        if not condition.counted:
+            return f"{len(condition.failed)} of {len(condition.records)} failed"
+        spread = _spread(scores.mean(), statistics.deviation(scores))
+        return with_failed(spread + "*" * _is_under_way(condition), len(condition.failed))
 
     blank = dict.fromkeys((task_title(one.task) for one in conditions), "")
     rows = [
         {"Method": label} | blank | {task_title(one.task): cell(one) for one in group}
         for label, group in grouped(conditions, lambda one: one.label).items()
     ]
+    scored = [one for one in conditions if one.counted]
     kinds = dict.fromkeys(
-        "return" if one.logs("eval_return") else "success rate" for one in conditions
+        "return" if one.is_scored_by_return else "success rate" for one in scored or conditions
     )
     caption = (
         f"Final {' or '.join(kinds)}: the mean ± the standard deviation over "
-        f"{_span([len(one.counted) for one in conditions], 'seed')}, each averaged over its last "
-        f"{_span([one.last_epochs for one in conditions], 'epoch')}."
+        f"{_span([len(one.counted) for one in scored], 'seed')}, each averaged over its last "
+        f"{_span([one.last_epochs for one in scored], 'epoch')}."
     )
-    if not all(record.is_finished for one in conditions for record in one.records):
-        caption += " A * marks a method with failed or unfinished runs."
+    if any(one.failed for one in conditions):
+        caption += " Failed seeds are counted in brackets, and are not in the mean."
+    if any(map(_is_under_way, conditions)):
+        caption += " A * marks a method with unfinished runs."
     return Table(caption, rows, text_columns=1)
 
 
@@ -73,13 +84,13 @@ def final_table(rows: list[Row]) -> Table:
 def return_table(rows: list[Row]) -> Table:
     """Return the table of final returns, from `rows` that `return_row` made."""
     caption = (
-        "Final return in evaluation. Each seed is averaged over its last epochs; then the median, "
-        "and the mean with Student's 95% interval."
+        "Final return in evaluation. Each seed is averaged over its last epochs; then the mean, "
+        f"and the median with its {_INTERVAL}, which needs five seeds."
     )
     cells = [
         _names(row)
-        | {"Median": f"{row['median']:.2f}", "Mean": f"{row['mean']:.2f}"}
-        | {"Interval": _interval(row), "Averaged over": _window(row["last_epochs"])}
+        | {"Mean": _number(row["mean"]), "Median": _number(row["median"])}
+        | {_INTERVAL: _interval(row), "Averaged over": _window(row["last_epochs"])}
         for row in rows
     ]
     return Table(caption, cells)
@@ -103,16 +114,18 @@ def saving_table(rows: list[Row]) -> Table:
     """Return the table of steps saved on a baseline, from `rows` that `saving_rows` made."""
     caption = (
         "The steps that a seed needs to reach the threshold, as a geometric mean, and the share of "
-        "the baseline's steps that the method saves, with Welch's 95% interval. A seed that falls "
-        "short is counted at the steps that every method took, which flatters its method."
+        "the baseline's steps that the method saves. A seed that falls short or fails is censored: "
+        "it is only known to need more than its run's steps. If over a third are, the mean "
+        f"is unknown. The {_INTERVAL} is that of the median saving over all pairs of seeds, and "
+        "needs five seeds of each method."
     )
     cells = [
         {"Task": task_title(row["task"]), "Method": row["method"]}
-        | {"Threshold": f"{row['threshold']:g}"}
-        | {"Seeds reaching": f"{row['seeds_reaching']} of {row['seeds']}"}
-        | {"Steps to reach": _count(row["steps_to_reach"])}
-        | {"Saving": "baseline" if row["saving"] is None else f"{row['saving']:.0%}"}
-        | {"Interval": _interval(row, ".0%")}
+        | {"Threshold": f"{row['threshold']:g}", "Seeds reaching": _reaching(row)}
+        | {"Quickest seed": _count(row["quickest"])}
+        | {"Slowest seed": _count(row["slowest"]) or "fell short"}
+        | {"Steps to reach": _count(row["steps_to_reach"]) or "unknown"}
+        | {"Saving": _saving(row), _INTERVAL: _interval(row, ".0%")}
         for row in rows
     ]
     return Table(caption, cells)
@@ -122,11 +135,11 @@ def interquartile_table(rows: list[Row]) -> Table:
     """Return the table of interquartile means, from `rows` that `interquartile_rows` made."""
     caption = (
         "Interquartile mean of the seeds' final success, or of their return on a task scored by "
-        "it, with a 95% bootstrap interval."
+        f"it, with its {_INTERVAL}. Failed seeds are not in it."
     )
     cells = [
-        {"Task": task_title(row["task"]), "Method": row["method"], "Runs": str(row["runs"])}
-        | {"Interquartile mean": f"{row['interquartile_mean']:.2f}", "Interval": _interval(row)}
+        {"Task": task_title(row["task"]), "Method": row["method"], "Runs": _runs(row)}
+        | {"Interquartile mean": _number(row["interquartile_mean"]), _INTERVAL: _interval(row)}
         | {"Averaged over": _window(row["last_epochs"]), "Steps": _count(row["steps"])}
         for row in rows
     ]
@@ -136,13 +149,13 @@ def interquartile_table(rows: list[Row]) -> Table:
 def comparison_table(rows: list[Row]) -> Table:
     """Return the table of methods compared in pairs, from `rows` that `comparison_rows` made."""
     caption = (
-        "The probability that a run of the method ends above a run of its rival, with a 95% "
-        "bootstrap interval. A tie counts half."
+        "The probability that a run of the method ends above a run of its rival, with its "
+        f"{_INTERVAL}. A tie counts half, and a failed run ends below any that finished."
     )
     cells = [
         {"Task": task_title(row["task"]), "Method": row["method"], "Rival": row["rival"]}
-        | {"Runs": f"{row['runs']}, {row['rival_runs']}"}
-        | {"Probability": f"{row['probability']:.2f}", "Interval": _interval(row)}
+        | {"Runs": f"{_runs(row)}, {_runs(row, 'rival_')}"}
+        | {"Probability": f"{row['probability']:.2f}", _INTERVAL: _interval(row)}
         | {
             "Averaged over": _pair(row, "last_epochs", _window),
             "Steps": _pair(row, "steps", _count),
@@ -159,11 +172,35 @@ def csv_text(rows: list[Row], key_columns: Sequence[str]) -> str:
     return stream.getvalue()
 
 
+def with_failed(text: object, failed: int) -> str:
+    """Return `text`, followed by the number of `failed` seeds that it leaves out, if any."""
+    return f"{text} (+{failed} failed)" if failed else str(text)
+
+
+def _is_under_way(condition: Condition) -> bool:
+    return not all(record.is_finished or record.failure for record in condition.records)
+
+
+def _runs(row: Row, whose: str = "") -> str:
+    return with_failed(row[f"{whose}runs"], row[f"{whose}failed_seeds"])
+
+
+def _reaching(row: Row) -> str:
+    failed = f" ({row['failed_seeds']} failed)" if row["failed_seeds"] else ""
+    return f"{row['seeds_reaching']} of {row['seeds'] + row['failed_seeds']}{failed}"
+
+
+def _saving(row: Row) -> str:
+    if row["method"] == row["baseline"]:
+        return "baseline"
+    return _number(row["saving"], ".0%") or "unknown"
+
+
 def _names(row: Row) -> dict[str, str]:
-    failed = f" (+{row['failed_seeds']} failed)" if row["failed_seeds"] else ""
+    seeds = with_failed(row["seeds"], row["failed_seeds"])
     so_far = f" of {row['planned_epochs']}" if row["epochs"] < row["planned_epochs"] else ""
     names = {"Task": task_title(row["task"]), "Method": row["method"]}
-    names |= {"Seeds": f"{row['seeds']}{failed}", "Epochs": f"{row['epochs']}{so_far}"}
+    names |= {"Seeds": seeds, "Epochs": f"{row['epochs']}{so_far}"}
     return names | {"Steps": _count(row["steps"])}
 
 
@@ -171,14 +208,14 @@ def _efficiency_cells(row: Row) -> dict[str, str]:
     """Where epochs are unequal, a figure in epochs appears only beside the paper's own."""
     in_epochs = row["equal_epochs"] or row["paper_regret"] is not None
     in_steps = not row["equal_epochs"] and row["regret_in_steps"] is not None
-    epoch = row["time_to_threshold"]
+    epoch, never = row["time_to_threshold"], "never" if row["seeds"] else ""
     return _names(row) | {
         "Threshold": f"{row['threshold']:g}",
-        "Steps to reach": f"{row['steps_to_threshold']:,}" if epoch else "never",
-        "Epoch": str(epoch or "never") if in_epochs else "",
+        "Steps to reach": f"{row['steps_to_threshold']:,}" if epoch else never,
+        "Epoch": str(epoch or never) if in_epochs else "",
         "The paper's epoch": str(row["paper_time_to_threshold"] or ""),
-        "Seeds reaching": str(row["seeds_reaching"]),
-        "Regret": f"{row['regret']:.1f}" if in_epochs else "",
+        "Seeds reaching": _reaching(row),
+        "Regret": _number(row["regret"], ".1f") if in_epochs else "",
         "The paper's regret": str(row["paper_regret"] or ""),
         "Regret in steps": (
             f"{row['regret_in_steps']:,.0f} of {row['shared_steps']:,}" if in_steps else ""
@@ -210,8 +247,15 @@ def _spread(mean: float | None, deviation: float | None) -> str:
     return " ± ".join(f"{value:.2f}" for value in (mean, deviation) if value is not None)
 
 
+def _number(value: float | None, form: str = ".2f") -> str:
+    return "" if value is None else f"{value:z{form}}"
+
+
 def _interval(row: Row, form: str = ".2f") -> str:
-    return "" if row["low"] is None else f"{row['low']:{form}} to {row['high']:{form}}"
+    low, high = _number(row["low"], form), _number(row["high"], form)
+    if low and high:
+        return f"{low} to {high}"
+    return f"at least {low}" if low else high and f"at most {high}"
 
 
 def _csv_cell(value: Any) -> Any:

@@ -9,8 +9,9 @@ import jinja2
 
 from acdc_envs.errors import choose
 from acdc_experiments.report import curricula, curves, figures, folder, latex, summaries, tables
-from acdc_experiments.report.labels import grouped, label_all
+from acdc_experiments.report.labels import grouped, label_all, physics_notes
 from acdc_experiments.report.results import Condition, Problem, Results
+from acdc_experiments.report.savings import saving_rows
 from acdc_experiments.report.searches import Searches, score_by_setting, search_table
 from acdc_experiments.report.style import Layout, render
 
@@ -61,6 +62,7 @@ class Choices(NamedTuple):
 
     threshold: float | None  # The success rate to time, or None for each task's own.
     axis: str  # One of `curves.AXES`.
+    band: str  # One of `curves.BANDS`.
     columns: int  # Of a page, that a figure spans, or 0 to choose by its panels.
     renames: dict[str, str]
     baseline: str = ""  # The label of the method on which the others' savings are reckoned.
@@ -69,7 +71,7 @@ class Choices(NamedTuple):
 def write_report(
     results: Results, searches: Searches, title: str, out: Path, choices: Choices
 ) -> dict[str, Any]:
-    """Write all of the report into `out` or none of it, and return each table's rows.
+    """Write all of the report into `out` or none of it, and return its rows and notes.
 
     `title` heads the page.
     """
@@ -77,20 +79,20 @@ def write_report(
     label_all(results.conditions, choices.renames)
     scored = [condition for condition in results.conditions if condition.counted]
     drawn = {
-        "curves": curves.success_curves(scored, choices.axis),
-        "returns": curves.return_curves(scored, choices.axis),
+        "curves": curves.success_curves(scored, choices.axis, choices.band),
+        "returns": curves.return_curves(scored, choices.axis, choices.band),
     }
     rows = _rows(results, choices.threshold)
     labels = dict.fromkeys(condition.label for condition in results.conditions)
     baseline = choices.baseline and choose("baseline", choices.baseline, labels)
-    rows["savings"] = summaries.saving_rows(scored, choices.threshold, baseline)
+    rows["savings"] = saving_rows(results.conditions, choices.threshold, baseline)
     rows |= {"search": searches.trials, "importance": searches.importances}
     shown = {name: table(rows[name]) for name, table in _TABLES.items()}
     pictures = _pictures(scored, drawn, rows["interquartile"], searches, choices.columns)
 
-    main = tables.main_table(scored)
-    texts = {"scores.tex": latex.floating_table(main, "tab:final-scores")}
-    texts |= {f"{name}.tex": latex.long_table(table) for name, table in shown.items()}
+    main, notes = tables.main_table(_begun(results)), physics_notes(results.conditions)
+    texts = {"scores.tex": latex.floating_table(main.noting(notes), "tab:final-scores")}
+    texts |= {f"{name}.tex": latex.long_table(one.noting(notes)) for name, one in shown.items()}
     inputs = (rf"\input{{{name}}}" for name in ("scores", *shown))
     texts[folder.DOCUMENT] = _DOCUMENT % "\n".join(inputs)
     points = curves.curve_rows(drawn["curves"] + drawn["returns"])
@@ -101,27 +103,34 @@ def write_report(
         results=results,
         tables=shown | {"main": main},
         pictures={name: _address(pictures.get(f"{name}.png")) for name in _FIGURES},
+        notes=notes,
+        band=curves.BANDS[choices.band].caption,
         most=summaries.MOST_COMPARED,
     )
     folder.publish(out, pictures | {name: _utf8(text) for name, text in texts.items()}, _FILES)
-    return rows
+    return rows | {"notes": notes}
+
+
+def _begun(results: Results) -> list[Condition]:
+    """A method whose seeds all failed has no score, but must not vanish from a table."""
+    return [one for one in results.conditions if one.counted or one.failed]
 
 
 def _rows(results: Results, threshold: float | None) -> dict[str, list[summaries.Row]]:
-    scored = [condition for condition in results.conditions if condition.counted]
+    begun = _begun(results)
     contests = summaries.contests(results.conditions)
     rankings = {task: summaries.interquartile_rows(task, contests[task]) for task in contests}
     return {
         "final": [summaries.final_row(condition) for condition in results.conditions],
-        "returns": [summaries.return_row(one) for one in scored if one.logs("eval_return")],
-        "efficiency": summaries.efficiency_rows(scored, threshold),
+        "returns": [summaries.return_row(one) for one in begun if one.is_scored_by_return],
+        "efficiency": summaries.efficiency_rows(begun, threshold),
         "interquartile": [row for ranking in rankings.values() for row in ranking],
         "comparisons": [
             row
             for task in contests
             for row in summaries.comparison_rows(task, contests[task], rankings[task])
         ],
-        "sampling": [row for condition in scored for row in summaries.sampling_rows(condition)],
+        "sampling": [row for condition in begun for row in summaries.sampling_rows(condition)],
         "problems": [problem._asdict() for problem in results.problems],
     }
 
