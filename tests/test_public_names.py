@@ -1,4 +1,4 @@
-"""Names that users rely on. `public_names.json` may gain entries, and never loses one."""
+"""Names that users rely on. A documented one leaves `public_names.json` only by CHANGELOG.md."""
 
 import importlib
 import inspect

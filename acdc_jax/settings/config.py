@@ -44,16 +44,14 @@ class Config(Mapping[str, Any]):
             )
         self.device = device or local_device()
         request = {fold(key): value for key, value in settings.items()} | {"task": task}
-        self._request = {key: name_of(key, value) for key, value in request.items()}
-        self.parts = Parts.named_in(self._request, self.device)
-        self._known = self.parts.settings
-        asked = registry.implied_settings(str(self._request["task"])) | self._request
-        self._asked = {key: _parse(key, value, self.parts) for key, value in asked.items()}
-        self._asked |= {role: name for role, name in self.parts.networks.items() if role in asked}
+        request = {key: name_of(key, value) for key, value in request.items()}
+        self.parts = parts = Parts.named_in(request, self.device)
+        asked = registry.implied_settings(str(request["task"])) | request
+        self._known = parts.settings
+        self._asked = {key: _parse(key, value, parts) for key, value in asked.items()}
+        self._asked |= {role: name for role, name in parts.networks.items() if role in asked}
         self.backend_is_auto = fold(self._asked.get("backend", "auto")) == "auto"
-        self.sizes_are_auto = (
-            not self._is_ours("sizes") or self._asked.get("sizes", "auto") == "auto"
-        )
+        self.sizes_are_auto = self._own_in(self._asked, "sizes") == "auto"
         self.host_only = tuple(filter(self._is_ours, HOST_ONLY))
         self.host_only += ("env_processes",) * issubclass(self.parts.classes["task"], GymTask)
         self._resolve(self._choose())
@@ -77,12 +75,7 @@ class Config(Mapping[str, Any]):
 
     def own(self, name: str) -> Any:
         """Return the run's own setting `name`, or its default if a user's class took that name."""
-        return self[name] if self._is_ours(name) else settings_of(RunSettings)[name].default
-
-    @property
-    def sizes(self) -> str:
-        """Which sizes the run has, `cpu` or `gpu`, even if a user's class took that name."""
-        return self._sizes if self.own("sizes") == "auto" else self["sizes"]
+        return self._own_in(self, name)
 
     def wrote(self, stored: Mapping[str, Any]) -> bool:
         """Say whether `stored`, a config.json, came from a request for just these settings."""
@@ -123,6 +116,7 @@ class Config(Mapping[str, Any]):
             continued._check()
         except UsageError as error:
             raise UsageError(f"in {self.folder / 'config.json'}: {error}") from error
+        continued.sizes = continued["sizes"] if self._is_ours("sizes") else self.sizes
         differing = [key for key, value in continued.items() if value != self.get(key)]
         continued.sources = self.sources | dict.fromkeys(differing, "the run that this resumes")
         return continued
@@ -190,13 +184,17 @@ class Config(Mapping[str, Any]):
         ours = {role: name for role, name in began.items() if name in PLUGGABLE[role][1]}
         changed = copy.copy(self)
         if any(self[role] != name for role, name in ours.items()):
-            other = Config(device=self.device, **self._request | ours)
+            other = Config(device=self.device, **self._asked | ours)
             changed.parts, changed._known = other.parts, other._known
             changed._values = {key: self.get(key, value) for key, value in other.items()} | ours
         return changed
 
     def _is_ours(self, name: str) -> bool:
         return self._known[name] == settings_of(RunSettings)[name]
+
+    def _own_in(self, values: Mapping[str, Any], name: str) -> Any:
+        default = settings_of(RunSettings)[name].default
+        return values.get(name, default) if self._is_ours(name) else default
 
     def _choose(self) -> Choice:
         """What `auto` gives this run alone."""
@@ -222,9 +220,11 @@ class Config(Mapping[str, Any]):
     def _resolve(self, choice: Choice) -> None:
         """Give every setting its value, with `choice` for `auto`."""
         backend = choice.backend if self.backend_is_auto else self.parts.names["backend"]
-        self.backend_reason, self._sizes = choice.reason, self._sizes_on(backend, choice.sizes)
+        self.backend_reason = choice.reason
+        # `cpu` or `gpu`, even if a user's class took that name.
+        self.sizes = self._sizes_on(backend, choice.sizes)
         given = self._asked | self.parts.names | {"backend": backend}
-        start = self._start(backend, self._sizes)
+        start = self._start(backend, self.sizes)
         self._values = start.values | self.parts.networks | given
         self._changed = {k: value for k, value in given.items() if start.is_changed_by(k, value)}
         self.given = {key: value for key, value in given.items() if key not in self.host_only}
@@ -235,7 +235,7 @@ class Config(Mapping[str, Any]):
         if self.backend_is_auto:
             self.sources["backend"] = _BY_AUTO
         if self.sizes_are_auto and self._is_ours("sizes"):
-            self._values["sizes"], self.sources["sizes"] = self._sizes, _BY_AUTO
+            self._values["sizes"], self.sources["sizes"] = self.sizes, _BY_AUTO
         self._check()
 
     def _task(self, backend: str) -> Task:

@@ -29,7 +29,7 @@ class RunSettings:
     )
     preset: str = setting("fast", f"the settings to start from: {', '.join(PRESETS)}")
     sizes: Literal["auto", "cpu", "gpu"] = setting(
-        "auto", "which of fast's two sets of sizes to use; auto follows the machine"
+        "auto", "fast's width, batch and counts; auto is gpu for a wide run on a GPU"
     )
     backend: str = setting("auto", "the physics: auto, native, mjx or warp")
     seed: int = setting(0, "seed of every random choice", at_least=0, below=2**31)

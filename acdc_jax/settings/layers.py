@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from acdc_envs import presets as families
-from acdc_envs.errors import choose
+from acdc_envs.errors import UsageError, choose
 from acdc_envs.locations import is_ours
 from acdc_envs.settings import settings_of
 from acdc_envs.task import Task
@@ -19,7 +19,7 @@ from acdc_jax.core.component import Component
 from acdc_jax.loop.schedules import EpisodeSchedule
 from acdc_jax.networks import CRITICS
 from acdc_jax.settings.declared import PRESETS, built_in_settings, settings_of_run
-from acdc_jax.settings.methods import PARTS
+from acdc_jax.settings.methods import NETWORKS, PARTS
 
 _ON_GPU = "fast_on_gpu"
 
@@ -97,6 +97,8 @@ def _layers(task: Task, parts: tuple, table: str) -> Iterator[Layer]:
         tables = cls.preset_values(task)
         for name in tables:
             choose(f"preset in {cls.__name__}.preset_values", name, (*PRESETS, _ON_GPU))
+        if tables.get(_ON_GPU, {}).keys() & NETWORKS:
+            raise UsageError(f"{cls.__name__} must choose its networks under fast, not {_ON_GPU}")
         source = f"{title}, for {cls.__name__}"
         return Layer(source, tables.get(table, {}), not is_ours(cls.__module__))
 

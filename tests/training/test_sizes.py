@@ -1,4 +1,4 @@
-"""A GPU's sizes, and what `auto` gives a single run. Only the slow test compiles."""
+"""A GPU's sizes, and what `auto` gives a single run. Only a slow test compiles."""
 
 import json
 import shutil
@@ -6,9 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from acdc_envs import UsageError
 from acdc_envs.devices import CARDS, Device
 from acdc_envs.registry import TASKS
-from acdc_jax import Config, train
+from acdc_jax import Config, Ddpg, train
 from acdc_jax.runs import memory
 from acdc_jax.runs.display import describe
 from acdc_jax.runs.folder import RunFolder
@@ -24,7 +25,7 @@ COUNTS = {
     "eval_episodes", "rescored_per_cycle", "updates_per_episode", "updates_per_step",
 }  # fmt: skip
 USE_OF_THE_DEVICE = {"overlap", "network_precision"}
-# The config.json that the last release with --fused-solver wrote for each of these, on an H100.
+# Each config.json there was written for an H100 by the last release that had --fused-solver.
 OLDER = Path(__file__).parents[1] / "fixtures" / "older_settings"
 
 
@@ -39,6 +40,17 @@ def test_the_sizes_never_change_the_learner(task, agent):
     differing = {key for key in small if small[key] != large[key]}
     assert differing <= {"sizes"} | AT_ONCE | BATCHES | COUNTS | USE_OF_THE_DEVICE
     assert bool(small.get("anneal_episodes")) == bool(large.get("anneal_episodes"))
+
+
+class WithAnotherCritic(Ddpg):
+    @classmethod
+    def preset_values(cls, task):
+        return {"fast_on_gpu": {"critic": "normalized"}}
+
+
+def test_nor_may_a_user_s_class_choose_its_networks_by_them():
+    with pytest.raises(UsageError, match="networks under fast, not fast_on_gpu"):
+        Config("fetch_push", agent=WithAnotherCritic)
 
 
 @pytest.mark.parametrize("task", ROBOTS)
