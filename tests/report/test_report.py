@@ -11,9 +11,12 @@ import pytest
 from acdc_experiments.report import published
 from acdc_experiments.report.labels import physics_notes
 from acdc_experiments.report.results import read_results
+from acdc_experiments.report.searches import Searches, search_table
 from acdc_experiments.report.summaries import contests, efficiency_row, final_row
 from acdc_experiments.sweeps.manifest import write_manifest
+from acdc_experiments.sweeps.ranges import Range
 from acdc_experiments.sweeps.study import Study
+from acdc_experiments.sweeps.trials import Trial, Trials
 from made_up_runs import conditions, rows, write_run
 
 AWKWARD = r"=a_b&$\frac{$ 5% <script>#~^[é]:X"
@@ -202,6 +205,15 @@ def test_every_row_of_a_shipped_table_finds_the_paper_s_figure(name, tmp_path):
         write_run(tmp_path / str(number), [0] * 100, **config.given)
     found = conditions(tmp_path, study.report.last_epochs)
     assert found and all(published.published(condition, "mean") for condition in found)
+
+
+def test_a_search_counts_each_trial_s_failed_seeds(tmp_path):
+    for seed in range(3):
+        write_run(tmp_path / str(seed), [1], seed=seed).write_failure("diverged" if seed else None)
+    trial = Trial({"actor_lr": 0.1}, {tmp_path / str(seed): 1 for seed in range(3)})
+    Trials({"actor_lr": Range(0.1, 1.0, False)}, [trial]).write(tmp_path / "a.search.json")
+    (row,) = Searches.under(tmp_path, 0).trials
+    assert row["failed_seeds"] == 2 and search_table([row]).rows[0]["Score"] == "2 of 3 failed"
 
 
 def test_a_method_is_scored_over_all_tasks_only_if_it_has_them_all(tmp_path):
