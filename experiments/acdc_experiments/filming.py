@@ -86,8 +86,13 @@ def _film_gymnasium(
 ) -> None:
     # Gymnasium's MuJoCo would try for a screen first. Later processes must not inherit our choice.
     chosen = {"MUJOCO_GL": library} if (library := headless_gl()) else {}
-    with mock.patch.dict(os.environ, chosen), task.make_env(filmed=True) as env:
+    needs = "to be filmed, the environment needs the render_mode rgb_array"
+    with mock.patch.dict(os.environ, chosen), contextlib.ExitStack() as cleanup:
+        try:
+            env = cleanup.enter_context(task.make_env(filmed=True))
+        except TypeError as error:  # Its constructor takes no render_mode.
+            raise UsageError(f"{needs}: {error}") from error
         if env.render_mode != "rgb_array":
-            raise UsageError("to be filmed, the environment needs the render_mode rgb_array")
+            raise UsageError(needs)
         first, horizon = scoring.UNTRAINED + seed, task.spec.horizon
         list(play_episodes(env, policy, episodes, horizon, first, lambda: keep(env.render())))

@@ -14,9 +14,12 @@ def take_standard_output() -> TextIO:
 
     All else goes to standard error, even what a thread writes or what is written at exit.
     """
-    kept = os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding, errors="backslashreplace")
+    while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass  # It stands in for a standard stream that the caller closed.
+    os.dup2(1, spare, inheritable=False)
     os.dup2(2, 1)
-    return kept
+    encoding = sys.stdout.encoding if sys.stdout else None
+    return os.fdopen(spare, "w", encoding=encoding, errors="backslashreplace")
 
 
 @contextlib.contextmanager
@@ -40,5 +43,5 @@ def json_text(data: Any) -> str:
 
 
 def _flush() -> None:
-    sys.stdout.flush()
+    print(end="", flush=True)
     ctypes.CDLL(None).fflush(None)  # C has buffers of its own.
