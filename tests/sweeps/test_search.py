@@ -6,10 +6,13 @@ import math
 
 import pytest
 
+from acdc_envs import UsageError
 from acdc_experiments.sweeps.search import rounds
 from acdc_experiments.sweeps.study import Study
 from acdc_jax.runs.folder import RunFolder
+from acdc_jax.settings import layers
 from made_up_runs import rows
+from run_files import contents
 
 SEARCH = """
 task = "fetch_reach"
@@ -25,16 +28,18 @@ action_noise = { low = 0, high = 1 }
 """
 
 
-def study_of(folder, text=SEARCH):
+def study_of(folder, text=SEARCH, **flags):
     folder.mkdir(exist_ok=True)
     (folder / "study.toml").write_text(text)
-    return Study.read(str(folder / "study.toml"), {"out": str(folder / "out")})
+    return Study.read(str(folder / "study.toml"), {"out": str(folder / "out"), **flags})
 
 
 def pretend_to_train(study):
     """The score peaks at a step size of 1e-3, whatever the noise. The largest ones diverge."""
     for config in study.configs():
-        (run := RunFolder(config.folder)).path.mkdir(parents=True, exist_ok=True)
+        if (run := RunFolder(config.folder)).has_run:
+            continue
+        run.path.mkdir(parents=True)
         score = 1 - abs(math.log10(config["actor_lr"]) + 3) / 3
         run.write_config({**config, "given": config.given})
         run.write_metrics([{"epoch": 1, "env_steps": 10, "success_rate": score}])
@@ -98,6 +103,75 @@ def test_a_round_is_one_wave_and_other_ranges_need_another_folder(tmp_path, acdc
     next(rounds(study))
     study_of(tmp_path, SEARCH.replace("1e-6", "1e-5"))
     assert "other ranges" in acdc("sweep", study.file, "--out", study.out)[2]
+
+
+SHORT = SEARCH.replace("48", "4").replace("at_once = 6", "at_once = 2")
+
+
+def searched(folder, text=SHORT, **flags):
+    for part in rounds(study := study_of(folder, text, **flags)):
+        pretend_to_train(part)
+    return study
+
+
+@pytest.mark.parametrize(
+    ("text", "flags", "cause"),
+    [
+        (SHORT, {"agent": "td3"}, "agent is 'ddpg' there, not 'td3'"),
+        (SHORT, {"task": "fetch_push"}, "task is 'fetch_reach' there"),
+        (SHORT, {"discount": 0.5}, "discount is 0.98 there, not 0.5"),
+        (SHORT, {"backend": "mjx"}, "backend is 'native' there"),
+        (SHORT, {"epochs": 2}, "epochs is 1 there, not 2"),
+        (SHORT, {"seed": 1}, "seed is 0 there, not 1"),
+        ("seed = [0, 1]" + SHORT, {}, "runs in a trial is 1 there, not 2"),
+        (SHORT + "sampler_seed = 1", {}, "sampler_seed is 0 there, not 1"),
+        (SHORT.replace("at_once = 2", "at_once = 3"), {}, "at_once is 2 there, not 3"),
+        (SHORT + "[report]\nlast_epochs = 1", {}, "last_epochs is 0 there, not 1"),
+    ],
+)
+def test_another_search_in_the_same_folder_is_refused_by_what_differs(text, flags, cause, tmp_path):
+    before = contents(out := searched(tmp_path).out)
+    with pytest.raises(UsageError, match=cause):
+        searched(tmp_path, text, **flags)
+    assert contents(out) == before
+
+
+def test_the_same_search_goes_on_however_it_is_put_and_from_an_older_record(tmp_path):
+    first = drawn(study := searched(tmp_path, 'agent = ["ddpg", "td3"]' + SHORT))
+    record = json.loads((file := study.out / "study.search.json").read_text())
+    file.write_text(json.dumps({key: record[key] for key in record.keys() - {"drawing"}}))
+    longer = 'agent = ["td3", "ddpg"]' + SHORT.replace("trials = 4", "trials = 6")
+    searched(tmp_path, longer, keep="policy", wandb="offline", discount=0.98, backend="native")
+    assert drawn(study)[:4] == first and len(drawn(study)) == 6
+
+
+def test_a_search_that_never_began_gives_way_and_its_process_stops(tmp_path):
+    next(stalled := rounds(study_of(tmp_path, SHORT)))
+    study = searched(tmp_path, agent="td3")
+    with pytest.raises(UsageError, match="another process"):
+        next(stalled)
+    assert "ddpg" not in (study.out / "study.search.json").read_text()
+
+
+def test_no_trial_is_added_under_a_retuned_preset(tmp_path, monkeypatch, request):
+    before = drawn(searched(tmp_path))
+    monkeypatch.setattr(layers.families, "preset_values", lambda *_: {"smoke": {"discount": 0.5}})
+    layers.starting_values.cache_clear()
+    request.addfinalizer(layers.starting_values.cache_clear)
+    assert drawn(searched(tmp_path)) == before
+    with pytest.raises(UsageError, match=r"discount is 0\.98 there"):
+        searched(tmp_path, SHORT.replace("trials = 4", "trials = 6"))
+
+
+def test_a_search_reads_and_plans_each_trial_a_fixed_number_of_times(tmp_path, monkeypatch):
+    reads, planned = [], 0
+    for name in ("read_config", "read_metrics"):
+        read = getattr(RunFolder, name)
+        monkeypatch.setattr(RunFolder, name, lambda run, read=read: reads.append(run) or read(run))
+    for part in rounds(study_of(tmp_path, SHORT.replace("trials = 4", "trials = 20"))):
+        pretend_to_train(part)
+        planned += len(part.runs)
+    assert 0 < len(reads) <= 20 and len(part.runs) == 20 and planned <= 2 * 20
 
 
 @pytest.mark.slow

@@ -1,5 +1,6 @@
 """The list of a study's runs, by which a report knows what is missing."""
 
+import functools
 import json
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -92,6 +93,12 @@ def read_manifest(file: Path) -> Manifest:
     return Manifest(max(last_epochs, 0), epochs, widths, labels, choices)
 
 
+@functools.cache
+def name_under(out: Path, run: Path) -> str:
+    """Return the name by which the files of the sweep in `out` list the folder `run`."""
+    return run.relative_to(out).as_posix()
+
+
 def _choice(backend: str, sizes: str, reason: str = "") -> Choice:
     if backend not in BACKENDS or sizes not in ("cpu", "gpu"):
         raise ValueError(f"auto cannot mean {backend} with {sizes} sizes")
@@ -109,6 +116,7 @@ def _joined(stored: dict[str, Choice], new: Mapping[str, Choice], file: Path) ->
     return {**new, **stored}
 
 
+@functools.cache  # A search reads its list again in every round.
 def _beside(file: Path, name: str) -> Path:
     if Path(name).is_absolute():
         raise ValueError(f"{name} lies outside the sweep")
@@ -116,4 +124,4 @@ def _beside(file: Path, name: str) -> Path:
 
 
 def _by_name(values: Mapping[Path, Any], out: Path) -> dict[str, Any]:
-    return {path.relative_to(out).as_posix(): value for path, value in values.items()}
+    return {name_under(out, path): value for path, value in values.items()}

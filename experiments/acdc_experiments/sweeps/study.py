@@ -15,6 +15,7 @@ from acdc_experiments.settings_input import read_toml, with_folded_keys
 from acdc_experiments.sweeps import auto, folders, manifest
 from acdc_experiments.sweeps.plan import WaveLimits
 from acdc_experiments.sweeps.ranges import Search
+from acdc_jax.runs.placing import BegunRuns
 from acdc_jax.settings.backend_choice import Choice
 from acdc_jax.settings.config import Config
 from acdc_jax.settings.declared import HOST_ONLY
@@ -64,6 +65,8 @@ class Study:
     shards: int = 1
     # What `auto` means for each task, where that is settled and not yet recorded.
     settled: Mapping[str, Choice] = dataclasses.field(default_factory=dict)
+    # The runs in `out`, if they have been read already. A search reads them once.
+    begun: BegunRuns | None = None
 
     @classmethod
     def read(cls, name: str, flags: Mapping[str, Any]) -> "Study":
@@ -112,18 +115,10 @@ class Study:
     def resolve(self) -> Resolved:
         """Return the study's runs with their labels, and what `auto` means for each task."""
         by_folder: dict[Path, tuple[Config, str]] = {}
-        recorded = manifest.manifest_of(self.out, self.file.stem).choices
-        known = {task: Choice.kept(one.backend, one.sizes) for task, one in recorded.items()}
         try:
-            combinations = list(self._combinations())
-            asked = [Config(**{"device": self.device, **one}) for one, _ in combinations]
-            begun = folders.begun_in(self.out)
-            chosen, choices = auto.settle(
-                asked, {**self.settled, **known}, begun, self.limits, self.shards
-            )
-            for config, (_, label) in zip(
-                folders.placed(chosen, self.out, begun), combinations, strict=True
-            ):
+            asked = self.asked()
+            configs, choices = self.place([config for config, _ in asked])
+            for config, (_, label) in zip(configs, asked, strict=True):
                 first, its_label = by_folder.setdefault(config.folder, (config, label))
                 if first is not config:
                     _require_same(first, config)
@@ -132,6 +127,21 @@ class Study:
         except UsageError as error:
             raise UsageError(f"in {self.file}: {error}") from error
         return Resolved(list(by_folder.values()), choices)
+
+    def asked(self) -> list[tuple[Config, str]]:
+        """Return the config and label of every combination in the study, without reading `out`."""
+        device: Settings = {"device": self.device}
+        return [(Config(**device | one), label) for one, label in list(self._combinations())]
+
+    def place(self, asked: list[Config]) -> tuple[list[Config], dict[str, Choice]]:
+        """Return the `asked` configs with their folders set, and the choices for `auto`."""
+        recorded = manifest.manifest_of(self.out, self.file.stem).choices
+        known = {task: Choice.kept(one.backend, one.sizes) for task, one in recorded.items()}
+        begun = self.begun or folders.begun_in(self.out)
+        chosen, choices = auto.settle(
+            asked, {**self.settled, **known}, begun, self.limits, self.shards
+        )
+        return folders.placed(chosen, self.out, begun), choices
 
     def _combinations(self) -> Iterator[tuple[Settings, str]]:
         """A setting that a run does not use is left out of that run, if another run uses it."""

@@ -1,6 +1,7 @@
 """A search's trials as they are stored, scored and shown to Optuna."""
 
 import json
+import math
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from acdc_envs.errors import UsageError
 from acdc_experiments.report.statistics import window_length
+from acdc_experiments.sweeps.manifest import name_under
 from acdc_experiments.sweeps.ranges import Range
 from acdc_jax.host.files import replace_file
 from acdc_jax.runs.folder import RunFolder, require_known_format, score_of
@@ -21,6 +23,16 @@ class Trial(NamedTuple):
 
     values: dict[str, float]
     runs: dict[Path, int]
+
+    @property
+    def has_begun(self) -> bool:
+        """Whether any of the trial's runs has begun."""
+        return any(RunFolder(path).has_run for path in self.runs)
+
+    def standing(self, window: int) -> float | None:
+        """Return the score, or −∞ if the trial failed, or None if it has not finished."""
+        has_failed = not self.runs or any(RunFolder(path).read_failure() for path in self.runs)
+        return -math.inf if has_failed else self.score(window)
 
     def score(self, window: int) -> float | None:
         """Return the mean of the runs' final scores, or None unless all of them have finished.
@@ -40,11 +52,21 @@ class Trial(NamedTuple):
         return float(np.mean(scores)) if scores and np.isfinite(scores).all() else None
 
 
+def _within(ends: Range, value: float) -> float:
+    if not ends.low <= value <= ends.high:
+        raise ValueError(f"{value} lies outside its range")
+    return type(ends.low)(value)
+
+
 class Trials(NamedTuple):
-    """The ranges of a search, and the trials that it has drawn. Whole ends mean whole values."""
+    """The ranges of a search, and the trials that it has drawn. Whole ends mean whole values.
+
+    `drawing` holds the search's other settings that decide which values are drawn.
+    """
 
     ranges: dict[str, Range]
     drawn: list[Trial]
+    drawing: dict[str, int]
 
     @classmethod
     def read(cls, file: Path) -> "Trials":
@@ -55,77 +77,80 @@ class Trials(NamedTuple):
             ranges = {key: Range(**ends) for key, ends in record["ranges"].items()}
             drawn = [
                 Trial(
-                    {key: +trial["values"][key] for key in ranges},
+                    {key: _within(ends, trial["values"][key]) for key, ends in ranges.items()},
                     {file.parent / name: int(epochs) for name, epochs in trial["runs"].items()},
                 )
                 for trial in record["trials"]
             ]
+            drawing = dict(record.get("drawing", {}))
         except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
             raise UsageError(f"{file} is not a search's list of trials: {error}") from error
-        return cls(ranges, drawn)
+        return cls(ranges, drawn, drawing)
 
     def write(self, file: Path) -> None:
         """Replace `file` with these trials."""
+        out = file.parent
         trials = [
-            {
-                "values": trial.values,
-                "runs": {
-                    run.relative_to(file.parent).as_posix(): n for run, n in trial.runs.items()
-                },
-            }
-            for trial in self.drawn
+            {"values": values, "runs": {name_under(out, run): n for run, n in runs.items()}}
+            for values, runs in self.drawn
         ]
         ranges = {key: ends._asdict() for key, ends in self.ranges.items()}
-        record = {"format_version": _FORMAT_VERSION, "ranges": ranges, "trials": trials}
-        file.parent.mkdir(parents=True, exist_ok=True)
-        replace_file(file, f"{json.dumps(record, indent=2)}\n".encode())
-
-    def ask(self, count: int, window: int, seed: int, at_random: int) -> list[dict[str, float]]:
-        """Return values for `count` more trials. The first `at_random` of a search are random."""
-        import optuna
-
-        sampler = optuna.samplers.TPESampler(
-            n_startup_trials=at_random, seed=(seed + 7919 * len(self.drawn)) % 2**32
-        )
-        study, space = self._told(window, sampler), self._space()
-        asked = [study.ask(space).params for _ in range(count)]
-        return [{key: self._short(key, value) for key, value in one.items()} for one in asked]
+        record = {"format_version": _FORMAT_VERSION, "ranges": ranges, "drawing": self.drawing}
+        replace_file(file, f"{json.dumps(record | {'trials': trials}, indent=2)}\n".encode())
 
     def importances(self, window: int) -> dict[str, float]:
         """Return each setting's share in the differences between the scores, if these differ."""
         import optuna
 
-        study = self._told(window)
-        if len({trial.value for trial in study.trials}) < 2:
+        standings = [trial.standing(window) for trial in self.drawn]
+        scores = [one for one in standings if one is not None and one > -math.inf]
+        if len(set(scores)) < 2:
             return {}
+        sampler, lowest = Sampler(self.ranges), min(scores)
+        for trial, standing in zip(self.drawn, standings, strict=True):
+            sampler.tell(trial.values, None if standing is None else max(standing, lowest))
         evaluator = optuna.importance.FanovaImportanceEvaluator(seed=0)
-        return dict(optuna.importance.get_param_importances(study, evaluator=evaluator))
+        return dict(optuna.importance.get_param_importances(sampler.study, evaluator=evaluator))
 
-    def _told(self, window: int, sampler: Any = None) -> Any:
-        """An Optuna study that knows every score. A failed trial gets the lowest of them."""
+
+class Sampler:
+    """An Optuna study over `ranges`, which is told each trial's score once."""
+
+    def __init__(self, ranges: dict[str, Range]) -> None:
         import optuna
-
-        optuna.logging.set_verbosity(optuna.logging.ERROR)
-        study = optuna.create_study(direction="maximize", sampler=sampler)
-        scores = [trial.score(window) for trial in self.drawn]
-        lowest = min((score for score in scores if score is not None), default=0.0)
-        for trial, score in zip(self.drawn, scores, strict=True):
-            has_failed = not trial.runs or any(RunFolder(run).read_failure() for run in trial.runs)
-            if score is not None or has_failed:
-                study.enqueue_trial(trial.values)
-                study.tell(study.ask(self._space()), lowest if score is None else score)
-        return study
-
-    def _space(self) -> dict[str, Any]:
         from optuna.distributions import FloatDistribution, IntDistribution
 
         def distribution(ends: Any) -> Any:
             kind = IntDistribution if isinstance(ends.low, int) else FloatDistribution
             return kind(ends.low, ends.high, log=ends.log)
 
-        return {key: distribution(ends) for key, ends in self.ranges.items()}
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        self.study, self.told = optuna.create_study(direction="maximize"), 0
+        self._ranges = ranges
+        self._space = {key: distribution(ends) for key, ends in ranges.items()}
+
+    def tell(self, values: dict[str, float], standing: float | None) -> None:
+        """Add the next trial, with its `Trial.standing`."""
+        from optuna.trial import create_trial
+
+        self.told += 1
+        if standing is not None:
+            trial = create_trial(params=values, distributions=self._space, value=standing)
+            self.study.add_trial(trial)
+
+    def ask(self, count: int, seed: int, at_random: int) -> list[dict[str, float]]:
+        """Return values for `count` more trials. The first `at_random` of a search are random."""
+        import optuna
+
+        self.study.sampler = optuna.samplers.TPESampler(
+            n_startup_trials=at_random, seed=(seed + 7919 * self.told) % 2**32
+        )
+        asked = [self.study.ask(self._space) for _ in range(count)]
+        for one in asked:  # Withdrawn, since it is their shortened values that train.
+            self.study.tell(one, state=optuna.trial.TrialState.FAIL)
+        return [{key: self._short(key, x) for key, x in one.params.items()} for one in asked]
 
     def _short(self, key: str, value: float) -> float:
         """Four digits, which people can read and type."""
-        low, high, _ = self.ranges[key]
+        low, high, _ = self._ranges[key]
         return value if isinstance(low, int) else min(max(float(f"{value:.4g}"), low), high)
