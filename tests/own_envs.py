@@ -1,4 +1,8 @@
-"""A Gymnasium goal environment with every habit that ours lack, and ones that cannot be used."""
+"""Gymnasium goal environments with every habit that ours lack, and ones that cannot be used."""
+
+import os
+import re
+from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -77,18 +81,172 @@ class WithoutSuccess(Ledge):
         return *super().step(action)[:4], {}
 
 
-class WithABonus(Ledge):
+class Roof(gymnasium.Env):
+    """Each step away from the goal costs 1. A fall ends the episode, and `step` adds a `fine`."""
+
+    observation_space = Ledge.observation_space
+    action_space = spaces.Box(-1, 1, (2,), np.float64)
+    metre, fine, steps = 1.0, 30.0, 0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place, self.goal = self.metre * self.np_random.uniform(-0.8, 0.8, (2, 2))
+        self.steps = 0
+        return self.obs(), {}
+
     def step(self, action):
-        obs, reward, *rest = super().step(action)
-        return obs, reward + 0.5, *rest
+        self.place, self.steps = self.place + self.metre * 0.25 * action, self.steps + 1
+        fell = bool(np.abs(self.place).max() > self.metre)
+        info = {"fell": fell, "effort": action @ action}
+        reward = self.pay(self.goal, info)
+        return self.obs(), reward, fell, False, info | self.verdict(self.meets(self.goal), fell)
 
+    obs = Ledge.obs
 
-class ReadingInfo(Ledge):
+    def meets(self, goal):
+        return Roof.compute_reward(self, self.place, goal, {}) == 0
+
+    def verdict(self, met, fell):
+        return {"is_success": met and not fell}
+
+    def pay(self, goal, info):
+        """What this step would pay if the goal were `goal`, which makes it the tests' oracle."""
+        return self.compute_reward(self.place, goal, info) - self.fine * info["fell"]
+
     def compute_reward(self, achieved, desired, info):
-        return info["weight"]
+        return -1.0 * (np.abs(achieved - desired).max(axis=-1) > 0.25 * self.metre)
+
+
+class FreeFall(Roof):
+    fine = 0.0
+
+
+class InMillimetres(FreeFall):
+    metre = 1e3
+
+
+class InMicrometres(FreeFall):
+    metre = 1e6
+
+
+class Tiring(Roof):
+    def compute_reward(self, achieved, desired, info):
+        return super().compute_reward(achieved, desired, info) - 0.1 * info["effort"]
+
+
+class Gated(FreeFall):
+    """A hard push spoils a goal. Its batches take an array of infos."""
+
+    def compute_reward(self, achieved, desired, info):
+        efforts = [one["effort"] for one in info] if achieved.ndim > 1 else info["effort"]
+        return np.where(np.greater(efforts, 0.7), -1, super().compute_reward(achieved, desired, {}))
+
+
+class Weighted(Roof):
+    def compute_reward(self, achieved, desired, info):
+        return -np.linalg.norm(achieved - desired, axis=-1) * (1 + info.get("effort", 0))
+
+
+class Ageing(Roof):
+    def compute_reward(self, achieved, desired, info):
+        return super().compute_reward(achieved, desired, info) - 0.01 * self.steps
+
+
+class WithAPrize(Roof):
+    def pay(self, goal, info):
+        has_won = self.meets(goal) and not info["fell"] and np.allclose(goal, self.goal)
+        return super().pay(goal, info) + 10 * has_won
+
+
+class Shaped(Roof):
+    def pay(self, goal, info):
+        return (
+            super().pay(goal, info) - np.linalg.norm(self.place - goal) + self.fine * info["fell"]
+        )
+
+
+class Warped(Roof):
+    def compute_reward(self, achieved, desired, info):
+        return -(np.linalg.norm(achieved - desired, axis=-1) ** (1 + info["effort"]))
+
+
+class Goalless(Roof):
+    def compute_reward(self, achieved, desired, info):
+        return -1.0 * info["fell"]
+
+
+def rescaled():
+    return gymnasium.wrappers.TransformReward(Roof(), lambda reward: 10 * reward)
+
+
+class WrongFarOut(Roof):
+    """Its batches are wrong only where no probe goes."""
+
+    def compute_reward(self, achieved, desired, info):
+        right = super().compute_reward(achieved, desired, info)
+        return np.where(achieved[:, 0] > 5, 7, right) if achieved.ndim > 1 else right
+
+
+class LateVerdict(Roof):
+    def step(self, action):
+        obs, reward, _, _, info = super().step(action)
+        return obs, reward, False, self.steps == 14, info
+
+    def verdict(self, met, fell):
+        return {"is_success": met} if self.steps == 14 else {}
+
+
+class Lamps(gymnasium.Env):
+    bits = spaces.MultiBinary(2)
+    observation_space = spaces.Dict(observation=bits, achieved_goal=bits, desired_goal=bits)
+    action_space = Roof.action_space
+    obs = Ledge.obs
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place, self.goal = self.np_random.integers(0, 2, (2, 2), np.int8)
+        return self.obs(), {}
 
     def step(self, action):
-        return self.obs(), 0.0, False, False, {"success": False}
+        self.place = (action > 0).astype(np.int8)
+        reward = self.compute_reward(self.place, self.goal, {})
+        return self.obs(), reward, False, False, {"is_success": reward == 0}
+
+    def compute_reward(self, achieved, desired, info):
+        return -1.0 * (achieved ^ desired).any(axis=-1)
+
+
+class UsingJax(Roof):
+    def reset(self, *, seed=None, options=None):
+        import jax
+
+        super().reset(seed=seed)
+        self.goal = np.asarray(jax.random.uniform(jax.random.key(seed), (2,), maxval=0.5), float)
+        return self.obs(), {}
+
+
+class Leaky(Roof):
+    """From its step `leaks_from` on, a push that `reset` does not clear adds to each action."""
+
+    leaks_from, push = 0, 0.0
+
+    def step(self, action):
+        if self.steps >= self.leaks_from:
+            action, self.push = action + self.push, 0.1 * action
+        obs, reward, _, _, info = super().step(action)
+        return obs, reward, False, False, info
+
+
+class LeakyLater(Leaky):
+    leaks_from = 11
+
+
+class Hanging(Roof):
+    def step(self, action):
+        if int(os.environ["TRAINER"]) != os.getpid():
+            Path(os.environ["WORKER_FILE"]).write_text(str(os.getpid()))
+            re.match("(a+)+b", "a" * 34)  # It takes many minutes.
+        return super().step(action)
 
 
 if "Ledge-v0" not in gymnasium.registry:

@@ -40,7 +40,11 @@ class Agent(Component, abc.ABC):
 
     @classmethod
     def preset_values(cls, task: Task) -> PresetValues:
-        return {"smoke": {"hidden_size": 32}}
+        if task.has_known_units:
+            return {"smoke": {"hidden_size": 32}}
+        unclipped = {"raw_input_limit": 0}
+        any_units = unclipped | {"normalize_inputs": True}
+        return {"fast": any_units, "paper": unclipped, "smoke": any_units | {"hidden_size": 32}}
 
     @abc.abstractmethod
     def init(self, key: jax.Array) -> Any:
@@ -90,6 +94,10 @@ class OnPolicyAgent(Agent):
     """An agent that learns from the steps that it has just taken, and then discards them."""
 
     replays = False
+
+    def observe_steps(self, state: Any, steps: Steps) -> Any:
+        """Return the state after it has seen a cycle's `steps`, just before `prepare` does."""
+        return state
 
     @abc.abstractmethod
     def prepare(self, state: Any, steps: Steps) -> Any:

@@ -4,6 +4,9 @@ A plain critic must learn what an action does from one number a sample. Here a m
 that from the whole change in state, and for every goal at once. Then Q(s, g, a) = r + γV(ŝ, g),
 where ŝ is the state that the model expects after the action. A binary reward has no gradient, so
 the actor ascends a fitted one, R. On V alone it would settle beside the goal, and not in it.
+
+A Gymnasium environment may pay more than its goals explain, and may end an episode by failure. Both
+depend on the action, so there a further network fits their sum, E, which Q includes.
 """
 
 import math
@@ -32,7 +35,7 @@ _VALUE_SCALE = 0.2
 
 
 class LookaheadDdpg(Ddpg):
-    """What `ddpg` becomes with `--critic lookahead`. `critic` is V, and `model` is f and R."""
+    """What `ddpg` becomes with `--critic lookahead`. `critic` is V, and `model` is f, R and E."""
 
     target_parts = ("critic",)
     vital_metrics = (*Ddpg.vital_metrics, "model_loss")
@@ -57,6 +60,12 @@ class LookaheadDdpg(Ddpg):
             "change": network.model(self.layers).init(change_key, acting, self._change_size),
             "reward": network.reward_model(self.layers).init(reward_key, jnp.append(state, goal)),
         }
+        if self.task.marks_ends:
+            rest_key, judged = jax.random.fold_in(reward_key, 1), jnp.append(acting, goal)
+            layers = network.reward_model(self.layers).init(rest_key, judged)["params"]
+            # From zero, E stays exactly that while nothing else is paid.
+            last = {max(layers): jax.tree.map(jnp.zeros_like, layers[max(layers)])}
+            model["rest"] = {"params": {**layers, **last}}
         return super().init_params(key) | {"model": model}
 
     def init(self, key: jax.Array) -> AgentState:
@@ -78,7 +87,7 @@ class LookaheadDdpg(Ddpg):
         no_error = jnp.zeros((len(action), self._change_size))
         later = self.inputs(state, self.imagine(state, obs, action, no_error))
         ahead = self.state_value(state.params["critic"], later)
-        return self.predict_reward(state.params["model"], later) + self.discount * ahead
+        return self._expected_pay(state, later, action) + self.discount * ahead
 
     def update(
         self, state: AgentState, batch: Batch, progress: Progress, key: jax.Array
@@ -94,18 +103,17 @@ class LookaheadDdpg(Ddpg):
         change = jax.vmap(self.task.state_change)(batch.obs, batch.next_obs) / state.extra.std
         predicted = self.predict(params["model"], inputs, batch.action)
         model_loss = self.model_loss(predicted, change, held)
-        reward = self.predict_reward(params["model"], self.inputs(state, batch.next_obs))
-        reward_loss = jnp.square(reward - batch.reward).mean()
+        reward_loss = self.reward_loss(params["model"], state, batch)
 
         action = self.actor_action(params["actor"], inputs)
         imagined = self.imagine(state, batch.obs, action, jax.lax.stop_gradient(change - predicted))
         later = self.inputs(state, imagined)
         ahead = self.state_value(state.targets["critic"], later)
-        q = self.predict_reward(state.params["model"], later) + self.discount * ahead
+        q = self._expected_pay(state, later, action) + self.discount * ahead
         actor_loss = self.action_penalty * jnp.square(action).mean() - jnp.mean(held * q)
 
         value = self.state_value(params["critic"], inputs)
-        target = jax.lax.stop_gradient(self.value_target(state, batch, imagined, ahead))
+        target = jax.lax.stop_gradient(self.value_target(state, batch, imagined, ahead, action))
         critic_loss = jnp.square(value - target).mean()
         losses = {
             "critic_loss": critic_loss,
@@ -120,7 +128,7 @@ class LookaheadDdpg(Ddpg):
         output = self.critic_outputs(critic, inputs, jnp.zeros(0))[..., 0]
         if not math.isfinite(sum(self.task.reward_range)):
             return output
-        worst, best = self._return_range
+        worst, best = self._returns_of()
         return worst + (best - worst) * (0.5 + _VALUE_SCALE * output)
 
     def predict(self, model: Params, inputs: Inputs, action: jax.Array) -> Any:
@@ -133,6 +141,26 @@ class LookaheadDdpg(Ddpg):
         """Return R(s, g): a smooth estimate of the reward for arriving at a state."""
         network = self.critic_network.reward_model(self.layers)
         return jnp.asarray(network.apply(model["reward"], jnp.concatenate(inputs, -1)))[..., 0]
+
+    def predict_rest(self, model: Params, inputs: Inputs, action: jax.Array) -> jax.Array:
+        """Return E(s, a, g): what arriving at a state by `action` is worth beyond r + γV."""
+        network = self.critic_network.reward_model(self.layers)
+        joined = jnp.concatenate([inputs.state, action, inputs.goal], axis=-1)
+        return jnp.asarray(network.apply(model["rest"], joined))[..., 0]
+
+    def reward_loss(self, model: Params, state: AgentState, batch: Batch) -> jax.Array:
+        """Return the mean squared error of R, and of E if there is one."""
+        inputs = self.inputs(state, batch.next_obs)
+        if not self.task.marks_ends:
+            return jnp.square(self.predict_reward(model, inputs) - batch.reward).mean()
+        plain = self.task.replay_reward(batch.next_obs.achieved_goal, batch.obs.desired_goal)
+        paid, first = batch.reward, _first_steps(batch)
+        if first.terminated is not None:
+            ahead = self.state_value(state.targets["critic"], inputs)
+            ending = self.critic_target(first, ahead) - self.discount * ahead
+            paid = jnp.where(first.terminated, ending, paid)
+        rest = self.predict_rest(model, inputs, batch.action) - (paid - plain)
+        return jnp.mean(jnp.square(self.predict_reward(model, inputs) - plain) + jnp.square(rest))
 
     def model_loss(self, predicted: jax.Array, change: jax.Array, held: jax.Array) -> jax.Array:
         """Return the Huber loss of `predicted`, with the task's weights, over the rows `held`."""
@@ -153,26 +181,38 @@ class LookaheadDdpg(Ddpg):
         return jax.vmap(self.task.apply_change)(obs, state.extra.std * change)
 
     def value_target(
-        self, state: AgentState, batch: Batch, imagined: Observation, ahead: jax.Array
+        self,
+        state: AgentState,
+        batch: Batch,
+        imagined: Observation,
+        ahead: jax.Array,
+        action: jax.Array,
     ) -> jax.Array:
         """Return r(ŝ, g) + γV(ŝ, g), mixed with the same for s′. `ahead` is V at `imagined`, ŝ.
 
         With `return_steps` above 1, it also gains what the stored n-step target has over one step.
+        If there is an E, it is added for the `action` that led to ŝ.
         """
         chex.assert_equal_shape([ahead, batch.reward])
         goal, reward_at = imagined.desired_goal, self.task.replay_reward
-        # Whatever a strategy added to the stored reward holds for the imagined one too.
-        added = batch.reward - reward_at(batch.next_obs.achieved_goal, goal)
-        one_step = batch._replace(sequel=None)
-        if batch.sequel and batch.terminated is not None:
-            one_step = one_step._replace(terminated=batch.terminated & (batch.sequel.length == 0))
+        one_step = own = _first_steps(batch)
+        if self.task.marks_ends:  # The stored step's penalty or failure need not be this action's.
+            added = self.predict_rest(state.params["model"], self.inputs(state, imagined), action)
+            own = own._replace(terminated=jnp.zeros(len(ahead), bool))
+        else:  # Whatever a strategy added to the stored reward holds for the imagined one too.
+            added = batch.reward - reward_at(batch.next_obs.achieved_goal, goal)
         reward = reward_at(imagined.achieved_goal, goal) + added
-        target = self._backup(one_step._replace(reward=reward, next_obs=imagined), ahead)
+        target = self._backup(own._replace(reward=reward, next_obs=imagined), ahead)
         stored = self._stored_target(state, one_step)
         target += self.critic_network.stored_target_share * (stored - target)
         if batch.sequel:
             target += self._stored_target(state, batch) - stored
-        return self._unless_dropped(batch.obs, target).clip(*self._return_range)
+        return self._unless_dropped(batch.obs, target).clip(*self._returns_of(batch))
+
+    def _expected_pay(self, state: AgentState, inputs: Inputs, action: jax.Array) -> jax.Array:
+        model = state.params["model"]
+        reward = self.predict_reward(model, inputs)
+        return reward + self.predict_rest(model, inputs, action) if self.task.marks_ends else reward
 
     def _stored_target(self, state: AgentState, batch: Batch) -> jax.Array:
         inputs = self.inputs(state, batch.bootstrap_obs)
@@ -188,11 +228,13 @@ class LookaheadDdpg(Ddpg):
         return jnp.where(self.task.is_beyond_recovery(achieved), for_ever, value)
 
     @property
-    def _return_range(self) -> tuple[Any, Any]:
-        lowest, highest = self.task.reward_range
-        return lowest / (1 - self.discount), highest / (1 - self.discount)
-
-    @property
     def _change_size(self) -> int:
         blank = blank_observation(self.task)
         return jax.eval_shape(self.task.state_change, blank, blank).size
+
+
+def _first_steps(batch: Batch) -> Batch:
+    """`batch` with returns of one step."""
+    if batch.sequel and batch.terminated is not None:
+        batch = batch._replace(terminated=batch.terminated & (batch.sequel.length == 0))
+    return batch._replace(sequel=None)

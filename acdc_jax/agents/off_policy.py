@@ -19,13 +19,11 @@ from acdc_jax.agents.base import Agent, AgentAsStudent, Params, blank_observatio
 from acdc_jax.agents.mirroring import mirrored
 from acdc_jax.core.component import inherits
 from acdc_jax.core.data import Batch, Metrics, Progress
-from acdc_jax.core.inputs import Inputs, raw_inputs, standardize
-from acdc_jax.core.statistics import RunningStatistics
+from acdc_jax.core.inputs import RAW_LIMIT, Inputs, raw_inputs, standardize
+from acdc_jax.core.statistics import SMALLEST_STD, RunningStatistics
 from acdc_jax.networks import ACTORS, CRITICS, Actor, Critic, MlpActor
 from acdc_jax.networks.base import as_module
 from acdc_jax.networks.layers import Layers
-
-_SMALLEST_STD = 0.01
 
 
 class AgentState(NamedTuple):
@@ -74,6 +72,12 @@ class OffPolicyAgent(Agent):
     target_period: int = setting(40, "gradient steps between target updates", at_least=1)
     actor_averaging: float = setting(
         0.0, "act with a running average of the actor, which keeps this share", at_least=0, below=1
+    )
+    raw_input_limit: float = setting(
+        RAW_LIMIT,
+        "clip of inputs before they are standardised; 0 for none",
+        static=True,
+        at_least=0,
     )
     goal_difference: bool = setting(False, "also give the networks desired minus achieved goal")
     relative_inputs: bool = setting(False, "hide from the networks where on the table things are")
@@ -144,7 +148,7 @@ class OffPolicyAgent(Agent):
     def observe(self, state: AgentState, batch: Batch) -> AgentState:
         """Add `batch` to the statistics that standardise inputs. The loop calls it each cycle."""
         seen, _ = self._raw_inputs(self._augmented(batch).obs)
-        return state._replace(normalizer=state.normalizer.including(seen, _SMALLEST_STD))
+        return state._replace(normalizer=state.normalizer.including(seen, SMALLEST_STD))
 
     @final
     def learn(
@@ -226,7 +230,7 @@ class OffPolicyAgent(Agent):
         """Return r + γ·V′ for each transition, clipped to the returns that the task can give.
 
         `value` is V′, the value of `batch.bootstrap_obs`, with the transitions on its last axis.
-        This handles terminations and returns of several steps.
+        This handles terminations, failures and returns of several steps.
         """
         chex.assert_axis_dimension(value, -1, len(batch.reward))
         if batch.terminated is not None:
@@ -234,8 +238,10 @@ class OffPolicyAgent(Agent):
         if later := batch.sequel:
             discounts = self.discount ** jnp.arange(later.rewards.shape[1])
             value = (discounts * later.rewards).sum(1) + self.discount**later.length * value
-        lowest, highest = (bound / (1 - self.discount) for bound in self.task.reward_range)
-        return jnp.clip(batch.reward + self.discount * value, lowest, highest)
+        target = batch.reward + self.discount * value
+        if batch.lingering is not None:
+            target += self._failure_cost(batch)
+        return jnp.clip(target, *self._returns_of(batch))
 
     def minimize(
         self,
@@ -287,6 +293,8 @@ class OffPolicyAgent(Agent):
             return None
         mean, std, *_ = self._for_acting(state)[1].normalizer
         arrays = {"input_mean": mean, "input_std": std, "goal_difference": self.goal_difference}
+        if self.raw_input_limit != RAW_LIMIT:
+            arrays["raw_input_limit"] = self.raw_input_limit
         for index in range(self.hidden_layers + 1):
             layer = state.actor["params"][f"layer_{index}"]
             kept = slice(self.task.spec.action_size if index == self.hidden_layers else None)
@@ -304,6 +312,23 @@ class OffPolicyAgent(Agent):
     def _actor_size(self) -> int:
         return self.outputs_per_action * self.task.spec.action_size
 
+    def _failure_cost(self, batch: Batch) -> jax.Array:
+        """What makes a failure worth no more than staying in its state for ever."""
+        paid, steps = batch.reward, jnp.zeros(len(batch.reward), int)
+        if later := batch.sequel:
+            steps = later.length
+            paid = jnp.column_stack([paid, later.rewards])[jnp.arange(len(paid)), steps]
+        shortfall = jnp.minimum(jnp.asarray(batch.lingering) / (1 - self.discount) - paid, 0)
+        return jnp.where(jnp.asarray(batch.terminated), self.discount**steps * shortfall, 0)
+
+    def _returns_of(self, batch: Batch | None = None) -> tuple[Any, Any]:
+        """The lowest and the highest return. If `batch` can terminate, one step may be all."""
+        low, high = self.task.reward_range
+        lowest, highest = low / (1 - self.discount), high / (1 - self.discount)
+        if batch is None or batch.terminated is None:
+            return lowest, highest
+        return jnp.minimum(low, lowest), jnp.maximum(high, highest)
+
     def _augmented(self, batch: Batch) -> Batch:
         return mirrored(batch, self.task.symmetry.mirrors) if self.mirror else batch
 
@@ -318,7 +343,7 @@ class OffPolicyAgent(Agent):
     def _raw_inputs(self, obs: Observation) -> tuple[jax.Array, int]:
         """The joined inputs, and how many of them are the state's."""
         state, goal = map(jnp.asarray, over_batch_axes(self.task.network_inputs, obs))
-        raw = raw_inputs(state, goal, obs, self.goal_difference)
+        raw = raw_inputs(state, goal, obs, self.goal_difference, self.raw_input_limit)
         if self.critic_hints:
             raw = jnp.concatenate([raw, over_batch_axes(self.task.critic_hints, obs)], axis=-1)
         return raw, state.shape[-1]

@@ -13,13 +13,15 @@ from acdc_envs.settings import PresetValues, setting
 from acdc_envs.task import Observation, Task
 from acdc_jax.agents.base import OnPolicyAgent, Params, blank_observation, over_batch_axes
 from acdc_jax.core.data import Metrics, Progress, Steps
+from acdc_jax.core.statistics import SMALLEST_STD, RunningStatistics
 
 
 class PpoState(NamedTuple):
-    """The weights of PPO's network, and its optimiser's state."""
+    """The weights of PPO's network, its optimiser's state, and any statistics of its inputs."""
 
     params: Params
     optimizer: optax.OptState
+    normalizer: RunningStatistics | None = None
 
 
 class Samples(NamedTuple):
@@ -88,6 +90,7 @@ class Ppo(OnPolicyAgent):
     bootstrap_time_limits: bool = setting(
         True, "complete with its value the return of an episode that ran out of time"
     )
+    normalize_inputs: bool = setting(False, "standardise the networks' inputs")
 
     @classmethod
     def defaults(cls, task: Task) -> dict[str, Any]:
@@ -98,32 +101,41 @@ class Ppo(OnPolicyAgent):
         return {"paper": {"bootstrap_time_limits": False}}
 
     def init(self, key: jax.Array) -> PpoState:
-        params = dict(self._network.init(key, self._inputs(blank_observation(self.task))))
-        return PpoState(params, self._optimizer.init(params))
+        blank = self._raw_inputs(blank_observation(self.task))
+        params = dict(self._network.init(key, blank))
+        normalizer = RunningStatistics.empty(len(blank)) if self.normalize_inputs else None
+        return PpoState(params, self._optimizer.init(params), normalizer)
 
     def action(self, state: PpoState, obs: Observation) -> jax.Array:
-        return self._outputs(state.params, self._inputs(obs))[0]
+        return self._outputs(state.params, self._inputs(state, obs))[0]
 
     def explore(
         self, state: PpoState, obs: Observation, progress: Progress, key: jax.Array
     ) -> jax.Array:
         """Draw an action, and leave it unclipped, since the update needs its density."""
-        mean, log_std, _ = self._outputs(state.params, self._inputs(obs))
+        mean, log_std, _ = self._outputs(state.params, self._inputs(state, obs))
         return mean + jnp.exp(log_std) * jax.random.normal(key, mean.shape)
 
     def value(self, state: PpoState, obs: Observation) -> jax.Array:
-        return self._outputs(state.params, self._inputs(obs))[2]
+        return self._outputs(state.params, self._inputs(state, obs))[2]
+
+    def observe_steps(self, state: PpoState, steps: Steps) -> PpoState:
+        if state.normalizer is None:
+            return state
+        seen, valid = jax.lax.collapse(self._raw_inputs(steps.obs), 0, 2), steps.valid.ravel()
+        counted = valid.at[0].set(True)  # With no row at all, the statistics would divide by zero.
+        return state._replace(normalizer=state.normalizer.including(seen, SMALLEST_STD, counted))
 
     def prepare(self, state: PpoState, steps: Steps) -> Samples:
         """Compute each step's advantage, value target and log density under the present policy."""
-        mean, log_std, value = self._outputs(state.params, self._inputs(steps.obs))
+        mean, log_std, value = self._outputs(state.params, self._inputs(state, steps.obs))
         is_final = steps.outcome.terminated if self.bootstrap_time_limits else steps.ended
         later = jnp.where(is_final, 0, self.value(state, steps.next_obs))
         errors = jnp.where(steps.valid, steps.outcome.reward + self.discount * later - value, 0)
         advantage = advantages(errors, steps.ended, self.discount, self.gae_lambda)
         log_prob = _log_prob(steps.action, mean, log_std)
         samples = Samples(
-            self._inputs(steps.obs),
+            self._inputs(state, steps.obs),
             steps.action,
             log_prob,
             advantage,
@@ -137,7 +149,8 @@ class Ppo(OnPolicyAgent):
     ) -> tuple[PpoState, Metrics]:
         gradients, metrics = jax.grad(self.loss, has_aux=True)(state.params, samples)
         changes, optimizer = self._optimizer.update(gradients, state.optimizer)
-        return PpoState(optax.apply_updates(state.params, changes), optimizer), metrics
+        params = optax.apply_updates(state.params, changes)
+        return state._replace(params=params, optimizer=optimizer), metrics
 
     def loss(self, params: Params, samples: Samples) -> tuple[jax.Array, Metrics]:
         """Return PPO's loss for `params` on the valid `samples`, and its metrics."""
@@ -170,9 +183,16 @@ class Ppo(OnPolicyAgent):
         for index in range(self.hidden_layers + 1):
             layer = params[f"layer_{index}"]
             arrays |= {f"weight_{index}": layer["kernel"], f"bias_{index}": layer["bias"]}
+        if known := state.normalizer:  # The first layer takes over the standardising.
+            arrays["weight_0"] = arrays["weight_0"] / known.std[:, None]
+            arrays["bias_0"] = arrays["bias_0"] - known.mean @ arrays["weight_0"]
         return arrays
 
-    def _inputs(self, obs: Observation) -> jax.Array:
+    def _inputs(self, state: PpoState, obs: Observation) -> jax.Array:
+        raw, known = self._raw_inputs(obs), state.normalizer
+        return (raw - known.mean) / known.std if known else raw
+
+    def _raw_inputs(self, obs: Observation) -> jax.Array:
         return jnp.concatenate(over_batch_axes(self.task.network_inputs, obs), axis=-1)
 
     def _outputs(self, params: Params, inputs: jax.Array) -> Any:

@@ -9,18 +9,27 @@ from acdc_envs.task import Observation, Outcome
 
 
 class Episodes(NamedTuple):
-    """Whole episodes of T steps, as a buffer stores them. State T + 1 is the true final one."""
+    """Whole episodes of T steps, as a buffer stores them. State T + 1 is the true final one.
+
+    Only a Gymnasium environment's have the last three fields. Beyond its `length` such an episode
+    stands still. It `terminated` if it ended by itself without success.
+    """
 
     observation: jax.Array  # [episodes, T + 1, observation_size]
     achieved_goal: jax.Array  # [episodes, T + 1, goal_size]
     action: jax.Array  # [episodes, T, action_size]
     desired_goal: jax.Array  # [episodes, goal_size]
+    length: Any = None  # [episodes]
+    terminated: Any = None  # [episodes]
+    reward_terms: Any = None  # [episodes, T, 3], as `acdc_envs.gym.rewards.Terms`
 
     @classmethod
     def of(cls, attempts: "Attempt") -> "Episodes":
         """Return the part of a batch of attempts that a buffer stores."""
         observation, achieved, desired = attempts.obs
-        return cls(observation, achieved, attempts.action, desired[:, -1])
+        rest = attempts.length, attempts.terminated, attempts.reward_terms
+        kept = () if attempts.reward_terms is None else rest
+        return cls(observation, achieved, attempts.action, desired[:, -1], *kept)
 
 
 class Attempt(NamedTuple):
@@ -33,6 +42,7 @@ class Attempt(NamedTuple):
     length: jax.Array
     success: jax.Array  # At its last step.
     terminated: jax.Array  # Whether it ended of itself, and not by its time limit.
+    reward_terms: jax.Array | None = None  # [T, 3], from a Gymnasium environment.
 
     @classmethod
     def of(
@@ -90,6 +100,8 @@ class Batch(NamedTuple):
     next_obs: Observation
     sequel: NStep | None = None
     terminated: jax.Array | None = None  # At `bootstrap_obs`. None of our goal tasks ever is.
+    # From a Gymnasium environment: what staying at `bootstrap_obs` would pay at each step.
+    lingering: jax.Array | None = None
 
     @property
     def bootstrap_obs(self) -> Observation:

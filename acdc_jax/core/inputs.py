@@ -5,7 +5,8 @@ An agent calls these functions with JAX's arrays, and an exported policy with Nu
 
 from typing import Any, NamedTuple
 
-_RAW_LIMIT = 200.0
+# The clip of the papers' code, and of every run and export that names no other.
+RAW_LIMIT = 200.0
 _STANDARD_LIMIT = 5.0
 
 
@@ -16,11 +17,15 @@ class Inputs(NamedTuple):
     goal: Any
 
 
-def raw_inputs(state: Any, goal: Any, obs: Any, goal_difference: bool) -> Any:
-    """Join a task's two vectors and, if asked, the desired minus the achieved goal of `obs`."""
-    difference = [obs.desired_goal - obs.achieved_goal] if goal_difference else []
+def raw_inputs(state: Any, goal: Any, obs: Any, goal_difference: bool, limit: float) -> Any:
+    """Join a task's two vectors and, if asked, the desired minus the achieved goal of `obs`.
+
+    The result is clipped to ±`limit`, unless that is 0.
+    """
+    # The factor makes floats of bits, whose difference could wrap around.
+    difference = [1.0 * obs.desired_goal - obs.achieved_goal] if goal_difference else []
     joined = state.__array_namespace__().concatenate([state, goal, *difference], axis=-1)
-    return joined.clip(-_RAW_LIMIT, _RAW_LIMIT)
+    return joined.clip(-limit, limit) if limit else joined
 
 
 def standardize(raw: Any, mean: Any, std: Any) -> Any:

@@ -6,6 +6,9 @@ import chex
 import jax
 import jax.numpy as jnp
 
+# Of a network's input. One that varies less than this is noise, and is not magnified.
+SMALLEST_STD = 0.01
+
 
 class RunningStatistics(NamedTuple):
     """The mean and the standard deviation of each entry of all the vectors seen so far."""
@@ -31,5 +34,5 @@ class RunningStatistics(NamedTuple):
         count, offsets = self.count + weights.sum(), weights * (rows - origin)
         mean = origin + offsets.sum(axis=0) / count
         summed = self.summed_variance + jnp.sum(offsets * (rows - mean), axis=0)
-        std = jnp.sqrt(summed.clip(0) / count).clip(smallest_std, 1e6)
+        std = jnp.sqrt(summed.clip(0) / count).clip(smallest_std)
         return RunningStatistics(mean, std, count, summed)

@@ -9,8 +9,8 @@ import numpy as np
 
 from acdc_envs.task import Observation, State, Task
 from acdc_jax.core.data import Metrics
-from acdc_jax.core.trees import take, where
-from acdc_jax.episodes.rollout import is_valid
+from acdc_jax.core.trees import take
+from acdc_jax.episodes.rollout import checked_step, is_valid, restarted
 
 # From an observation, whether to explore, and a key.
 ActEitherWay = Callable[[Observation, jax.Array, jax.Array], jax.Array]
@@ -85,10 +85,10 @@ def _play(
         state: State, before: EpisodeTotals, number: jax.Array
     ) -> tuple[State, EpisodeTotals, jax.Array]:
         action = act(state.obs, explore[number], jax.random.fold_in(keys[number], before.steps))
-        state = task.step(state, task.spec.clip_action(action))
+        state = checked_step(task, state, task.spec.clip_action(action))
         reward, success, terminated = task.outcome(state)
         total = before.discounted_return + task.return_discount**before.steps * reward
-        valid = is_valid(jax.tree.map(lambda x: x[None], (state.obs, action, reward)))[0]
+        valid = is_valid(jax.tree.map(lambda x: x[None], (state.obs, action, reward)), task)[0]
         totals = EpisodeTotals(total, success, valid, before.steps + 1, task.faults(state))
         return state, totals, terminated | ~valid | (totals.steps == task.spec.horizon)
 
@@ -97,7 +97,7 @@ def _play(
         states, own, ended = jax.vmap(step)(states, take(totals, numbers), numbers)
         totals = jax.tree.map(lambda old, new: old.at[numbers].set(new, mode="drop"), totals, own)
         numbers = jnp.where(ended, numbers.max() + jnp.cumsum(ended), numbers)
-        states = where(ended, take(waiting, numbers), states)
+        states = restarted(task, ended, waiting, numbers, states)
         return states, numbers, totals, simulated + width
 
     no, numbers = jnp.zeros(count, bool), jnp.arange(width)

@@ -11,8 +11,8 @@ import numpy as np
 
 from acdc_envs.task import Outcome, State, Task
 from acdc_jax.core.data import Attempt, Metrics, Steps
-from acdc_jax.core.trees import take, where
-from acdc_jax.episodes.rollout import Act, is_valid
+from acdc_jax.core.trees import where
+from acdc_jax.episodes.rollout import Act, checked_step, is_valid, restarted
 
 # A context, from the number of its episode and a key.
 Propose = Callable[[jax.Array, jax.Array], jax.Array]
@@ -68,8 +68,7 @@ class Streams(NamedTuple):
             envs, steps = _step(task, envs, jax.vmap(act)(envs.state.obs, keys))
             faults = jax.vmap(task.faults)(envs.state)
             faults = {name: count.sum(where=steps.ended) for name, count in faults.items()}
-            following = take(waiting, used + jnp.cumsum(steps.ended) - 1)
-            envs = where(steps.ended, following, envs)
+            envs = restarted(task, steps.ended, waiting, used + jnp.cumsum(steps.ended) - 1, envs)
             return (envs, used + steps.ended.sum()), (steps, faults)
 
         keys = jax.random.split(action_key, (length, width))
@@ -144,10 +143,12 @@ def _fresh(task: Task, propose: Propose, numbers: jax.Array, key: jax.Array) -> 
 
 
 def _step(task: Task, envs: Envs, action: jax.Array) -> tuple[Envs, Steps]:
-    state = jax.vmap(task.step)(envs.state, task.spec.clip_action(action))
+    state = jax.vmap(functools.partial(checked_step, task))(
+        envs.state, task.spec.clip_action(action)
+    )
     outcome = jax.vmap(task.outcome)(state)
     seen = envs.state.obs, action, outcome, state.obs
-    valid = is_valid(seen)
+    valid = is_valid(seen, task)
     obs, action, outcome, next_obs = where(valid, seen, jax.tree.map(jnp.zeros_like, seen))
     ended = outcome.terminated | (envs.age + 1 == task.spec.horizon) | ~valid
     steps = Steps(obs, action, outcome, next_obs, envs.context, envs.age, ended, valid)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from acdc_envs.task import STOPPED, Observation
+from acdc_envs.task import Observation
 from acdc_jax.agents.base import AgentAsStudent
 from acdc_jax.agents.off_policy import AgentState, OffPolicyAgent
 from acdc_jax.core.data import Attempt, Batch, Episodes, Metrics, Progress
@@ -60,11 +60,11 @@ class EpisodeTrainer(NamedTuple):
 
     def init(self) -> RunState:
         """Return the run's state before its first epoch."""
-        capacity = self.schedule.capacity
+        task, capacity = self.schedule.task, self.schedule.capacity
         return RunState(
             self.agent.init(key_for(self.seed, Purpose.AGENT)),
             self.replay.init(capacity, key_for(self.seed, Purpose.REPLAY)),
-            Buffer.empty(self.schedule.task.spec, capacity),
+            Buffer.empty(task.spec, capacity, task.marks_ends),
             self.teacher.init(key_for(self.seed, Purpose.TEACHER)),
         )
 
@@ -103,7 +103,7 @@ class EpisodeTrainer(NamedTuple):
         """
         (attempts, faults), progress = played, self._progress(epoch, number)
         episodes, training = Episodes.of(attempts), number < self.schedule.cycles
-        valid = is_valid(episodes)
+        valid = is_valid(episodes, task := self.schedule.task)
         if early is None:
             state, slots = self.store(state, episodes, training & valid)
             learned = _only_if(training, self.learn, state, episodes, slots, progress)
@@ -118,8 +118,14 @@ class EpisodeTrainer(NamedTuple):
             taught = Round(attempts, training & valid)
             state, teaching = self._teach(learned.onto(state), taught, progress)
         faults = faults | {"dropped_episodes": ~valid}
-        if self.schedule.task.marks_ends:
-            faults |= {"padded_steps": training * (attempts.action[..., 0] >= STOPPED)}
+        if task.marks_ends:
+            faults |= {"padded_steps": training * (task.spec.horizon - attempts.length)}
+            # A sample could miss a rare penalty.
+            paid = valid[:, None] & jax.vmap(lambda attempt: attempt.live)(attempts)
+            spans = jnp.stack([learning.reward_span, reward_span(attempts.reward, paid)])
+            learning = learning._replace(
+                reward_span=jnp.stack([spans[:, 0].min(), spans[:, 1].max()])
+            )
         last = jax.tree.map(lambda field: field[:, -1], attempts.obs)
         return state, (learning, attempts.success, last, teaching, faults)
 

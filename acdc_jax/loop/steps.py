@@ -119,6 +119,7 @@ class StepTrainer(NamedTuple):
     ) -> tuple[Any, Metrics]:
         """Make shuffled passes over `steps`. Return the agent's state and each update's metrics."""
         agent, schedule = state.agent, self.schedule
+        agent = self.agent.observe_steps(agent, steps)
         samples = self.agent.prepare(agent, steps)
         keys = jax.random.split(key_for(self.seed, Purpose.LEARNING, cycle), schedule.passes)
         orders = jax.vmap(lambda key: jax.random.permutation(key, schedule.steps_per_cycle))(keys)

@@ -19,8 +19,10 @@ TASK_RECORD = "task_record"
 
 def npz_bytes(policy: NumpyPolicy, record: Mapping[str, Any] | None = None) -> bytes:
     """Return the contents of the `.npz` file that holds `policy`, and the `record` of its task."""
-    # A reader of the first version would ignore that range, and act wrongly.
-    version = 2 if "action_range" in policy.arrays else 1
+    # A reader of an earlier version would ignore that array, and act wrongly.
+    version = (
+        3 if "raw_input_limit" in policy.arrays else 2 if "action_range" in policy.arrays else 1
+    )
     arrays: dict[str, Any] = {"format_version": version, **policy.arrays}
     arrays |= {TASK_RECORD: np.frombuffer(json.dumps(record).encode(), np.uint8)} if record else {}
     np.savez(archive := io.BytesIO(), **arrays)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from acdc_envs.errors import UsageError
-from acdc_jax.core.inputs import raw_inputs, standardize, to_outer_range
+from acdc_jax.core.inputs import RAW_LIMIT, raw_inputs, standardize, to_outer_range
 
 # A function from an observation, batched or not, to the noise-free action.
 Policy = Callable[[Any], np.ndarray]
@@ -27,7 +27,8 @@ class NumpyPolicy:
 
     def _squashed(self, obs: Any) -> np.ndarray:
         obs, arrays = as_fields(obs), self.arrays
-        raw = raw_inputs(obs.observation, obs.desired_goal, obs, bool(arrays["goal_difference"]))
+        rules = bool(arrays["goal_difference"]), float(arrays.get("raw_input_limit", RAW_LIMIT))
+        raw = raw_inputs(obs.observation, obs.desired_goal, obs, *rules)
         if raw.shape[-1] != (wanted := arrays["input_mean"].shape[-1]):
             raise UsageError(
                 f"the observation gives {raw.shape[-1]} inputs, and this policy takes {wanted}: "

@@ -115,7 +115,7 @@ def _final_states(task: Task, policy: Policy, keys: jax.Array) -> tuple[State, n
     """Each episode's last state, and whether all of its states were valid."""
     valid = np.ones(len(keys), bool)
     for state in play(task, policy, keys):
-        valid = valid & _is_valid(state.obs)
+        valid = valid & _is_valid(state.obs, task)
     return state, valid
 
 
@@ -146,7 +146,7 @@ def _outcomes(success: Any, distance: Any, valid: Any, faults: dict[str, int]) -
     return Outcomes(np.logical_and(success, valid), np.where(valid, distance, np.nan), faults)
 
 
-_is_valid = jax.jit(is_valid)
+_is_valid = jax.jit(is_valid, static_argnums=1)
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -227,9 +227,9 @@ class Acdc(Curriculum):
                 return goals[times.clip(max=min(horizon, _AUTHORS_LAST_FRAME))]
             return goals[key_frame_times(horizon, self.key_frames)]
 
-        goals = self.task.goal_features(episodes.achieved_goal)
+        goals = self._features(episodes.achieved_goal)
         frames = jax.vmap(choose)(goals, jax.random.split(key, len(goals)))
-        to_goal = self.task.goal_features(episodes.desired_goal)[:, None] - frames
+        to_goal = self._features(episodes.desired_goal)[:, None] - frames
         if self.encoder_input == "displacement":
             frames = (frames - frames[:, :1]) / self.displacement_scale
         if self.encoder_goal:

@@ -5,8 +5,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from acdc_envs.settings import setting
-from acdc_envs.task import FAILED, STOPPED, Observation
+from acdc_envs.gym.rewards import Terms
+from acdc_envs.settings import PresetValues, setting
+from acdc_envs.task import Observation, Task
 from acdc_jax.core.component import Component
 from acdc_jax.core.data import Batch, Episodes, Metrics, NStep, Progress
 from acdc_jax.replay.buffer import Buffer
@@ -22,6 +23,14 @@ class Strategy(Component):
     """
 
     return_steps: int = setting(1, "rewards in a critic's target, before it bootstraps", at_least=1)
+    goal_unit: float = setting(
+        1.0, "the length that counts as a metre when episodes are scored", static=True, above=0
+    )
+
+    @classmethod
+    def preset_values(cls, task: Task) -> PresetValues:
+        own = {} if task.goal_unit == 1 else {"goal_unit": task.goal_unit}
+        return dict.fromkeys(("fast", "paper", "smoke"), own)
 
     def init(self, capacity: int, key: jax.Array) -> Any:
         """Return the strategy's state for an empty buffer of `capacity` episodes."""
@@ -78,6 +87,10 @@ class Strategy(Component):
         """Return the scalars to log at the end of an epoch, by name."""
         return {}
 
+    def _features(self, goals: jax.Array) -> jax.Array:
+        """In metres, for which the papers chose their widths and cells."""
+        return self.task.goal_features(goals) / self.goal_unit
+
     def _draw(self, buffer: Buffer, cumulative: jax.Array, size: int, key: jax.Array) -> Batch:
         """From episodes in proportion to the weights that `buffer.cumulate` was given."""
         slot_key, transition_key = jax.random.split(key)
@@ -99,14 +112,15 @@ class Strategy(Component):
         """
         if not self.task.marks_ends:
             return self.task.spec.horizon
-        return jnp.maximum(jnp.sum(buffer.episodes.action[slots, :, 0] < STOPPED, axis=-1), 1)
+        return jnp.maximum(buffer.episodes.length[slots], 1)
 
     def batch(self, buffer: Buffer, slots: jax.Array, steps: jax.Array, goals: jax.Array) -> Batch:
         """Return the transitions at `steps` of the episodes in `slots`, with `goals` as desired.
 
         `slots` and `steps` have the shape [transitions], and `goals` [transitions, goal_size]. Each
-        reward is computed from how the next state meets its goal. With `return_steps` above 1, the
-        batch also holds the later steps of each n-step return. A task's waypoint replaces a goal.
+        reward is computed from how the next state meets its goal, and keeps whatever else a
+        Gymnasium environment paid. With `return_steps` above 1, the batch also holds the later
+        steps of each n-step return. A task's waypoint replaces a goal.
         """
         stored, ends = buffer.episodes, self.episode_lengths(buffer, slots)
         steps = steps % ends if self.task.marks_ends else steps
@@ -116,20 +130,34 @@ class Strategy(Component):
             seen = stored.observation[slots, times], stored.achieved_goal[slots, times]
             return Observation(*seen, goals)
 
-        def reward_at(times: jax.Array) -> jax.Array:
+        def plain_at(times: jax.Array) -> jax.Array:
             achieved = stored.achieved_goal[slots, times]
             return self.task.replay_reward(achieved, goals).astype(jnp.float32)
 
+        def terms_at(times: jax.Array) -> Terms:
+            return Terms(*stored.reward_terms[slots, times - 1].T)
+
+        def reward_at(times: jax.Array, plain: jax.Array) -> jax.Array:
+            if not self.task.marks_ends:
+                return plain
+            return terms_at(times).of(plain, (goals == stored.desired_goal[slots]).all(axis=1))
+
         action, after = stored.action[slots, steps], steps + 1
-        batch = Batch(obs_at(steps), action, reward_at(after), obs_at(after))
-        length = jnp.minimum(self.return_steps - 1, ends - after)
-        if self.task.marks_ends:
-            # Only a failure ends the return for every goal. After a success it goes on.
-            has_failed = stored.action[slots, -1, 0] == FAILED
-            batch = batch._replace(terminated=has_failed & (after + length == ends))
-        if self.return_steps == 1:
+        length, plain = jnp.minimum(self.return_steps - 1, ends - after), plain_at(after)
+        batch = Batch(obs_at(steps), action, reward_at(after, plain), obs_at(after))
+        if self.return_steps > 1:
+            ahead = jnp.arange(1, self.return_steps)
+            times = after[:, None] + ahead
+            plains = jax.vmap(plain_at, 1, 1)(times)
+            rewards = jnp.where(
+                ahead <= length[:, None], jax.vmap(reward_at, 1, 1)(times, plains), 0
+            )
+            batch = batch._replace(sequel=NStep(rewards, length, obs_at(after + length)))
+            plain = jnp.column_stack([plain, plains])[jnp.arange(len(slots)), length]
+        if not self.task.marks_ends:
             return batch
-        ahead = jnp.arange(1, self.return_steps)
-        rewards = jax.vmap(lambda count: reward_at(after + count), out_axes=1)(ahead)
-        rewards = jnp.where(ahead <= length[:, None], rewards, 0)
-        return batch._replace(sequel=NStep(rewards, length, obs_at(after + length)))
+        # Only a failure ends the return for every goal. After a success it goes on.
+        terminated = stored.terminated[slots] & (after + length == ends)
+        # The last step's own terms hold the failure's penalty, which is paid once.
+        lingering = jnp.where(ends > 1, terms_at(ends - 1).of(plain), plain)
+        return batch._replace(terminated=terminated, lingering=lingering)

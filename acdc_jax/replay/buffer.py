@@ -6,6 +6,7 @@ import chex
 import jax
 import jax.numpy as jnp
 
+from acdc_envs.gym.rewards import Terms
 from acdc_envs.task import TaskSpec
 from acdc_jax.core.data import Episodes
 
@@ -25,14 +26,23 @@ class Buffer(NamedTuple):
     cursor: jax.Array
 
     @classmethod
-    def empty(cls, spec: TaskSpec, capacity: int) -> "Buffer":
-        """Return an empty buffer for `capacity` episodes with the shapes that `spec` gives."""
+    def empty(cls, spec: TaskSpec, capacity: int, marks_ends: bool = False) -> "Buffer":
+        """Return an empty buffer for `capacity` episodes with the shapes that `spec` gives.
+
+        If the task `marks_ends`, they have the fields of a Gymnasium environment's too.
+        """
         episodes = Episodes(
             observation=jnp.zeros((capacity, spec.horizon + 1, spec.observation_size)),
             achieved_goal=jnp.zeros((capacity, spec.horizon + 1, spec.goal_size)),
             action=jnp.zeros((capacity, spec.horizon, spec.action_size)),
             desired_goal=jnp.zeros((capacity, spec.goal_size)),
         )
+        if marks_ends:
+            episodes = episodes._replace(
+                length=jnp.zeros(capacity, jnp.int32),
+                terminated=jnp.zeros(capacity, bool),
+                reward_terms=jnp.zeros((capacity, spec.horizon, len(Terms._fields))),
+            )
         return cls(episodes, jnp.zeros((), jnp.int32), jnp.zeros((), jnp.int32))
 
     @property

@@ -147,8 +147,8 @@ class Curriculum(Hindsight):
         return curriculum | sampling_metrics(buffer, state.weights)
 
     def _score(self, episodes: Episodes) -> tuple[jax.Array, jax.Array]:
-        achieved = self.task.goal_features(episodes.achieved_goal)
-        desired = self.task.goal_features(episodes.desired_goal)
+        achieved = self._features(episodes.achieved_goal)
+        desired = self._features(episodes.desired_goal)
         diversity = jax.vmap(lambda goals: scores.diversity_score(goals, self.window))(achieved)
         if self.diversity_scaling == "pair":
             # Min-max over the two episodes that one worker stores together.

@@ -20,7 +20,7 @@ from acdc_jax.host.console import say
 from acdc_jax.host.files import sync, write_through
 from acdc_jax.runs import orbax_items
 from acdc_jax.runs.folder import Damaged
-from acdc_jax.runs.migrations import with_current_names
+from acdc_jax.runs.migrations import with_current_names, with_gym_arrays
 
 _METRICS = "metrics.json"
 # This file tells a state that was dropped on purpose from one that was lost.
@@ -126,7 +126,7 @@ def restore(folder: Path, epoch: int, shapes: Any) -> Any:
 
 def as_state(arrays: Mapping[str, np.ndarray], shapes: Any, saved: Path) -> Any:
     """Return the `arrays` of the checkpoint `saved` in the structure of `shapes`."""
-    leaves = []
+    leaves, arrays = [], with_gym_arrays(arrays, named_leaves(shapes))
     for name, leaf in named_leaves(shapes).items():
         array = arrays.get(name) if leaf.size else np.zeros(leaf.shape, leaf.dtype)
         if array is None:

@@ -18,7 +18,7 @@ from acdc_jax.host.files import draft_of, find_files, replace_file, write_throug
 from acdc_jax.runs.migrations import with_current_settings
 
 # Of run folders. Each other kind of file states the version in which it last changed.
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 # Results that are rows of numbers. Each has a file of its own.
 POINT_LOGS = ("contexts", "test_returns")
 _LOCK = ".lock"

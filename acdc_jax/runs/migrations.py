@@ -6,6 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from acdc_envs.gym.rewards import Terms
+from acdc_envs.task import FAILED, STOPPED
+
 _ADAM = r"^agent\.optimizer\.inner_states\.(\w+)\.inner_state\.0\."
 # Format 1's names of arrays in a state, and today's. No later name matches one of the patterns.
 _RENAMED = {
@@ -14,6 +17,10 @@ _RENAMED = {
     r"^streams\.lanes\.": "streams.envs.",
     r"^streams\.recent\.sound$": "streams.recent.valid",
 }
+_ADDED_AS_ZEROS = (
+    r"^streams\.envs\.state\.sim\.(ticket|status\.(scale|offset|bonus|lingering))$"
+    r"|^agent\.(params\.model|optimizer\.model\.0\.(mu|nu))\.rest\."
+)
 # These switches chose among kernels for the same arithmetic, and are gone.
 _REMOVED = ("fused_solver", "triton_products")
 
@@ -48,3 +55,31 @@ def with_current_names(arrays: Mapping[str, Any]) -> dict[str, Any]:
             high, low = (int(renamed.pop(f"{owner}.count.{half}")) for half in ("hi", "lo"))
             renamed[f"{owner}.count"] = np.array(high * 2**32 + low, np.float32)
     return renamed
+
+
+def with_gym_arrays(arrays: Mapping[str, Any], wanted: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a stored state with what format 3 added to the runs of Gymnasium environments.
+
+    `wanted` has the shapes of today's state, by name. What the stored steps paid beyond their
+    goals is not known, and counts as nothing.
+    """
+    current, episodes = dict(arrays), "buffer.episodes."
+    missing = {name: leaf for name, leaf in wanted.items() if name not in arrays}
+    if episodes + "length" in missing:  # The actions beyond an episode's end were marks.
+        actions = arrays[episodes + "action"]
+        is_real = actions[..., 0] < STOPPED
+        current |= {
+            episodes + "action": actions * is_real[..., None],
+            episodes + "length": is_real.sum(axis=1, dtype=np.int32),
+            episodes + "terminated": actions[:, -1, 0] == FAILED,
+            episodes + "reward_terms": np.tile(np.array(Terms(), "f"), (*is_real.shape, 1)),
+        }
+    for name, leaf in missing.items():
+        # Without a ticket, an episode under way is played again from its seed.
+        if re.search(_ADDED_AS_ZEROS, name):
+            current[name] = np.zeros(leaf.shape, leaf.dtype)
+        # The lookahead's new network could not learn with hidden layers of zeros.
+        if re.fullmatch(r"agent\.params\.model\.rest\.params\.layer_[01]\.kernel", name):
+            weights = np.random.default_rng(0).normal(0, leaf.shape[0] ** -0.5, leaf.shape)
+            current[name] = weights.astype(leaf.dtype)
+    return current

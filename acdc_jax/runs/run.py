@@ -341,11 +341,12 @@ class Run:
         low, high = map(float, task.reward_range)
         below, above = (_REWARD_ROUNDING * max(1, abs(bound)) for bound in (low, high))
         if lowest < low - below or highest > high + above:
+            remedy = f"Define `reward_range = (low, high)` on {type(task).__name__}"
+            remedy = "Set reward_floor and reward_ceiling" if task.marks_ends else remedy
             raise SimulationError(
                 f"the task gave rewards from {lowest:g} to {highest:g} in epoch "
                 f"{metrics['epoch']}, outside its reward_range of {low:g} to {high:g}, to which "
-                f"the agent's targets are clipped. Define `reward_range = (low, high)` on "
-                f"{type(task).__name__}, with bounds that hold every reward"
+                f"the agent's targets are clipped. {remedy}, with bounds that hold every reward"
             )
 
 

@@ -11,6 +11,7 @@ from acdc_jax.agents.acting import PREFIX
 from acdc_jax.core.trees import named_leaves
 from acdc_jax.runs import checkpoint
 from acdc_jax.runs.folder import RunFolder
+from acdc_jax.runs.migrations import with_gym_arrays
 from acdc_jax.runs.trained import locate
 from acdc_jax.settings.naming import group_name
 
@@ -35,6 +36,7 @@ class Source(NamedTuple):
                 f"saved after epoch {epoch}. Let it finish, or repeat its command with --epochs "
                 f"{logged}"
             )
+        state = with_gym_arrays(state, named_leaves({"agent": agent_shapes}))
         theirs = _learned(
             {k.removeprefix(PREFIX): v for k, v in state.items() if k.startswith(PREFIX)}
         )

@@ -2,7 +2,11 @@
 
 import functools
 import os
+import re
+from collections.abc import Iterable
 from typing import Any
+
+import gymnasium
 
 from acdc_envs.errors import UsageError, choose
 from acdc_envs.fetch import tasks as fetch
@@ -10,7 +14,7 @@ from acdc_envs.gym import task as gym
 from acdc_envs.hand import manipulate
 from acdc_envs.hand.reach import HandReach
 from acdc_envs.physics import resolve_backend
-from acdc_envs.plugins import GYM, is_plugin, load_class
+from acdc_envs.plugins import GYM, is_plugin, load_class, resolve
 from acdc_envs.point_mass import PointMass
 from acdc_envs.settings import settings_of
 from acdc_envs.task import Task, TaskSpec
@@ -51,13 +55,38 @@ def task_name(name: str) -> str:
     """
     if is_plugin(name):
         return name
-    chosen = choose("task", name, SPELLINGS)
+    chosen = choose_or_suggest_gym("task", name, SPELLINGS)
     return (_STOCK_IDS | _DENSE_IDS).get(chosen, chosen)
+
+
+def choose_or_suggest_gym(kind: str, name: str, valid: Iterable[str]) -> str:
+    """Return what `choose` does. If `name` is unknown and like a Gymnasium id, suggest `gym:`."""
+    try:
+        return choose(kind, name, valid)
+    except UsageError as error:
+        raise _with_gym_hint(error, name) from None
+
+
+def load_plugin(name: str, base: Any) -> type:
+    """Return what `load_class` does. If `name` is Gymnasium's kind of thing, suggest `gym:`."""
+    try:
+        return load_class(name, base)
+    except UsageError as error:
+        raise _with_gym_hint(error, name) from error.__cause__
+
+
+def _with_gym_hint(error: UsageError, name: str) -> UsageError:
+    is_gym = bool(re.search(r"-v\d+$", name))
+    if not is_gym and is_plugin(name) and error.__cause__ is None:  # It loaded, and is no task.
+        found = resolve(name)
+        is_gym = isinstance(found, type) and issubclass(found, gymnasium.Env)
+    advice = f"{str(error).rstrip('.')}. For a Gymnasium environment, write {GYM}{name}"
+    return UsageError(advice.replace("?.", "?")) if is_gym else error
 
 
 def implied_settings(name: str) -> dict[str, Any]:
     """Return the settings that `name` implies, such as a dense reward for `FetchPushDense-v4`."""
-    is_dense = not is_plugin(name) and choose("task", name, SPELLINGS) in _DENSE_IDS
+    is_dense = not is_plugin(name) and choose_or_suggest_gym("task", name, SPELLINGS) in _DENSE_IDS
     return {"reward_type": "dense"} if is_dense else {}
 
 
@@ -65,7 +94,7 @@ def task_class(name: str) -> type[Task]:
     """Return the class of the task `name`, which may be built in or a user's `module:Name`."""
     if name.startswith(GYM):
         return gym.task_class(name)
-    return load_class(name, Task) if is_plugin(name) else TASKS[task_name(name)]
+    return load_plugin(name, Task) if is_plugin(name) else TASKS[task_name(name)]
 
 
 def make(name: str, backend: str = "auto", **settings: Any) -> Task:

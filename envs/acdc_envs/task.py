@@ -4,6 +4,7 @@ import abc
 import dataclasses
 import functools
 import inspect
+import math
 from collections.abc import Mapping
 from typing import Any, ClassVar, Literal, NamedTuple, dataclass_transform, final
 
@@ -12,11 +13,17 @@ import jax.numpy as jnp
 import numpy as np
 
 from acdc_envs.contexts import ContextSpace
+from acdc_envs.locations import is_ours
 from acdc_envs.settings import setting
 from acdc_envs.symmetry import Symmetry
 
-# What a buffer holds in place of an action once an episode is over. Actions lie within ±1.
+# How a Gymnasium episode has ended: by a termination without success, or in any other way.
 STOPPED, FAILED = 2.0, 3.0
+
+
+def unit_of(length: float) -> float:
+    """Return the power of 1,000 that is nearest to `length`, or 1 if that is no positive number."""
+    return 1e3 ** round(math.log(length, 1e3)) if 0 < length < math.inf else 1.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -113,7 +120,7 @@ class Task(_Settable, abc.ABC):
     ignores: ClassVar[frozenset[str]] = frozenset()
     # Settings that only agents that replay read, so that they cannot affect an on-policy one.
     replay_settings: ClassVar[frozenset[str]] = frozenset()
-    # Whether `end_mark` can be above 0.
+    # Whether `end_mark` can be above 0, and `reward_terms` gives any.
     marks_ends: ClassVar[bool] = False
 
     backend: str = "native"
@@ -160,8 +167,22 @@ class Task(_Settable, abc.ABC):
         return Outcome(self.reward(*goals), self.success(*goals), jnp.zeros((), bool))
 
     def end_mark(self, state: State) -> jax.Array:
-        """Return 0, unless `state` only pads a Gymnasium episode that has `STOPPED` or `FAILED`."""
+        """Return 0, unless `state` is the end of a Gymnasium episode that `STOPPED` or `FAILED`."""
         return jnp.zeros(())
+
+    def reward_terms(self, state: State) -> jax.Array | None:
+        """Return None, or the `gym.rewards.Terms` of the Gymnasium step that led to `state`."""
+        return None
+
+    @property
+    def has_known_units(self) -> bool:
+        """Whether the task is built in. A user's may observe numbers of any size."""
+        return is_ours(type(self).__module__)
+
+    @property
+    def goal_unit(self) -> float:
+        """The length that plays the part of a metre: 1,000 if `tolerance` suggests millimetres."""
+        return max(1.0, unit_of(self.tolerance / Task.tolerance))
 
     @property
     def outer_action_range(self) -> np.ndarray | None:

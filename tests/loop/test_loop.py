@@ -25,7 +25,7 @@ def smoke(**settings):
 def test_every_episode_has_its_own_start_goal_and_true_last_state():
     (_, _, buffer, _), _ = run(smoke())
     assert buffer.size[0] == 16
-    observation, _, action, goal = (field[0, :16] for field in buffer.episodes)
+    observation, _, action, goal = (field[0, :16] for field in buffer.episodes[:4])
     assert len(np.unique(goal, axis=0)) == len(np.unique(observation[:, 0], axis=0)) == 16
     np.testing.assert_allclose(np.diff(observation, axis=1), 0.05 * action, atol=1e-6)
 

@@ -18,7 +18,8 @@ from acdc_jax.runs.run import Run
 from run_files import saved_state
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
-FORMATS = [FIXTURES / f"format_{version}" for version in range(1, FORMAT_VERSION + 1)]
+# Format 3 changed only the runs of users' tasks, which test_gym_formats.py opens.
+FORMATS = [FIXTURES / f"format_{version}" for version in (1, 2)]
 
 
 @pytest.mark.parametrize("source", [*(f / "run" for f in FORMATS), FORMATS[0] / "policy.npz"])

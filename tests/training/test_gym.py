@@ -3,6 +3,9 @@
 import functools
 import json
 import os
+import subprocess
+import sys
+import time
 
 import gymnasium
 import jax
@@ -11,9 +14,9 @@ import numpy as np
 import pytest
 
 import own_envs
-from acdc_envs import SimulationError, make
+from acdc_envs import SimulationError, UsageError, make
+from acdc_envs.gym import stepper
 from acdc_envs.gym.stepper import seeds_in
-from acdc_envs.task import FAILED, STOPPED
 from acdc_jax import Buffer, Config, Episodes, Hindsight, load_policy, load_run, train
 from acdc_jax.agents import AGENTS
 from acdc_jax.episodes.rollout import run_episode
@@ -45,7 +48,8 @@ def test_episodes_are_those_of_the_environment_itself(processes):
         padded = places + places[-1:] * (13 - len(places))
         np.testing.assert_allclose(attempts.obs.observation[row], padded, atol=1e-6)
         assert attempts.success[row] == attempts.reward[row].sum() == reward
-        assert (attempts.action[row, len(places) - 1 :] == (STOPPED if reward else FAILED)).all()
+        assert attempts.length[row] == len(places) - 1
+        assert attempts.terminated[row] == (over and not reward)
         endings.add((over, bool(reward)))
     assert len(endings) == 3
 
@@ -62,7 +66,7 @@ def test_an_environment_that_ignores_its_seed_still_gives_whole_episodes():
     task = make("gym:own_envs:Unseeded", max_episode_steps=12, env_processes=1)
     attempts, _ = random_attempts(task)
     moves = np.diff(attempts.obs.observation, axis=1)
-    np.testing.assert_allclose(moves, 0.3 * attempts.action * (attempts.action < 2), atol=1e-6)
+    np.testing.assert_allclose(moves, 0.3 * attempts.action, atol=1e-6)
     assert "cannot be repeated" in task.notes()[0]
 
 
@@ -70,7 +74,7 @@ def test_an_environment_that_ignores_its_seed_still_gives_whole_episodes():
 def test_replay_skips_padding_and_stops_bootstrapping_only_at_a_fall(name):
     task = make(f"gym:own_envs:{name}", max_episode_steps=12, env_processes=1)
     attempts, _ = random_attempts(task)
-    buffer, _ = Buffer.empty(task.spec, 24).insert(Episodes.of(attempts), jnp.ones(24, bool))
+    buffer, _ = Buffer.empty(task.spec, 24, True).insert(Episodes.of(attempts), jnp.ones(24, bool))
     slots = jnp.arange(960) % 24
     draw = jax.jit(Hindsight(task=task, relabel_tries=2).transitions)
     batch = jax.device_get(draw(buffer, slots, jax.random.key(0)))
@@ -78,7 +82,7 @@ def test_replay_skips_padding_and_stops_bootstrapping_only_at_a_fall(name):
     place = batch.next_obs.achieved_goal
     expected = own_envs.Ledge().compute_reward(place, batch.obs.desired_goal, {})
     assert (batch.reward == expected).all() and 0.1 < expected.mean() < 0.9
-    fell = (np.abs(place).max(axis=1) > 1) & (attempts.action[slots, -1, 0] == FAILED)
+    fell = (np.abs(place).max(axis=1) > 1) & ~attempts.success[slots]
     assert (batch.terminated == fell).all() and fell.any()
 
 
@@ -88,8 +92,10 @@ def test_replay_skips_padding_and_stops_bootstrapping_only_at_a_fall(name):
         ("own_envs:WithImages", "Images are not supported"),
         ("own_envs:WithButtons", "action is discrete"),
         ("own_envs:WithoutSuccess", "neither is_success nor success"),
-        ("own_envs:WithABonus", "other rewards than its compute_reward"),
-        ("own_envs:ReadingInfo", "reads info['weight']"),
+        ("own_envs:Shaped", "depends on the goal"),
+        ("own_envs:rescaled", "depends on the goal"),
+        ("own_envs:Warped", "changes how it compares the goals"),
+        ("own_envs:Goalless", "every goal the same reward"),
         ("own_envs:Ledge", "set max_episode_steps"),
         ("Pendulum-v1", "no goal environment"),
         ("PointMaze_Umaze-v3", "PointMaze_UMaze"),
@@ -99,6 +105,77 @@ def test_replay_skips_padding_and_stops_bootstrapping_only_at_a_fall(name):
 def test_what_cannot_work_is_refused_by_name(name, cause, acdc, tmp_path):
     code, _, error = acdc("train", f"gym:{name}", "--out", tmp_path / "run")
     assert code == 2 and cause in error and not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("command", "name"),
+    [
+        ("train", "PointMaze_UMaze-v3"),
+        ("check", "PointMaze_UMaze-v3"),
+        ("train", "own_envs:Ledge-v0"),
+        ("check", "own_envs:Ledge"),
+    ],
+)
+def test_an_environment_s_name_without_the_prefix_suggests_it(command, name, acdc):
+    code, _, error = acdc(command, name)
+    assert code == 2 and f"write gym:{name}" in error
+
+
+def test_check_takes_the_task_s_flags(acdc):
+    assert acdc("check", "gym:own_envs:Lamps")[0] == 2
+    _, printed, _ = acdc("check", "gym:own_envs:Lamps", "--max-episode-steps", 3)
+    assert "ok      batched rewards" in printed and "FAILED" not in printed
+    assert "unknown setting" in acdc("check", "point_mass", "--pen-reward", "legacy")[2]
+
+
+def test_a_verdict_at_the_last_step_is_enough_unless_episodes_are_cut_before_it():
+    attempts, _ = random_attempts(make("gym:own_envs:LateVerdict", max_episode_steps=14), 96)
+    gaps = np.abs(attempts.obs.achieved_goal - attempts.obs.desired_goal)[:, -1].max(axis=1)
+    assert (attempts.success == (gaps <= 0.25)).all() and attempts.success.any()
+    with pytest.raises(UsageError, match="only at its step 14"):
+        make("gym:own_envs:LateVerdict", max_episode_steps=13)
+
+
+def test_an_environment_may_use_jax():
+    task = make("gym:own_envs:UsingJax", max_episode_steps=4, env_processes=1)
+    assert jax.jit(task.reward)(jnp.zeros((2, 2)), jnp.eye(2) * jnp.arange(2)).tolist() == [0, -1]
+    attempts, _ = random_attempts(task, 2)
+    key = jax.random.key(seeds_in(attempts.context)[0])
+    assert (attempts.obs.desired_goal[0] == jax.random.uniform(key, (2,), maxval=0.5)).all()
+
+
+@pytest.mark.parametrize(("name", "notes"), [("Roof", 0), ("Leaky", 1), ("LeakyLater", 1)])
+def test_state_that_survives_a_reset_is_noted_once(name, notes, caplog):
+    task = make(f"gym:own_envs:{name}", max_episode_steps=15, env_processes=1)
+    random_attempts(task)
+    assert sum("cannot be repeated" in note for note in task.notes() + caplog.messages) == notes
+
+
+def test_a_step_sends_one_action_however_long_the_episode_is(monkeypatch):
+    sizes, answer = [], stepper.Stepper.answer
+    monkeypatch.setattr(
+        stepper.Stepper, "answer", lambda self, rows: sizes.append(rows.shape) or answer(self, rows)
+    )
+    random_attempts(make("gym:own_envs:Lamps", max_episode_steps=40, env_processes=1), 3)
+    assert sizes == [(3, stepper.SEED_DIGITS + 1 + stepper.TICKET_DIGITS + 2)] * 41
+
+
+@pytest.mark.slow
+def test_a_worker_that_hangs_does_not_outlive_a_killed_run(tmp_path):
+    words = "train", "gym:own_envs:Hanging", "--preset", "smoke", "--max-episode-steps", "5"
+    script = 'TRAINER=$$ exec "$0" -m acdc_experiments "$@" --env-processes 2'
+    file, path = tmp_path / "worker", os.pathsep.join(sys.path)
+    trainer = subprocess.Popen(
+        ["sh", "-c", script, sys.executable, *words],
+        cwd=tmp_path,
+        env=os.environ | {"PYTHONPATH": path, "WORKER_FILE": str(file)},
+        stderr=subprocess.PIPE,
+    )
+    while not file.exists():
+        assert trainer.poll() is None
+        time.sleep(0.1)
+    trainer.kill()
+    trainer.communicate(timeout=60)  # The worker holds this pipe open for as long as it lives.
 
 
 def test_a_goal_that_moves_is_a_fault():
@@ -120,7 +197,7 @@ def test_it_learns_and_its_policy_acts_in_the_environment_s_own_range(tmp_path, 
     sizes |= {"hidden_size": 32, "actor_lr": 3e-3, "critic_lr": 3e-3, "discount": 0.8}
     run = train(Config(LEDGE, replay="her", epochs=2, out=tmp_path / "run", **sizes))
     first, last = load_run(run).metrics
-    real = np.sum(load_run(run, import_code=True).buffer.action[..., 0] < STOPPED)
+    real = load_run(run, import_code=True).buffer.length.sum()
     assert first["env_steps"] < last["env_steps"] == real < 400 * 12
     assert "--import-code" in acdc("eval", run)[2]
     acdc("export", run, export := tmp_path / "policy.npz")

@@ -52,7 +52,7 @@ def unbroken(tmp_path_factory):
 def test_the_folder_records_the_run(unbroken):
     config = json.loads((unbroken / "config.json").read_text())
     named = {"task": "probes:Point", "agent": "ddpg", "replay": "acdc", "seed": 0}
-    assert config.items() >= (named | {"format_version": 2, "backend": "native"}).items()
+    assert config.items() >= (named | {"format_version": 3, "backend": "native"}).items()
     assert config.keys() >= {"device", *Config(**SETTINGS)} - {"out"} and config["versions"]["jax"]
     lines = [json.loads(line) for line in (unbroken / "metrics.jsonl").read_text().splitlines()]
     work = [(line["epoch"], line["episodes"], line["env_steps"], line["updates"]) for line in lines]

@@ -112,7 +112,7 @@ class Dher(Strategy):
         )
 
     def _cell(self, goals: jax.Array) -> jax.Array:
-        return jnp.round(goals[..., :3] / self.dher_cell).astype(jnp.int32)
+        return jnp.round(goals[..., :3] / (self.dher_cell * self.goal_unit)).astype(jnp.int32)
 
     def _entry(self, goals: jax.Array) -> jax.Array:
         cell = self._cell(goals) % _WRAP

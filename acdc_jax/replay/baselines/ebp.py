@@ -70,7 +70,7 @@ class Ebp(Hindsight):
         key: jax.Array,
     ) -> EbpState:
         def priority(goals: jax.Array) -> jax.Array:
-            energy = total_energy(goals, self.task.spec)
+            energy = total_energy(goals / self.goal_unit, self.task.spec)
             return trajectory_energy(energy, self.ebp_clip) ** _EXPONENT
 
         weights = state.weights.at[slots].set(jax.vmap(priority)(episodes.achieved_goal))

@@ -66,7 +66,7 @@ class Faher(Hindsight):
         state = self._remember_failures(state, episodes, slots < buffer.capacity)
         fresh = k_means(state.failed_goals, self.faher_clusters, key)
         centres = jnp.where(self._fits(state) > fits_before, fresh, state.centres)
-        finals = self.task.goal_features(buffer.episodes.achieved_goal[:, -1])
+        finals = self._features(buffer.episodes.achieved_goal[:, -1])
         is_assigned = buffer.filled & (self._fits(state) > 0)
         cluster = jnp.where(is_assigned, nearest_centre(finals, centres), self.faher_clusters)
         members = jnp.bincount(cluster, length=self.faher_clusters)
@@ -115,5 +115,5 @@ class Faher(Hindsight):
         counts = state.failures + jnp.cumsum(failed)
         stays = failed & (counts > counts[-1] - self.faher_goals)  # A wide cycle laps the ring.
         places = jnp.where(stays, (counts - 1) % self.faher_goals, self.faher_goals)
-        goals = state.failed_goals.at[places].set(self.task.goal_features(episodes.desired_goal))
+        goals = state.failed_goals.at[places].set(self._features(episodes.desired_goal))
         return state._replace(failed_goals=goals, failures=counts[-1])

@@ -2,7 +2,6 @@
 
 import functools
 import math
-import threading
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, NamedTuple
 
@@ -13,17 +12,18 @@ import jax.numpy as jnp
 import numpy as np
 
 from acdc_envs import plugins
+from acdc_envs.devices import usable_cores
 from acdc_envs.errors import SimulationError, UsageError
 from acdc_envs.gym import stepper
 from acdc_envs.gym.factories import Factory, factory_of, make_env
-from acdc_envs.gym.probe import Probe, probe, row_by_row
+from acdc_envs.gym.probe import KEYS, Probe, probe
+from acdc_envs.gym.rewards import ROW_BY_ROW, Judge
 from acdc_envs.gym.stepper import Status
-from acdc_envs.gym.workers import Workers
+from acdc_envs.gym.workers import UNREPEATABLE, Workers
 from acdc_envs.locations import explain
 from acdc_envs.physics.host_call import host_function
-from acdc_envs.physics.native import usable_cores
 from acdc_envs.settings import setting
-from acdc_envs.task import FAILED, STOPPED, Observation, Outcome, State, Task, TaskSpec
+from acdc_envs.task import FAILED, STOPPED, Observation, Outcome, State, Task, TaskSpec, unit_of
 
 _UNBOUNDED = 1e30
 # A quicker step costs less than the message that would hand it to another process.
@@ -38,17 +38,20 @@ class History(NamedTuple):
     steps: jax.Array
     actions: jax.Array
     status: Status
+    ticket: jax.Array
 
 
 class GymTask(Task):
     """The task that `gym:ID` names. Its context is the seed of an episode.
 
-    An episode that the environment ends early stands still, with no reward, until the horizon.
+    An episode that the environment ends early stands still until the horizon. Unless it
+    succeeded, it goes on paying any cost of that state, so that ending early gains nothing.
     """
 
     family = "gym"
     ignores = frozenset({"reward_type"})
     marks_ends = True
+    has_known_units = False
     factory: ClassVar[Factory]
     probe: ClassVar[Probe]
 
@@ -71,6 +74,11 @@ class GymTask(Task):
             raise UsageError(
                 f"max_episode_steps cannot pass the environment's own {found.step_limit}"
             )
+        if horizon < found.verdict_step:
+            raise UsageError(
+                f"the environment reports success only at its step {found.verdict_step}, so "
+                "max_episode_steps cannot be less"
+            )
         sizes = found.observation_size, found.goal_size, found.actions.shape[0]
         return TaskSpec(*sizes, horizon, shortest_episode=horizon)
 
@@ -86,6 +94,10 @@ class GymTask(Task):
             self.reward_ceiling if self.reward_ceiling < _UNBOUNDED else math.inf,
         )
 
+    @property
+    def goal_unit(self) -> float:
+        return unit_of(self.probe.goal_distance)
+
     def make_env(self, filmed: bool = False) -> gymnasium.Env:
         """Return a new environment, which renders RGB arrays if it is to be `filmed` and can."""
         return make_env(type(self).factory, filmed)
@@ -94,15 +106,31 @@ class GymTask(Task):
         return jax.random.randint(key, (stepper.SEED_DIGITS,), 0, stepper.SEED_BASE).astype(float)
 
     def reset(self, key: jax.Array, context: jax.Array) -> State:
-        actions = jnp.zeros((self.spec.horizon, self.spec.action_size))
-        return self._ask(context, jnp.zeros((), int), actions)
+        steps, actions = jnp.zeros((), int), jnp.zeros((self.spec.horizon, self.spec.action_size))
+        answer = self._ask(context, steps, jnp.zeros(stepper.TICKET_DIGITS), actions[0])
+        obs, status, ticket = self._read(answer)
+        return State(History(context, steps, actions, status, ticket), obs)
 
     def step(self, state: State, action: jax.Array) -> State:
-        seed, count, actions, before = state.sim
-        count = jnp.where(before.stopped, stepper.NO_REQUEST, count + 1)
-        moved = self._ask(seed, count, actions.at[count - 1].set(action))
-        still = state._replace(sim=state.sim._replace(status=before._replace(reward=0.0)))
-        return jax.tree.map(functools.partial(jnp.where, before.stopped), still, moved)
+        seed, steps, actions, before, ticket = state.sim
+        actions = actions.at[steps].set(action)
+        count = jnp.where(before.stopped, stepper.NO_REQUEST, steps + 1)
+
+        def is_unknown(answer: jax.Array) -> jax.Array:
+            return answer[-1] == stepper.UNKNOWN
+
+        def ask_in_full(answer: jax.Array) -> jax.Array:
+            wanted = jnp.where(is_unknown(answer), count, stepper.NO_REQUEST)
+            return self._ask(seed, wanted, ticket, actions)
+
+        # Under `vmap` a `cond` would send every action at every step.
+        answer = jax.lax.while_loop(is_unknown, ask_in_full, self._ask(seed, count, ticket, action))
+        cost = jnp.where(before.success, 0, jnp.minimum(before.lingering, 0))
+        still = steps, state.obs, before._replace(reward=cost), ticket
+        steps, obs, status, ticket = jax.tree.map(
+            functools.partial(jnp.where, before.stopped), still, (count, *self._read(answer))
+        )
+        return State(History(seed, steps, actions, status, ticket), obs)
 
     def outcome(self, state: State) -> Outcome:
         return Outcome(state.sim.status.reward, state.sim.status.success > 0, jnp.zeros((), bool))
@@ -110,6 +138,10 @@ class GymTask(Task):
     def end_mark(self, state: State) -> jax.Array:
         status = state.sim.status
         return jnp.where(status.failed > 0, FAILED, STOPPED * (status.stopped > 0))
+
+    def reward_terms(self, state: State) -> jax.Array:
+        status = state.sim.status
+        return jnp.stack([status.scale, status.offset, status.bonus])
 
     def reward(self, achieved: jax.Array, desired: jax.Array) -> jax.Array:
         """Return what the environment's own `compute_reward` gives for the goals."""
@@ -134,50 +166,51 @@ class GymTask(Task):
         found = self.probe
         notes = {
             f"The agent does not see {', '.join(found.other_keys)}": found.other_keys,
-            "The environment ignores its seed, so this run cannot be repeated": (
-                not found.is_repeatable
-            ),
-            "compute_reward fails on batches, so it is called once for each goal, which is slow": (
-                not found.batches_rewards
-            ),
+            UNREPEATABLE: not found.repeats_episodes,
+            ROW_BY_ROW: not found.batches_rewards,
         }
         return [note for note, applies in notes.items() if applies]
 
-    def _ask(self, seed: jax.Array, count: jax.Array, actions: jax.Array) -> State:
-        answer = self._episodes(jnp.concatenate([seed, count[None], actions.ravel()], dtype="f"))
-        sizes = self.spec.observation_size, self.spec.goal_size, self.spec.goal_size
-        *obs, status = jnp.split(answer, np.cumsum(sizes))
-        # Zeros here leave a broken episode running, so that its NaNs get it dropped.
-        flags: list = list(jnp.nan_to_num(status[1:]))
-        return State(History(seed, count, actions, Status(status[0], *flags)), Observation(*obs))  # type: ignore[arg-type]
+    def _ask(self, *request: jax.Array) -> jax.Array:
+        return self._episodes(jnp.concatenate([part.ravel() for part in request], dtype="f"))
+
+    def _read(self, answer: jax.Array) -> tuple[Observation, Status, jax.Array]:
+        spec = self.spec
+        sizes = spec.observation_size, spec.goal_size, spec.goal_size, len(Status._fields)
+        *obs, status, ticket = jnp.split(answer, np.cumsum(sizes))
+        # Zeros for the flags leave a broken episode running, so that its NaNs get it dropped.
+        flags = Status._fields.index("success")
+        fields: list = [*status[:flags], *jnp.nan_to_num(status[flags:])]
+        return Observation(*obs), Status(*fields), jnp.nan_to_num(ticket)
 
     @functools.cached_property
     def _episodes(self) -> Callable[[jax.Array], jax.Array]:
         factory, is_slow = type(self).factory, self.probe.seconds_per_step > _WORTH_A_WORKER_SECONDS
         count = self.env_processes or (min(usable_cores(), _MOST_PROCESSES) if is_slow else 1)
         try:
-            cloudpickle.dumps(factory if count > 1 else None)
+            cloudpickle.dumps((factory, self.probe) if count > 1 else None)
         except Exception as error:  # Pickling raises many kinds.
             raise UsageError(
                 f"the environment's factory cannot be sent to a worker ({explain(error)}): "
                 "set env_processes to 1"
             ) from error
-        workers = Workers(factory, self.probe, count)
+        workers = Workers(factory, self.probe, self.spec.horizon, count)
         return host_function(workers.answer, stepper.answer_size(self.probe))
 
     @functools.cached_property
     def _rewards(self) -> Callable[[jax.Array], jax.Array]:
-        env: Any = self.make_env()
-        env.reset(seed=0)
-        compute, lock = env.get_wrapper_attr("compute_reward"), threading.Lock()
-        dtype = env.observation_space["desired_goal"].dtype
+        @functools.cache  # Not now: an environment that uses JAX cannot run during a trace.
+        def judge_and_types() -> tuple[Judge, list[np.dtype]]:
+            env: Any = self.make_env()
+            return self.probe.judge(env), [env.observation_space[key].dtype for key in KEYS[1:]]
 
         def rewards(pairs: np.ndarray) -> np.ndarray:
-            goals = np.split(pairs.astype(dtype), 2, axis=1)
-            with lock:
-                whole = self.probe.batches_rewards
-                found = compute(*goals, {}) if whole else row_by_row(compute, *goals)
-            return np.asarray(found, np.float32)[:, None]
+            judge, types = judge_and_types()
+            achieved, desired = (
+                (goals if dtype.kind == "f" else goals.round()).astype(dtype)
+                for goals, dtype in zip(np.split(pairs, 2, axis=1), types, strict=True)
+            )
+            return judge.rewards(achieved, desired).astype(np.float32)[:, None]
 
         return host_function(rewards, 1)
 

@@ -32,8 +32,8 @@ class Trace(NamedTuple):
 class AgentChecks:
     """The checks of the class `name` in the `role` of agent, actor or critic, on `task`."""
 
-    def __init__(self, role: str, name: str, task: str = "fetch_push") -> None:
-        settings: dict[str, Any] = {role: name, "preset": "smoke", "backend": "native"}
+    def __init__(self, role: str, name: str, task: str = "fetch_push", **settings: Any) -> None:
+        settings |= {role: name, "preset": "smoke", "backend": "native"}
         self._trainer = Config(task, **settings).trainer()
         self._agent = self._trainer.agent
 

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from acdc_envs.gym.rewards import Terms
 from acdc_envs.locations import at_method
 from acdc_experiments.checks import SHAPES, Check, host_callback_problem
 from acdc_jax.core.data import Batch, Episodes, Metrics, Progress
@@ -35,8 +36,8 @@ class Trace(NamedTuple):
 class StrategyChecks:
     """The checks of the replay strategy `name` on `task`. Each returns a problem, or None."""
 
-    def __init__(self, name: str, task: str = "fetch_push") -> None:
-        config = Config(task, replay=name, preset="smoke", backend="native")
+    def __init__(self, name: str, task: str = "fetch_push", **settings: Any) -> None:
+        config = Config(task, replay=name, preset="smoke", backend="native", **settings)
         self._trainer = cast(EpisodeTrainer, config.trainer())
         self._task = self._trainer.replay.task
 
@@ -57,7 +58,9 @@ class StrategyChecks:
         shapes = [*obs_shapes, (spec.action_size,), (), *obs_shapes]
         if batch.sequel is None and self._trainer.replay.return_steps > 1:
             return "return_steps is above 1, and the batch has no sequel: build it with self.batch"
-        fields = jax.tree.leaves_with_path(batch._replace(sequel=None))
+        fields = jax.tree.leaves_with_path(
+            batch._replace(sequel=None, terminated=None, lingering=None)
+        )
         for (path, field), shape in zip(fields, shapes, strict=True):
             if field.shape[1:] != (_BATCH, *shape):
                 name = jax.tree_util.keystr(path)
@@ -99,6 +102,8 @@ class StrategyChecks:
 
     def no_host_callback(self) -> str | None:
         """Check that the strategy never calls the host, which would stall a GPU."""
+        if self._task.marks_ends:  # Its rewards come from the host, whatever the strategy does.
+            return None
         return host_callback_problem(_exercise, self._trainer.replay, 0.02, _WIDTH, 0)
 
     @functools.cached_property
@@ -127,11 +132,18 @@ def made_up_episodes(
     spec, count = strategy.task.spec, len(serials)
     walk_key, goal_key = jax.random.split(key)
     steps = speed * jax.random.normal(walk_key, (count, spec.horizon + 1, spec.goal_size))
-    return Episodes(
+    episodes = Episodes(
         observation=serials[:, None, None] * jnp.ones((spec.horizon + 1, spec.observation_size)),
         achieved_goal=0.5 + jnp.cumsum(steps, axis=1),
         action=jnp.zeros((count, spec.horizon, spec.action_size)),
         desired_goal=0.5 + 5 * speed * jax.random.normal(goal_key, (count, spec.goal_size)),
+    )
+    if not strategy.task.marks_ends:
+        return episodes
+    return episodes._replace(
+        length=jnp.full(count, spec.horizon),
+        terminated=jnp.zeros(count, bool),
+        reward_terms=jnp.tile(jnp.array(Terms()), (count, spec.horizon, 1)),
     )
 
 
@@ -154,5 +166,6 @@ def _exercise(strategy: Strategy, speed: Any, kept: Any, episodes_before: Any) -
         trace = Trace(batch, strategy.metrics(state, buffer), newest - buffer.size + 1, newest)
         return (strategy.end_epoch(state, jnp.ones(())), buffer), trace
 
-    start = strategy.init(_CAPACITY, jax.random.key(0)), Buffer.empty(strategy.task.spec, _CAPACITY)
+    buffer = Buffer.empty(strategy.task.spec, _CAPACITY, strategy.task.marks_ends)
+    start = strategy.init(_CAPACITY, jax.random.key(0)), buffer
     return jax.lax.scan(cycle, start, jnp.arange(_CYCLES))[1]

@@ -1,6 +1,7 @@
 """Checks of a task. They run on native physics, so that a laptop needs seconds."""
 
 import functools
+from typing import Any
 
 import jax
 import mujoco
@@ -25,8 +26,9 @@ _MOST_HULL_VERTICES = 200
 class TaskChecks:
     """The checks of the task `name`. Each returns a problem, or None."""
 
-    def __init__(self, name: str) -> None:
-        self._name, self._task = name, make(name, "native")
+    def __init__(self, name: str, **settings: Any) -> None:
+        self._make = functools.partial(make, name, **settings)
+        self._task = self._make(backend="native")
 
     def all(self) -> dict[str, Check]:
         """Return the checks that apply, in order, by the names under which they are reported."""
@@ -58,7 +60,7 @@ class TaskChecks:
 
     def finite_episodes(self) -> str | None:
         """Check that episodes of random actions stay finite and do not explode."""
-        if invalid := int(np.sum(~is_valid(self._episodes))):
+        if invalid := int(np.sum(~is_valid(self._episodes, self._task))):
             problem = f"{invalid} of {_EPISODES} random episodes were non-finite or exploded"
             return at_method(self._task, "step", problem)
         return None
@@ -131,7 +133,7 @@ class TaskChecks:
 
     @property
     def _mjx_model(self) -> mujoco.MjModel:
-        task = make(self._name, "mjx")
+        task = self._make(backend="mjx")
         assert isinstance(task, MujocoTask)
         return task.model
 

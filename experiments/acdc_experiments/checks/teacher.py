@@ -47,8 +47,9 @@ class Trace(NamedTuple):
 class TeacherChecks:
     """The checks of the teacher `name` on `task`. Each returns a problem, or None."""
 
-    def __init__(self, name: str, task: str = "point_mass") -> None:
-        self._trainer = Config(task, teacher=name, preset="smoke", backend="native").trainer()
+    def __init__(self, name: str, task: str = "point_mass", **settings: Any) -> None:
+        config = Config(task, teacher=name, preset="smoke", backend="native", **settings)
+        self._trainer = config.trainer()
         self._teacher, self._task = self._trainer.teacher, self._trainer.teacher.task
 
     def all(self) -> dict[str, Check]:

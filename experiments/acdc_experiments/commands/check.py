@@ -5,9 +5,10 @@ import functools
 from typing import Any
 
 from acdc_envs import registry
-from acdc_envs.errors import choose
-from acdc_envs.plugins import GYM, is_plugin, load_class
+from acdc_envs.plugins import GYM, is_plugin
+from acdc_envs.settings import settings_of
 from acdc_envs.task import Task
+from acdc_experiments import settings_input
 from acdc_experiments.arguments import Parser, Report
 from acdc_experiments.checks import Finding, run_checks
 from acdc_experiments.checks.agent import AgentChecks
@@ -42,24 +43,36 @@ def configure(parser: Parser, argv: list[str]) -> None:
         "--task",
         help="the task to check any other part on [point_mass for a teacher, else fetch_push]",
     )
+    parser.epilog = "The task's own flags, such as --max-episode-steps, are as for `acdc train`."
+    tasks = [*registry.TASKS.values()]
+    for name in settings_input.values_of_flags(argv, ["task"]).values():
+        tasks.append(registry.task_class(name))
+    for target in filter(is_plugin, settings_input.loose_words(argv, ())[:1]):
+        tasks.append(_class_of(target))
+    settings = {k: v for cls in tasks if issubclass(cls, Task) for k, v in settings_of(cls).items()}
+    settings_input.add_flags(parser, settings.values(), shown=False)
+    parser.set_defaults(_task_settings=settings.keys())
 
 
 def run(args: argparse.Namespace) -> Report:
     """Check the task or part `args.target`, and return a report with each check's result."""
     target = args.target
-    if target.startswith(GYM):
-        found: type = registry.task_class(target)
-    elif is_plugin(target):
-        found = load_class(target, tuple(_CHECKS))
-    else:
-        found = _BUILT_IN[target := choose("task or part", target, _BUILT_IN)]
-    (kind,) = (base for base in _CHECKS if issubclass(found, base))
+    if not is_plugin(target):
+        target = registry.choose_or_suggest_gym("task or part", target, _BUILT_IN)
+    (kind,) = (base for base in _CHECKS if issubclass(_class_of(target), base))
     on_task = [args.task] if args.task and kind is not Task else []
-    findings = run_checks(_CHECKS[kind](target, *on_task).all())
+    settings = {key: value for key, value in vars(args).items() if key in args._task_settings}
+    findings = run_checks(_CHECKS[kind](target, *on_task, **settings).all())
     problems = {finding.check: finding.problem for finding in findings if finding.problem}
     skipped = [finding.check for finding in findings if finding.skipped]
     data = {"target": target, "passed": not problems, "problems": problems, "skipped": skipped}
     return Report(data, "\n".join(map(_line, findings)), exit_code=1 if problems else 0)
+
+
+def _class_of(target: str) -> type:
+    if target.startswith(GYM):
+        return registry.task_class(target)
+    return registry.load_plugin(target, tuple(_CHECKS)) if is_plugin(target) else _BUILT_IN[target]
 
 
 def _line(finding: Finding) -> str:
