@@ -26,15 +26,34 @@ quoted = $(if $(call given,$(1)),'$(subst ','\'',$(value $(1)))')
 flag = $(if $(call given,$(1)),--$(2) $(call quoted,$(1)))
 
 .PHONY: help setup setup-gpu-compile train sweep report test test-all test-installs lint bench
-.PHONY: docs gpu-check gpu-compile extras-changed
+.PHONY: docs wheels gpu-check gpu-compile extras-changed
 
 help:
 	@echo "make train ENV=fetch_push [AGENT= REPLAY= TEACHER= PRESET= SEED= ARGS=]"
 	@echo "make sweep STUDY=laptop [ARGS=] | report DIR=runs/laptop [ARGS=]"
 	@echo "make gpu-check [ARGS=] | gpu-compile ARGS=fetch_push | bench [ARGS=]"
+	@echo "make wheels [NODE= NODE_PYTHON= NODE_ARCH= EXTRAS= SMALL=1], and on the node WHEELS=wheels"
 	@echo "make setup [EXTRAS=] | setup-gpu-compile | test | test-all | test-installs | lint | docs"
 
-setup: $(VENV)/.installed
+# The machine's own Python, with the checkout and any packed wheels before its packages.
+PACK = $(call given,WHEELS)
+UNPACKED := $(abspath $(VENV))/unpacked
+SOURCES = $(CURDIR):$(CURDIR)/envs:$(CURDIR)/experiments$(if $(PACK),:$(UNPACKED))
+OWN_PYTHON = PYTHONPATH="$(SOURCES)$${PYTHONPATH:+:$$PYTHONPATH}" $(PYTHON)
+ACDC = $(if $(PACK),$(OWN_PYTHON) -m acdc_experiments,$(BIN)/acdc)
+
+setup: $(VENV)/$(if $(PACK),.unpacked,.installed)
+
+$(VENV)/.unpacked: $(wildcard $(PACK)/*.whl)
+	$(if $^,,$(error $(PACK) holds no wheels: `make wheels` packs them))
+	@rm -rf "$(UNPACKED)"
+	@$(PYTHON) -m pip install --quiet --no-index --no-deps --target "$(UNPACKED)" $^ >&2
+	@touch $@
+
+wheels:
+	@PYTHON='$(PYTHON)' NODE=$(call quoted,NODE) SMALL=$(call quoted,SMALL) \
+		NODE_PYTHON=$(or $(call quoted,NODE_PYTHON),3.12) \
+		NODE_ARCH=$(or $(call quoted,NODE_ARCH),x86_64) EXTRAS=$(or $(call quoted,EXTRAS),cuda) .ci/wheels
 
 ifneq ($(EXTRAS),$(INSTALLED))
 $(VENV)/.installed: extras-changed
@@ -75,14 +94,14 @@ $(VENV)/.docs: $(VENV)/.installed
 	@touch $@
 
 train: setup
-	@$(BIN)/acdc train $(call given,ENV) $(call flag,AGENT,agent) $(call flag,REPLAY,replay) \
+	@$(ACDC) train $(call given,ENV) $(call flag,AGENT,agent) $(call flag,REPLAY,replay) \
 		$(call flag,TEACHER,teacher) $(call flag,PRESET,preset) $(call flag,SEED,seed) $(EXTRA_ARGS)
 
 sweep: setup
-	@$(BIN)/acdc sweep $(call quoted,STUDY) $(EXTRA_ARGS)
+	@$(ACDC) sweep $(call quoted,STUDY) $(EXTRA_ARGS)
 
 report: setup
-	@$(BIN)/acdc report $(call quoted,DIR) $(EXTRA_ARGS)
+	@$(ACDC) report $(call quoted,DIR) $(EXTRA_ARGS)
 
 # These tests spend their time compiling, so they ask for less of it. `test-all` compiles as users do.
 # XLA's older code generator is twice as quick, and only jax 0.10 still has it.
@@ -121,9 +140,9 @@ HAS_DEPENDENCIES = import acdc_experiments.commands.gpu_check, mujoco.mjx, gymna
 
 # Where the dependencies are already installed, this runs from the checkout and installs nothing.
 gpu-check:
-	@export PYTHONPATH="$(CURDIR):$(CURDIR)/envs:$(CURDIR)/experiments$${PYTHONPATH:+:$$PYTHONPATH}"; \
-	if test ! -e $(VENV)/.installed && $(PYTHON) -c '$(HAS_DEPENDENCIES)' >/dev/null 2>&1; then \
-		$(PYTHON) -m acdc_experiments gpu-check $(EXTRA_ARGS); \
+	@if test -z '$(PACK)' -a ! -e $(VENV)/.installed && \
+		$(OWN_PYTHON) -c '$(HAS_DEPENDENCIES)' >/dev/null 2>&1; then \
+		$(OWN_PYTHON) -m acdc_experiments gpu-check $(EXTRA_ARGS); \
 	else \
-		$(SET_UP) && $(BIN)/acdc gpu-check $(EXTRA_ARGS); \
+		$(SET_UP) && $(ACDC) gpu-check $(EXTRA_ARGS); \
 	fi

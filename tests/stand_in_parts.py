@@ -1,15 +1,12 @@
-"""Parts and race entrants for `acdc gpu-check` that end in every way. New processes import them."""
+"""Parts for `acdc gpu-check` that end in every way. New processes import them."""
 
 import os
 import signal
 import tempfile
 import time
+from pathlib import Path
 
 import numpy as np
-
-from acdc_experiments.benchmarks import race
-
-_ONE_STEP_TEST = race.one_step_test
 
 
 def light(task, budget):
@@ -35,8 +32,9 @@ def crashing(task, budget):
 
 
 def late(task, budget):
+    yield from budget.turn()
     yield {"width": 1}
-    time.sleep(max(0, budget.deadline - time.monotonic()) + 0.01)
+    time.sleep(budget.seconds + 0.01)
     budget.check()
     yield {"width": 2}
 
@@ -47,7 +45,19 @@ def hanging(task, budget):
     time.sleep(10**4)
 
 
-def crashing_unless_native(task, entrant):
-    if entrant.backend != "native":
-        os._exit(3)
-    yield from _ONE_STEP_TEST(task, entrant)
+def meeting(task, budget):
+    """Ends its preparations only once the other has begun its own, so they must overlap."""
+
+    def note(event):
+        with Path("events").open("a") as events:
+            print(event, task, file=events)
+
+    note("compiles")
+    while Path("events").read_text().count("compiles") < 2:
+        time.sleep(0.05)
+    time.sleep(task == "y")
+    note("compiled")
+    yield from budget.turn()
+    note("times")
+    time.sleep(0.5)
+    note("timed")

@@ -24,6 +24,7 @@ from acdc_experiments.commands import gpu_check
 signal.signal(signal.SIGINT, signal.default_int_handler)
 names = "light heavy wrong raising crashing late hanging".split()
 gpu_check._KINDS = {name: (getattr(stand_in_parts, name), ("x",)) for name in names}
+gpu_check._KINDS["meeting"] = stand_in_parts.meeting, ("x", "y")
 code = cli.main(["gpu-check", "--toy", *sys.argv[1:]])
 sys.exit(99 if xla_bridge.backends_are_initialized() else code)
 """
@@ -36,7 +37,7 @@ def start(tmp_path):
     def run(*words):
         tests = str(Path(__file__).parents[1])
         command = [sys.executable, "-c", COMMAND, *map(str, words)]
-        environment = os.environ | {"PYTHONPATH": tests}
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join([tests, *sys.path])}
         started.append(
             subprocess.Popen(command, cwd=tmp_path, env=environment, stdout=subprocess.PIPE)
         )
@@ -62,23 +63,37 @@ def wait_for(condition):
         time.sleep(0.2)
 
 
-def test_push_learns_first_and_released_names_choose_the_same_parts():
-    physics = [f"physics:{task}" for task in gpu_check.PAPER_TASKS]
-    assert gpu_check._parts([])[:7] == ["train:fetch_push", *physics]
-    assert gpu_check._parts(["Physics"]) == physics
+def test_the_smoke_test_and_the_most_telling_parts_wait_for_no_others():
+    smoke, telling, *_ = gpu_check._batches(gpu_check._parts([]), 100)
+    assert {part.split(":")[0] for part in smoke} == {"smoke"}
+    tasks = "fetch_push", "hand_egg_full"
+    physics = [f"physics:{task}" for task in tasks]
+    assert telling == ["train:fetch_push", *physics, "train:hand_egg_full"]
+    assert list(gpu_check._batches(telling, 3)) == [telling[:3], telling[3:]]
+
+
+def test_released_names_choose_the_same_parts():
+    assert {*gpu_check._parts(["Physics"])} == {f"physics:{t}" for t in gpu_check.PAPER_TASKS}
     assert gpu_check._parts(["repeat", "walker", "sweep:fetch_push", "repeat"]) == [
         "repeat:fetch_push",
         "walker:walker_trivial",
         "sweep:fetch_push",
     ]
-    assert gpu_check._parts(["hand_reach"]) == [
-        f"{kind}:hand_reach" for kind in ("physics", "table1", "race")
-    ]
+    race = gpu_check._parts(["race:hand_reach"])
+    assert {"native", "mjx", "graphs"} <= {part.removeprefix("race:hand_reach:") for part in race}
+    assert gpu_check._parts(["hand_reach"]) == ["physics:hand_reach", "table1:hand_reach", *race]
+
+
+@pytest.mark.slow
+def test_parts_compile_side_by_side_and_are_timed_one_at_a_time(start, tmp_path):
+    assert start("meeting", "--jobs", 2, "--patience", 120).wait() == 0
+    events = (tmp_path / "events").read_text().splitlines()
+    assert events[4:] == ["times x", "timed x", "times y", "timed y"]
 
 
 @pytest.mark.slow
 def test_failed_parts_are_recorded_and_each_has_its_own_peak(start, tmp_path):
-    process = start("heavy", "crashing", "raising", "wrong", "light", "--json")
+    process = start("heavy", "crashing", "raising", "wrong", "light", "--jobs", 2, "--json")
     figures = json.loads(process.communicate()[0])
     assert process.returncode == 1
     assert figures == json.loads((tmp_path / "gpu-check.json").read_text())

@@ -27,8 +27,8 @@ def test_gpu_check_adds_each_part_to_its_file(acdc, tmp_path):
     file = tmp_path / "figures.json"
     for kind in ("physics", "profile"):
         assert acdc("gpu-check", f"{kind}:fetch_push", "--toy", "--out", file)[0] == 0
-    (agreement, speed), scopes = json.loads(file.read_text())["parts"].values()
-    assert agreement["passed"] and speed["steps_per_second"] > 0
+    (agreement, *speeds), scopes = json.loads(file.read_text())["parts"].values()
+    assert agreement["passed"] and [row["simulator"] for row in speeds] == ["mjx", "native"]
     assert {"collision", "solve", "score", "update"} <= {row["scope"] for row in scopes}
 
 
@@ -47,13 +47,27 @@ def test_gpu_check_resumes_a_run_that_was_out_of_time(acdc, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("task", "target"), [("probes:Blinker", 0.5), ("probes:Point", -1)])
-def test_learning_stops_at_its_target_or_fails(task, target, tmp_path, monkeypatch):
-    """Blinker ends every episode away from its goal, and any policy is above -1."""
-    monkeypatch.setitem(gpu.SUCCESS_TARGETS, task, target)
+@pytest.mark.parametrize(
+    ("target", "in_stock", "epochs", "passed"),
+    [(2, [], 6, False), (-1, [-2] * 6, 6, False), (-1, [-2, 0], 2, True)],
+    ids=["never", "only in the port", "later in stock"],
+)
+def test_learning_stops_at_its_target_in_stock_or_fails(
+    target, in_stock, epochs, passed, tmp_path, monkeypatch
+):
+    monkeypatch.setitem(gpu.SUCCESS_TARGETS, "probes:Point", target)
     monkeypatch.setattr(gpu, "Config", functools.partial(Config, preset="smoke", replay="her"))
-    *epochs, verdict = gpu.learning(task, Budget(local_device(), math.inf, 1, False, tmp_path))
-    assert (len(epochs), verdict["passed"]) == ((6, False) if target > 0 else (1, True))
+    monkeypatch.setattr(gpu, "_success_in_stock", lambda _, epoch: in_stock[epoch - 1])
+    budget = Budget(local_device(), math.inf, False, tmp_path)
+    *rows, verdict = filter(None, gpu.learning("probes:Point", budget))
+    assert (len(rows), verdict["passed"]) == (epochs, passed)
+
+
+@pytest.mark.slow
+def test_the_smoke_test_takes_every_path(acdc, tmp_path):
+    code, printed, _ = acdc("gpu-check", "smoke", "--toy", "--json", "--out", tmp_path / "o.json")
+    parts = json.loads(printed)["parts"]
+    assert code == 0 and [row["passed"] for (row,) in parts.values()] == [True] * 5
 
 
 @pytest.mark.slow
@@ -61,12 +75,6 @@ def test_gpu_check_sweeps(acdc, tmp_path):
     code, printed, _ = acdc("gpu-check", "sweep", "--toy", "--json", "--out", tmp_path / "out.json")
     rows = json.loads(printed)["parts"]["sweep:fetch_push"]
     assert code == 0 and [(row["runs"], row["passed"]) for row in rows] == [(1, True), (2, True)]
-
-
-@pytest.mark.slow
-def test_a_wave_trains_on_mjx_with_contacts():
-    row = gpu._first_epoch("fetch_push", 2, toy=True, backend="mjx")
-    assert (row["backend"], row["runs"], row["passed"]) == ("mjx", 2, True)
 
 
 @pytest.mark.slow
@@ -100,7 +108,7 @@ def test_figures_of_another_machine_are_left_alone(tmp_path):
 def test_a_speed_counts_every_lane_and_step_and_gives_the_median(monkeypatch):
     durations = iter([0.5, 2.0, 1.0])
     monkeypatch.setattr(physics, "seconds", lambda work: next(durations))
-    row = physics.speed(make("probes:Point"), width=6, steps=5, repeats=3)
+    row = physics.SpeedTimer(make("probes:Point"), width=6, steps=5).compile().speed(repeats=3)
     # 30 steps at 60, 15 and 30 a second.
     assert (row["steps_per_second"], row["spread"]) == (30, 1.5)
 
@@ -111,7 +119,7 @@ def test_a_profile_names_the_scope_that_holds_the_work():
         with jax.named_scope("products"):
             return jax.lax.fori_loop(0, 3, lambda _, y: jax.vmap(jax.numpy.tanh)(y @ x), x)
 
-    rows = list(profile.by_scope(work, jax.numpy.eye(8)))
+    rows = list(profile.Profiler(work, jax.numpy.eye(8)).by_scope())
     assert {row["scope"] for row in rows} - {"other"} == {"products"}
 
 

@@ -53,10 +53,16 @@ class FiguresFile:
         self.content.setdefault("outcomes", {})[part] = outcome
         self._write()
 
+    def new_rows_of(self, name: str) -> list[Row]:
+        """Return the rows that this command added to the part `name`, or to the parts below it."""
+        below = (part for part in self.new_rows if f"{part}:".startswith(f"{name}:"))
+        return [row for part in below for row in self.new_rows[part]]
+
     def tables(self) -> str:
         """Return the figures that this command added, as a Markdown table for each part."""
         heading = "{device}; {cores} cores of {processor}".format(**self.content)
-        tables = [f"{part}\n{markdown_table(rows)}" for part, rows in self.new_rows.items()]
+        names = dict.fromkeys(":".join(part.split(":")[:2]) for part in self.new_rows)
+        tables = [f"{name}\n{markdown_table(self.new_rows_of(name))}" for name in names]
         toy = "; toy sizes" if self.content["toy"] else ""
         return "\n\n".join([heading + toy, *tables, f"Figures: {self.path}"])
 

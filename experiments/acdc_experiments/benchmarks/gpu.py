@@ -1,9 +1,11 @@
-"""The parts of `acdc gpu-check`, but for the race. Each runs in a process of its own."""
+"""The parts of `acdc gpu-check`, but for the smoke test and the race."""
 
 import contextlib
+import dataclasses
 import math
 import tempfile
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import jax
@@ -15,17 +17,18 @@ from acdc_experiments.benchmarks.measuring import (
     Budget,
     Row,
     Rows,
+    compile_ahead,
     installed_backends,
     summary,
     temporary_epochs,
 )
-from acdc_experiments.sweeps.plan import Plan, WaveLimits
+from acdc_experiments.sweeps.plan import Plan, Program, WaveLimits
 from acdc_experiments.sweeps.study import Study
 from acdc_jax.policy.saved import SavedPolicy
-from acdc_jax.policy.scoring import episode_keys
+from acdc_jax.policy.scoring import episode_keys, evaluate_in_stock
 from acdc_jax.runs import memory
 from acdc_jax.runs.folder import RunFolder
-from acdc_jax.runs.training import train_epochs
+from acdc_jax.runs.training import as_begun, train_epochs
 from acdc_jax.runs.wandb_logger import WandbLogger
 from acdc_jax.settings.config import Config
 
@@ -33,62 +36,89 @@ SUCCESS_TARGETS = {"fetch_push": 0.95, "hand_block_full": None, "hand_egg_full":
 _WIDTHS = (256, 2048, 8192)
 _SWEPT_RUNS = 32
 _TIMED_EPOCHS = 3
+_STOCK_EPISODES = 200
 # A run fails if it needs more than this many times its preset's epochs to reach its target.
 _SLACK = 3
 _SHOWN = ("epoch", "env_steps", "updates", "steps_per_second", "success_rate", "dropped_contacts")
 
 
 def agreement_and_speed(task: str, budget: Budget) -> Rows:
-    """Yield how closely MJX agrees with C MuJoCo on `task`, then its speed at each batch size."""
-    errors = agreement.one_step_errors(task, "mjx")
-    yield agreement.summarize(errors) | {"passed": agreement.agrees(errors)}
-    for width in (2,) if budget.toy else _WIDTHS:
+    """Yield how closely MJX agrees with C MuJoCo on `task`, then the speed of both."""
+    widths, steps = ((2,), 2) if budget.toy else (_WIDTHS, 20)
+    with ThreadPoolExecutor() as compilers:  # Each compiles while the next is traced.
+        timers = [
+            compilers.submit(physics.SpeedTimer(make(task, backend), width, steps).compile)
+            for width in widths
+            for backend in ("mjx", "native")
+        ]
+        errors = agreement.one_step_errors(task, "mjx")
+        yield agreement.summarize(errors) | {"passed": agreement.agrees(errors)}
+    yield from budget.turn()
+    for timer in timers:
         budget.check()
-        yield physics.speed(make(task, "mjx"), width, 2 if budget.toy else 20, 3)
+        yield timer.result().speed(3)
 
 
 def learning(task: str, budget: Budget) -> Rows:
     """Train `task` as the default command does, and yield a row for each epoch.
 
-    Training stops at the task's success target, or after a few epochs if it has none. If `budget`
-    runs out first, the next command resumes the run.
+    Training stops once the policy reaches the task's success target in stock Gymnasium-Robotics,
+    or after a few epochs if it has none. If `budget` runs out first, the next command resumes it.
     """
     target = None if budget.toy else SUCCESS_TARGETS[task]
-    epochs = _SLACK * Config(task)["epochs"] if target else _TIMED_EPOCHS
+    config = _kept_config(
+        task, _SLACK * Config(task)["epochs"] if target else _TIMED_EPOCHS, budget
+    )
+    compile_ahead(config)
+    yield from budget.turn()
     spent, is_reached = 0.0, False
-    with contextlib.closing(_kept_run(task, epochs, budget)) as history:
+    with contextlib.closing(_kept_run(config, budget)) as history:
         for metrics in history:
             spent += metrics["epoch_seconds"]
-            shown = {key: metrics.get(key) for key in ("backend", *_SHOWN)}
-            yield shown | {"seconds_after_compiling": spent}
-            if is_reached := bool(target and metrics["success_rate"] >= target):
+            row: Row = {key: metrics.get(key) for key in ("backend", *_SHOWN)}
+            row["seconds_after_compiling"] = spent
+            if target and metrics["success_rate"] >= target:
+                row["success_in_stock"] = _success_in_stock(config, metrics["epoch"])
+                is_reached = row["success_in_stock"] >= target
+            yield row
+            if is_reached:
                 break
     if target:
         yield {"target": target, "passed": is_reached}
 
 
+def _success_in_stock(config: Config, epoch: int) -> float:
+    policy = SavedPolicy.of(config.folder, epoch).for_scoring(import_code=False)
+    return float(evaluate_in_stock(config.make_task(), policy, _STOCK_EPISODES).success.mean())
+
+
 def walking(task: str, budget: Budget) -> Rows:
     """Yield the walker `task`'s agreement with the CPU, its speed, and its epochs under `fast`."""
     yield agreement.walker_on_two_devices(make(task), 4 if budget.toy else 256)
+    compile_ahead(config := _kept_config(task, Config(task)["epochs"], budget))
+    yield from budget.turn()
     for width in (2,) if budget.toy else _WIDTHS:
         yield walker.speed(width, 3)
-    for metrics in _kept_run(task, Config(task)["epochs"], budget):
+    for metrics in _kept_run(config, budget):
         yield {key: metrics[key] for key in (*_SHOWN, "eval_return", "live_share")}
 
 
 def teaching(task: str, budget: Budget) -> Rows:
     """Yield the time of a cycle on `task` under `fast` with no curriculum, CP-DRL and CURROT."""
     sizes: Row = {"preset": "smoke" if budget.toy else "fast", "epochs": 1 + _TIMED_EPOCHS}
+    # Behind a closed gate the particles stay still, and the costliest work is skipped.
+    taught: Row = sizes | {"wait_for_gate": False}
+    teachers = {"default": sizes, "cp_drl": taught, "currot": taught}
+    for teacher, settings in teachers.items():
+        compile_ahead(Config(task, teacher=teacher, **settings))
+    yield from budget.turn()
     untaught = None
-    for teacher in ("default", "cp_drl", "currot"):
+    for teacher, settings in teachers.items():
         if untaught:
             budget.check()
-        # Behind a closed gate the particles stay still, and the costliest work is skipped.
-        gate = {} if teacher == "default" else {"wait_for_gate": False}
-        settings: Row = {**sizes, **gate, "teacher": teacher}
-        config = Config(task, **settings)
+        config = Config(task, teacher=teacher, **settings)
         cycles = _cycles_per_epoch(config)
-        _, *timed = temporary_epochs(task, **settings)
+        _, *timed = temporary_epochs(task, teacher=teacher, **settings)
         cycle = summary("cycle_seconds", [epoch["epoch_seconds"] / cycles for epoch in timed])
         untaught = untaught or cycle["cycle_seconds"]
         row = {"teacher": teacher, "backend": config["backend"], "width": config["num_envs"]}
@@ -100,16 +130,24 @@ def run_twice(task: str, budget: Budget) -> Rows:
 
     They are compared with `deterministic`, where they must agree, and without it.
     """
-    backends = ["native"] if budget.toy else installed_backends()
-    for backend in backends:
-        if backend != backends[0]:
-            budget.check()
-        for deterministic in (True, False):
-            settings = {"task": task, "backend": backend, "deterministic": deterministic}
-            first, second = (_short_run(settings, budget.toy) for _ in range(2))
-            same = first["weights"] == second["weights"]
-            verdict = {"passed": same} if deterministic else {}
-            yield settings | {"same": same, "epoch_seconds": first["epoch_seconds"]} | verdict
+    sizes: Row = {"num_envs": 256, "episodes_per_epoch": 256, "buffer_size": 50_000}
+    configs = [
+        Config(
+            task, preset="smoke", backend=backend, deterministic=on, **{} if budget.toy else sizes
+        )
+        for backend in (["native"] if budget.toy else installed_backends())
+        for on in (True, False)
+    ]
+    for config in configs:
+        compile_ahead(config)
+    yield from budget.turn()
+    for config in configs:
+        budget.check()
+        first, second = (_short_run(config) for _ in range(2))
+        same = first["weights"] == second["weights"]
+        row = {key: config[key] for key in ("task", "backend", "deterministic")}
+        verdict = {"passed": same} if config["deterministic"] else {}
+        yield row | {"same": same, "epoch_seconds": first["epoch_seconds"]} | verdict
 
 
 def _cycles_per_epoch(config: Config) -> int:
@@ -118,10 +156,13 @@ def _cycles_per_epoch(config: Config) -> int:
     return math.ceil(config["episodes_per_epoch"] / config["num_envs"])
 
 
-def _kept_run(task: str, epochs: int, budget: Budget) -> Generator[Row, None, None]:
-    """Yield the epochs that earlier commands trained, and then new ones while there is time."""
+def _kept_config(task: str, epochs: int, budget: Budget) -> Config:
     sizes: Row = {"preset": "smoke"} if budget.toy else {"epochs": epochs}
-    config = Config(task, out=budget.runs / task, **sizes)
+    return as_begun(Config(task, out=budget.runs / task, **sizes))
+
+
+def _kept_run(config: Config, budget: Budget) -> Generator[Row, None, None]:
+    """Yield the epochs that earlier commands trained, and then new ones while there is time."""
     folder, shown = RunFolder(config.folder), 0
 
     def unseen() -> list[Row]:
@@ -141,20 +182,23 @@ def _kept_run(task: str, epochs: int, budget: Budget) -> Generator[Row, None, No
                 budget.check()
 
 
-def _short_run(settings: Row, toy: bool) -> Row:
-    sizes: Row = {} if toy else {"num_envs": 256, "episodes_per_epoch": 256, "buffer_size": 50_000}
+def _short_run(config: Config) -> Row:
     with tempfile.TemporaryDirectory() as folder:
-        *_, last = train_epochs(Config(preset="smoke", out=folder, **settings, **sizes))
+        *_, last = train_epochs(config.moved_to(Path(folder)))
         weights = [array.tobytes() for array in SavedPolicy.of(Path(folder)).arrays.values()]
     return {"weights": weights, "epoch_seconds": last["epoch_seconds"]}
 
 
 def sweep_gain(task: str, budget: Budget) -> Rows:
     """Yield the speed of a `paper` epoch on `task`, alone and in one program with other seeds."""
-    alone = _first_epoch(task, 1, budget.toy)
-    yield alone
-    budget.check()
-    swept = _first_epoch(task, 2 if budget.toy else _SWEPT_RUNS, budget.toy)
+    with (
+        _compiled_wave(task, 1, budget.toy) as one,
+        _compiled_wave(task, 2 if budget.toy else _SWEPT_RUNS, budget.toy) as many,
+    ):
+        yield from budget.turn()
+        yield (alone := _first_epoch(one))
+        budget.check()
+        swept = _first_epoch(many)
     yield swept | {"gain": swept["steps_per_second"] / alone["steps_per_second"]}
 
 
@@ -165,7 +209,9 @@ def table1_share(task: str, budget: Budget) -> Rows:
     """
     configs = [config for config in Study.read("table1", {}).configs() if config["task"] == task]
     seeds = len({config["seed"] for config in configs})
-    measured = _first_epoch(task, seeds, budget.toy)
+    with _compiled_wave(task, seeds, budget.toy) as program:
+        yield from budget.turn()
+        measured = _first_epoch(program)
     epochs = sum(config["epochs"] for config in configs) / measured["runs"]
     yield measured | {"projected_hours": epochs * measured["epoch_seconds"] / 3600}
 
@@ -179,24 +225,35 @@ def scopes(task: str, budget: Budget) -> Rows:
     robot, width = config.make_task(), config["num_envs"]
     states = jax.jit(jax.vmap(robot.start))(episode_keys(width, seed=0))
     actions = jax.random.uniform(jax.random.key(0), (width, robot.spec.action_size), minval=-1)
-    for row in profile.by_scope(jax.jit(jax.vmap(robot.step)), states, actions):
-        yield {"program": "control step"} | row
+    programs = {"control step": profile.Profiler(jax.jit(jax.vmap(robot.step)), states, actions)}
     timer = learner.UpdateTimer(config)
     # An outer jit does not donate, so the state survives both calls.
-    for row in profile.by_scope(jax.jit(lambda *a: learner.learn(*a)), timer.runs, timer.state, 1):
-        yield {"program": "learning"} | row
+    learn = jax.jit(lambda *arguments: learner.learn(*arguments))
+    programs["learning"] = profile.Profiler(learn, timer.runs, timer.state, 1)
+    yield from budget.turn()
+    for name, profiler in programs.items():
+        yield from ({"program": name} | row for row in profiler.by_scope())
 
 
-def _first_epoch(task: str, runs: int, toy: bool, backend: str = "auto") -> Row:
-    """Of the first wave that fits, planned as `acdc sweep` would."""
-    settings: Row = {"backend": backend, "preset": "smoke" if toy else "paper", "epochs": 2}
-    with tempfile.TemporaryDirectory() as folder, WandbLogger() as wandb:
-        configs = [Config(task, seed=n, out=f"{folder}/{n}", **settings) for n in range(runs)]
-        plan = Plan.of(configs, WaveLimits(runs))
+@contextlib.contextmanager
+def _compiled_wave(task: str, runs: int, toy: bool) -> Iterator[Program]:
+    """Give the program that `acdc sweep` would plan for `runs` seeds, in a temporary folder."""
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "study.toml")
+        file.write_text(f'task = "{task}"\nepochs = 2\n[grid]\nseed = {list(range(runs))}')
+        study = Study.read(str(file), {"preset": "smoke" if toy else "paper", "out": folder})
+        limits = WaveLimits(runs)
+        plan = Plan.of(dataclasses.replace(study, limits=limits).configs(), limits)
         plan.require_fit()
         wave = plan.programs[0].waves[0]
-        with contextlib.closing(wave.train(wandb)) as epochs:
-            next(epochs, None)
+        compile_ahead(wave.runs[0].config, wave.width)
+        yield plan.programs[0]
+
+
+def _first_epoch(program: Program) -> Row:
+    wave = program.waves[0]
+    with WandbLogger() as wandb, contextlib.closing(wave.train(wandb)) as epochs:
+        next(epochs, None)
     first = [run.history[0] for run in wave.runs]
     distinct = len({epoch["critic_loss"] for epoch in first}) == len(first)
     return {
@@ -204,7 +261,7 @@ def _first_epoch(task: str, runs: int, toy: bool, backend: str = "auto") -> Row:
         "runs": len(first),
         "epoch_seconds": first[0]["epoch_seconds"],
         "steps_per_second": sum(epoch["steps_per_second"] for epoch in first),
-        "estimated_gb": plan.programs[0].peak_bytes / 1e9,
+        "estimated_gb": program.peak_bytes / 1e9,
         "peak_gb": memory.peak_bytes() / 1e9,
         "passed": distinct and not any(run.failure for run in wave.runs),
     }

@@ -11,8 +11,7 @@ import time
 import traceback
 from collections.abc import Callable
 from multiprocessing.connection import Connection
-from multiprocessing.process import BaseProcess
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Self
 
 from acdc_envs.errors import SimulationError, UsageError
 from acdc_experiments.benchmarks.measuring import OutOfTime, Row, Rows
@@ -24,9 +23,9 @@ _LONGEST_REASON = 500
 
 
 class Ending(NamedTuple):
-    """How a measurement ended, and the most memory that its process had reported by then."""
+    """How a measurement ended or paused, and the most memory that its process had reported."""
 
-    status: Literal["finished", "failed", "out of time", "hung"]
+    status: Literal["finished", "failed", "out of time", "hung", "waiting"]
     reason: str = ""
     peak_gb: float | None = None
 
@@ -36,41 +35,67 @@ class Ending(NamedTuple):
         return {"finished": "passed", "failed": "failed"}.get(self.status, "unfinished")
 
 
-def run_apart(
-    measure: Callable[[], Rows], on_row: Callable[[Row], None], patience: float
-) -> Ending:
-    """Run `measure` in a new process, pass each row to `on_row`, and return how it ended.
+class Worker:
+    """A new process that runs `measure`, and is killed at the end of the `with` block.
 
-    The process is killed if it gives no row for `patience` seconds.
+    After an empty row it waits, until `listen` is called again.
     """
-    context = multiprocessing.get_context("spawn")
-    ours, theirs = context.Pipe(duplex=False)
-    # The scratch folder is ours, because a process that is killed leaves its temporary runs behind.
-    with ours, tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        process = context.Process(target=_serve, args=(pickle.dumps(measure), theirs, scratch))
+
+    def __init__(self, measure: Callable[[], Rows]) -> None:
+        context = multiprocessing.get_context("spawn")
+        self._pipe, theirs = context.Pipe()
+        # The scratch folder is ours, because a killed process leaves its temporary runs behind.
+        self._scratch = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+        arguments = pickle.dumps(measure), theirs, self._scratch.name
+        self._process = context.Process(target=_serve, args=arguments)
+        self._latest = Ending("finished")
         with theirs:
-            process.start()
-        try:
-            return _listen(process, ours, on_row, patience)
-        finally:
-            process.kill()
-            process.join(_EXIT_SECONDS)
+            self._process.start()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._pipe, self._scratch:
+            self._kill()
+
+    def listen(self, on_row: Callable[[Row], None], patience: float) -> Ending:
+        """Pass each row to `on_row` until the process waits or ends, and return which it did.
+
+        The process is killed if it gives no row for `patience` seconds.
+        """
+        if self._latest.status == "waiting":
+            with contextlib.suppress(OSError):  # If it has died, reading will tell.
+                self._pipe.send("go on")
+        while _has_news(self._pipe, patience):
+            try:
+                message, peak_gb = self._pipe.recv()
+            except (EOFError, OSError):
+                self._process.join(_EXIT_SECONDS)
+                return self._note(Ending("failed", _death(self._process.exitcode)))
+            self._latest = self._latest._replace(peak_gb=peak_gb or self._latest.peak_gb)
+            if isinstance(message, Ending):
+                self._process.join(_EXIT_SECONDS)
+                self._kill()
+                return self._note(message)
+            if not message:
+                return self._note(Ending("waiting"))
+            on_row(message)
+        self._kill()
+        return self._note(
+            Ending("hung", f"it gave no figure for {patience:g} seconds, and was ended")
+        )
+
+    def _note(self, ending: Ending) -> Ending:
+        self._latest = ending._replace(peak_gb=self._latest.peak_gb)
+        return self._latest
+
+    def _kill(self) -> None:
+        self._process.kill()
+        self._process.join(_EXIT_SECONDS)
 
 
-def rows_apart(measure: Callable[[], Rows], patience: float) -> tuple[list[Row], Ending]:
-    """Run `measure` in a new process, and return all of its rows and how it ended.
-
-    The process is killed if it gives no row for `patience` seconds.
-    """
-    rows: list[Row] = []
-    return rows, run_apart(measure, rows.append, patience)
-
-
-def run_here(measure: Callable[[], Rows], on_row: Callable[[Row], None]) -> Ending:
-    """Run `measure` in this process, pass each row to `on_row`, and return how it ended.
-
-    An error is returned as an `Ending`, and not raised.
-    """
+def _run(measure: Callable[[], Rows], on_row: Callable[[Row], None]) -> Ending:
     try:
         for row in measure():
             on_row(row)
@@ -83,24 +108,6 @@ def run_here(measure: Callable[[], Rows], on_row: Callable[[Row], None]) -> Endi
         reason = " ".join(f"{type(error).__name__}: {error}".split())
         return Ending("failed", reason[:_LONGEST_REASON])
     return Ending("finished")
-
-
-def _listen(
-    process: BaseProcess, pipe: Connection, on_row: Callable[[Row], None], patience: float
-) -> Ending:
-    peak_gb = None
-    while _has_news(pipe, patience):
-        try:
-            message, reported = pipe.recv()
-        except (EOFError, OSError):
-            process.join(_EXIT_SECONDS)
-            return Ending("failed", _death(process.exitcode), peak_gb)
-        peak_gb = reported or peak_gb
-        if isinstance(message, Ending):
-            process.join(_EXIT_SECONDS)
-            return message._replace(peak_gb=peak_gb)
-        on_row(message)
-    return Ending("hung", f"it gave no figure for {patience:g} seconds, and was ended", peak_gb)
 
 
 def _has_news(pipe: Connection, patience: float) -> bool:
@@ -124,6 +131,7 @@ def _serve(pickled: bytes, pipe: Connection, scratch: str) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent answers Ctrl-C.
     threading.Thread(target=_end_with_parent, daemon=True).start()
     tempfile.tempdir = scratch
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # Parts share the card.
     use_compile_cache()
 
     def send(message: Row | Ending) -> None:
@@ -131,8 +139,10 @@ def _serve(pickled: bytes, pipe: Connection, scratch: str) -> None:
         with contextlib.suppress(Exception):  # After a fault, a device may answer nothing.
             peak_gb = memory.peak_bytes() / 1e9
         pipe.send((message, peak_gb))
+        if not message:
+            pipe.recv()
 
-    send(run_here(lambda: pickle.loads(pickled)(), send))
+    send(_run(lambda: pickle.loads(pickled)(), send))
 
 
 def _end_with_parent() -> None:

@@ -1,6 +1,8 @@
 """What every measurement shares."""
 
+import dataclasses
 import importlib.util
+import math
 import multiprocessing
 import tempfile
 import time
@@ -13,6 +15,7 @@ import jax
 import numpy as np
 
 from acdc_envs.devices import Device
+from acdc_jax import loop
 from acdc_jax.host.compile_cache import use_compile_cache
 from acdc_jax.runs import memory
 from acdc_jax.runs.training import train_epochs
@@ -33,19 +36,34 @@ class OutOfTime(Exception):
     """A part of `acdc gpu-check` has work left, and may start nothing new."""
 
 
-class Budget(NamedTuple):
+@dataclasses.dataclass
+class Budget:
     """The device, time and folder that a part of `acdc gpu-check` may use."""
 
     device: Device
-    deadline: float  # By `time.monotonic`, which all processes of a machine share.
-    patience: float  # Seconds without a figure, after which a process counts as hung.
+    seconds: float  # From the start of its turn.
     toy: bool
     runs: Path  # Keeps the runs that take more than one command.
+    _deadline: float = math.inf
+
+    def turn(self) -> Rows:
+        """Yield an empty row, which holds the part until it has the machine to itself.
+
+        What a part does before this, such as compiling, it does beside other parts.
+        """
+        yield {}
+        self._deadline = time.monotonic() + self.seconds
 
     def check(self) -> None:
         """Raise `OutOfTime` if it is too late to start something new."""
-        if time.monotonic() > self.deadline:
+        if time.monotonic() > self._deadline:
             raise OutOfTime("it ran out of time: raise --seconds")
+
+
+def compile_ahead(config: Config, runs: int = 1) -> None:
+    """Compile an epoch of `runs` runs like `config`, which JAX keeps for when they train."""
+    trainers = loop.stack([config.trainer()] * runs)
+    loop.compile_epoch(trainers, loop.init_runs.eval_shape(trainers))
 
 
 def installed_backends() -> list[str]:

@@ -1,6 +1,8 @@
 """Control steps a second under random actions, observations included and resets left out."""
 
 import functools
+import time
+from typing import Self
 
 import jax
 import numpy as np
@@ -18,7 +20,6 @@ from acdc_experiments.benchmarks.measuring import (
     Row,
     Rows,
     apart,
-    compile_timed,
     seconds,
     summary,
 )
@@ -42,29 +43,43 @@ def vector_envs(effort: Effort) -> Rows:
     yield apart(_both_vector_envs, 2 if effort.toy else 32, effort.repeats)
 
 
-def speed(task: Task, width: int, steps: int, repeats: int) -> Row:
-    """Return a row with the steps a second of `width` parallel episodes of `task`.
+class SpeedTimer:
+    """A timer of `width` parallel episodes of `task`, over `steps` random actions.
 
-    The rate is the median of `repeats` timings, each of `steps` random actions.
+    Making one traces its programs. They can then be compiled on any thread.
     """
-    first = jax.jit(jax.vmap(task.start))(episode_keys(width, seed=0))
-    actions = _actions(task, steps, width)
 
-    @jax.jit
-    def run(state: State, actions: jax.Array) -> State:
-        return jax.lax.scan(lambda s, a: (jax.vmap(task.step)(s, a), None), state, actions)[0]
+    def __init__(self, task: Task, width: int, steps: int) -> None:
+        def run(state: State, actions: jax.Array) -> State:
+            return jax.lax.scan(lambda s, a: (jax.vmap(task.step)(s, a), None), state, actions)[0]
 
-    compiled, compile_seconds = compile_timed(run, first, actions)
-    faults = task.faults(compiled(first, actions))
-    task.raise_on_faults({name: float(count.sum()) for name, count in faults.items()})
-    before = _seconds_in_mujoco(task)
-    times = [seconds(lambda: compiled(first, actions)) for _ in range(repeats)]
-    return {
-        "width": width,
-        **summary("steps_per_second", [width * steps / time for time in times]),
-        "compile_seconds": compile_seconds,
-        "share_in_c_mujoco": (_seconds_in_mujoco(task) - before) / sum(times),
-    }
+        self._task, self._keys = task, episode_keys(width, seed=0)
+        self._actions = jax.device_put(_actions(task, steps, width))
+        start = jax.jit(jax.vmap(task.start)).lower(self._keys)
+        self._programs: list = [start, jax.jit(run).lower(start.out_info, self._actions)]
+
+    def compile(self) -> Self:
+        """Compile the programs, and return this timer, which is then ready for `speed`."""
+        started = time.perf_counter()
+        self._programs = [program.compile() for program in self._programs]
+        self._compile_seconds = time.perf_counter() - started
+        return self
+
+    def speed(self, repeats: int) -> Row:
+        """Return a row with the steps a second, which is the median of `repeats` timings."""
+        task, (start, run), (steps, width, _) = self._task, self._programs, self._actions.shape
+        first = start(self._keys)
+        faults = task.faults(run(first, self._actions))
+        task.raise_on_faults({name: float(count.sum()) for name, count in faults.items()})
+        before = _seconds_in_mujoco(task)
+        times = [seconds(lambda: run(first, self._actions)) for _ in range(repeats)]
+        return {
+            "simulator": task.backend,
+            "width": width,
+            **summary("steps_per_second", [width * steps / took for took in times]),
+            "compile_seconds": self._compile_seconds,
+            "share_in_c_mujoco": (_seconds_in_mujoco(task) - before) / sum(times),
+        }
 
 
 def stock_rates(task: Task, episodes: int, repeats: int) -> list[float]:
@@ -100,7 +115,7 @@ def _both_vector_envs(width: int, repeats: int) -> Row:
 def _ours(name: str, effort: Effort) -> Row:
     task = make(name)
     width = 4 if effort.toy else 128 if task.backend == "native" else 4096
-    return {"simulator": task.backend} | speed(task, width, task.spec.horizon, effort.repeats)
+    return SpeedTimer(task, width, task.spec.horizon).compile().speed(effort.repeats)
 
 
 def _stock(name: str, effort: Effort) -> Row:

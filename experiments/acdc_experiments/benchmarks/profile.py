@@ -17,29 +17,36 @@ _CONTAINERS = ("while", "conditional", "call")
 _WHOLE_STEP = "substeps"  # It holds every stage of the physics.
 
 
-def by_scope(function: Any, *arguments: Any) -> Rows:
-    """Yield the time in each named scope of the jitted `function` on `arguments`, longest first.
+class Profiler:
+    """The jitted `function`, compiled for a profile of its call on `arguments`."""
 
-    One call is profiled, after one that warms it up, so no argument may be donated.
-    """
-    # Or the disk cache could give an equal program with other names.
-    jax.config.update("jax_compilation_cache_include_metadata_in_key", True)
-    compiled = function.lower(*arguments).compile(_OPTIONS)
-    jax.block_until_ready(compiled(*arguments))
-    with tempfile.TemporaryDirectory() as folder:
-        with jax.profiler.trace(folder):
-            jax.block_until_ready(compiled(*arguments))
-        (file,) = Path(folder).rglob("*.xplane.pb")
-        profile = jax.profiler.ProfileData.from_file(str(file))
+    def __init__(self, function: Any, *arguments: Any) -> None:
+        # Or the disk cache could give an equal program with other names.
+        jax.config.update("jax_compilation_cache_include_metadata_in_key", True)
+        self._compiled, self._arguments = function.lower(*arguments).compile(_OPTIONS), arguments
 
-    scopes, totals = _scopes(compiled.as_text()), collections.defaultdict[str, float](float)
-    on_device = [plane for plane in profile.planes if plane.name.startswith("/device")]
-    for plane in on_device or profile.planes:
-        for event in (event for line in plane.lines for event in line.events):
-            if scope := scopes.get(dict(event.stats).get("hlo_op")):
-                totals[scope] += event.duration_ns / 1e6
-    for scope in sorted(totals, key=totals.__getitem__, reverse=True):
-        yield {"scope": scope, "ms": totals[scope], "share": totals[scope] / sum(totals.values())}
+    def by_scope(self) -> Rows:
+        """Yield the time in each named scope, longest first.
+
+        One call is profiled, after one that warms it up, so no argument may be donated.
+        """
+        jax.block_until_ready(self._compiled(*self._arguments))
+        with tempfile.TemporaryDirectory() as folder:
+            with jax.profiler.trace(folder):
+                jax.block_until_ready(self._compiled(*self._arguments))
+            (file,) = Path(folder).rglob("*.xplane.pb")
+            profile = jax.profiler.ProfileData.from_file(str(file))
+
+        scopes = _scopes(self._compiled.as_text())
+        totals = collections.defaultdict[str, float](float)
+        on_device = [plane for plane in profile.planes if plane.name.startswith("/device")]
+        for plane in on_device or profile.planes:
+            for event in (event for line in plane.lines for event in line.events):
+                if scope := scopes.get(dict(event.stats).get("hlo_op")):
+                    totals[scope] += event.duration_ns / 1e6
+        whole = sum(totals.values())
+        for scope in sorted(totals, key=totals.__getitem__, reverse=True):
+            yield {"scope": scope, "ms": totals[scope], "share": totals[scope] / whole}
 
 
 def _scopes(program: str) -> dict[Any, str]:

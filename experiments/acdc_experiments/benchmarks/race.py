@@ -1,27 +1,30 @@
 """A race of the physics backends, which finds the flags that train fastest on this machine.
 
 Entrants race in real training, because an option changes how the learner is compiled too, and
-native physics makes the learner wait for the host. This process only starts the others.
+native physics makes the learner wait for the host.
 """
 
-import functools
-from collections.abc import Callable, Generator
-from typing import NamedTuple
+import itertools
+from collections.abc import Iterable
 
-from acdc_envs.errors import SimulationError
+from acdc_envs.devices import Device
 from acdc_experiments import agreement
-from acdc_experiments.benchmarks.isolation import Ending, rows_apart
 from acdc_experiments.benchmarks.measuring import (
     Budget,
     Row,
     Rows,
-    installed_backends,
+    compile_ahead,
     summary,
     temporary_epochs,
 )
 from acdc_jax.settings.config import Config
-from acdc_jax.settings.declared import PRESETS
 
+ENTRANTS: dict[str, Row] = {
+    "native": {"backend": "native"},
+    "mjx": {"backend": "mjx"},
+    "graphs": {"backend": "mjx", "loops_in_graphs": True},
+    "warp": {"backend": "warp"},
+}
 _CYCLES = 2
 # The first epoch is a warm-up, and is not timed.
 _EPOCHS = 4
@@ -29,113 +32,70 @@ _EPOCHS = 4
 _LEAST_GAIN = 1.03
 
 
-class Entrant(NamedTuple):
-    """A competitor in the race: a physics backend, and whether its loops are in CUDA graphs."""
+def heats(task: str, entrant: str, budget: Budget) -> Rows:
+    """Yield the one-step test of `entrant` on `task`, then its training speed on each course.
 
-    backend: str
-    loops_in_graphs: bool = False
+    An entrant that fails the test is not timed. Training raises an error if the physics overflows
+    or the run diverges.
+    """
+    settings = ENTRANTS[entrant]
+    errors = agreement.one_step_errors(task, **settings)
+    yield {"entrant": entrant} | agreement.summarize(errors) | {"passed": agreement.agrees(errors)}
+    if not agreement.agrees(errors):
+        return
+    shared = courses(task, budget.device, budget.toy)
+    for course in shared:
+        compile_ahead(Config(task, **settings, **course))
+    yield from budget.turn()
+    for course in shared:
+        budget.check()
+        _, *timed = temporary_epochs(task, **settings, **course)
+        row = {"entrant": entrant, **{key: course[key] for key in ("preset", "sizes", "num_envs")}}
+        yield row | summary("steps_per_second", [epoch["steps_per_second"] for epoch in timed])
 
-    def __str__(self) -> str:
-        return f"--backend {self.backend}" + " --loops-in-graphs" * self.loops_in_graphs
 
+def courses(task: str, device: Device, toy: bool) -> list[Row]:
+    """Return the settings that all entrants share, at each width that the presets give `task`.
 
-def race(task: str, budget: Budget) -> Rows:
-    """Race the backends on `task` at each batch size that the presets use, and yield the rows."""
-    found, ending = rows_apart(functools.partial(courses, task, budget), budget.patience)
-    if ending.status != "finished":
-        raise SimulationError(f"the presets' widths were not found: {ending.reason}")
-
-    judge = _Judge(task, budget)
-    for course in found:
-        winner = yield from judge.winner(course)
-        yield {"entrant": str(winner), "width": course["num_envs"], "result": "wins"}
-
-
-def courses(task: str, budget: Budget) -> Rows:
-    """Yield the settings that all entrants share on `task` at each batch size, largest first.
-
-    The batch sizes are the presets' values of `num_envs`.
+    The narrowest comes first, since an entrant that runs out of memory stops there.
     """
     by_width = {}
-    for preset in [name for name in PRESETS if (name == "smoke") == budget.toy]:
-        for backend, sizes in (("native", "cpu"), ("mjx", "gpu")):
-            config = Config(task, device=budget.device, preset=preset, backend=backend)
-            width, horizon = config["num_envs"], config.make_task().spec.horizon
-            by_width[width] = {
-                "sizes": sizes,
-                "preset": preset,
-                "num_envs": width,
-                "epochs": _EPOCHS,
-                "episodes_per_epoch": _CYCLES * width,
-                "eval_episodes": width,
-                "buffer_size": _EPOCHS * _CYCLES * width * horizon,
-                "warmup_episodes": width,
+    for preset, sizes in itertools.product(["smoke"] if toy else ["paper", "fast"], ["gpu", "cpu"]):
+        config = Config(task, device=device, preset=preset, sizes=sizes, backend="native")
+        width, horizon = config["num_envs"], config.make_task().spec.horizon
+        by_width[width] = {
+            "sizes": sizes,
+            "preset": preset,
+            "num_envs": width,
+            "epochs": _EPOCHS,
+            "episodes_per_epoch": _CYCLES * width,
+            "eval_episodes": width,
+            "buffer_size": _EPOCHS * _CYCLES * width * horizon,
+            "warmup_episodes": width,
+        }
+    return [by_width[width] for width in sorted(by_width)]
+
+
+def recommendations(task: str, rows: Iterable[Row]) -> list[Row]:
+    """Return the command that trains `task` fastest at each width, from the `rows` of `heats`."""
+
+    def merit(row: Row) -> float:
+        return row["steps_per_second"] / _LEAST_GAIN ** (len(ENTRANTS[row["entrant"]]) - 1)
+
+    timed, found = [row for row in rows if "steps_per_second" in row], []
+    for width in sorted({row["num_envs"] for row in timed}, reverse=True):
+        winner, *losers = sorted((r for r in timed if r["num_envs"] == width), key=merit)[::-1]
+        settings = {key: winner[key] for key in ("preset", "sizes")} | ENTRANTS[winner["entrant"]]
+        flags = [
+            f"--{key.replace('_', '-')} {value}".removesuffix(" True")
+            for key, value in settings.items()
+        ]
+        command = " ".join(["acdc train", task, *flags])
+        found.append(
+            {
+                "width": width,
+                "command": command,
+                "ahead_of": ", ".join(r["entrant"] for r in losers),
             }
-    yield from (by_width[width] for width in sorted(by_width, reverse=True))
-
-
-def one_step_test(task: str, entrant: Entrant) -> Rows:
-    """Yield one row on how closely single steps of `entrant` agree with C MuJoCo's on `task`."""
-    errors = agreement.one_step_errors(
-        task, entrant.backend, loops_in_graphs=entrant.loops_in_graphs
-    )
-    yield agreement.summarize(errors) | {"agrees": agreement.agrees(errors)}
-
-
-def heat(task: str, entrant: Entrant, course: Row) -> Rows:
-    """Train `task` on `entrant` with the settings in `course`, and yield each epoch's metrics.
-
-    Training raises an error if the physics overflows or the run diverges.
-    """
-    yield from temporary_epochs(task, **entrant._asdict(), **course)
-
-
-class _Judge:
-    """Its generators yield the rows that they measure, and return a verdict."""
-
-    def __init__(self, task: str, budget: Budget) -> None:
-        self._task, self._budget = task, budget
-        self._agrees: dict[Entrant, bool] = {}
-
-    def winner(self, course: Row) -> Generator[Row, None, Entrant]:
-        rates = {}
-        for backend in installed_backends():
-            if backend != "warp" or not self._budget.toy:
-                rates[Entrant(backend)] = yield from self._rate(Entrant(backend), course)
-        graphs = Entrant("mjx", loops_in_graphs=True)
-        rates[graphs] = (yield from self._rate(graphs, course)) / _LEAST_GAIN
-        if not any(rates.values()):
-            raise SimulationError(f"no entrant finished at a width of {course['num_envs']}")
-        return max(rates, key=rates.__getitem__)
-
-    def _rate(self, entrant: Entrant, course: Row) -> Generator[Row, None, float]:
-        """Training steps a second, or 0 for an entrant that cannot win."""
-        if entrant not in self._agrees:
-            self._agrees[entrant] = yield from self._test(entrant)
-        if not self._agrees[entrant]:
-            return 0
-        row = {"entrant": str(entrant), "width": course["num_envs"]}
-        epochs, ending = self._apart(heat, entrant, course)
-        if ending.status != "finished":
-            yield row | {"result": ending.verdict, "reason": ending.reason}
-            return 0
-        first, *timed = epochs
-        speed = summary("steps_per_second", [epoch["steps_per_second"] for epoch in timed])
-        costs = {"compile_seconds": first["seconds"] - first["epoch_seconds"]}
-        yield row | {"result": "finished"} | speed | costs | {"peak_gb": ending.peak_gb}
-        return speed["steps_per_second"]
-
-    def _test(self, entrant: Entrant) -> Generator[Row, None, bool]:
-        rows, ending = self._apart(one_step_test, entrant)
-        if ending.status != "finished":
-            yield {"entrant": str(entrant), "result": ending.verdict, "reason": ending.reason}
-            return False
-        (test,) = rows
-        result = f"{'passed' if test['agrees'] else 'failed'} the one-step test"
-        share = {"share_within_1e-3": test["share_within_1e-3"]}
-        yield {"entrant": str(entrant), "result": result} | share
-        return test["agrees"]
-
-    def _apart(self, measure: Callable[..., Rows], *arguments: object) -> tuple[list[Row], Ending]:
-        self._budget.check()
-        return rows_apart(functools.partial(measure, self._task, *arguments), self._budget.patience)
+        )
+    return found

@@ -69,8 +69,7 @@ class CardCompiler:
             raise UsageError(
                 f"XLA's CUDA compiler is not installed: `make gpu-compile` installs it. ({error})"
             ) from error
-        self._device = topology.devices[0]
-        self._sharding = jax.sharding.SingleDeviceSharding(self._device)
+        self._sharding = jax.sharding.SingleDeviceSharding(topology.devices[0])
         _lower_callbacks_without_a_device()
 
     def compile(
@@ -89,10 +88,7 @@ class CardCompiler:
 
         if dump:
             options = options | {"xla_dump_to": str(dump), "xla_dump_hlo_as_text": True}
-        traced = function.trace(*jax.tree.map(on_card, arguments))
-        with jax.default_device(self._device):  # From jax 0.11, Pallas builds its kernels for this.
-            lowered = traced.lower()
-        return lowered.compile(options or None)
+        return function.lower(*jax.tree.map(on_card, arguments)).compile(options or None)
 
 
 def _lower_callbacks_without_a_device() -> None:
