@@ -5,6 +5,7 @@ import importlib.metadata
 import json
 import math
 import platform
+from collections.abc import Iterable
 from pathlib import Path
 
 from acdc_envs.devices import usable_cores
@@ -58,11 +59,11 @@ class FiguresFile:
         below = (part for part in self.new_rows if f"{part}:".startswith(f"{name}:"))
         return [row for part in below for row in self.new_rows[part]]
 
-    def tables(self) -> str:
-        """Return the figures that this command added, as a Markdown table for each part."""
+    def tables(self, names: Iterable[str]) -> str:
+        """Return the figures that this command added, as a Markdown table for each of `names`."""
         heading = "{device}; {cores} cores of {processor}".format(**self.content)
-        names = dict.fromkeys(":".join(part.split(":")[:2]) for part in self.new_rows)
-        tables = [f"{name}\n{markdown_table(self.new_rows_of(name))}" for name in names]
+        found = {name: self.new_rows_of(name) for name in names}
+        tables = [f"{name}\n{markdown_table(rows)}" for name, rows in found.items() if rows]
         toy = "; toy sizes" if self.content["toy"] else ""
         return "\n\n".join([heading + toy, *tables, f"Figures: {self.path}"])
 

@@ -47,4 +47,4 @@ def run(args: argparse.Namespace) -> Report:
     for part in dict.fromkeys(parts):
         for row in _PARTS[part](Effort(args.repeats, args.toy)):
             figures.add(part, row)
-    return Report(figures.content, figures.tables())
+    return Report(figures.content, figures.tables(parts))

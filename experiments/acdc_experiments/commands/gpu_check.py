@@ -93,26 +93,25 @@ def run(args: argparse.Namespace) -> Report:
     endings: dict[str, Ending] = {}
     for batch in _batches(parts, args.jobs or _most_at_once(device)):
         endings |= _run_batch(batch, device, figures, args)
-    outcomes = [{"part": part} | figures.content["outcomes"][part] for part in parts]
+    return _report(endings, figures)
+
+
+def _report(endings: dict[str, Ending], figures: FiguresFile) -> Report:
+    # The smoke test's paths share a table, and so do a race's entrants.
+    shared = ("smoke" if "smoke:" in part else ":".join(part.split(":")[:2]) for part in endings)
+    outcomes = [{"part": part} | figures.content["outcomes"][part] for part in endings]
+    text, data = [figures.tables(shared), markdown_table(outcomes)], dict(figures.content)
+    races = (race.recommendations(t, figures.new_rows_of(f"race:{t}")) for t in PAPER_TASKS)
+    if advice := list(itertools.chain(*races)):
+        text.append(f"Recommended flags\n{markdown_table(advice)}")
+        data["recommended"] = advice
     lists = {
-        heading: [part for part in parts if endings[part].verdict == heading.lower()]
+        heading: [part for part, ending in endings.items() if ending.verdict == heading.lower()]
         for heading in ("FAILED", "Unfinished")
     }
     verdict = [f"{heading}: {', '.join(named)}" for heading, named in lists.items() if named]
-    advice = [
-        row
-        for task in PAPER_TASKS
-        for row in race.recommendations(task, figures.new_rows_of(f"race:{task}"))
-    ]
-    tables = [figures.tables(), markdown_table(outcomes)]
-    tables += [f"Recommended flags\n{markdown_table(advice)}"] if advice else []
     is_faulty = any(ending.status in ("failed", "hung") for ending in endings.values())
-    text = "\n\n".join([*tables, *(verdict or ["Passed"])])
-    return Report(
-        figures.content | ({"recommended": advice} if advice else {}),
-        text,
-        exit_code=int(is_faulty),
-    )
+    return Report(data, "\n\n".join([*text, *(verdict or ["Passed"])]), exit_code=int(is_faulty))
 
 
 def _parts(words: list[str]) -> list[str]:
@@ -170,7 +169,7 @@ def _run_batch(
                 ending = workers[part].listen(functools.partial(figures.add, part), args.patience)
                 if ending.status != "waiting":
                     endings[part] = _record(part, ending, time.monotonic() - started, figures)
-    return endings
+    return {part: endings[part] for part in parts}
 
 
 def _measure(part: str, device: Device, args: argparse.Namespace) -> Callable[[], Rows]:
