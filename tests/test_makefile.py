@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -94,6 +95,24 @@ def test_a_swap_that_fails_halfway_does_not_count_as_installed(machine):
     machine.make("setup", "EXTRAS=cuda12", code=2)
     machine.has(H100)
     assert machine.make("setup", "EXTRAS=cuda") == ["install -e .[cuda]"]
+
+
+def test_a_node_with_no_network_runs_the_checkout_on_the_packed_wheels(machine):
+    """The wheel is real, and so are the Python and the pip that unpack it."""
+    (pack := machine.folder / "pack").mkdir()
+    assert machine.make("train", f"WHEELS={pack}", code=2) == []
+    calls = str(machine.folder / "calls")
+    with zipfile.ZipFile(pack / "gymnasium-9-py3-none-any.whl", "w") as wheel:
+        # The command imports this before anything else that is slow.
+        note = (
+            f"import sys; print(*sys.argv[1:], file=open({calls!r}, 'w'), flush=True); sys.exit()"
+        )
+        wheel.writestr("gymnasium.py", note)
+        wheel.writestr("gymnasium-9.dist-info/METADATA", "Name: gymnasium\nVersion: 9\n")
+        wheel.writestr("gymnasium-9.dist-info/WHEEL", "Wheel-Version: 1.0\n")
+        wheel.writestr("gymnasium-9.dist-info/RECORD", "")
+    assert machine.make("gpu-check", f"WHEELS={pack}", "ARGS=smoke") == ["gpu-check smoke"]
+    assert machine.make("train", f"WHEELS={pack}", "ENV=fetch_push") == ["train fetch_push"]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the CUDA compiler is for Linux")
