@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from acdc_envs import make
+from acdc_envs import UsageError, make
 from acdc_experiments import filming
 from acdc_experiments.arguments import Report
 from acdc_experiments.cli import main
@@ -142,3 +142,9 @@ def test_a_film_replaces_an_earlier_one_only_once_it_is_whole(name, tmp_path, mo
     with pytest.raises(ValueError, match="a crash"):
         film([0, "a crash"])
     assert len(list(imageio.imiter(tmp_path / name))) == 3 and len([*tmp_path.iterdir()]) == 1
+
+
+def test_an_environment_that_takes_no_render_mode_is_refused_by_that():
+    task = type("Task", (), {"make_env": lambda filmed: Flaky("", render_mode="rgb_array")})
+    with pytest.raises(UsageError, match="needs the render_mode rgb_array"):
+        filming._film_gymnasium(task, None, 1, 0, print)
