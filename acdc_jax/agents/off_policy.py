@@ -234,14 +234,13 @@ class OffPolicyAgent(Agent):
         """
         chex.assert_axis_dimension(value, -1, len(batch.reward))
         if batch.terminated is not None:
-            value = jnp.where(batch.terminated, 0, value)
+            # A failure goes on paying any cost of its state, or else ending early would be a gain.
+            cost = 0 if batch.lingering is None else jnp.minimum(batch.lingering, 0)
+            value = jnp.where(batch.terminated, cost / (1 - self.discount), value)
         if later := batch.sequel:
             discounts = self.discount ** jnp.arange(later.rewards.shape[1])
             value = (discounts * later.rewards).sum(1) + self.discount**later.length * value
-        target = batch.reward + self.discount * value
-        if batch.lingering is not None:
-            target += self._failure_cost(batch)
-        return jnp.clip(target, *self._returns_of(batch))
+        return jnp.clip(batch.reward + self.discount * value, *self._returns_of(batch))
 
     def minimize(
         self,
@@ -311,15 +310,6 @@ class OffPolicyAgent(Agent):
     @property
     def _actor_size(self) -> int:
         return self.outputs_per_action * self.task.spec.action_size
-
-    def _failure_cost(self, batch: Batch) -> jax.Array:
-        """What makes a failure worth no more than staying in its state for ever."""
-        paid, steps = batch.reward, jnp.zeros(len(batch.reward), int)
-        if later := batch.sequel:
-            steps = later.length
-            paid = jnp.column_stack([paid, later.rewards])[jnp.arange(len(paid)), steps]
-        shortfall = jnp.minimum(jnp.asarray(batch.lingering) / (1 - self.discount) - paid, 0)
-        return jnp.where(jnp.asarray(batch.terminated), self.discount**steps * shortfall, 0)
 
     def _returns_of(self, batch: Batch | None = None) -> tuple[Any, Any]:
         """The lowest and the highest return. If `batch` can terminate, one step may be all."""

@@ -74,7 +74,8 @@ def test_replay_pays_what_the_steps_would_have(name, replay, steps):
         paid, fell = paid_from(name, batch.action[row], goal)
         np.testing.assert_allclose(rewards[row], (paid + [0] * steps)[:steps], atol=1e-4)
         assert batch.terminated[row] == (fell and len(paid) <= steps)
-    assert batch.terminated.any() and (name != "WithAPrize" or rewards.max() == 10)
+    assert batch.terminated.any() or replay == "ac_q"  # That one draws the best episodes alone.
+    assert name != "WithAPrize" or rewards.max() == 10
 
 
 @pytest.mark.parametrize("name", ["Tiring", "Gated"])
@@ -92,15 +93,14 @@ def test_staying_costs_what_an_ordinary_step_does_without_the_fine():
 @pytest.mark.parametrize(
     ("paid", "lingering", "bounds", "expected"),
     [
-        ([-31], -1, {}, -31),
+        ([-31], -1, {}, -31 - 9),
         ([-1], -1, {}, -10),
-        ([-1, -1, -31], -1, {}, -1 - 0.9 - 0.81 * 31),
-        ([-1, -3], -1, {}, -10),
-        ([-31], -1, {"reward_floor": -31, "reward_ceiling": 0}, -31),
+        ([-1, -1, -31], -1, {}, -10 - 0.81 * 30),
+        ([-31], -1, {"reward_floor": -31, "reward_ceiling": 0}, -31 - 9),
         ([1], 1, {"reward_floor": 1, "reward_ceiling": 2}, 1),
     ],
 )
-def test_a_failure_is_worth_its_pay_and_no_more_than_staying(paid, lingering, bounds, expected):
+def test_a_failure_is_worth_its_pay_and_the_cost_of_staying(paid, lingering, bounds, expected):
     agent = config_of("Roof", discount=0.9, **bounds).trainer().agent
     obs, paid, one = blank_observation(agent.task, 1), np.array([paid], "f"), np.ones(1)
     sequel = NStep(paid[:, 1:], np.array([paid.size - 1]), obs) if paid.size > 1 else None
@@ -146,11 +146,12 @@ def test_a_penalty_outside_the_declared_range_stops_the_run(acdc, tmp_path):
 
 
 @SLOW
-@pytest.mark.parametrize(("name", "worth"), [("Roof", -31), ("FreeFall", -10)])
+@pytest.mark.parametrize(("name", "worth"), [("Roof", -40), ("FreeFall", -10)])
 @pytest.mark.parametrize("critic", ["mlp", "lookahead"])
 def test_the_policy_keeps_off_the_edge(name, worth, critic, tmp_path):
     sizes = {"epochs": 3, "episodes_per_epoch": 300, "hidden_size": 64, "batch_size": 128}
     sizes |= {"max_episode_steps": 15, "updates_per_episode": 4, "discount": 0.9, "preset": "fast"}
+    sizes |= {"random_action_rate": 1}  # A critic can only value the falls that it has seen.
     sizes |= {"model_size": 32} if critic == "lookahead" else {}
     run = train(config_of(name, replay="her", critic=critic, out=tmp_path, **sizes))
     edge = {"observation": [0.95, 0], "achieved_goal": [0.95, 0], "desired_goal": [-0.7, 0]}
