@@ -100,14 +100,19 @@ class Streams(NamedTuple):
         if not shift:
             return self
 
-        def pass_on(turn: jax.Array, carry: tuple[Steps, Steps]) -> tuple[Steps, Steps]:
-            (ring, held), start = carry, -turn * shift % horizon
-            taken = jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, start, size), ring)
-            put = functools.partial(jax.lax.dynamic_update_slice_in_dim, start_index=start, axis=0)
-            return jax.tree.map(put, ring, held), taken
+        def block(ring: Steps, turn: jax.Array | int) -> Steps:
+            start = -turn * shift % horizon
+            return jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, start, size), ring)
 
-        first = jax.tree.map(lambda field: field[:size], self.recent)
-        recent, _ = jax.lax.fori_loop(1, horizon // size + 1, pass_on, (self.recent, first))
+        # Each block is read a turn early. XLA would copy a ring that one turn reads, then writes.
+        def pass_on(turn: jax.Array, carry: tuple[Steps, ...]) -> tuple[Steps, ...]:
+            (ring, held, displaced), start = carry, -turn * shift % horizon
+            put = functools.partial(jax.lax.dynamic_update_slice_in_dim, start_index=start, axis=0)
+            ring = jax.tree.map(put, ring, held)
+            return ring, displaced, block(ring, turn + 1)
+
+        first = self.recent, block(self.recent, 0), block(self.recent, 1)
+        recent, *_ = jax.lax.fori_loop(1, horizon // size + 1, pass_on, first)
         return self._replace(recent=recent)
 
 

@@ -109,6 +109,7 @@ class GymTask(Task):
         steps, actions = jnp.zeros((), int), jnp.zeros((self.spec.horizon, self.spec.action_size))
         answer = self._ask(context, steps, jnp.zeros(stepper.TICKET_DIGITS), actions[0])
         obs, status, ticket = self._read(answer)
+        actions *= ticket[0]  # XLA would make constant zeros anew at every step of a loop.
         return State(History(context, steps, actions, status, ticket), obs)
 
     def step(self, state: State, action: jax.Array) -> State:
