@@ -84,11 +84,11 @@ def restarted(task: Task, ended: jax.Array, waiting: Rows, rows: jax.Array, stat
     return jax.lax.while_loop(lambda carry: carry[0].any(), restart, (ended, states))[1]
 
 
-def is_valid(rows: Any, task: Task | None = None) -> jax.Array:
+def is_valid(rows: Any, task: Task) -> jax.Array:
     """Say which rows, along the first axis of a pytree's arrays, are finite and not exploded.
 
-    The bound is tighter if they come from a built-in `task`.
+    The bound is tighter if they come from a `task` that is built in.
     """
-    limit = _EXPLODED if task and task.has_known_units else _TOO_LARGE
+    limit = _EXPLODED if task.has_known_units else _TOO_LARGE
     bounded = [jnp.abs(field) < limit for field in jax.tree.leaves(rows)]
     return jnp.stack([field.all(range(1, field.ndim)) for field in bounded]).all(axis=0)

@@ -79,7 +79,7 @@ def _with_gym_hint(error: UsageError, name: str) -> UsageError:
     is_gym = bool(re.search(r"-v\d+$", name))
     if not is_gym and is_plugin(name) and error.__cause__ is None:  # It loaded, and is no task.
         found = resolve(name)
-        is_gym = isinstance(found, type) and issubclass(found, gymnasium.Env)
+        is_gym = issubclass(found, gymnasium.Env) if isinstance(found, type) else callable(found)
     advice = f"{str(error).rstrip('.')}. For a Gymnasium environment, write {GYM}{name}"
     return UsageError(advice.replace("?.", "?")) if is_gym else error
 

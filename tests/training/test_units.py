@@ -11,6 +11,9 @@ from acdc_jax.episodes.rollout import checked_step, is_valid
 from acdc_jax.policy.export import read_export
 from examples.puck import Puck
 
+# The first cycle acts before any statistics exist, so only random actions give equal episodes.
+AT_RANDOM, PPO = {"random_action_rate": 1}, {"agent": "ppo"}
+
 
 class PuckInMicrometres(Puck):
     tolerance = 5e4
@@ -58,7 +61,7 @@ def test_a_user_s_robot_has_exploded_by_its_speeds_and_not_by_its_units():
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "method",
-    [{"replay": name} for name in ("acdc", "cher", "dher", "dtgsh", "ebp")] + [{"agent": "ppo"}],
+    [*(AT_RANDOM | {"replay": name} for name in ("acdc", "cher", "dher", "dtgsh", "ebp")), PPO],
     ids=str,
 )
 def test_a_short_run_and_its_exports_are_the_same_in_any_units(method, tmp_path, acdc):
@@ -70,7 +73,7 @@ def test_a_short_run_and_its_exports_are_the_same_in_any_units(method, tmp_path,
     for name in (name for name in small if "second" not in name):
         assert large[name] == pytest.approx(small[name], rel=0.02, abs=1e-3), name
     obs = Observation(*np.random.default_rng(0).uniform(-0.8, 0.8, (3, 9, 2)))
-    for suffix in ("npz", "onnx") if method in ({"replay": "acdc"}, {"agent": "ppo"}) else ():
+    for suffix in ("npz", "onnx") if method.get("replay", "acdc") == "acdc" else ():
         acdc("export", runs[1], file := tmp_path / f"policy.{suffix}", "--import-code")
         action = read_export(file)[0](Observation(*1e6 * np.array(obs)))
         np.testing.assert_allclose(action, load_policy(runs[0])(obs), atol=5e-3)
