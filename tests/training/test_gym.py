@@ -169,10 +169,11 @@ def test_a_worker_that_hangs_does_not_outlive_a_killed_run(tmp_path):
         ["sh", "-c", script, sys.executable, *words],
         cwd=tmp_path,
         env=os.environ | {"PYTHONPATH": path, "WORKER_FILE": str(file)},
+        stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
     )
     while not file.exists():
-        assert trainer.poll() is None
+        assert trainer.poll() is None, trainer.stderr.read()
         time.sleep(0.1)
     trainer.kill()
     trainer.communicate(timeout=60)  # The worker holds this pipe open for as long as it lives.
