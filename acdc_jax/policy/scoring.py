@@ -41,7 +41,8 @@ def play(task: Task, policy: Policy, keys: jax.Array) -> Iterator[State]:
     for _ in range(task.spec.horizon):
         state = _step(task, state, policy(state.obs))
         yield state
-    task.raise_on_faults({name: float(count.sum()) for name, count in task.faults(state).items()})
+    faults = {name: float(count.sum()) for name, count in task.faults(state).items()}
+    task.raise_on_faults(faults | {"steps": len(keys) * task.spec.horizon})
 
 
 def episode_keys(episodes: int, seed: int) -> jax.Array:
@@ -82,7 +83,9 @@ def evaluate_returns(task: Task, policy: Policy, episodes: int, seed: int = 0) -
     }
     if task.test_contexts is not None:
         scores["test_returns"] = evaluated.scores["test_returns"].tolist()
-    return scores | {name: int(count) for name, count in evaluated.faults.items()}
+    faults = {name: int(count) for name, count in evaluated.faults.items()}
+    task.raise_on_faults(faults | {"steps": int(evaluated.steps)})
+    return scores | faults
 
 
 def evaluate_in_stock(task: Task, policy: Policy, episodes: int, seed: int = 0) -> Outcomes:

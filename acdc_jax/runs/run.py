@@ -313,9 +313,12 @@ class Run:
 
     def _require_health(self, metrics: dict[str, float]) -> None:
         schedule = self.trainer.schedule
-        schedule.task.raise_on_faults(metrics)
+        earlier = self.history[-2] if len(self.history) > 1 else {"episodes": 0, "env_steps": 0}
+        steps = metrics["env_steps"] - earlier["env_steps"]
+        steps += schedule.evaluated * schedule.task.spec.horizon
+        schedule.task.raise_on_faults(metrics | {"steps": steps})
         self._require_declared_rewards(metrics)
-        before = self.history[-2]["episodes"] if len(self.history) > 1 else 0
+        before = earlier["episodes"]
         episodes = metrics["episodes"] - before + schedule.evaluated
         if not all(math.isfinite(metrics[name]) for name in self.trainer.agent.vital_metrics):
             raise SimulationError(

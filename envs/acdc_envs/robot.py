@@ -10,9 +10,8 @@ import jax
 import mujoco
 import numpy as np
 
-from acdc_envs.errors import SimulationError
 from acdc_envs.physics import BACKENDS, load_backend
-from acdc_envs.physics.base import Limits, Physics
+from acdc_envs.physics.base import Faults, Limits, Physics, Sim
 from acdc_envs.settings import setting
 from acdc_envs.task import State, Task
 
@@ -23,11 +22,17 @@ def tolerance_share_setting() -> Any:
     return setting(1.0, described, above=0, at_most=1)
 
 
+def sims_in(state: State) -> list[Sim]:
+    """Return every `Sim` in `state.sim`, which may be any pytree."""
+    parts = jax.tree.leaves(state.sim, is_leaf=lambda part: isinstance(part, Sim))
+    return [part for part in parts if isinstance(part, Sim)]
+
+
 class MujocoTask(Task):
     """A task that MuJoCo simulates, on any physics backend.
 
     A subclass defines `build_model`, and uses `self.physics` in `reset` and `step`. Its `State.sim`
-    is the `Sim` that those calls return.
+    is the `Sim` that those calls return, or any pytree that holds it.
     """
 
     # Physics steps in one control step.
@@ -39,7 +44,7 @@ class MujocoTask(Task):
 
     contact_slots: int = setting(
         0,
-        "contacts per episode that mjx (for each condim) and warp have room for; 0 is the task's",
+        "contacts per episode that mjx and warp have room for; 0 is the task's",
         at_least=0,
     )
     constraint_rows: int = setting(
@@ -78,24 +83,17 @@ class MujocoTask(Task):
         rows = self.constraint_rows or self.limits.constraint_rows
         limits = self.limits._replace(constraint_rows=rows, deterministic=self.deterministic)
         if self.contact_slots:
-            limits = limits._replace(contact_slots=self.contact_slots, slots_by_condim={})
+            limits = limits._replace(contact_slots=self.contact_slots, mjx_slots=None)
         # First use may be under `jit`, and the backend's constants must outlive that trace.
         with jax.ensure_compile_time_eval():
             return load_backend(self.backend)(self.model, self.substeps, limits)
 
     def faults(self, state: State) -> dict[str, jax.Array]:
-        return state.sim.faults._asdict()
+        counts = [sim.faults for sim in sims_in(state)]
+        return jax.tree.map(lambda *each: sum(each), Faults.none(), *counts)._asdict()
 
     def raise_on_faults(self, faults: Mapping[str, float]) -> None:
-        for fault, name in (
-            ("contact_overflows", "contact_slots"),
-            ("constraint_overflows", "constraint_rows"),
-        ):
-            if faults[fault]:
-                raise SimulationError(
-                    f"{self.backend} ran out of room ({faults[fault]:.0f} {fault}): "
-                    f"raise {name} above {getattr(self.physics.limits, name)}"
-                )
+        self.physics.raise_on_faults(faults)
 
     def notes(self) -> list[str]:
         return [f"This backend uses {self.substitute}"] if self.substitute else []

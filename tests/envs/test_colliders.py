@@ -18,10 +18,11 @@ SIZES = {"capsule": "0.01 0.03", "box": "0.015 0.035 0.025", "ellipsoid": "0.03 
 FIXED_SIZES = SIZES | {"box": "0.03 0.02 0.04"}
 # The last one refines a guess a fixed number of times, and docs/fidelity.md states its limit.
 DEEPEST = {
+    "capsule_capsule": 0.012,
     "capsule_box": 0.012,
     "box_box": 0.012,
     "capsule_ellipsoid": 0.012,
-    "ellipsoid_box": 0.004,
+    "box_ellipsoid": 0.004,
 }
 
 
@@ -50,8 +51,12 @@ def touching_poses(model, tilt, depth, count=300):
 
 def assert_same_contacts(pair, data):
     model, geom, contact = data.model, data.geom("shape"), data.contact
-    shape = colliders.Shape(geom.xpos, geom.xmat.reshape(3, 3).T, model.geom("shape").size)
-    points = np.column_stack(jax.jit(getattr(colliders, pair))(shape, model.geom("fixed").size))
+    size, rounding = model.geom("shape").size, 0
+    if pair.startswith("capsule"):
+        size, rounding = size[1] * np.array([0, 0, 1]), size[0]
+    shape = colliders.Shape(geom.xpos, geom.xmat.reshape(3, 3).T, size, rounding)
+    collide = getattr(colliders, "rounded_box_ellipsoid" if "ellipsoid" in pair else pair)
+    points = np.column_stack(jax.jit(collide)(shape, model.geom("fixed").size))
     assert np.isfinite(points).all()
     ours = points[points[:, 0] < 0]
     towards_fixed = np.where(contact.geom[:, :1] == geom.id, 1, -1) * contact.frame[:, :3]
@@ -67,6 +72,20 @@ def test_contacts_are_those_of_c_mujoco(pair, tilt, deep):
     poses = touching_poses(scene(pair), tilt, DEEPEST[pair] if deep else 0.001)
     checked = [assert_same_contacts(pair, data) for data in poses]
     assert len(checked) > 250
+
+
+def test_a_box_meets_a_plane_at_c_mujoco_s_corners():
+    model = mujoco.MjModel.from_xml_string(
+        f"""<mujoco><worldbody><body mocap="true"><geom name="shape" type="plane" size="1 1 1"/>
+        </body><body><freejoint/><geom name="fixed" type="box" size="{SIZES["box"]}"/></body>
+        </worldbody></mujoco>"""
+    )
+    data, rng = mujoco.MjData(model), np.random.default_rng(0)
+    for turn in Rotation.random(100, rng):
+        data.mocap_pos = turn.apply([0, 0, -rng.uniform(0, 0.014)])
+        data.mocap_quat = turn.as_quat(scalar_first=True)
+        mujoco.mj_forward(model, data)
+        assert_same_contacts("plane_box", data)
 
 
 @pytest.mark.parametrize(

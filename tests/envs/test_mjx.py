@@ -42,7 +42,7 @@ def test_mjx_agrees_with_native_for_one_step(name):
 
 @pytest.mark.slow
 def test_so_it_does_with_loops_in_graphs():
-    errors = agreement.one_step_errors("fetch_push", "mjx", options=["loops_in_graphs"])
+    errors = agreement.one_step_errors("fetch_push", "mjx", loops_in_graphs=True)
     assert agreement.agrees(errors)
 
 
@@ -69,7 +69,8 @@ def test_nested_maps_reach_the_physics_as_one_axis():
 @pytest.mark.slow
 def test_contacts_beyond_the_slots_are_counted():
     physics = MjxPhysics(mujoco.MjModel.from_xml_string(BALLS), 2, Limits(2, 64))
-    assert jax.jit(physics.step)(physics.initial()).faults.dropped_contacts == 2
+    faults = jax.jit(physics.step)(physics.initial()).faults
+    assert (faults.dropped_contacts, faults.contact_overflows) == (2, 1)
 
 
 def test_a_sensor_that_mjx_would_leave_at_zero_is_refused():

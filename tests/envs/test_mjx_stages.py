@@ -12,7 +12,7 @@ from acdc_envs.physics.base import Limits
 from acdc_envs.physics.dynamics import Dynamics
 from acdc_envs.physics.kinematics import Kinematics
 from acdc_envs.physics.mjx import MjxPhysics, mjx
-from acdc_envs.physics.retrace import retrace
+from acdc_envs.physics.rows import DenseRows, JointRows, Springs
 
 # Every kind of joint, off centre and several to a body, with a welded and a massless body.
 MENAGERIE = """
@@ -153,49 +153,66 @@ def test_one_iteration_starts_where_c_mujoco_s_does(warmstart):
 
 
 def random_problem(seed, size=6):
-    """Two equalities, four rows of friction and fourteen that only push, all of mixed stiffness."""
+    """Every form of row, of mixed stiffness, and the same problem as plain float64 matrices.
+
+    There are three slots with two axes, of which one slot has no friction and one is empty, two
+    equalities, a tendon's friction and its limit, and each joint's friction and limit.
+    """
     rng = np.random.default_rng(seed)
-    bounds = np.r_[np.inf, np.inf, rng.uniform(0.1, 2, 4)]
-    lowest, highest = np.r_[-bounds, np.zeros(14)], np.r_[bounds, np.full(14, np.inf)]
-    jacobian, root = rng.normal(size=(20, size)), rng.normal(size=(size, size))
-    jacobian[-1] = 0  # An empty slot.
-    rows = solver.Rows(
-        jacobian, 10 ** rng.uniform(-1, 3, 20), rng.normal(size=20) - 1, lowest, highest
-    )
-    return root @ root.T + np.eye(size), rng.normal(size=size), rows
 
+    def springs(stiffness):
+        return Springs(stiffness, *rng.normal(size=(2, len(stiffness))))
 
-def gradient(mass, force, rows, acceleration):
-    error = rows.jacobian @ acceleration - rows.reference
-    pull = np.clip(-rows.stiffness * error, rows.lowest, rows.highest)
-    return mass @ acceleration - force - pull @ rows.jacobian
+    def stiff(count):
+        return 10 ** rng.uniform(-1, 3, count)
+
+    edge, plain, eye = stiff(1)[0], stiff(1)[0], np.eye(size)
+    stiffness = np.r_[0, plain, 0, edge, 0, 0, edge, 0, 0, stiff(4)]
+    bounds = np.r_[np.zeros(9), np.inf, np.inf, 0.5, 0]
+    dense = DenseRows(rng.normal(size=(13, size)), springs(stiffness), bounds, slots=3, axes=2)
+    friction = JointRows(np.ones(size), springs(stiff(size)), rng.uniform(0.1, 2, size))
+    limits = JointRows(rng.choice([-1, 1], size), springs(stiff(size)), np.zeros(size))
+    root = rng.normal(size=(size, size))
+    groups = [dense, friction, limits]
+    problem = solver.Problem(root @ root.T + eye, *rng.normal(size=(2, size)), groups)
+
+    directions = np.r_[dense.directions, eye, eye * limits.directions]
+    stiffness, damping, lift = np.concatenate([rows.springs for rows in groups], axis=1)
+    bounds, pick = np.r_[bounds, friction.bounds, limits.bounds], np.eye(len(directions))
+    own = [3, 3, 6, 6, 1, *range(9, len(directions))]
+    mix = pick[own]
+    mix[:4] = pick[0] + np.array([[1], [-1], [1], [-1]]) * mix[:4]
+    jacobian, reference = mix @ directions, mix @ (lift - damping * (directions @ problem.velocity))
+
+    def gradient(acceleration):
+        pull = -stiffness[own] * (jacobian @ acceleration - reference)
+        pull = np.clip(pull, -bounds[own], np.where(bounds[own], bounds[own], np.inf))
+        return problem.mass @ acceleration - problem.force - pull @ jacobian
+
+    return problem, gradient
 
 
 @pytest.mark.parametrize("iterations", [10, 100])
 def test_the_solver_finds_where_the_float64_gradient_vanishes(iterations):
-    for mass, force, rows in map(random_problem, range(3)):
-        found = solver.solve(mass, force, rows, jnp.zeros(6), iterations, 1e-8)
-        root = optimize.root(lambda a, p=(mass, force, rows): gradient(*p, a), np.float64(found))
+    for problem, gradient in map(random_problem, range(3)):
+        found = solver.solve(problem, jnp.zeros(6), iterations, Limits().search_steps, 1e-8)
+        root = optimize.root(gradient, np.float64(found))
         assert np.abs(root.fun).max() < 1e-6
         np.testing.assert_allclose(found, root.x, atol=1e-4)
 
 
-def test_the_line_search_is_exact_and_never_climbs():
-    for mass, force, rows in map(random_problem, range(8)):
-        direction = -gradient(mass, force, rows, np.zeros(6)) / 1000
-
-        def slope(step, problem=(mass, force, rows), direction=direction):
-            return gradient(*problem, step * direction) @ direction
-
-        error, rate = jnp.asarray(-rows.reference), jnp.asarray(rows.jacobian @ direction)
-        curvature = direction @ mass @ direction
-        found = solver.line_search(rows, error, rate, slope(0), curvature)
-        assert found == pytest.approx(optimize.brentq(slope, 0, 1e6), rel=1e-4)
-        assert solver.line_search(rows, error, -rate, -slope(0), curvature) == 0
+def test_the_line_search_comes_to_the_least_cost():
+    for problem, gradient in map(random_problem, range(8)):
+        direction = -gradient(np.zeros(6)) / 1000
+        exact = optimize.brentq(lambda t, g=gradient, d=direction: g(t * d) @ d, 0, 1e6)
+        line = problem.at(jnp.zeros(6)), problem.rates(jnp.asarray(direction))
+        assert solver.line_search(problem.groups, *line, steps=8) == pytest.approx(exact, rel=1e-4)
 
 
-@pytest.mark.parametrize(("platform", "has_barriers"), [("cpu", True), ("cuda", False)])
-def test_barriers_follow_the_platform_that_is_compiled_for(platform, has_barriers):
-    traced = jax.jit(retrace(lambda x: jnp.concatenate([x[2:], x[:2]]))).trace(jnp.zeros(3))
-    program = traced.lower(lowering_platforms=(platform,)).as_text()
-    assert ("optimization_barrier" in program) == has_barriers
+def test_the_cheaper_start_is_the_one_at_the_solution():
+    for problem, gradient in map(random_problem, range(3)):
+        best = np.float32(solver.solve(problem, jnp.zeros(6), 100, 4, 1e-8))
+        free = np.linalg.solve(problem.mass, problem.force)
+        assert np.abs(gradient(free)).max() > 1
+        np.testing.assert_allclose(solver.cheaper_start(problem, best, free), best)
+        np.testing.assert_allclose(solver.cheaper_start(problem, best + 1e3, free), free, rtol=1e-6)

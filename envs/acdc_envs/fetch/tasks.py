@@ -146,7 +146,7 @@ class FetchReach(Fetch):
     stock_id = "FetchReach-v4"
     spec = TaskSpec(observation_size=10, goal_size=3, action_size=4, horizon=50, goal_type="points")
     scene = fetch.Scene("reach.xml", base_x=0.4049, gripper_lift=0.2)
-    limits = Limits(slots_by_condim={3: 5, 4: 8}, iterations=5)
+    limits = Limits(contact_slots=24, mjx_slots=10, iterations=5, search_steps=1)
 
 
 class FetchWithObject(Fetch):
@@ -234,7 +234,7 @@ class FetchPush(FetchWithObject):
 
     stock_id = "FetchPush-v4"
     scene = fetch.Scene("push.xml", 0.405, gripper_lift=0.0, object_position=(1.25, 0.53, 0.4))
-    limits = Limits(slots_by_condim={3: 9, 4: 12}, iterations=5)
+    limits = Limits(contact_slots=24, mjx_slots=16, iterations=5, search_steps=1)
 
 
 class FetchSlide(FetchWithObject):
@@ -242,7 +242,8 @@ class FetchSlide(FetchWithObject):
 
     stock_id = "FetchSlide-v4"
     scene = fetch.Scene("slide.xml", 0.05, gripper_lift=-0.02, object_position=(1.7, 1.1, 0.41))
-    limits = Limits(slots_by_condim={3: 8})
+    # On MJX a finger meets many of the puck's boxes at once.
+    limits = Limits(contact_slots=24, mjx_slots=64, search_steps=3)
     object_range = 0.1
     goal_range = 0.3
 
@@ -275,7 +276,7 @@ class FetchPickAndPlace(FetchWithObject):
     scene = fetch.Scene(
         "pick_and_place.xml", 0.405, gripper_lift=0.2, object_position=(1.25, 0.53, 0.4)
     )
-    limits = Limits(slots_by_condim={3: 9, 4: 20}, iterations=5)
+    limits = Limits(contact_slots=24, iterations=5, search_steps=1)
     grasps = True
 
     def sample_context(self, key: jax.Array) -> jax.Array:

@@ -21,7 +21,7 @@ class Hand(MujocoTask):
 
     family = "hand"
     substeps = hand.SUBSTEPS
-    limits = Limits(slots_by_condim={1: 8, 4: 8}, iterations=7)
+    limits = Limits(contact_slots=24, mjx_slots=12, iterations=5, search_steps=1)
     tolerance = 0.01
     camera: ClassVar = {"distance": 0.5, "azimuth": 55, "elevation": -25, "lookat": [1, 0.96, 0.14]}
     file: ClassVar[str]

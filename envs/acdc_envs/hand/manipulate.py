@@ -11,11 +11,11 @@ import numpy as np
 from mujoco.batch import Batch
 
 from acdc_envs import rotations
+from acdc_envs.devices import usable_cores
 from acdc_envs.hand import changes, poses
 from acdc_envs.hand import model as hand
 from acdc_envs.hand.base import Hand
 from acdc_envs.physics.base import Limits, Sim
-from acdc_envs.physics.native import usable_cores
 from acdc_envs.robot import tolerance_share_setting
 from acdc_envs.settings import setting
 from acdc_envs.task import Observation, State, TaskSpec
@@ -219,7 +219,7 @@ class BlockFull(Manipulate):
     stock_id = "HandManipulateBlockFull-v1"
     file = "manipulate_block.xml"
     spec = _FULL
-    limits = Limits(slots_by_condim={1: 8, 4: 12}, iterations=7)
+    limits = Limits(contact_slots=24, mjx_slots=18, iterations=6, search_steps=1)
 
     def _orientation(self, quat: jax.Array) -> jax.Array:
         return poses.cube_orientation(quat)
@@ -273,6 +273,7 @@ class PenFull(Manipulate):
     stock_id = "HandManipulatePenFull-v1"
     file = "manipulate_pen.xml"
     spec = _FULL
+    limits = Limits(contact_slots=24, mjx_slots=14, iterations=5, search_steps=1)
     starts_turned = False
     tolerance = 0.05
     replay_settings = Manipulate.replay_settings | {"pen_reward"}

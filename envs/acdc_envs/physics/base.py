@@ -13,22 +13,32 @@ from jax.typing import ArrayLike
 class Limits(NamedTuple):
     """Bounds on one episode's contacts and solver, for backends that pay for all they allow."""
 
-    contact_slots: int = 24
+    contact_slots: int | None = None  # With None, `slots_for` goes by the model's size.
     constraint_rows: int = 256
-    # For MJX alone. The slots for each condim, where they differ from `contact_slots`:
-    slots_by_condim: Mapping[int, int] = {}
-    # The most iterations of the solver, if not the model's:
+    # For MJX alone: its slots, if not `contact_slots`; its solver's most iterations, if not the
+    # model's; and the steps of each one's line search, of which stiff contacts need several.
+    mjx_slots: int | None = None
     iterations: int | None = None
+    search_steps: int = 4
     # For Warp alone: whether contacts, constraints and sums keep one order.
     deterministic: bool = False
 
+    def slots_for(self, model: mujoco.MjModel) -> int:
+        """Return `contact_slots`, or else 24 for each free body, and 64 or more."""
+        return self.contact_slots or max(64, 4 * model.nv)
+
 
 class Faults(NamedTuple):
-    """The counts of dropped contacts and of buffer overflows since the episode began."""
+    """The contacts lost since the episode began, and the control steps that ran out of room."""
 
     dropped_contacts: jax.Array
     contact_overflows: jax.Array
     constraint_overflows: jax.Array
+
+    @classmethod
+    def none(cls) -> "Faults":
+        """Return counts of zero."""
+        return cls(*[jnp.zeros((), jnp.int32)] * len(cls._fields))
 
 
 class Sim(NamedTuple):
@@ -86,8 +96,10 @@ class Physics(abc.ABC):
         arrays = {
             name: jnp.array(getattr(data, name), jnp.float32) for name in (*INPUTS, "sensordata")
         }
-        faults = Faults(*[jnp.zeros((), jnp.int32)] * len(Faults._fields))
-        return self.forward(_overwrite(Sim(**arrays, faults=faults), fields))
+        return self.forward(_overwrite(Sim(**arrays, faults=Faults.none()), fields))
+
+    def raise_on_faults(self, faults: Mapping[str, float]) -> None:  # noqa: B027
+        """Raise `SimulationError` if the summed `faults` make the results worthless."""
 
     def sensor(self, sim: Sim, name: str) -> jax.Array:
         """Return the reading of the sensor called `name` in `sim`, as a vector."""

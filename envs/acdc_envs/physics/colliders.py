@@ -8,20 +8,23 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
 APART = 1.0  # The distance of an unused point.
 _ROUNDING = 2e-7  # Of float32, at a metre.
 _SHORT_OF_1 = 1 - 1e-5  # A point nearer to a side's end would repeat the corner.
 _REFINEMENTS = 6  # Enough for the egg. A flatter ellipsoid, or a deeper overlap, needs more.
+_UP = np.array([0.0, 0.0, 1.0])
 _SQUARE = np.array([[1.0, 1.0], [-1.0, 1.0], [-1.0, -1.0], [1.0, -1.0]])
 
 
 class Shape(NamedTuple):
-    """The centre, orientation and size of a box, capsule or ellipsoid."""
+    """A box that is grown all round by `rounding`. A capsule is such a box, along its z axis."""
 
     centre: jax.Array
     axes: jax.Array  # One axis a row.
-    size: jax.Array  # Half lengths or radii, or a capsule's radius and half length.
+    size: jax.Array  # Half lengths.
+    rounding: ArrayLike = 0
 
 
 class Points(NamedTuple):
@@ -32,19 +35,40 @@ class Points(NamedTuple):
     normal: jax.Array  # From the first shape to the second.
 
 
+def capsule_capsule(capsule: Shape, size: jax.Array) -> Points:
+    """Return the nearest point of `capsule` and one on the z axis, whose `size` is MuJoCo's."""
+    axis, reach, (radius, other_reach) = capsule.axes[2], capsule.size[2], size[:2]
+    offset, tilt = capsule.centre[:2], axis[:2]
+    along = jnp.clip(-(offset @ tilt) / _nonzero(tilt @ tilt), -reach, reach)
+    on_other = jnp.clip(capsule.centre[2] + along * axis[2], -other_reach, other_reach) * _UP
+    on_first = capsule.centre + jnp.clip((on_other - capsule.centre) @ axis, -reach, reach) * axis
+    normal, length = _unit(on_other - on_first)
+    distance = length - capsule.rounding - radius
+    position = on_first + normal * (capsule.rounding + distance / 2)
+    return Points(distance[None], position[None], normal[None])
+
+
+def plane_box(plane: Shape, box_size: jax.Array) -> Points:
+    """Return the lower of each two opposite corners of a box of half lengths `box_size`."""
+    normal, corners = plane.axes[2], np.c_[_SQUARE, np.ones(4)] * box_size
+    lower = -_sign(corners @ normal)[:, None] * corners
+    distance = (lower - plane.centre) @ normal
+    position = lower - distance[:, None] * normal / 2
+    return Points(distance, position, jnp.broadcast_to(normal, position.shape))
+
+
 def capsule_box(capsule: Shape, box_size: jax.Array) -> Points:
     """Return two contact points between `capsule` and a box of half lengths `box_size`.
 
     Each belongs to one sphere along the capsule: the sphere nearest to the box, and the last one
     above the same face.
     """
-    radius, half_length, axis = capsule.size[0], capsule.size[1], capsule.axes[2]
+    radius, half_length, axis = capsule.rounding, capsule.size[2], capsule.axes[2]
     # Nearest points mean nothing once the centre line is inside the box, so lift it out first.
-    segment = capsule._replace(size=jnp.array([0, 0, half_length]))
     exits = jnp.concatenate([jnp.eye(3), jnp.cross(jnp.eye(3), axis)])
-    gaps, normals = _gaps(segment, box_size, exits)
+    gaps, normals = _gaps(capsule, box_size, exits)
     lift = jnp.where(gaps.max() < _ROUNDING, radius - gaps.max(), 0)
-    lifted_by = -lift * normals[gaps.argmax()]
+    lifted_by = -lift * _pick(normals, gaps.argmax())
     centre = capsule.centre + lifted_by
 
     nearest = _nearest_along(centre, axis, half_length, box_size)
@@ -64,44 +88,31 @@ def box_box(box: Shape, other_size: jax.Array) -> Points:
     """
     crossings = jnp.cross(box.axes[:, None], jnp.eye(3)).reshape(9, 3)
     gaps, normals = _gaps(box, other_size, jnp.concatenate([box.axes, jnp.eye(3), crossings]))
-    face, edge = gaps[:6].argmax(), 6 + gaps[6:].argmax()
+    face, edge = gaps[:6].argmax(), gaps[6:].argmax()
+    face_gap, face_normal = _pick(gaps[:6], face), _pick(normals[:6], face)
+    edge_gap, edge_normal = _pick(gaps[6:], edge), _pick(normals[6:], edge)
     # A resting box would flicker between the two, so C MuJoCo favours a face within 8° by 5%.
-    bias = jnp.where(jnp.abs(normals[face] @ normals[edge]) > 0.99, 0.05 * jnp.abs(gaps[face]), 0)
-    on_edges = gaps[edge] > gaps[face] + bias + _ROUNDING
+    bias = jnp.where(jnp.abs(face_normal @ edge_normal) > 0.99, 0.05 * jnp.abs(face_gap), 0)
+    on_edges = edge_gap > face_gap + bias + _ROUNDING
 
     other = Shape(jnp.zeros(3), jnp.eye(3), other_size)
     flat, resting = jax.tree.map(lambda a, b: jnp.where(face < 3, a, b), (box, other), (other, box))
-    outward = jnp.where(face < 3, normals[face], -normals[face])
+    outward = jnp.where(face < 3, face_normal, -face_normal)
     distance, position = _face_overlap(flat, face % 3, outward, resting)
-    crossing = _edge_crossing(box, (edge - 6) // 3, other, (edge - 6) % 3, normals[edge])
-    distance = jnp.where(on_edges, jnp.full_like(distance, APART).at[0].set(gaps[edge]), distance)
-    normal = normals[jnp.where(on_edges, edge, face)]
+    crossing = _edge_crossing(box, edge // 3, other, edge % 3, edge_normal)
+    distance = jnp.where(on_edges, jnp.where(np.arange(12) == 0, edge_gap, APART), distance)
+    normal = jnp.where(on_edges, edge_normal, face_normal)
     return Points(
         distance, jnp.where(on_edges, crossing, position), jnp.broadcast_to(normal, position.shape)
     )
 
 
-def capsule_ellipsoid(capsule: Shape, radii: jax.Array) -> Points:
-    """Return the one point of deepest overlap between `capsule` and an ellipsoid of `radii`."""
-    radius, line = capsule.size[0], Shape(capsule.centre, capsule.axes[2:], capsule.size[1:2])
-    gap, on_line, outward = _nearest_to_ellipsoid(line, radii)
-    position = on_line - outward * (gap + radius) / 2
-    return Points((gap - radius)[None], position[None], -outward[None])
+def rounded_box_ellipsoid(box: Shape, radii: jax.Array) -> Points:
+    """Return the one point of deepest overlap between `box` and an ellipsoid of `radii`.
 
-
-def ellipsoid_box(ellipsoid: Shape, box_size: jax.Array) -> Points:
-    """Return the point of deepest overlap of `ellipsoid` and a box of half lengths `box_size`."""
-    centre, axes, radii = ellipsoid
-    gap, on_box, outward = _nearest_to_ellipsoid(Shape(-axes @ centre, axes.T, box_size), radii)
-    position = centre + (on_box - outward * gap / 2) @ axes
-    return Points(gap[None], position[None], (outward @ axes)[None])
-
-
-def _nearest_to_ellipsoid(box: Shape, radii: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """The gap from an ellipsoid at the origin to a box or segment, its nearest point, the normal.
-
-    Once the box is moved by the gap the two just touch, and they still do when space is stretched
-    to make the ellipsoid a sphere. There the nearest point is plain, and gives a better gap.
+    The box is grown by its `rounding`, so it may be a capsule. Once it is moved by the gap the two
+    just touch, and they still do when space is stretched to make the ellipsoid a sphere. There the
+    nearest point is plain, and gives a better gap.
     """
     stretched = box.axes / radii
     along = [jnp.zeros(())] * len(box.size)
@@ -115,7 +126,17 @@ def _nearest_to_ellipsoid(box: Shape, radii: jax.Array) -> tuple[jax.Array, jax.
         normal = _unit(touching / radii**2)[0]
         outward = _unit(jnp.linalg.norm(touching) * normal + jnp.maximum(gap, 0) * outward)[0]
         gap = outward @ point - jnp.linalg.norm(radii * outward)
-    return gap, point, outward
+    position = point - outward * (gap + box.rounding) / 2
+    return Points((gap - box.rounding)[None], position[None], -outward[None])
+
+
+def _pick(rows: jax.Array, index: jax.Array) -> jax.Array:
+    """`rows[index]`, as a choice among a few values, which needs no lookup in memory."""
+    index = jnp.expand_dims(index, range(index.ndim, index.ndim + rows.ndim - 1))
+    picked = rows[0]
+    for number in range(1, len(rows)):
+        picked = jnp.where(index == number, rows[number], picked)
+    return picked
 
 
 def _unit(vectors: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -181,9 +202,9 @@ def _slide_over_box(
     room = jnp.minimum(jnp.where(ignored, jnp.inf, to_far_side).min(1), half_length - ways * along)
     # Past an edge or corner it follows the side that it lies flatter on, unless it points away.
     outward = side * axis
-    way = jnp.where(level, room.argmax(), outward @ jnp.abs(outward) > 0)
+    way = jnp.where(level, room[1] > room[0], outward @ jnp.abs(outward) > 0)
     glancing = (outward.min() < 0) & (outward.max() > 0)
-    return (ways * room)[way], level | glancing
+    return jnp.where(way, -room[1], room[0]), level | glancing
 
 
 def _edge_crossing(
@@ -196,11 +217,12 @@ def _edge_crossing(
         return box.centre + jnp.where(jnp.arange(3) == axis, 0, corner) @ box.axes
 
     a, b = middle_of_edge(first, first_axis, normal), middle_of_edge(second, second_axis, -normal)
-    u, v = first.axes[first_axis], second.axes[second_axis]
+    u, v = _pick(first.axes, first_axis), _pick(second.axes, second_axis)
     across = jnp.cross(v, normal)
     along_u = (b - a) @ across / _nonzero(u @ across)
-    a += u * jnp.clip(along_u, -first.size[first_axis], first.size[first_axis])
-    b += v * jnp.clip((a - b) @ v, -second.size[second_axis], second.size[second_axis])
+    u_reach, v_reach = _pick(first.size, first_axis), _pick(second.size, second_axis)
+    a += u * jnp.clip(along_u, -u_reach, u_reach)
+    b += v * jnp.clip((a - b) @ v, -v_reach, v_reach)
     return (a + b) / 2
 
 
@@ -212,11 +234,11 @@ def _face_overlap(
     Each is where a side of its underside enters or leaves that face, or a corner of that face.
     """
     in_face = (axis + jnp.array([1, 2])) % 3
-    frame, bounds = jnp.vstack([flat.axes[in_face], outward]), flat.size[in_face]
-    origin = flat.centre + flat.size[axis] * outward
+    frame, bounds = jnp.vstack([_pick(flat.axes, in_face), outward]), _pick(flat.size, in_face)
+    origin = flat.centre + _pick(flat.size, axis) * outward
     tilt = resting.axes @ outward
     order = (jnp.abs(tilt).argmax() + jnp.arange(3)) % 3
-    arms = (-_sign(tilt) * resting.size)[order, None] * resting.axes[order] @ frame.T
+    arms = _pick((-_sign(tilt) * resting.size)[:, None] * resting.axes, order) @ frame.T
     middle, spans = frame @ (resting.centre - origin) + arms[0], arms[1:]
 
     corners = middle + _SQUARE @ spans

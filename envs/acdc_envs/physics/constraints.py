@@ -1,116 +1,159 @@
-"""The rows that the solver takes: MJX's for joints, tendons and equalities, ours for contacts."""
+"""The rows that the solver takes, for each kind of constraint."""
+
+import functools
 
 import jax
 import jax.numpy as jnp
 import mujoco
 import numpy as np
+from jax.typing import ArrayLike
 from mujoco import mjx
-from mujoco.mjx._src import constraint, support
+from mujoco.mjx._src import constraint
 
-from acdc_envs import rotations
-from acdc_envs.physics.solver import Rows
+from acdc_envs.physics import welds
+from acdc_envs.physics.contacts import Contacts
+from acdc_envs.physics.dynamics import Dynamics
+from acdc_envs.physics.rows import DenseRows, JointRows, Rows, Springs
 
-
-@jax.named_scope("constraints")
-def make_rows(source: mujoco.MjModel, model: mjx.Model, data: mjx.Data, moves: np.ndarray) -> Rows:
-    """Return the solver's rows for all constraints in `data`, with the contacts last.
-
-    `source` is the C MuJoCo model from which `model` was made. `moves[body, dof]` says whether a
-    degree of freedom moves a body.
-    """
-    contact = data._impl.contact
-    no_contact = jax.tree.map(lambda field: field[:0], contact).replace(dim=contact.dim[:0])
-    others = mjx.make_constraint(model, data.tree_replace({"_impl.contact": no_contact}))
-    others = add_weld_bias(model, others)._impl
-    parts = [(others.efc_J, others.efc_D, others.efc_aref)]
-    if len(contact.dim):
-        parts.append(_contact_rows(model, data, moves))
-    jacobian, stiffness, reference = map(jnp.concatenate, zip(*parts, strict=True))
-
-    losses = np.r_[source.dof_frictionloss, source.tendon_frictionloss]
-    # Equalities come first, and then friction, unless the model has switched it off.
-    bounds = np.r_[np.full(others.ne, np.inf), losses[losses > 0][: others.nf]]
-    one_sided = (0, len(jacobian) - len(bounds))
-    lowest, highest = np.pad(-bounds, one_sided), np.pad(bounds, one_sided, constant_values=np.inf)
-    return Rows(jacobian, stiffness, reference, lowest, highest)
+_OFF = mujoco.mjtDisableBit
 
 
-def _contact_rows(
-    model: mjx.Model, data: mjx.Data, moves: np.ndarray
-) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """A row for each edge of each contact's friction pyramid: a push, and perhaps a twist."""
-    contact = data._impl.contact
-    owner, axis, sign = np.array(
-        [(index, *edge) for index, dim in enumerate(contact.dim) for edge in _edges(dim)]
-    ).T
-    lean = (sign * contact.friction[owner, axis - 1])[:, None] * contact.frame[owner, axis % 3]
-    push = contact.frame[owner, 0] + lean * (axis < 3)[:, None]
-    twist = lean * (axis >= 3)[:, None]
+class Constraints:
+    """A callable that makes the rows of the C MuJoCo model `source`, of which `model` is MJX's."""
 
-    bodies, depth = (
-        jnp.asarray(model.geom_bodyid)[contact.geom],
-        contact.dist - contact.includemargin,
-    )
-    moved = jnp.asarray(moves, jnp.float32)[bodies]
-    share = (moved[:, 1] - moved[:, 0]) * (depth < 0)[:, None]
-    centre = data.subtree_com[model.body_rootid[model.dof_bodyid]]
-    # About a point near the contacts, so that float32 keeps the digits of their lever arms.
-    origin = data.subtree_com[-1]
-    angular = data.cdof[:, :3]
-    linear = data.cdof[:, 3:] + jnp.cross(angular, origin - centre)
-    torque = twist + jnp.cross(contact.pos[owner] - origin, push)
-    power = sum(
-        torque[:, k, None] * angular[:, k] + push[:, k, None] * linear[:, k] for k in range(3)
-    )
-    jacobian = share[owner] * power
+    def __init__(self, source: mujoco.MjModel, model: mjx.Model, dynamics: Dynamics) -> None:
+        self._source, self._model, self._dynamics = source, model, dynamics
+        self._is_weld = np.isin(source.eq_type, (mjx.EqType.CONNECT, mjx.EqType.WELD))
+        self._is_ball = source.jnt_type == mjx.JointType.BALL
+        self._has_equalities, self._has_friction, self._has_limits = (
+            not source.opt.disableflags & int(flag)
+            for flag in (_OFF.mjDSBL_EQUALITY, _OFF.mjDSBL_FRICTIONLOSS, _OFF.mjDSBL_LIMIT)
+        )
 
-    spring, damper, impedance = jax.vmap(constraint._kbi, (None, 0, 0, 0))(
-        model, contact.solref, contact.solimp, depth
-    )
-    square = jnp.square(contact.friction[:, 0])
-    pyramid = jnp.where(contact.dim > 1, 2 * square * (1 + square) / model.opt.impratio, 1)
-    softness = model.body_invweight0[bodies, 0].sum(1) * pyramid * (1 - impedance) / impedance
-    restoring = spring * impedance * jnp.minimum(depth, 0)
-    reference = -damper[owner] * (jacobian * data.qvel).sum(1) - restoring[owner]
-    return jacobian, 1 / jnp.maximum(softness, mujoco.mjMINVAL)[owner], reference
+    @jax.named_scope("constraints")
+    def __call__(self, data: mjx.Data, contacts: Contacts | None) -> list[Rows]:
+        """Return groups of rows for `contacts` and for all other constraints in `data`."""
+        source, groups = self._source, list[Rows]()
+        joined = np.flatnonzero(self._is_weld & source.eq_active0 & self._has_equalities).tolist()
+        dense = [self._contacts(data, contacts)] if contacts else []
+        dense += [*(self._weld(data, weld) for weld in joined), self._by_mjx(data)]
+        if len(bounds := np.concatenate([rows.bounds for rows in dense])):
+            parts = [(rows.directions, rows.springs) for rows in dense]
+            directions, springs = jax.tree.map(lambda *each: jnp.concatenate(each), *parts)
+            groups.append(DenseRows(directions, springs, bounds, dense[0].slots, dense[0].axes))
+        if self._has_friction and source.dof_frictionloss.any():
+            groups.append(self._joint_friction())
+        if self._has_limits and (source.jnt_limited & ~self._is_ball).any():
+            groups.append(self._joint_limits(data))
+        return groups
+
+    def weld_bias(self, data: mjx.Data) -> jax.Array:
+        """Return J̇·v for the first of MJX's own rows, whose references lack that term."""
+        source = self._source
+        joined = np.flatnonzero(self._is_weld & self._has_equalities).tolist()
+        biases = [
+            welds.gap(source, data, self._dynamics, weld).bias * source.eq_active0[weld]
+            for weld in sorted(joined, key=source.eq_type.__getitem__)  # Connects come first.
+        ]
+        return jnp.concatenate([jnp.zeros(0), *biases])
+
+    def _weld(self, data: mjx.Data, equality: int) -> DenseRows:
+        source = self._source
+        distance, jacobian, bias = welds.gap(source, data, self._dynamics, equality)
+        bodies = [body for body, *_ in welds.mounts(source, equality)]
+        weight = source.body_invweight0[bodies].sum(0).repeat(3)[: len(distance)]
+        solref, solimp = source.eq_solref[equality], source.eq_solimp[equality]
+        springs = self._springs(solref, solimp, weight, -distance, jnp.linalg.norm(distance))
+        bounds = np.full(len(distance), np.inf)
+        return DenseRows(jacobian, springs._replace(lift=springs.lift - bias), bounds)
+
+    def _by_mjx(self, data: mjx.Data) -> DenseRows:
+        """Equalities of joints and tendons, tendons' friction, and tendons' and balls' limits."""
+        source, contact = self._source, data._impl.contact
+        without_ours = {
+            "eq_type": np.where(self._is_weld, -1, source.eq_type),
+            "jnt_limited": source.jnt_limited & self._is_ball,
+            "_impl.dof_hasfrictionloss": np.zeros(source.nv, bool),
+        }
+        no_contact = jax.tree.map(lambda field: field[:0], contact).replace(dim=contact.dim[:0])
+        rows = mjx.make_constraint(
+            self._model.tree_replace(without_ours), data.tree_replace({"_impl.contact": no_contact})
+        )._impl
+        equalities = np.count_nonzero(~self._is_weld) * self._has_equalities
+        losses = source.tendon_frictionloss * self._has_friction
+        bounds = np.r_[np.full(equalities, np.inf), losses[losses > 0]]
+        springs = Springs(rows.efc_D, jnp.zeros_like(rows.efc_D), rows.efc_aref)
+        return DenseRows(rows.efc_J, springs, np.pad(bounds, (0, len(rows.efc_D) - len(bounds))))
+
+    def _joint_friction(self) -> JointRows:
+        source, losses = self._source, self._source.dof_frictionloss
+        still = jnp.zeros(source.nv)
+        springs = self._springs(source.dof_solref, source.dof_solimp, source.dof_invweight0, still)
+        return JointRows(jnp.ones(source.nv), _only(losses > 0, springs), losses)
+
+    def _joint_limits(self, data: mjx.Data) -> JointRows:
+        """Each row is that of its joint's nearer limit."""
+        source, joints = self._source, self._source.dof_jntid
+        position, (low, high) = data.qpos[source.jnt_qposadr[joints]], source.jnt_range[joints].T
+        depth = source.jnt_margin[joints] - jnp.minimum(position - low, high - position)
+        solref, solimp = source.jnt_solref[joints], source.jnt_solimp[joints]
+        springs = self._springs(solref, solimp, source.dof_invweight0, depth)
+        is_met = (source.jnt_limited & ~self._is_ball)[joints] & (depth > 0)
+        signs = jnp.where(position - low < high - position, 1.0, -1.0)
+        return JointRows(signs, _only(is_met, springs), np.zeros(source.nv))
+
+    def _contacts(self, data: mjx.Data, contacts: Contacts) -> DenseRows:
+        """Every slot has the most axes of friction that any contact has, and uses its own."""
+        source, points, depth = self._source, contacts.points, contacts.depth
+        bodies, axes = source.geom_bodyid[points.geom], np.arange(points.dim.max() - 1)
+        square = np.square(points.friction[:, 0])
+        pyramid = np.where(points.dim > 1, 2 * square * (1 + square) / source.opt.impratio, 1)
+        weight = contacts.look_up(source.body_invweight0[bodies, 0].sum(1) * pyramid)
+        solref, solimp = map(contacts.look_up, (points.solref, points.solimp))
+        stiffness, damping, lift = self._springs(solref, solimp, weight, depth)
+        # A normal is a row by itself only where there is no friction.
+        is_used = contacts.look_up(np.c_[points.dim == 1, axes < points.dim[:, None] - 1]).T
+        springs = Springs(
+            (is_used * (depth > 0) * stiffness).ravel(),
+            jnp.tile(damping, 1 + len(axes)),
+            jnp.pad(lift, (0, len(axes) * len(depth))),
+        )
+        scales = contacts.look_up(np.c_[np.ones(len(bodies)), points.friction[:, axes]]).T
+        directions = self._contact_directions(data, contacts, bodies, scales)
+        return DenseRows(directions, springs, np.zeros(len(directions)), len(depth), len(axes))
+
+    def _contact_directions(
+        self, data: mjx.Data, contacts: Contacts, bodies: np.ndarray, scales: jax.Array
+    ) -> jax.Array:
+        """Pushes along the three axes of each frame, then twists about them, times `scales`."""
+        source = self._source
+        # About a point near the contacts, so that float32 keeps the digits of their lever arms.
+        origin, angular = data.subtree_com[-1], data.cdof[:, :3]
+        centre = data.subtree_com[source.body_rootid[source.dof_bodyid]]
+        motion = jnp.c_[angular, data.cdof[:, 3:] + jnp.cross(angular, origin - centre)]
+        frame = contacts.frame.swapaxes(0, 1)
+        pushes = [jnp.c_[jnp.cross(contacts.position - origin, axis), axis] for axis in frame]
+        twists = [jnp.pad(axis, ((0, 0), (0, 3))) for axis in frame]
+        wrenches = scales[..., None] * jnp.stack([*pushes, *twists][: len(scales)])
+        first, second = self._dynamics.moves[bodies.T].astype(int)
+        return jnp.concatenate(contacts.look_up(second - first) * (wrenches @ motion.T))
+
+    def _springs(
+        self,
+        solref: ArrayLike,
+        solimp: ArrayLike,
+        inverse_weight: ArrayLike,
+        depth: jax.Array,
+        violation: jax.Array | None = None,
+    ) -> Springs:
+        """MuJoCo's soft rows, each `depth` out of place. A weld's rows share one `violation`."""
+        kbi = functools.partial(constraint._kbi, self._model)
+        spring, damping, impedance = jnp.vectorize(kbi, signature="(2),(5),()->(),(),()")(
+            solref, solimp, depth if violation is None else violation
+        )
+        softness = jnp.maximum(inverse_weight * (1 - impedance) / impedance, mujoco.mjMINVAL)
+        return Springs(*jnp.broadcast_arrays(1 / softness, damping, spring * impedance * depth))
 
 
-def _edges(dim: int) -> list[tuple[int, int]]:
-    """The axis along which each edge leans (two tangents, then three turns), and which way."""
-    return [(axis, sign) for axis in range(1, dim) for sign in (1, -1)] or [(1, 0)]
-
-
-def add_weld_bias(model: mjx.Model, data: mjx.Data) -> mjx.Data:
-    """Return `data` with J̇·v subtracted from the reference acceleration of each body weld.
-
-    C MuJoCo subtracts this term, and MJX does not.
-    """
-    if not data._impl.ne:
-        return data
-    row = 3 * np.count_nonzero(model.eq_type == mjx.EqType.CONNECT)  # Connects come first.
-    aref = data._impl.efc_aref
-    for weld in np.flatnonzero(model.eq_type == mjx.EqType.WELD):
-        if model.eq_objtype[weld] == mjx.ObjType.BODY:
-            first, second = model.eq_obj1id[weld], model.eq_obj2id[weld]
-            anchor2, anchor1, turn, torque_scale = jnp.split(model.eq_data[weld, :11], [3, 6, 10])
-            linear1, (q1, dq1, ddq1) = _coasting_motion(model, data, first, anchor1)
-            linear2, second_turn = _coasting_motion(model, data, second, anchor2)
-            q2, dq2, ddq2 = map(rotations.conjugate, second_turn)
-            times = rotations.multiply
-            angular = times(times(ddq2, q1) + 2 * times(dq2, dq1) + times(q2, ddq1), turn)[1:]
-            bias = jnp.concatenate([linear1 - linear2, torque_scale * angular])
-            aref = aref.at[row : row + 6].add(-bias * data.eq_active[weld])
-        row += 6
-    return data.tree_replace({"_impl.efc_aref": aref})
-
-
-def _coasting_motion(
-    model: mjx.Model, data: mjx.Data, body: int, anchor: jax.Array
-) -> tuple[jax.Array, tuple[jax.Array, jax.Array, jax.Array]]:
-    """At zero joint acceleration: the anchor's acceleration; the quaternion and two derivatives."""
-    point, quat = data.xpos[body] + data.xmat[body] @ anchor, data.xquat[body]
-    linear, angular = (data.qvel @ rate for rate in support.jac_dot(model, data, point, body))
-    half_spin, half_spin_up = (jnp.pad(w / 2, (1, 0)) for w in (data.cvel[body, :3], angular))
-    rate = rotations.multiply(half_spin, quat)
-    curvature = rotations.multiply(half_spin_up, quat) + rotations.multiply(half_spin, rate)
-    return linear, (quat, rate, curvature)
+def _only(is_active: ArrayLike, springs: Springs) -> Springs:
+    return springs._replace(stiffness=springs.stiffness * is_active)

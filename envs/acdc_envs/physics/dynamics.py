@@ -39,6 +39,10 @@ class Dynamics:
         rates = jnp.cross(spin, angular), jnp.cross(speed, angular) + jnp.cross(spin, linear)
         return data.replace(cvel=cvel, cdof_dot=jnp.concatenate(rates, axis=1))
 
+    def coasting(self, data: mjx.Data) -> jax.Array:
+        """Return each body's acceleration when no joint accelerates, after `velocities`."""
+        return _masked_sum(self.moves, data.cdof_dot * data.qvel[:, None])
+
     @jax.named_scope("inertia")
     def mass_and_bias(self, data: mjx.Data) -> tuple[jax.Array, jax.Array]:
         """Return the mass matrix M and the bias force c of M·q̈ + c = τ.
@@ -46,7 +50,7 @@ class Dynamics:
         `data` must have passed through `velocities`.
         """
         inertia = self._inertias(data)
-        acceleration = self._lift + _masked_sum(self.moves, data.cdof_dot * data.qvel[:, None])
+        acceleration = self._lift + self.coasting(data)
         (spin, speed), (angular, linear) = _halves(data.cvel), _halves(_times(inertia, data.cvel))
         turning = jnp.cross(spin, angular) + jnp.cross(speed, linear), jnp.cross(spin, linear)
         force = _times(inertia, acceleration) + jnp.concatenate(turning, axis=1)

@@ -1,6 +1,6 @@
 """Forward kinematics in a few wide operations, where MJX takes several for each level of a tree."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,7 @@ from scipy.spatial.transform import Rotation
 from acdc_envs import rotations
 
 _FREE, _BALL, _SLIDE, _HINGE = range(4)  # MuJoCo's joint types.
-_NO_TURN = np.array([1.0, 0.0, 0.0, 0.0])
+NO_TURN = np.array([1.0, 0.0, 0.0, 0.0])
 
 
 class Pose(NamedTuple):
@@ -38,7 +38,7 @@ class _Mount(NamedTuple):
     pos: np.ndarray = np.zeros(3)
     turn: Rotation = Rotation.identity()
 
-    def shifted(self, pos: np.ndarray, quat: np.ndarray = _NO_TURN) -> "_Mount":
+    def shifted(self, pos: np.ndarray, quat: np.ndarray = NO_TURN) -> "_Mount":
         turn = self.turn * Rotation.from_quat(quat, scalar_first=True)
         return _Mount(self.node, self.pos + self.turn.apply(pos), turn)
 
@@ -65,36 +65,38 @@ class Kinematics:
         def on_bodies(ids: np.ndarray, pos: np.ndarray, quat: np.ndarray) -> list[_Mount]:
             return [bodies[body].shifted(*pose) for body, *pose in zip(ids, pos, quat, strict=True)]
 
-        groups = [
-            bodies,
-            on_bodies(np.arange(model.nbody), model.body_ipos, model.body_iquat),
-            on_bodies(model.geom_bodyid, model.geom_pos, model.geom_quat),
-            on_bodies(model.site_bodyid, model.site_pos, model.site_quat),
-            [_dof_frame(model, dof, bodies) for dof in range(model.nv)],
-        ]
         self._parents, self._offsets = _as_arrays(nodes)
-        self._mount_nodes, self._mounts = _as_arrays([one for group in groups for one in group])
-        self._group_ends = np.cumsum([len(group) for group in groups])[:-1]
+        self._bodies = _as_arrays(bodies)
+        self._inertias = _as_arrays(
+            on_bodies(np.arange(model.nbody), model.body_ipos, model.body_iquat)
+        )
+        self._geoms = _as_arrays(on_bodies(model.geom_bodyid, model.geom_pos, model.geom_quat))
+        self._sites = _as_arrays(on_bodies(model.site_bodyid, model.site_pos, model.site_quat))
+        self._dofs = _as_arrays([_dof_frame(model, dof, bodies) for dof in range(model.nv)])
         self._mass_shares = _mass_shares(model)
 
     @jax.named_scope("kinematics")
     def __call__(self, data: mjx.Data) -> mjx.Data:
         """Return `data` with the poses, centres of mass and `cdof` of its `qpos`."""
-        model, poses = (
-            self._model,
-            self._node_poses(data).take(self._mount_nodes).then(self._mounts),
-        )
-        xpos, xipos, geom_xpos, site_xpos, anchor = jnp.split(poses.pos, self._group_ends)
-        matrices = jnp.split(rotations.to_matrix(poses.quat), self._group_ends)
-        xmat, ximat, geom_xmat, site_xmat, dof_xmat = matrices
-        subtree_com = (self._mass_shares[:, None] * xipos.T).sum(-1)
+        model, nodes = self._model, self._node_poses(data)
+        axes = rotations.to_matrix(nodes.quat)
+
+        def frames(owners: np.ndarray, mounts: Pose) -> tuple[jax.Array, jax.Array]:
+            turns = Rotation.from_quat(mounts.quat, scalar_first=True).as_matrix()
+            pos = nodes.pos[owners] + (axes[owners] * mounts.pos[:, None]).sum(2)
+            return pos, axes[owners] @ turns
+
+        (xpos, xmat), (xipos, ximat) = frames(*self._bodies), frames(*self._inertias)
+        (geom_xpos, geom_xmat), (site_xpos, site_xmat) = frames(*self._geoms), frames(*self._sites)
+        anchor, dof_xmat = frames(*self._dofs)
+        subtree_com = jnp.asarray(self._mass_shares) @ xipos
 
         axis, arm = dof_xmat[:, :, 2], subtree_com[model.body_rootid[model.dof_bodyid]] - anchor
         slides = np.array([_slides(model, dof) for dof in range(model.nv)], bool)[:, None]
         angular, linear = axis * ~slides, jnp.where(slides, axis, jnp.cross(axis, arm))
         return data.replace(
             xpos=xpos,
-            xquat=poses.quat[: model.nbody],
+            xquat=rotations.multiply(nodes.quat[self._bodies[0]], self._bodies[1].quat),
             xmat=xmat,
             xipos=xipos,
             ximat=ximat,
@@ -111,7 +113,7 @@ class Kinematics:
         """Each round composes a node with its ancestor's chain, which doubles its own."""
         moved = _joint_motion(self._model, data.qpos)
         pos = jnp.concatenate([jnp.zeros((1, 3)), moved.pos, data.mocap_pos])
-        quat = jnp.concatenate([_NO_TURN[None], moved.quat, data.mocap_quat])
+        quat = jnp.concatenate([NO_TURN[None], moved.quat, data.mocap_quat])
         quat /= jnp.linalg.norm(quat, axis=1, keepdims=True)
         poses, ancestors = self._offsets.then(Pose(pos, quat)), self._parents
         while ancestors.any():
@@ -133,7 +135,7 @@ def _joint_motion(model: mujoco.MjModel, qpos: jax.Array) -> Pose:
     travel = qpos[first] - model.qpos0[first]
     hinged = jnp.concatenate([jnp.cos(travel / 2), jnp.sin(travel / 2) * model.jnt_axis], axis=1)
     stored = qpos[(first + 3 * (kind == _FREE) + np.arange(4)).clip(max=model.nq - 1)]
-    quat = jnp.where(kind == _HINGE, hinged, jnp.where(kind == _SLIDE, _NO_TURN, stored))
+    quat = jnp.where(kind == _HINGE, hinged, jnp.where(kind == _SLIDE, NO_TURN, stored))
     placed = qpos[(first + np.arange(3)).clip(max=model.nq - 1)]
     pos = jnp.where(kind == _FREE, placed, travel * model.jnt_axis * (kind == _SLIDE))
     if (pivot := model.jnt_pos * np.isin(kind, (_BALL, _HINGE))).any():
@@ -160,9 +162,9 @@ def _dof_frame(model: mujoco.MjModel, dof: int, bodies: list[_Mount]) -> _Mount:
 
 
 def _as_arrays(mounts: list[_Mount]) -> tuple[np.ndarray, Pose]:
-    pos = jnp.array(np.array([mount.pos for mount in mounts]))
-    quat = jnp.array(np.array([mount.turn.as_quat(scalar_first=True) for mount in mounts]))
-    return np.array([mount.node for mount in mounts]), Pose(pos, quat)
+    pos: Any = np.reshape([mount.pos for mount in mounts], (-1, 3))
+    quat: Any = np.reshape([mount.turn.as_quat(scalar_first=True) for mount in mounts], (-1, 4))
+    return np.array([mount.node for mount in mounts], int), Pose(pos, quat)
 
 
 def _mass_shares(model: mujoco.MjModel) -> np.ndarray:

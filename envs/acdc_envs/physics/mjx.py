@@ -3,27 +3,32 @@
 import contextlib
 import copy
 import io
+from collections.abc import Mapping
 
 import jax
 import jax.numpy as jnp
 import mujoco
 import numpy as np
+from jax.typing import ArrayLike
 
-from acdc_envs.errors import UsageError
+from acdc_envs.errors import SimulationError, UsageError
 from acdc_envs.physics.base import EVOLVING, INPUTS, Limits, Physics, Sim
 from acdc_envs.physics.flat import on_flat_axis
-from acdc_envs.physics.retrace import retrace
+from acdc_envs.physics.worlds import map_worlds, worlds_first
 
 with contextlib.redirect_stdout(io.StringIO()):  # It prints when the optional Warp is absent.
     from mujoco import mjx
     from mujoco.mjx._src import collision_driver, derivative, forward, smooth
 
-    from acdc_envs.physics import constraints, contacts, solver
+    from acdc_envs.physics import solver
+    from acdc_envs.physics.constraints import Constraints
+    from acdc_envs.physics.contacts import Collisions
     from acdc_envs.physics.dynamics import Dynamics
     from acdc_envs.physics.kinematics import Kinematics
 
 _EULER = int(mujoco.mjtIntegrator.mjINT_EULER)
 _ITERATIONS_FOR_ANY_START = 5
+_MOST_LOSING_STEPS = 0.01
 _INTEGRATORS = (_EULER, int(mujoco.mjtIntegrator.mjINT_IMPLICITFAST))
 # These read what only other stages compute.
 _UNSENSED = [
@@ -50,33 +55,41 @@ class MjxPhysics(Physics):
         except NotImplementedError as error:
             raise UsageError(f"the mjx backend cannot run this model: {error}") from error
         self._blank = mjx.make_data(dense, impl="jax")
-        # A task may give a pair, whose second number the exact line search does not need.
+        # A task may give a pair, whose second number is not read.
         self.iterations = int(np.ravel(limits.iterations or model.opt.iterations)[0])
         self._kinematics, self._dynamics = Kinematics(model), Dynamics(model)
-        self._forward = on_flat_axis(jax.vmap(jax.jit(retrace(self._sense))))
-        self._advance = on_flat_axis(jax.vmap(jax.jit(self._integrate)))
+        self._constraints = Constraints(model, self._model, self._dynamics)
+        self.collisions = None
+        if self._blank._impl.ncon:
+            slots = limits.mjx_slots or limits.slots_for(model)
+            self.collisions = Collisions(model, self._model, self._blank, slots)
+        self._forward = on_flat_axis(map_worlds(self._sense))
+        self._advance = on_flat_axis(self._integrate)
 
     def forward(self, sim: Sim) -> Sim:
         return self._forward(sim) if self.model.nsensor else sim
 
     def advance(self, sim: Sim) -> Sim:
-        return self.forward(self._advance(sim))
+        after = self._advance(sim)
+        lost = after.faults.dropped_contacts > sim.faults.dropped_contacts
+        faults = after.faults._replace(contact_overflows=sim.faults.contact_overflows + lost)
+        return self.forward(after._replace(faults=faults))
 
-    def collide(self, sim: Sim) -> tuple[mjx.Data, jax.Array]:
-        """Return MJX data with the poses, velocities and contacts of `sim`, and a count of losses.
-
-        The count is the number of contacts that found no slot.
-        """
-        data = self._place(sim)
-        if not data._impl.ncon:
-            return data, jnp.zeros((), jnp.int32)
-        return contacts.keep_deepest(contacts.find(self._model, data), self.limits)
+    def raise_on_faults(self, faults: Mapping[str, float]) -> None:
+        # The shallowest contacts go first, so a rare loss changes little.
+        share = faults["contact_overflows"] / faults.get("steps", np.inf)
+        if share > _MOST_LOSING_STEPS and self.collisions:
+            slots = self.collisions.slots
+            raise SimulationError(
+                f"{share:.1%} of the steps on mjx lost contacts, for want of room: raise "
+                f"contact_slots above {slots}, as with --contact-slots {2 * slots}"
+            )
 
     def substep(self, sim: Sim) -> Sim:
         """Return the state one physics step after `sim`, without updating the sensor readings."""
-        data, dropped = self.collide(sim)
-        data = self._unconstrained(data)
-        data = self._move(data.replace(qacc=self._constrained(data)))
+        data = self._unconstrained(self._place(sim))
+        acceleration, dropped = self._constrained(data)
+        data = self._move(data.replace(qacc=acceleration))
         faults = sim.faults._replace(dropped_contacts=sim.faults.dropped_contacts + dropped)
         return sim._replace(faults=faults, **{name: getattr(data, name) for name in EVOLVING})
 
@@ -101,26 +114,37 @@ class MjxPhysics(Physics):
         data = mjx.fwd_actuation(model, mjx.passive(model, data))
         return data.replace(qfrc_smooth=data.qfrc_passive - data.qfrc_bias + data.qfrc_actuator)
 
-    def _constrained(self, data: mjx.Data) -> jax.Array:
-        """The acceleration that the constraints allow."""
-        model, mass = self._model, data._impl.M
+    def _constrained(self, data: mjx.Data) -> tuple[jax.Array, ArrayLike]:
+        """The acceleration that the constraints allow, and how many contacts found no slot."""
         if not data._impl.nefc:
-            return solver.cholesky_solve(mass, data.qfrc_smooth)
+            return solver.cholesky_solve(data._impl.M, data.qfrc_smooth), 0
         if self.model.ncap:
-            return _solve_with_capstans(model, data)
-        rows = constraints.make_rows(self.model, model, data, self._dynamics.moves)
-        effort = self.iterations, self.model.opt.tolerance
-        return solver.solve(mass, data.qfrc_smooth, rows, self._start(data, rows), *effort)
+            return self._solve_with_capstans(data), 0
+        contacts, dropped = self.collisions(data) if self.collisions else (None, 0)
+        groups = self._constraints(data, contacts)
+        problem = solver.Problem(data._impl.M, data.qfrc_smooth, data.qvel, groups)
+        effort = self.iterations, self.limits.search_steps, self.model.opt.tolerance
+        found = worlds_first(lambda: solver.solve(problem, self._start(problem, data), *effort))
+        return found, dropped
 
-    def _start(self, data: mjx.Data, rows: solver.Rows) -> jax.Array:
+    def _start(self, problem: solver.Problem, data: mjx.Data) -> jax.Array:
         """Where the solver starts. Choosing as MuJoCo does costs one more linear system."""
         is_cold = self.model.opt.disableflags & int(mujoco.mjtDisableBit.mjDSBL_WARMSTART)
         if not is_cold and self.iterations >= _ITERATIONS_FOR_ANY_START:
             return data.qacc_warmstart
-        free = solver.cholesky_solve(data._impl.M, data.qfrc_smooth)
-        return (
-            free if is_cold else solver.cheaper_start(data._impl.M, rows, data.qacc_warmstart, free)
-        )
+        free = solver.cholesky_solve(problem.mass, problem.force)
+        return free if is_cold else solver.cheaper_start(problem, data.qacc_warmstart, free)
+
+    def _solve_with_capstans(self, data: mjx.Data) -> jax.Array:
+        """A tendon's friction on a capstan couples its rows, which only MJX's own solver can do."""
+        model = self._model
+        data = self.collisions.every_point(data) if self.collisions else data
+        data = mjx.make_constraint(model, data)
+        rows, bias = len(data._impl.efc_J), self._constraints.weld_bias(data)
+        reference = data._impl.efc_aref - jnp.pad(bias, (0, rows - len(bias)))
+        changes = {"nefc": rows, "efc_force": jnp.zeros(rows), "efc_aref": reference}
+        data = data.replace(_impl=data._impl.replace(**changes))
+        return mjx.solve(model, mjx.fwd_acceleration(model, mjx.factor_m(model, data))).qacc
 
     @jax.named_scope("integrate")
     def _move(self, data: mjx.Data) -> mjx.Data:
@@ -136,8 +160,9 @@ class MjxPhysics(Physics):
         else:
             slope = -np.diag(self.model.dof_damping)
         if slope is not None:
-            force = (mass * acceleration).sum(1)
-            acceleration = solver.cholesky_solve(mass - options.timestep * slope, force)
+            acceleration = worlds_first(
+                lambda: solver.cholesky_solve(mass - options.timestep * slope, mass @ data.qacc)
+            )
         return forward._advance(self._model, data, data.act_dot, acceleration)
 
     def _sense(self, sim: Sim) -> Sim:
@@ -146,7 +171,7 @@ class MjxPhysics(Physics):
 
     @jax.named_scope("substeps")
     def _integrate(self, sim: Sim) -> Sim:
-        substep = retrace(self.substep)
+        substep = map_worlds(self.substep)
         return jax.lax.scan(lambda sim, _: (substep(sim), None), sim, length=self.substeps)[0]
 
 
@@ -177,11 +202,3 @@ def unsupported_features(model: mujoco.MjModel) -> list[str]:
     if model.opt.cone != int(mujoco.mjtCone.mjCONE_PYRAMIDAL):
         problems.append("elliptic friction cones")
     return problems
-
-
-def _solve_with_capstans(model: mjx.Model, data: mjx.Data) -> jax.Array:
-    """A tendon's friction on a capstan couples its rows, which only MJX's own solver can do."""
-    data = constraints.add_weld_bias(model, mjx.make_constraint(model, data))
-    rows = len(data._impl.efc_J)
-    data = data.tree_replace({"_impl.nefc": rows, "_impl.efc_force": jnp.zeros(rows)})
-    return mjx.solve(model, mjx.fwd_acceleration(model, mjx.factor_m(model, data))).qacc

@@ -1,7 +1,6 @@
 """C MuJoCo on a thread pool, called from compiled code."""
 
 import functools
-import os
 import threading
 import time
 from collections.abc import Callable
@@ -12,6 +11,7 @@ import mujoco
 import numpy as np
 from mujoco.batch import Batch, SimulationError
 
+from acdc_envs.devices import usable_cores
 from acdc_envs.physics.base import EVOLVING, INPUTS, Limits, Physics, Sim
 from acdc_envs.physics.host_call import host_function
 
@@ -22,13 +22,6 @@ _BLOW_UPS = [
     int(mujoco.mjtWarning.mjWARN_BADQACC),
     int(mujoco.mjtWarning.mjWARN_BADCTRL),
 ]
-
-
-def usable_cores() -> int:
-    """Return how many cores this process may run on, which a scheduler may have limited."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
 
 
 class NativePhysics(Physics):

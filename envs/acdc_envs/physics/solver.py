@@ -1,115 +1,125 @@
-"""MuJoCo's constraint problem for pyramidal cones, by Newton's method with an exact line search.
+"""MuJoCo's constraint problem for pyramidal cones, by Newton's method.
 
-The acceleration a minimises a convex cost whose gradient is M·a − τ − Jᵀ·f, where each row's force
-is f = clip(−D·(J·a − reference), lowest, highest).
+The acceleration a minimises a convex cost whose gradient is M·a − τ − Jᵀ·f, where f holds the
+forces of the constraint rows.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
+
+from acdc_envs.physics.rows import Rows
+from acdc_envs.physics.worlds import stored
 
 # Up to this many iterations all run. Stopping early would make a GPU wait for its host after each.
 MOST_FIXED_ITERATIONS = 10
 
 
-class Rows(NamedTuple):
-    """The solver's constraints, one in each row, with the bounds on their forces.
+class Point(NamedTuple):
+    """An acceleration a with what follows from it, or the rates at which those move on a line."""
 
-    An equality's force has no bounds, and the force of a contact or a limit only pushes.
-    """
+    acceleration: jax.Array
+    excess: jax.Array  # M·a − τ
+    errors: list[jax.Array]  # Along the directions of each group of rows.
 
-    jacobian: jax.Array
-    stiffness: jax.Array  # MuJoCo's D.
-    reference: jax.Array  # Its aref.
-    lowest: np.ndarray
-    highest: np.ndarray
 
-    def force(self, error: jax.Array) -> jax.Array:
-        """Return each row's force, given `error`, which is its acceleration minus its reference."""
-        return jnp.clip(-self.stiffness * error, self.lowest, self.highest)
+class Problem(NamedTuple):
+    """The mass matrix M, the unconstrained force τ, the joints' velocity, and groups of rows."""
+
+    mass: jax.Array
+    force: jax.Array
+    velocity: jax.Array
+    groups: Sequence[Rows]
+
+    def at(self, acceleration: jax.Array) -> Point:
+        """Return the `Point` of `acceleration`."""
+        errors = [rows.error(acceleration, self.velocity) for rows in self.groups]
+        return Point(acceleration, self.mass @ acceleration - self.force, errors)
+
+    def rates(self, direction: jax.Array) -> Point:
+        """Return the rates at which a `Point` moves when its acceleration goes in `direction`."""
+        errors = [rows.along(direction) for rows in self.groups]
+        return Point(direction, self.mass @ direction, errors)
 
 
 def cholesky_solve(matrix: jax.Array, vector: jax.Array) -> jax.Array:
-    """Solve `matrix` · x = `vector` for x with the platform's libraries.
-
-    `matrix` must be symmetric and positive definite.
-    """
-    factor = jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
+    """Solve `matrix` · x = `vector` for x. `matrix` must be symmetric and positive definite."""
+    # The libraries store columns, so the transpose needs no copy.
+    factor = jax.lax.linalg.cholesky(matrix.T, symmetrize_input=False)
     return jax.scipy.linalg.cho_solve((factor, True), vector)
 
 
 @jax.named_scope("solve")
 def solve(
-    mass: jax.Array,
-    force: jax.Array,
-    rows: Rows,
-    start: jax.Array,
-    iterations: int,
-    tolerance: float,
+    problem: Problem, start: jax.Array, iterations: int, search_steps: int, tolerance: float
 ) -> jax.Array:
-    """Return the acceleration under the unconstrained `force` and the constraint `rows`.
+    """Return the acceleration that solves `problem`.
 
-    `mass` is the mass matrix. Newton's method begins at `start` and takes up to `iterations` steps.
-    It stops early, at `tolerance`, only if `iterations` exceeds `MOST_FIXED_ITERATIONS`.
+    Newton's method begins at `start` and takes up to `iterations` steps, each with a line search of
+    `search_steps`. It stops early, at `tolerance`, only if `iterations` exceeds
+    `MOST_FIXED_ITERATIONS`.
     """
 
-    def improve(acceleration: jax.Array) -> tuple[jax.Array, jax.Array]:
-        error = rows.jacobian @ acceleration - rows.reference
-        pull = rows.force(error)
-        gradient = mass @ acceleration - force - pull @ rows.jacobian
-        weights = rows.stiffness * ((rows.lowest < pull) & (pull < rows.highest))
-        hessian = mass + jnp.einsum("ri,rj->ij", weights[:, None] * rows.jacobian, rows.jacobian)
-        direction = -cholesky_solve(hessian, gradient)
-        slope, curvature = direction @ gradient, direction @ (mass @ direction)
-        step = line_search(rows, error, rows.jacobian @ direction, slope, curvature)
-        return acceleration + step * direction, -step * slope / 2
+    def improve(point: Point) -> tuple[Point, jax.Array]:
+        descent, hessian = -point.excess, problem.mass
+        for rows, error in zip(problem.groups, point.errors, strict=True):
+            pull = rows.force(error)
+            descent += rows.joint_force(pull)
+            hessian += rows.gram(stored(rows.weights(pull)))
+        rates = problem.rates(cholesky_solve(hessian, descent))
+        step = line_search(problem.groups, point, rates, search_steps)
+        moved = jax.tree.map(lambda now, rate: now + step * rate, point, rates)
+        return moved, step * (rates.acceleration @ descent) / 2
 
+    point = problem.at(start)
     if iterations <= MOST_FIXED_ITERATIONS:
-        return jax.lax.fori_loop(0, iterations, lambda _, now: improve(now)[0], start)
-    least_gain = tolerance * jnp.trace(mass)
+        return jax.lax.fori_loop(0, iterations, lambda _, now: improve(now)[0], point).acceleration
+    least_gain = tolerance * jnp.trace(problem.mass)
     return jax.lax.while_loop(
         lambda carry: (carry[0] < iterations) & (carry[2] > least_gain),
         lambda carry: (carry[0] + 1, *improve(carry[1])),
-        (jnp.array(0), start, jnp.array(jnp.inf)),
-    )[1]
+        (jnp.array(0), point, jnp.array(jnp.inf)),
+    )[1].acceleration
 
 
-def cheaper_start(
-    mass: jax.Array, rows: Rows, warm: jax.Array, unconstrained: jax.Array
-) -> jax.Array:
+def cheaper_start(problem: Problem, warm: jax.Array, unconstrained: jax.Array) -> jax.Array:
     """Return the cheaper of the accelerations `warm` and `unconstrained`, where MuJoCo starts."""
 
-    def cost(acceleration: jax.Array) -> jax.Array:
-        error, change = rows.jacobian @ acceleration - rows.reference, acceleration - unconstrained
-        pull = rows.force(error)
-        return change @ mass @ change / 2 - jnp.sum(pull * (error + pull / rows.stiffness / 2))
+    def cost(point: Point) -> jax.Array:
+        total = (point.acceleration - unconstrained) @ point.excess / 2
+        for rows, error in zip(problem.groups, point.errors, strict=True):
+            pull = rows.force(error)
+            give = jnp.where(pull == 0, 0, pull / rows.springs.stiffness)
+            total -= jnp.sum(pull * (rows.for_rows(error) + give / 2))
+        return total
 
-    return jnp.where(cost(warm) < cost(unconstrained), warm, unconstrained)
+    return jnp.where(cost(problem.at(warm)) < cost(problem.at(unconstrained)), warm, unconstrained)
 
 
-def line_search(
-    rows: Rows, error: jax.Array, rate: jax.Array, slope: jax.Array, curvature: jax.Array
-) -> jax.Array:
-    """Return the step of least cost, along a line on which the rows' `error` changes at `rate`.
+def line_search(groups: Sequence[Rows], point: Point, rates: Point, steps: int) -> jax.Array:
+    """Return a step of nearly least cost from `point`, along the line that `rates` describes.
 
-    `slope` is the cost's at the start, and `curvature` that of the mass alone. The slope rises, and
-    is linear between the steps at which a force meets a bound, so all of those are tried at once.
+    The cost's slope rises along the line. Newton's method seeks its root in `steps` steps from a
+    step of 1, and halves the bracket around the root whenever it would leave it.
     """
-    furthest = jnp.where(slope < 0, -slope / curvature, 0)
-    knots = [jnp.stack([jnp.zeros(()), furthest])]
-    for bound in (rows.lowest, rows.highest):
-        (bounded,) = np.nonzero(np.isfinite(bound))
-        meeting = -bound[bounded] / rows.stiffness[bounded] - error[bounded]
-        knots.append(jnp.where(rate[bounded] == 0, 0, meeting / rate[bounded]))
-    steps = jnp.concatenate(knots).clip(0, furthest)
-    change = rows.force(error + steps[:, None] * rate) - rows.force(error)
-    slopes = slope + steps * curvature - change @ rate
+    low, high, step = jnp.zeros(()), jnp.array(jnp.inf), jnp.ones(())
+    for _ in range(steps):
+        slopes = [rates.acceleration * (point.excess + step * rates.excess)]
+        curvatures = [rates.acceleration * rates.excess]
+        for rows, error, rate in zip(groups, point.errors, rates.errors, strict=True):
+            pull, of_rows = rows.force(error + step * rate), rows.for_rows(rate)
+            slopes.extend(jnp.atleast_2d(-pull * of_rows))
+            curvatures.extend(jnp.atleast_2d(rows.weights(pull) * of_rows * of_rows))
+        slope, curvature = _total(slopes), _total(curvatures)
+        low, high = jnp.where(slope < 0, step, low), jnp.where(slope < 0, high, step)
+        step -= slope / curvature
+        step = jnp.where((low <= step) & (step <= high), step, (low + high) / 2)
+    return step
 
-    falls = slopes <= 0
-    low, low_slope = steps.max(where=falls, initial=0), slopes.max(where=falls, initial=-jnp.inf)
-    high = steps.min(where=~falls, initial=jnp.inf)
-    high_slope = slopes.min(where=~falls, initial=jnp.inf)
-    between = low + (high - low) * low_slope / (low_slope - high_slope)
-    return jnp.where(jnp.isfinite(between), between, low)
+
+def _total(vectors: list[jax.Array]) -> jax.Array:
+    """The sum of all entries, in one reduction, since a GPU launches a kernel for each."""
+    longest = max(map(len, vectors))
+    return jnp.sum(sum(jnp.pad(vector, (0, longest - len(vector))) for vector in vectors))

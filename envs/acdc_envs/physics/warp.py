@@ -1,6 +1,7 @@
 """MJX's Warp implementation, which collides every shape that C MuJoCo does."""
 
 import copy
+from collections.abc import Mapping
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +11,7 @@ import warp
 from mujoco import mjx
 from mujoco.mjx.third_party.mujoco_warp import DeterminismType, OverflowType
 
+from acdc_envs.errors import SimulationError
 from acdc_envs.physics.base import EVOLVING, INPUTS, Limits, Physics, Sim
 from acdc_envs.physics.flat import on_flat_axis
 
@@ -51,13 +53,23 @@ class WarpPhysics(Physics):
     def advance(self, sim: Sim) -> Sim:
         return self._advance(sim)
 
+    def raise_on_faults(self, faults: Mapping[str, float]) -> None:
+        for fault, name, room in (
+            ("contact_overflows", "contact_slots", self.limits.slots_for(self.model)),
+            ("constraint_overflows", "constraint_rows", self.limits.constraint_rows),
+        ):
+            if faults[fault]:
+                raise SimulationError(
+                    f"warp ran out of room ({faults[fault]:.0f} {fault}): raise {name} above {room}"
+                )
+
     def _simulate(self, sims: Sim, substeps: int) -> Sim:
         # All episodes share one contact buffer, so its size follows the batch's.
         with jax.core.eval_context():
             blank = mjx.make_data(
                 self.model,
                 impl="warp",
-                naconmax=len(sims.qpos) * self.limits.contact_slots,
+                naconmax=len(sims.qpos) * self.limits.slots_for(self.model),
                 njmax=self.limits.constraint_rows,
             )
 
