@@ -84,7 +84,7 @@ def evaluate_returns(task: Task, policy: Policy, episodes: int, seed: int = 0) -
     if task.test_contexts is not None:
         scores["test_returns"] = evaluated.scores["test_returns"].tolist()
     faults = {name: int(count) for name, count in evaluated.faults.items()}
-    task.raise_on_faults(faults | {"steps": int(evaluated.steps)})
+    task.raise_on_faults(faults | {"steps": int(evaluated.live_steps)})
     return scores | faults
 
 
