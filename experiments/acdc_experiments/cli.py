@@ -30,6 +30,8 @@ COMMANDS = {
 
 def main(argv: list[str] | None = None) -> int:
     """Run one command, from `argv` or else from the command line, and return its exit code."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Not every terminal has ± or γ.
     if argv is not None:
         return _main(argv, sys.stdout)
     _restart_in_utf8()
@@ -41,8 +43,6 @@ def main(argv: list[str] | None = None) -> int:
 def _main(argv: list[str], out: TextIO) -> int:
     # Runs and checkpoints hold 32-bit arrays. JAX reads this on import, in child processes too.
     os.environ["JAX_ENABLE_X64"] = "0"
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # Not every terminal has ± or γ.
     if not argv or argv[0] in ("-h", "--help"):
         usage = "usage: acdc COMMAND [--help] | acdc --version\n\nGoal-conditioned RL in JAX.\n"
         lines = (f"  {name:<14}{summary}" for name, summary in COMMANDS.items())

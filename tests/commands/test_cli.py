@@ -221,3 +221,10 @@ def test_make_train_passes_on_its_own_variables_only(monkeypatch):
     command = [shutil.which("make"), "-n", "train", "ENV=fetch_push", "SEED=3", "ARGS=--epochs 2"]
     printed = subprocess.check_output(command, cwd=ROOT, text=True).replace("\\\n", "")
     assert "acdc train fetch_push --seed '3' --epochs 2" in " ".join(printed.split())
+
+
+def test_output_may_go_to_a_file_while_errors_go_to_a_pipe(tmp_path):
+    command = [sys.executable, "-m", "acdc_experiments", "--version"]
+    with (file := tmp_path / "version.txt").open("w") as out:
+        subprocess.run(command, stdout=out, stderr=subprocess.PIPE, check=True)
+    assert file.read_text().startswith("acdc-jax ")
