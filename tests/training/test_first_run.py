@@ -67,6 +67,14 @@ def test_a_home_folder_that_cannot_be_written_costs_only_the_cache(python, tmp_p
     assert done.stderr.count("Compiled programs are not kept") == (not is_writable)
 
 
+@pytest.mark.slow
+def test_warp_starts_there_too(python):
+    pytest.importorskip("warp")
+    script = "import acdc_envs.physics.warp, warp; print(warp.zeros(1).numpy())"
+    done = python(script, HOME=os.devnull, XDG_CACHE_HOME=None, WARP_CACHE_PATH=None)
+    assert done.stdout.endswith("[0.]\n"), done.stderr
+
+
 # The signals come from inside the first epoch, as from Slurm, while Python can run no handler.
 PRE_EMPTED = """
 import os, signal, sys, time, jax, probes

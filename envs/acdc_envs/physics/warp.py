@@ -1,6 +1,7 @@
 """MJX's Warp implementation, which collides every shape that C MuJoCo does."""
 
 import copy
+import tempfile
 from collections.abc import Mapping
 
 import jax
@@ -16,6 +17,12 @@ from acdc_envs.physics.base import EVOLVING, INPUTS, Limits, Physics, Sim
 from acdc_envs.physics.flat import on_flat_axis
 
 warp.config.log_level = warp.LOG_WARNING
+try:
+    warp.init()
+except OSError:  # Its cache folder cannot be made, so the kernels last only for this process.
+    _kernels = tempfile.TemporaryDirectory(prefix="acdc-")
+    warp.config.kernel_cache_dir = _kernels.name
+    warp.init()
 
 # Reaching the solver's iteration limits sets other bits, and is no fault.
 _CONTACT_BITS = int(OverflowType.BROADPHASE | OverflowType.NARROWPHASE | OverflowType.CCD)
