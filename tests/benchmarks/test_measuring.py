@@ -11,7 +11,7 @@ from acdc_envs import UsageError, make
 from acdc_envs.devices import local_device
 from acdc_experiments.benchmarks import gpu, physics, profile
 from acdc_experiments.benchmarks.figures_file import FiguresFile
-from acdc_experiments.benchmarks.measuring import Budget
+from acdc_experiments.benchmarks.measuring import Budget, OutOfTime
 from acdc_jax import Config
 
 
@@ -34,16 +34,14 @@ def test_gpu_check_adds_each_part_to_its_file(acdc, tmp_path):
 
 @pytest.mark.slow
 def test_gpu_check_resumes_a_run_that_was_out_of_time(acdc, tmp_path):
-    def train(*flags):
-        out = "--out", tmp_path / "o.json"
-        figures = json.loads(
-            acdc("gpu-check", "train:fetch_push", "--toy", "--json", *out, *flags)[1]
-        )
-        (rows,), (outcome,) = figures["parts"].values(), figures["outcomes"].values()
-        return outcome["status"], [(row["epoch"], row["backend"]) for row in rows]
-
-    assert train("--seconds", 1) == ("unfinished", [(1, "native")])
-    assert train() == ("passed", [(1, "native"), (2, "native")])
+    no_time = Budget(local_device(), 0, toy=True, runs=tmp_path / "o-runs")
+    rows = filter(None, gpu.learning("fetch_push", no_time))
+    first = next(rows)
+    with pytest.raises(OutOfTime):
+        next(rows)
+    printed = acdc("gpu-check", "train:fetch_push", "--toy", "--json", "--out", tmp_path / "o.json")
+    earlier, later = json.loads(printed[1])["parts"]["train:fetch_push"]
+    assert earlier == first and (first["epoch"], later["epoch"]) == (1, 2)
 
 
 @pytest.mark.slow
