@@ -225,6 +225,14 @@ class UsingJax(Roof):
         return self.obs(), {}
 
 
+class BusyWithJax(Roof):
+    def step(self, action):
+        import jax.numpy as jnp
+
+        square = jnp.eye(300).at[0, :2].set(action)  # So large that JAX gives it to a thread.
+        return super().step(np.array((square @ jnp.eye(300))[0, :2], float))
+
+
 class Leaky(Roof):
     """From its step `leaks_from` on, a push that `reset` does not clear adds to each action."""
 

@@ -138,6 +138,7 @@ def test_a_verdict_at_the_last_step_is_enough_unless_episodes_are_cut_before_it(
 
 def test_an_environment_may_use_jax():
     task = make("gym:own_envs:UsingJax", max_episode_steps=4, env_processes=1)
+    assert task.probe.uses_jax and not make(LEDGE).probe.uses_jax
     assert jax.jit(task.reward)(jnp.zeros((2, 2)), jnp.eye(2) * jnp.arange(2)).tolist() == [0, -1]
     attempts, _ = random_attempts(task, 2)
     key = jax.random.key(seeds_in(attempts.context)[0])
@@ -177,6 +178,16 @@ def test_a_worker_that_hangs_does_not_outlive_a_killed_run(tmp_path):
         time.sleep(0.1)
     trainer.kill()
     trainer.communicate(timeout=60)  # The worker holds this pipe open for as long as it lives.
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="it needs taskset")
+def test_an_environment_that_uses_jax_needs_no_second_core(tmp_path):
+    one_core = "taskset", "-c", str(min(os.sched_getaffinity(0)))
+    flags = "--preset", "smoke", "--max-episode-steps", "5", "--env-processes", "1"
+    command = sys.executable, "-m", "acdc_experiments", "train", "gym:own_envs:BusyWithJax", *flags
+    variables = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    subprocess.run([*one_core, *command], cwd=tmp_path, env=variables, check=True, timeout=600)
 
 
 def test_a_goal_that_moves_is_a_fault():

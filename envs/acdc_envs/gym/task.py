@@ -196,7 +196,7 @@ class GymTask(Task):
                 "set env_processes to 1"
             ) from error
         workers = Workers(factory, self.probe, self.spec.horizon, count)
-        return host_function(workers.answer, stepper.answer_size(self.probe))
+        return host_function(workers.answer, stepper.answer_size(self.probe), self.probe.uses_jax)
 
     @functools.cached_property
     def _rewards(self) -> Callable[[jax.Array], jax.Array]:
@@ -213,7 +213,7 @@ class GymTask(Task):
             )
             return judge.rewards(achieved, desired).astype(np.float32)[:, None]
 
-        return host_function(rewards, 1)
+        return host_function(rewards, 1, self.probe.uses_jax)
 
 
 def task_class(name: str) -> type[GymTask]:
@@ -253,6 +253,13 @@ def _class_of(name: str, factory: Factory) -> type[GymTask]:
 
 def _probe_of(factory: Factory) -> Probe:
     found = probe(env := make_env(factory))
+    try:
+        with jax.transfer_guard("disallow_explicit"):  # JAX then refuses any seed, action or goal.
+            obs, _ = env.reset(seed=0)
+            env.step(found.actions.low)
+            found.judge(env).reward(*(np.asarray(obs[key]) for key in KEYS[1:]))
+    except Exception:  # The environment may have wrapped JAX's error in its own.
+        found = found._replace(uses_jax=True)
     env.close()
     return found
 

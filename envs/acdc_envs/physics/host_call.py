@@ -55,11 +55,14 @@ _failures: collections.deque[BaseException] = collections.deque(maxlen=1)
 _counts: dict[int, Iterator[int]] = collections.defaultdict(itertools.count)
 
 
-def host_function(function: OnRows, width: int) -> Callable[[jax.Array], jax.Array]:
+def host_function(
+    function: OnRows, width: int, uses_jax: bool = False
+) -> Callable[[jax.Array], jax.Array]:
     """Return `function` as a JAX function from one float32 vector to another of length `width`.
 
     `function` must be pure. It takes a matrix with a row for each call that `vmap` makes at once,
-    and returns one with as many rows.
+    and returns one with as many rows. If it `uses_jax` itself, it goes through JAX's own callback,
+    within which programs run at once. In ours they could wait for ever for a free thread.
     """
     name = f"acdc_host_{width}_{next(_counts[width])}"
 
@@ -78,15 +81,15 @@ def host_function(function: OnRows, width: int) -> Callable[[jax.Array], jax.Arr
         rows = np.asarray(array).reshape(-1, array.shape[-1])
         return recording_failure(rows).reshape(*array.shape[:-1], width)
 
+    def callback(row: jax.Array) -> jax.Array:
+        return jax.pure_callback(on_any_axes, result, row, vmap_method="broadcast_all")
+
     @jax.jit
     def call(row: jax.Array) -> jax.Array:
-        return jax.lax.platform_dependent(
-            row,
-            cpu=jax.ffi.ffi_call(name, result, vmap_method="broadcast_all"),
-            default=lambda x: jax.pure_callback(
-                on_any_axes, result, x, vmap_method="broadcast_all"
-            ),
+        on_cpu = (
+            callback if uses_jax else jax.ffi.ffi_call(name, result, vmap_method="broadcast_all")
         )
+        return jax.lax.platform_dependent(row, cpu=on_cpu, default=callback)
 
     return call
 
