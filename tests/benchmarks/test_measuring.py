@@ -3,6 +3,7 @@
 import functools
 import json
 import math
+from types import SimpleNamespace
 
 import jax
 import pytest
@@ -106,9 +107,12 @@ def test_figures_of_another_machine_are_left_alone(tmp_path):
 def test_a_speed_counts_every_lane_and_step_and_gives_the_median(monkeypatch):
     durations = iter([0.5, 2.0, 1.0])
     monkeypatch.setattr(physics, "seconds", lambda work: next(durations))
-    row = physics.SpeedTimer(make("probes:Point"), width=6, steps=5).compile().speed(repeats=3)
+    timer = physics.SpeedTimer(make("probes:Point"), width=6, steps=5).compile()
+    monkeypatch.setattr(physics, "time", SimpleNamespace(process_time=iter([1.0, 7.0]).__next__))
+    row = timer.speed(repeats=3)
     # 30 steps at 60, 15 and 30 a second.
     assert (row["steps_per_second"], row["spread"]) == (30, 1.5)
+    assert row["steps_per_cpu_second"] == 15
 
 
 def test_a_profile_names_the_scope_that_holds_the_work():
@@ -129,7 +133,7 @@ def test_bench_runs_every_part_beside_the_peers(acdc, tmp_path):
     assert [row["simulator"] for row in parts["physics"]] == ["native", "stock", "envpool"]
     assert [row["simulator"] for row in parts["walker"]] == ["ours", "box2d"]
     assert len(parts["training"]) == 3
-    assert [row["substeps"] for row in parts["mjx"]] == [20, 10]
+    assert [row["simulator"] for row in parts["mjx"]] == ["mjx", "native"]
     assert parts["solution"][0]["env_steps"] == 800 and not parts["solution"][0]["reached"]
 
 

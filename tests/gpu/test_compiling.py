@@ -70,7 +70,8 @@ def test_the_paper_s_tasks_compile_for_an_h100(task):
     figures = compiled(task)
     assert figures["backend"] == "mjx"
     assert figures["host_waits_per_update"] == figures["host_waits_per_step"] == 0
-    assert figures["launches_per_substep"] <= (450 if task.startswith("fetch") else 550)
+    tuned, others = {"fetch_push": 240, "hand_egg_full": 220}, 450 if "fetch" in task else 550
+    assert figures["launches_per_substep"] <= tuned.get(task, others)
     assert_planned_well(figures)
 
 

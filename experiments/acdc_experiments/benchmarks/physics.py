@@ -38,6 +38,16 @@ def beside_peers(effort: Effort) -> Rows:
             yield {"task": name, **row, "ours_over_this": ratio}
 
 
+def mjx_beside_native(effort: Effort) -> Rows:
+    """Yield each task's speed on both backends, and their ratio in steps a CPU second."""
+    for name in TASKS[:1] if effort.toy else TASKS:
+        width = 2 if effort.toy else 64
+        mjx, native = (apart(_episode, name, on, width, effort) for on in ("mjx", "native"))
+        ratio = mjx["steps_per_cpu_second"] / native["steps_per_cpu_second"]
+        yield {"task": name, **mjx, "mjx_over_native": ratio}
+        yield {"task": name, **native}
+
+
 def vector_envs(effort: Effort) -> Rows:
     """Yield Push's steps a second in our `VectorEnv` and in a `SyncVectorEnv` of stock."""
     yield apart(_both_vector_envs, 2 if effort.toy else 32, effort.repeats)
@@ -71,12 +81,14 @@ class SpeedTimer:
         first = start(self._keys)
         faults = task.faults(run(first, self._actions))
         task.raise_on_faults({name: float(count.sum()) for name, count in faults.items()})
-        before = _seconds_in_mujoco(task)
+        before, cpu_before = _seconds_in_mujoco(task), time.process_time()
         times = [seconds(lambda: run(first, self._actions)) for _ in range(repeats)]
+        cpu_seconds = time.process_time() - cpu_before
         return {
             "simulator": task.backend,
             "width": width,
             **summary("steps_per_second", [width * steps / took for took in times]),
+            "steps_per_cpu_second": repeats * width * steps / cpu_seconds,
             "compile_seconds": self._compile_seconds,
             "share_in_c_mujoco": (_seconds_in_mujoco(task) - before) / sum(times),
         }
@@ -113,8 +125,14 @@ def _both_vector_envs(width: int, repeats: int) -> Row:
 
 
 def _ours(name: str, effort: Effort) -> Row:
-    task = make(name)
-    width = 4 if effort.toy else 128 if task.backend == "native" else 4096
+    backend = make(name).backend
+    return _episode(
+        name, backend, 4 if effort.toy else 128 if backend == "native" else 4096, effort
+    )
+
+
+def _episode(name: str, backend: str, width: int, effort: Effort) -> Row:
+    task = make(name, backend)
     return SpeedTimer(task, width, task.spec.horizon).compile().speed(effort.repeats)
 
 

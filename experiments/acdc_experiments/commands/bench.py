@@ -6,7 +6,7 @@ from pathlib import Path
 
 from acdc_envs.errors import UsageError, choose
 from acdc_experiments.arguments import Parser, Report, at_least
-from acdc_experiments.benchmarks import learner, mjx_cost, physics, training, walker
+from acdc_experiments.benchmarks import learner, physics, training, walker
 from acdc_experiments.benchmarks.figures_file import FiguresFile, describe_machine
 from acdc_experiments.benchmarks.measuring import Effort, apart
 
@@ -19,7 +19,7 @@ _PARTS = {
     "replay": learner.strategies,
     "start": training.start_up,
     "solution": training.time_to_solution,
-    "mjx": mjx_cost.before_and_after,
+    "mjx": physics.mjx_beside_native,
     "walker": walker.beside_box2d,
 }
 _PEERS = {"physics": "envpool", "training": "stable_baselines3", "walker": "Box2D"}
