@@ -257,7 +257,7 @@ def _probe_of(factory: Factory) -> Probe:
         with jax.transfer_guard("disallow_explicit"):  # JAX then refuses any seed, action or goal.
             obs, _ = env.reset(seed=0)
             env.step(found.actions.low)
-            found.judge(env).reward(*(np.asarray(obs[key]) for key in KEYS[1:]))
+            found.judge(env).reward(np.array(obs["achieved_goal"]), np.array(obs["desired_goal"]))
     except Exception:  # The environment may have wrapped JAX's error in its own.
         found = found._replace(uses_jax=True)
     env.close()
