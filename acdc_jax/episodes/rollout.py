@@ -6,8 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from acdc_envs.physics.base import Sim
-from acdc_envs.robot import MujocoTask
+from acdc_envs.robot import MujocoTask, sims_in
 from acdc_envs.task import FAILED, Observation, State, Task
 from acdc_jax.core.data import Attempt, Metrics
 from acdc_jax.core.trees import Rows, take, where
@@ -64,8 +63,7 @@ def checked_step(task: Task, state: State, action: jax.Array) -> State:
     if task.has_known_units or not isinstance(task, MujocoTask):
         return after
     limit = _EXPLODED * max(1.0, task.model.stat.extent)
-    parts = jax.tree.leaves(after.sim, is_leaf=lambda part: isinstance(part, Sim))
-    is_wild = sum((jnp.abs(part.qvel) > limit).any() for part in parts if isinstance(part, Sim))
+    is_wild = sum((jnp.abs(sim.qvel) > limit).any() for sim in sims_in(after))
     seen = jnp.where(is_wild, jnp.nan, after.obs.observation).astype(after.obs.observation.dtype)
     return after._replace(obs=after.obs._replace(observation=seen))
 

@@ -11,7 +11,9 @@ import numpy as np
 from PIL import Image
 
 from acdc_envs.errors import UsageError
-from acdc_envs.robot import MujocoTask
+from acdc_envs.physics.base import Sim
+from acdc_envs.ported import PortedTask, body_name
+from acdc_envs.robot import MujocoTask, sims_in
 from acdc_envs.task import State, Task
 
 _SIZE = 480
@@ -59,7 +61,7 @@ class Renderer:
 
     def __init__(self, task: MujocoTask, width: int, height: int) -> None:
         self._task, self._data = task, task.visual_data()
-        model = self._data.model
+        model, self._simulated = self._data.model, mujoco.MjData(task.model)
         self._viewport = mujoco.MjrRect(0, 0, width, height)
         model.vis.global_.offwidth, model.vis.global_.offheight = width, height
         try:
@@ -78,10 +80,8 @@ class Renderer:
 
     def frame(self, state: State) -> np.ndarray:
         """Return an RGB image of `state` and its goal, of shape `(height, width, 3)`."""
-        data, simulated = self._data, self._task.model
-        starts = simulated.jnt_qposadr
-        for index, qpos in enumerate(np.split(np.asarray(state.sim.qpos), starts[1:])):
-            data.joint(simulated.joint(index).name or index).qpos = qpos
+        data = self._data
+        self._pose(sims_in(state)[0])
         self._task.show_goal(data, np.array(state.obs.desired_goal))
         mujoco.mj_forward(data.model, data)
         everything = mujoco.mjtCatBit.mjCAT_ALL
@@ -100,6 +100,28 @@ class Renderer:
         self._gl.make_current()
         self._context.free()
         self._gl.free()
+
+    def _pose(self, sim: Sim) -> None:
+        """Move the drawn model's joints, and any geoms that it shows as they are simulated."""
+        drawn, data, model = self._data, self._simulated, self._task.model
+        data.qpos, data.mocap_pos, data.mocap_quat = sim.qpos, sim.mocap_pos, sim.mocap_quat
+        if drawn.model.names == model.names:
+            drawn.mocap_pos, drawn.mocap_quat = data.mocap_pos, data.mocap_quat
+        for joint in map(data.joint, range(model.njnt)):
+            if _has(drawn.model, mujoco.mjtObj.mjOBJ_JOINT, joint.name):
+                drawn.joint(joint.name).qpos = joint.qpos
+            elif not (joint.name or isinstance(self._task, PortedTask)):
+                drawn.joint(joint.id).qpos = joint.qpos
+        mujoco.mj_kinematics(model, data)
+        for geom in map(data.geom, range(model.ngeom)):
+            if _has(drawn.model, mujoco.mjtObj.mjOBJ_BODY, name := body_name(geom.id)):
+                (mocap,) = drawn.model.body(name).mocapid
+                drawn.mocap_pos[mocap] = geom.xpos
+                mujoco.mju_mat2Quat(drawn.mocap_quat[mocap], geom.xmat)
+
+
+def _has(model: mujoco.MjModel, kind: mujoco.mjtObj, name: str) -> bool:
+    return mujoco.mj_name2id(model, kind, name) >= 0
 
 
 def headless_gl() -> str | None:

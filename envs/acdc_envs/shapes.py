@@ -45,7 +45,7 @@ def shape_problem(task: Task, replayed: bool = True, taught: bool = True) -> str
             or (_range_problem(task) if replayed else None)
             or _context_problem(task, taught)
             or _episode_problem(task, batched)
-            or (batch_problem(task) if batched else None)
+            or (batch_problem(task) or _aid_problem(task) if batched else None)
         )
     except UsageError:
         raise
@@ -131,6 +131,31 @@ def _episode_problem(task: Task, exact_types: bool) -> str | None:
     # Episodes that run back to back combine this flag with others, which a float cannot do.
     if not exact_types and jnp.issubdtype(outcome.terminated.dtype, jnp.floating):
         return at_method(task, "outcome", "terminated must be a bool, not a float")
+    return None
+
+
+def _aid_problem(task: Task) -> str | None:
+    """Only those that the user wrote are tried, since a learner need not call an inherited one."""
+    key = jax.eval_shape(jax.random.key, 0)
+    obs = _trace(task, "reset", key, _trace(task, "sample_context", key)).obs
+    size = task.spec.goal_size
+    goals = jax.ShapeDtypeStruct((size + 1, size), jnp.float32)
+    # Each method's arguments, and the shape that it must give, with None for any length.
+    for name, arguments, wanted in (
+        ("critic_hints", (obs,), (None,)),
+        ("state_change", (obs, obs), (None,)),
+        ("waypoint_towards", (goals, goals), goals.shape),
+        ("is_beyond_recovery", (goals,), (size + 1,)),
+        ("goal_features", (goals,), (size + 1, None)),
+    ):
+        if is_ours(getattr(task, name).__module__):
+            continue
+        shape: Any = getattr(_trace(task, name, *arguments), "shape", None)
+        fits = shape is not None and len(shape) == len(wanted)
+        if not fits or any(one not in (None, got) for one, got in zip(wanted, shape, strict=True)):
+            given = "no array" if shape is None else f"shape {shape}"
+            expected = str(wanted).replace("None", "any")
+            return at_method(task, name, f"{name} gives {given}, and must give shape {expected}")
     return None
 
 

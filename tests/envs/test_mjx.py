@@ -9,7 +9,7 @@ import pytest
 from acdc_envs import SimulationError, UsageError, make, make_gymnasium
 from acdc_envs.physics.base import Limits
 from acdc_envs.physics.flat import on_flat_axis
-from acdc_envs.physics.mjx import MjxPhysics, unsupported_features
+from acdc_envs.physics.mjx import MjxPhysics
 from acdc_envs.registry import PORTS
 from acdc_experiments import agreement
 from acdc_experiments.commands.gpu_check import PAPER_TASKS
@@ -26,7 +26,7 @@ BALLS = """
 @pytest.mark.parametrize("name", PORTS)
 def test_mjx_can_collide_every_pair_and_the_run_records_any_substitute(name):
     task = make(name, "mjx")
-    assert unsupported_features(task.model) == []
+    assert isinstance(task.physics, MjxPhysics)
     needs_substitute = name == "fetch_slide"
     assert bool(task.provenance()["substitute_shape"]) == needs_substitute
     true_shapes = make(name, "native").provenance()
@@ -73,14 +73,30 @@ def test_contacts_beyond_the_slots_are_counted():
     assert (faults.dropped_contacts, faults.contact_overflows) == (2, 1)
 
 
-def test_a_sensor_that_mjx_would_leave_at_zero_is_refused():
+def test_a_robot_that_sets_no_limits_has_room_for_a_pile():
     model = mujoco.MjModel.from_xml_string(
-        """<mujoco><worldbody><body><freejoint/><geom size="1"/><site name="pad"/></body>
-        </worldbody><sensor><touch name="press" site="pad"/></sensor></mujoco>"""
+        """<mujoco><worldbody><geom type="plane" size="1 1 1"/>
+        <replicate count="8" offset="0 0 .099">
+        <body pos="0 0 .049"><freejoint/><geom type="box" size=".05 .05 .05"/></body>
+        </replicate></worldbody></mujoco>"""
     )
-    assert unsupported_features(model) == ["the force or acceleration sensor 'press'"]
-    model = mujoco.MjModel.from_xml_string("<mujoco><sensor><clock name='now'/></sensor></mujoco>")
-    assert unsupported_features(model) == ["the tendon, actuator, camera or clock sensor 'now'"]
+    model.qpos0[3::7], model.qpos0[6::7] = np.cos(np.arange(8) / 3), np.sin(np.arange(8) / 3)
+    mujoco.mj_forward(model, data := mujoco.MjData(model))
+    assert 50 < data.ncon <= MjxPhysics(model, 1, Limits()).collisions.slots
+
+
+def test_losing_contacts_in_over_one_step_in_a_hundred_is_an_error_with_its_remedy():
+    task = make("fetch_push", "mjx", contact_slots=5)
+    task.raise_on_faults({"contact_overflows": 10, "steps": 1000})
+    with pytest.raises(SimulationError, match=r"1\.1% of the steps.*--contact-slots 10"):
+        task.raise_on_faults({"contact_overflows": 11, "steps": 1000})
+
+
+@pytest.mark.slow
+def test_a_run_that_loses_contacts_stops(acdc, tmp_path):
+    flags = "--preset", "smoke", "--replay", "her", "--backend", "mjx", "--contact-slots", 3
+    code, _, error = acdc("train", "fetch_push", *flags, "--out", tmp_path / "run")
+    assert code == 1 and "lost contacts" in error and "--contact-slots 6" in error
 
 
 def test_what_mjx_itself_refuses_is_a_usage_error():

@@ -55,7 +55,7 @@ def settled_stock(scene: Scene) -> mujoco.MjData:
 
     It has run for ten control steps, which move the gripper over the table.
     """
-    model = _spec_with_weld(scene).compile()
+    model = stock_scene(scene).compile()
     data = mujoco.MjData(model)
     data.joint("robot0:slide0").qpos = scene.base_x
     data.joint("robot0:slide1").qpos = 0.48
@@ -75,12 +75,11 @@ def build(scene: Scene, faceted_puck: bool = False, on_margin: bool = False) -> 
     `on_margin` rests the object on a contact margin, for a backend that misses shallow overlaps.
     """
     settled = settled_stock(scene)
-    spec = _spec_with_weld(scene)
+    spec = stock_scene(scene)
     weld = spec.equalities[0]
     weld.solref, weld.solimp[:2] = _WELD_SOLREF, _WELD_IMPEDANCE
     _weld_joints(spec, settled)
     _simplify_arm_shapes(spec)
-    spec.body("table0").first_geom().name = "table0"
     for geom in (*_FINGERS, _HAND, _WRIST):
         lean.add_contact_pair(spec, geom, "table0")
     lean.add_contact_pair(spec, _UPPER_ARM, _HEAD)
@@ -101,8 +100,10 @@ def build(scene: Scene, faceted_puck: bool = False, on_margin: bool = False) -> 
     return lean.compile_lean(spec, settled.model, SUBSTEPS)
 
 
-def _spec_with_weld(scene: Scene) -> mujoco.MjSpec:
+def stock_scene(scene: Scene) -> mujoco.MjSpec:
+    """Return the stock model of `scene`, as its environment sets it up, with a named table."""
     spec = lean.stock_spec(f"fetch/{scene.file}")
+    spec.body("table0").first_geom().name = "table0"
     # No anchor, no offset, no turn: the gripper follows the mocap body exactly.
     spec.equalities[0].data[:10] = [0, 0, 0, 0, 0, 0, 1, 0, 0, 0]
     if scene.cube_edge:

@@ -1,6 +1,5 @@
 """FetchReach, FetchPush, FetchSlide and FetchPickAndPlace, version 4."""
 
-import copy
 from typing import ClassVar
 
 import jax
@@ -14,7 +13,8 @@ from acdc_envs.fetch import model as fetch
 from acdc_envs.fetch.hints import aiming_hints
 from acdc_envs.physics import BACKENDS
 from acdc_envs.physics.base import Limits, Sim
-from acdc_envs.robot import MujocoTask, tolerance_share_setting
+from acdc_envs.ported import PortedTask
+from acdc_envs.robot import tolerance_share_setting
 from acdc_envs.symmetry import Mirror, Reflection, Symmetry
 from acdc_envs.task import Observation, State, TaskSpec
 
@@ -26,7 +26,7 @@ _HIGHEST_LIFT = 0.45
 _MASTERED_SHARE = 0.3
 
 
-class Fetch(MujocoTask):
+class Fetch(PortedTask):
     """The base class of the Fetch arm's tasks, in which the gripper follows a mocap target.
 
     An action is the gripper's displacement in x, y and z, and a change in the fingers' opening.
@@ -47,10 +47,13 @@ class Fetch(MujocoTask):
     def build_model(self) -> mujoco.MjModel:
         return fetch.build(self.scene)
 
+    def stock_scene(self) -> mujoco.MjSpec:
+        return fetch.stock_scene(self.scene)
+
     def visual_data(self) -> mujoco.MjData:
-        settled = fetch.settled_stock(self.scene)
-        data = mujoco.MjData(copy.copy(settled.model))
-        data.qpos, data.mocap_pos = settled.qpos, [0, 0, -5]  # Its marker goes out of sight.
+        data = super().visual_data()
+        data.qpos = fetch.settled_stock(self.scene).qpos
+        data.mocap_pos[0] = 0, 0, -5  # The marker of the gripper's target goes out of sight.
         return data
 
     def show_goal(self, data: mujoco.MjData, goal: np.ndarray) -> None:
@@ -244,6 +247,7 @@ class FetchSlide(FetchWithObject):
     scene = fetch.Scene("slide.xml", 0.05, gripper_lift=-0.02, object_position=(1.7, 1.1, 0.41))
     # On MJX a finger meets many of the puck's boxes at once.
     limits = Limits(contact_slots=24, mjx_slots=64, search_steps=3)
+    stand_ins: ClassVar = {"sunken": "table0"}
     object_range = 0.1
     goal_range = 0.3
 

@@ -9,11 +9,11 @@ import mujoco
 from acdc_envs import lean
 from acdc_envs.hand import model as hand
 from acdc_envs.physics.base import Limits, Sim
-from acdc_envs.robot import MujocoTask
+from acdc_envs.ported import PortedTask
 from acdc_envs.task import Observation, State
 
 
-class Hand(MujocoTask):
+class Hand(PortedTask):
     """The base class of the Shadow Hand's tasks.
 
     An action has twenty entries, each of which spans the range of one position actuator.
@@ -29,8 +29,8 @@ class Hand(MujocoTask):
     def build_model(self) -> mujoco.MjModel:
         return hand.build(self.file)
 
-    def visual_data(self) -> mujoco.MjData:
-        return mujoco.MjData(lean.stock_spec(f"hand/{self.file}").compile())
+    def stock_scene(self) -> mujoco.MjSpec:
+        return lean.stock_spec(f"hand/{self.file}")
 
     def evaluation_metrics(self, last: Observation) -> dict[str, jax.Array]:
         distances = self.distance(last.achieved_goal, last.desired_goal)

@@ -53,6 +53,8 @@ class Sim(NamedTuple):
     mocap_quat: jax.Array
     sensordata: jax.Array
     faults: Faults
+    # The rest of MuJoCo's state, such as delayed commands, if the model has any. `native` packs it.
+    hidden: jax.Array | None = None
 
 
 # The fields of `Sim` that carry over from and to MuJoCo's data, under the same names.
@@ -64,7 +66,8 @@ class Physics(abc.ABC):
     """A backend that simulates `model`, with `substeps` physics steps in each control step.
 
     Its methods are pure functions on one `Sim`. Under nested `vmap` they simulate one flat batch.
-    Position and velocity sensors are current after either `forward` or `advance`.
+    Sensors are current after either `forward` or `advance`, except that `advance` leaves those of
+    forces and accelerations as its last physics step found them.
     """
 
     def __init__(self, model: mujoco.MjModel, substeps: int, limits: Limits) -> None:
@@ -96,7 +99,8 @@ class Physics(abc.ABC):
         arrays = {
             name: jnp.array(getattr(data, name), jnp.float32) for name in (*INPUTS, "sensordata")
         }
-        return self.forward(_overwrite(Sim(**arrays, faults=Faults.none()), fields))
+        sim = Sim(**arrays, faults=Faults.none(), hidden=self._hidden_in(data))
+        return self.forward(_overwrite(sim, fields))
 
     def raise_on_faults(self, faults: Mapping[str, float]) -> None:  # noqa: B027
         """Raise `SimulationError` if the summed `faults` make the results worthless."""
@@ -105,6 +109,9 @@ class Physics(abc.ABC):
         """Return the reading of the sensor called `name` in `sim`, as a vector."""
         sensor = self.model.sensor(name)
         return sim.sensordata[sensor.adr[0] : sensor.adr[0] + sensor.dim[0]]
+
+    def _hidden_in(self, data: mujoco.MjData) -> jax.Array | None:
+        return None
 
 
 def _overwrite(sim: Sim, fields: dict[str, ArrayLike]) -> Sim:

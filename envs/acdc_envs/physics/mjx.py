@@ -3,7 +3,7 @@
 import contextlib
 import copy
 import io
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +11,8 @@ import mujoco
 import numpy as np
 from jax.typing import ArrayLike
 
-from acdc_envs.errors import SimulationError, UsageError
+from acdc_envs.errors import SimulationError
+from acdc_envs.physics import support
 from acdc_envs.physics.base import EVOLVING, INPUTS, Limits, Physics, Sim
 from acdc_envs.physics.flat import on_flat_axis
 from acdc_envs.physics.worlds import map_worlds, worlds_first
@@ -27,14 +28,9 @@ with contextlib.redirect_stdout(io.StringIO()):  # It prints when the optional W
     from acdc_envs.physics.kinematics import Kinematics
 
 _EULER = int(mujoco.mjtIntegrator.mjINT_EULER)
+_UNDAMPED = int(mujoco.mjtDisableBit.mjDSBL_EULERDAMP) | int(mujoco.mjtDisableBit.mjDSBL_DAMPER)
 _ITERATIONS_FOR_ANY_START = 5
 _MOST_LOSING_STEPS = 0.01
-_INTEGRATORS = (_EULER, int(mujoco.mjtIntegrator.mjINT_IMPLICITFAST))
-# These read what only other stages compute.
-_UNSENSED = [
-    int(getattr(mujoco.mjtSensor, f"mjSENS_{name}"))
-    for name in ("TENDONPOS", "TENDONVEL", "ACTUATORPOS", "ACTUATORVEL", "CAMPROJECTION", "CLOCK")
-]
 
 
 class MjxPhysics(Physics):
@@ -46,14 +42,15 @@ class MjxPhysics(Physics):
 
     def __init__(self, model: mujoco.MjModel, substeps: int, limits: Limits) -> None:
         super().__init__(model, substeps, limits)
-        if problems := unsupported_features(model):
-            raise UsageError(f"the mjx backend cannot run this model: {'; '.join(problems)}")
+        support.require("mjx", [*_pairs_without_colliders(model), *support.on_mjx(model)])
         dense = copy.copy(model)
         dense.opt.jacobian = mujoco.mjtJacobian.mjJAC_DENSE
         try:
             self._model = mjx.put_model(dense, impl="jax")
         except NotImplementedError as error:
-            raise UsageError(f"the mjx backend cannot run this model: {error}") from error
+            support.require("mjx", [str(error).rstrip(".")])
+        if not model.nmat:  # MJX's rays look up a material even so.
+            self._model = self._model.replace(mat_rgba=jnp.ones((1, 4)))
         self._blank = mjx.make_data(dense, impl="jax")
         # A task may give a pair, whose second number is not read.
         self.iterations = int(np.ravel(limits.iterations or model.opt.iterations)[0])
@@ -155,7 +152,7 @@ class MjxPhysics(Physics):
         options, mass, acceleration = self.model.opt, data._impl.M, data.qacc
         if options.integrator != _EULER:
             slope = derivative.deriv_smooth_vel(self._model, data)
-        elif options.disableflags & int(mujoco.mjtDisableBit.mjDSBL_EULERDAMP):
+        elif options.disableflags & _UNDAMPED:
             slope = None
         else:
             slope = -np.diag(self.model.dof_damping)
@@ -175,9 +172,7 @@ class MjxPhysics(Physics):
         return jax.lax.scan(lambda sim, _: (substep(sim), None), sim, length=self.substeps)[0]
 
 
-def unsupported_features(model: mujoco.MjModel) -> list[str]:
-    """List the features of `model` that this backend cannot simulate, naming any geoms involved."""
-    problems = []
+def _pairs_without_colliders(model: mujoco.MjModel) -> Iterator[str]:
     for first, second, pair in collision_driver.geom_pairs(model):
         geoms = model.geom(first), model.geom(second)
         shapes = [
@@ -188,17 +183,6 @@ def unsupported_features(model: mujoco.MjModel) -> list[str]:
         )
         margin = model.pair_margin[pair] if pair >= 0 else sum(geom.margin[0] for geom in geoms)
         if not collision_driver.has_collision_fn(*model.geom_type[[first, second]]):
-            problems.append(f"no collider for {label}")
+            yield f"no collider for {label}"
         elif margin and {"mesh", "hfield"} & set(shapes):
-            problems.append(f"a contact margin between {label}")
-    for kind, is_of_kind in (
-        ("force or acceleration", model.sensor_needstage == int(mujoco.mjtStage.mjSTAGE_ACC)),
-        ("tendon, actuator, camera or clock", np.isin(model.sensor_type, _UNSENSED)),
-    ):
-        names = [model.sensor(index).name or int(index) for index in np.flatnonzero(is_of_kind)]
-        problems += [f"the {kind} sensor {name!r}" for name in names]
-    if model.opt.integrator not in _INTEGRATORS:
-        problems.append("an integrator other than Euler or implicitfast")
-    if model.opt.cone != int(mujoco.mjtCone.mjCONE_PYRAMIDAL):
-        problems.append("elliptic friction cones")
-    return problems
+            yield f"a contact margin between {label}"

@@ -13,6 +13,7 @@ from mujoco import mjx
 from mujoco.mjx.third_party.mujoco_warp import DeterminismType, OverflowType
 
 from acdc_envs.errors import SimulationError
+from acdc_envs.physics import support
 from acdc_envs.physics.base import EVOLVING, INPUTS, Limits, Physics, Sim
 from acdc_envs.physics.flat import on_flat_axis
 
@@ -36,10 +37,14 @@ class WarpPhysics(Physics):
 
     def __init__(self, model: mujoco.MjModel, substeps: int, limits: Limits) -> None:
         super().__init__(model, substeps, limits)
+        support.require("warp", support.on_device(model))
         # On Warp this flag only chooses the box-box collider that C MuJoCo always uses.
         flagged = copy.copy(model)
         flagged.opt.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_NATIVECCD)
-        warp_model = mjx.put_model(flagged, impl="warp")
+        try:
+            warp_model = mjx.put_model(flagged, impl="warp")
+        except NotImplementedError as error:
+            support.require("warp", [str(error).rstrip(".")])
         # Velocity sensors set bits beyond 32, and JAX refuses a Python int that large.
         masks = {
             f"_impl.{name}": np.int64(getattr(warp_model._impl, name))
@@ -84,14 +89,19 @@ class WarpPhysics(Physics):
             data = blank.replace(**{name: getattr(sim, name) for name in INPUTS})
             data = jax.lax.fori_loop(0, substeps, lambda _, data: mjx.step(self._model, data), data)
             sim = sim._replace(**{name: getattr(data, name) for name in EVOLVING})
+            readings = data.sensordata
             if self.model.nsensor:
                 data = mjx.forward(self._model, data)
+            # As `mj_step` leaves them, forces and accelerations are those of the last physics step.
+            is_late = self.model.sensor_needstage == int(mujoco.mjtStage.mjSTAGE_ACC)
+            is_kept = np.repeat(is_late & (substeps > 0), self.model.sensor_dim)
+            readings = jnp.where(is_kept, readings, data.sensordata)
             bits = jnp.squeeze(data._impl.overflow)  # Each substep ORs its own into these.
             faults = sim.faults._replace(
                 contact_overflows=sim.faults.contact_overflows + (bits & _CONTACT_BITS > 0),
                 constraint_overflows=sim.faults.constraint_overflows
                 + (bits & _CONSTRAINT_BITS > 0),
             )
-            return sim._replace(sensordata=data.sensordata, faults=faults)
+            return sim._replace(sensordata=readings, faults=faults)
 
         return jax.vmap(simulate)(sims)

@@ -7,8 +7,8 @@ import jax
 import mujoco
 import numpy as np
 
+from acdc_envs.errors import UsageError
 from acdc_envs.locations import at_method
-from acdc_envs.physics.mjx import unsupported_features
 from acdc_envs.registry import make
 from acdc_envs.robot import MujocoTask
 from acdc_envs.shapes import batch_problem, shape_problem
@@ -114,11 +114,15 @@ class TaskChecks:
 
     def mjx_support(self) -> str | None:
         """Check that the task's model uses no feature that MJX lacks."""
-        return "; ".join(unsupported_features(self._mjx_model)) or None
+        try:
+            self._on_mjx.physics  # noqa: B018
+        except UsageError as refusal:
+            return str(refusal)
+        return None
 
     def light_meshes(self) -> str | None:
         """Check that no colliding mesh has a hull so large that MJX would compile slowly."""
-        model = self._mjx_model
+        model = self._on_mjx.model
         collides = (model.geom_contype | model.geom_conaffinity).astype(bool)
         collides[[*model.pair_geom1, *model.pair_geom2]] = True
         meshes = model.geom_dataid[collides & (model.geom_type == int(mujoco.mjtGeom.mjGEOM_MESH))]
@@ -132,10 +136,10 @@ class TaskChecks:
         return None
 
     @property
-    def _mjx_model(self) -> mujoco.MjModel:
+    def _on_mjx(self) -> MujocoTask:
         task = self._make(backend="mjx")
         assert isinstance(task, MujocoTask)
-        return task.model
+        return task
 
     @functools.cached_property
     def _episodes(self) -> Attempt:

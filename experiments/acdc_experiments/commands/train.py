@@ -16,6 +16,7 @@ from acdc_experiments.settings_input import bare_value, flag_of
 from acdc_jax.runs.display import describe
 from acdc_jax.runs.folder import Damaged, RunFolder, read_config_file
 from acdc_jax.runs.run import Run
+from acdc_jax.runs.shapes import require_shapes
 from acdc_jax.runs.trained import locate
 from acdc_jax.runs.training import as_begun, train
 from acdc_jax.settings.config import GIVEN, Config
@@ -82,6 +83,7 @@ def read_config(args: argparse.Namespace, device: Device | None = None) -> Confi
 
 def _dry_run(args: argparse.Namespace) -> Report:
     config = Run(as_begun(read_config(args))).config
+    require_shapes(config.trainer())
     flags = _flags(args).keys() | ({"task"} if "task" not in _read_file(args.config) else set())
     sources = dict(config.sources)
     for key in (key for key in config if sources[key] == GIVEN):
