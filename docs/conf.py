@@ -12,7 +12,7 @@ project = "acdc-jax"
 extensions = ["myst_parser", "sphinx.ext.autodoc"]
 # The site is rooted at the checkout, so that one link works both there and on the site.
 root_doc = "README"
-include_patterns = ["README.md", "CONTRIBUTING.md", "docs/*.md"]
+include_patterns = ["README.md", "CONTRIBUTING.md", "CHANGELOG.md", "docs/*.md"]
 exclude_patterns = [".*", "results", "runs", "site", "tests"]
 myst_heading_anchors = 4
 default_role = "code"
