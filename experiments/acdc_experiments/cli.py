@@ -53,17 +53,24 @@ def _main(argv: list[str], out: TextIO) -> int:
         return 0
     from acdc_envs.errors import SimulationError, UsageError  # That package loads Gymnasium.
 
+    def fail(cause: object, code: int, prefix: str = "") -> int:
+        print(f"acdc: {prefix}{cause}", file=sys.stderr)
+        if "--json" in argv:
+            print(json_text({"error": str(cause), "exit_code": code}), file=out)
+        return code
+
     try:
         return _run(argv, out)
     except UsageError as error:
-        return _fail(f"error: {error}", 2)
+        return fail(error, 2, "error: ")
     except (SimulationError, OSError) as error:
-        return _fail(f"failed: {error}", 1)
+        return fail(error, 1, "failed: ")
     except KeyboardInterrupt as stop:
-        return _fail(
-            str(stop) or "Interrupted. Repeat the command to go on.",
-            128 + getattr(stop, "signal_number", 2),
-        )
+        cause = str(stop) or "Interrupted. Repeat the command to go on."
+        return fail(cause, 128 + getattr(stop, "signal_number", 2))
+    except Exception as error:  # A bug, or the user's own code, so its traceback follows.
+        fail(repr(error), 1, "failed: ")
+        raise
 
 
 def _restart_in_utf8() -> None:
@@ -89,8 +96,3 @@ def _run(argv: list[str], out: TextIO) -> int:
         report = command.run(args)
     print(json_text(report.data) if args.json else report.text, file=out)
     return report.exit_code
-
-
-def _fail(message: str, code: int) -> int:
-    print(f"acdc: {message}", file=sys.stderr)
-    return code

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import gymnasium
 import imageio.v3 as imageio
@@ -50,6 +51,24 @@ def test_all_chatter_goes_to_standard_error(call, times):
     assert done.stdout == '{"answer": 42}\n'
     sources = ("Python", "a descriptor", "a child", "C")
     assert [done.stderr.count(f"from {source}") for source in sources] == [times] * 4
+
+
+@pytest.mark.parametrize(
+    ("error", "code"), [(UsageError, 2), (OSError, 1), (KeyboardInterrupt, 130)]
+)
+def test_json_is_printed_after_a_failure_too(error, code, monkeypatch, acdc):
+    monkeypatch.setattr(list_command, "run", mock.Mock(side_effect=error("the cause")))
+    assert acdc("list")[:2] == (code, "")
+    found, out, said = acdc("list", "--json")
+    assert json.loads(out) == {"error": "the cause", "exit_code": code}
+    assert found == code and "the cause" in said
+
+
+def test_and_before_a_traceback(monkeypatch, capsys):
+    monkeypatch.setattr(list_command, "run", lambda _: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        main(["list", "--json"])
+    assert "ZeroDivisionError" in json.loads(capsys.readouterr().out)["error"]
 
 
 def test_json_has_null_for_what_is_not_finite(monkeypatch, capsys):
@@ -105,7 +124,8 @@ def test_eval_fails_on_as_many_broken_episodes_as_training(dropped, code, acdc, 
     monkeypatch.setattr(scoring, "evaluate", lambda *_: scoring.Outcomes(*outcomes))
     got, printed, _ = acdc("eval", RUN, "--json")
     assert got == code
-    assert json.loads(printed)["dropped_episodes"] == dropped if dropped < 100 else not printed
+    found = json.loads(printed)
+    assert found["dropped_episodes"] == dropped if dropped < 100 else "non-finite" in found["error"]
 
 
 @pytest.mark.parametrize(
