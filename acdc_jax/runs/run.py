@@ -266,15 +266,26 @@ class Run:
         self._require_same_physics()
 
     def _require_same_physics(self) -> None:
-        if not (self.saved_epochs and (began := self.folder.read_physics())):
-            return
-        if changed := physics_record.changes(began, self._physics):
+        if self.saved_epochs and (changed := self._changes_in_physics()):
             named = ", ".join(changed[:6]) + ", and more" * (len(changed) > 6)
             raise UsageError(
                 f"{self.folder.path} was trained on other physics: the model now differs in "
                 f"{named}. Restore the model, or choose another --out, to which --init-from can "
                 "bring this run's networks."
             )
+
+    def _changes_in_physics(self) -> list[str]:
+        """Without physics.json the hash tells, unless a release of ours or MuJoCo's changed it."""
+        if began := self.folder.read_physics():
+            return physics_record.changes(began, self._physics)
+        stored, task = self.folder.read_config(), self.trainer.schedule.task
+        if task.has_known_units or "model_hash" not in stored:
+            return []
+        mujocos = {one.get("versions", {}).get("mujoco-core") for one in (stored, environment())}
+        is_edited = len(mujocos) == 1 and stored["model_hash"] != task.provenance().get(
+            "model_hash"
+        )
+        return ["model_hash"] * is_edited
 
     @property
     def _physics(self) -> physics_record.Record:
@@ -304,7 +315,7 @@ class Run:
             self.folder.write_physics(record)
 
     def _mixed_hash(self, began: str | None, now: str | None) -> dict[str, str]:
-        """With no physics.json, another hash may be rounding or a change, so both are named."""
+        """A user cannot undo what a release changed, so the run goes on and names both hashes."""
         if began in (None, now):
             return {}
         both = f"{began} until epoch {self.saved_epochs}, then {now}"

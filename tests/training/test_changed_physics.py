@@ -6,11 +6,11 @@ from pathlib import Path
 import mujoco
 import pytest
 
-from acdc_envs import MujocoTask, UsageError, make, registry
+from acdc_envs import MujocoTask, Task, UsageError, make, registry
 from acdc_experiments.settings_input import read_toml
 from acdc_jax import Config
 from acdc_jax.runs import physics_record
-from acdc_jax.runs.run import Run
+from acdc_jax.runs.run import Run, environment
 from acdc_jax.settings.naming import recipe
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -109,3 +109,17 @@ def test_a_run_without_a_record_is_pooled_only_if_its_hash_still_matches(tmp_pat
     opened(run, 1).folder.write_config(old | {"model_hash": new})
     (run / "physics.json").unlink()
     assert begun(run, 1)["model_hash"] == new
+
+
+def test_without_a_record_a_user_s_edited_robot_is_refused(tmp_path, scale_masses, monkeypatch):
+    run = shutil.copytree(FIXTURES / "format_2/run", tmp_path / "run")
+    stored, folder = begun(run), opened(run).folder
+    (run / "physics.json").unlink()
+    monkeypatch.setattr(Task, "has_known_units", False)
+    folder.write_config(stored := stored | environment() | make("fetch_reach").provenance())
+    assert opened(run).saved_epochs == 1
+    scale_masses(1.1)
+    with pytest.raises(UsageError, match=r"other physics.*model_hash"):
+        opened(run)
+    folder.write_config(stored | {"versions": {"mujoco-core": "4.1.0"}})
+    assert " until epoch 1, then " in begun(run)["model_hash"]
