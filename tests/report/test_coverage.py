@@ -110,6 +110,18 @@ def test_every_interval_holds_the_truth_nine_times_in_ten(kind, seeds, repeats, 
     assert worst >= 0.9, case
 
 
+@pytest.mark.slow
+def test_with_ten_seeds_that_is_true_of_the_printed_savings_alone():
+    found = []
+    for case, truth, ends in savings(np.random.default_rng(10), 10, 2000, SHAPES):
+        printed = [both for both in ends if np.isfinite(both).any()]
+        assert len(printed) >= 200, case
+        found.append((coverage(truth, printed), str(case)))
+    worst, case = min(found)
+    print(f"\nprinted savings, 10 seeds: at least {worst:.1%}, with {case}")
+    assert worst >= 0.9, case
+
+
 def test_the_simulation_catches_student_s_interval():
     samples = SHAPES["two groups"](np.random.default_rng(0), (5, 2000))
     ends = stats.ttest_1samp(samples, 0).confidence_interval(0.95)

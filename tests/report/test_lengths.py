@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from acdc_experiments.report import curricula, curves, figures
+from acdc_experiments.report import curricula, curves, figures, summaries
 from acdc_experiments.report.style import Layout
 from acdc_experiments.sweeps.manifest import write_manifest
 from made_up_runs import conditions, rows, write_run
@@ -99,6 +99,18 @@ def test_unequal_epochs_are_compared_by_steps(unequal, acdc):
     assert "Steps to reach & Seeds reaching & Regret in steps \\\\" in latex
     assert "200 of 1,500" in latex and "1,375 of 1,500" in latex
     assert "1,500; 2,000" in (unequal / "report" / "comparisons.tex").read_text("utf-8")
+
+
+def test_a_brief_finished_trial_leaves_the_regret_of_the_others_as_it_was(unequal):
+    def regrets():
+        found = summaries.efficiency_rows(conditions(unequal), None)
+        return {row["replay"]: (row["regret_in_steps"], row["shared_steps"]) for row in found}
+
+    before = regrets()
+    write_run(unequal / "trial", [0], replay="uniform", epoch_steps=50)
+    assert regrets() == before | {"uniform": (None, 1500)}
+    write_run(unequal / "ends early", [1] * 15, replay="cher", epoch_steps=10)
+    assert regrets()["cher"] == (pytest.approx(5), 150)
 
 
 def test_curves_are_against_steps_unless_another_axis_is_asked_for(unequal):

@@ -211,7 +211,7 @@ def test_a_search_counts_each_trial_s_failed_seeds(tmp_path):
     for seed in range(3):
         write_run(tmp_path / str(seed), [1], seed=seed).write_failure("diverged" if seed else None)
     trial = Trial({"actor_lr": 0.1}, {tmp_path / str(seed): 1 for seed in range(3)})
-    Trials({"actor_lr": Range(0.1, 1.0, False)}, [trial]).write(tmp_path / "a.search.json")
+    Trials({"actor_lr": Range(0.1, 1.0, False)}, [trial], {}).write(tmp_path / "a.search.json")
     (row,) = Searches.under(tmp_path, 0).trials
     assert row["failed_seeds"] == 2 and search_table([row]).rows[0]["Score"] == "2 of 3 failed"
 

@@ -83,9 +83,7 @@ def efficiency_rows(conditions: list[Condition], threshold: float | None) -> lis
     rows = []
     for rivals in grouped(conditions, lambda one: one.task).values():
         scored = [one for one in rivals if one.counted]
-        # A method that has only begun must not cut short the comparison of the finished ones.
-        finished = [one for one in rivals if one.is_finished]
-        budget = min((one.total_steps for one in finished or scored), default=0)
+        budget = _shared_steps([one for one in rivals if one.is_finished] or scored)
         are_equal = share_epochs(rivals) and len({one.settings["epochs"] for one in scored}) <= 1
         for one in rivals:
             regret = None
@@ -189,6 +187,19 @@ def identity(condition: Condition) -> Row:
 def usual_threshold(task: str) -> float:
     """Return the success rate that is timed on `task` unless another is asked for."""
     return THRESHOLDS.get(task, _OTHER_THRESHOLD)
+
+
+def _shared_steps(rivals: list[Condition]) -> int:
+    """A brief trial must not cut short the comparison of the others.
+
+    Few steps alone do not make one, since episodes that end on success take fewer.
+    """
+    if not (runs := [(one.total_steps, one.epochs) for one in rivals for _ in one.counted]):
+        return 0
+    usual_steps, usual_epochs = np.percentile(runs, 50, axis=0, method="lower")
+    return min(
+        steps for steps, epochs in runs if 2 * steps > usual_steps or 2 * epochs > usual_epochs
+    )
 
 
 def _median_curve(condition: Condition) -> np.ndarray:
