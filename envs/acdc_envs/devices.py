@@ -79,11 +79,13 @@ def host_bytes() -> int:
 
 
 def as_gpu(device: Any) -> Device:
-    """Return JAX's CUDA `device` as a `Device`, whose memory is the pool's share of the card.
+    """Return JAX's GPU `device` as a `Device`, whose memory is the pool's share of the card.
 
     The driver is asked, since some of JAX's allocators report no limit, and from jax 0.12 the pool
     may grow into the memory that CUDA's libraries and Warp need.
     """
+    if "cuda" not in device.client.platform_version:  # Another maker's card has only JAX's word.
+        return Device("gpu", device.device_kind, device.memory_stats()["bytes_limit"])
     driver, handle, total = ctypes.CDLL("libcuda.so.1"), ctypes.c_int(), ctypes.c_size_t()
     if code := (
         driver.cuInit(0)

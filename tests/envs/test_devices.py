@@ -28,6 +28,7 @@ def second_card(monkeypatch):
 
     driver = SimpleNamespace(cuInit=lambda _: 0, cuDeviceGet=get, cuDeviceTotalMem_v2=total)
     card = SimpleNamespace(platform="gpu", device_kind="A card", local_hardware_id=1)
+    card.client = SimpleNamespace(platform_version="cuda 13000")
     monkeypatch.setattr(ctypes, "CDLL", {"libcuda.so.1": driver}.get)
     monkeypatch.setattr(jax, "devices", lambda *_: [card])
     for name in ("XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_MEM_FRACTION"):
@@ -46,6 +47,12 @@ def test_a_card_offers_three_quarters_of_its_own_memory(second_card, stats):
 def test_or_the_share_that_the_user_gave_jax(second_card, name, monkeypatch):
     monkeypatch.setenv(name, ".5")
     assert local_device().memory_bytes == 4 * 10**9
+
+
+def test_another_maker_s_card_needs_no_cuda(second_card):
+    card, _ = second_card
+    card.client.platform_version, card.memory_stats = "rocm 70000", lambda: {"bytes_limit": 10**9}
+    assert local_device() == Device("gpu", "A card", 10**9)
 
 
 def test_a_driver_s_error_is_not_taken_for_a_card_without_memory(second_card):
