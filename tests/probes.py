@@ -122,6 +122,15 @@ class FarGoals(FetchPush):
     goal_range = 0.25
 
 
+class PushWithoutSlip(FetchPush):
+    """A user's robot that only `native` can simulate."""
+
+    def build_model(self):
+        model = super().build_model()
+        model.opt.noslip_iterations = 1
+        return model
+
+
 class PushSeenFromItsGoal(FetchPush):
     def network_inputs(self, obs):
         return obs.observation, obs.desired_goal - obs.achieved_goal

@@ -1,9 +1,12 @@
 """What `auto` means for a run's backend and for its sizes. docs/gpu.md states the rule."""
 
+import functools
 from typing import NamedTuple
 
 from acdc_envs.devices import Device
+from acdc_envs.errors import UsageError
 from acdc_envs.gym.task import GymTask
+from acdc_envs.locations import is_ours
 from acdc_envs.physics import BACKENDS, NARROWEST_FOR_MJX, resolve_backend
 from acdc_envs.robot import MujocoTask
 from acdc_envs.task import Task
@@ -34,13 +37,31 @@ def choose_sizes(task: Task, width: int, device: Device) -> str:
     return "gpu" if device.platform == "gpu" and steps_on_device and is_wide else "cpu"
 
 
-def choose_backend(task_class: type, runs: int, width: int, device: Device) -> Choice:
-    """Return the backend for a wave of `runs` runs, each with `width` episodes at once."""
-    if issubclass(task_class, GymTask):
+def choose_backend(task: Task, runs: int, width: int, device: Device) -> Choice:
+    """Return the backend for a wave of `runs` runs, each with `width` episodes at once.
+
+    `task` is the one that they would have on `mjx`.
+    """
+    if isinstance(task, GymTask):
         return Choice("native")
     backend = resolve_backend("auto", runs * width, device)
-    if device.platform != "gpu" or not issubclass(task_class, MujocoTask):
+    if device.platform != "gpu" or not isinstance(task, MujocoTask):
         return Choice(backend)
+    if backend == "mjx" and (refusal := _refusal(task)):
+        return Choice("native", reason=f"The backend is native, since {refusal}.")
     who = "a run simulates" if runs == 1 else f"a wave of {runs} runs simulates"
     reason = f"{who} {runs * width:,} episodes at once, and mjx is for {NARROWEST_FOR_MJX} or more"
     return Choice(backend, reason=f"The backend is {backend}: {reason}.")
+
+
+@functools.cache
+def _refusal(task: MujocoTask) -> str | None:
+    """Why its backend cannot run a user's `task`, without the advice that follows."""
+    if not is_ours(type(task).__module__):
+        try:
+            _ = task.physics
+        except UsageError as error:
+            return str(error).partition(". Remove that")[0]
+        except Exception:  # A slip in the user's code, which `require_shapes` will explain.
+            return None
+    return None

@@ -201,10 +201,8 @@ class Config(Mapping[str, Any]):
         backend = self.parts.names["backend"]  # Under `auto`, that of a wide run.
         if not self.backend_is_auto or self.device.platform != "gpu":
             return Choice(backend)
-        sizes = self._sizes_on(backend)
-        width = (self._start(backend, sizes).values | self._asked)["num_envs"]
-        choice = choose_backend(self.parts.classes["task"], 1, width, self.device)
-        return choice._replace(sizes=sizes)
+        width = (self._start(backend, self._sizes_on(backend)).values | self._asked)["num_envs"]
+        return choose_backend(self._task(backend), 1, width, self.device)
 
     def _sizes_on(self, backend: str, auto: str = "auto") -> str:
         if not self.sizes_are_auto:

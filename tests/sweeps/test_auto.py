@@ -69,6 +69,12 @@ def test_without_a_gpu_any_wave_is_native(study):
     assert chosen(study(seed=MANY, device=CPU)) == {("native", "cpu")}
 
 
+def test_so_is_a_wide_wave_of_a_model_that_mjx_refuses(study):
+    refused = study('task = "probes:PushWithoutSlip"\nreplay = "her"', seed=MANY)
+    assert chosen(refused) == {("native", "cpu")}
+    assert "noslip_iterations" in refused.configs()[0].backend_reason
+
+
 def test_the_methods_of_a_task_share_a_backend_and_sizes(study):
     methods = """runs = [
         { task = "fetch_reach", replay = "her" },

@@ -14,6 +14,7 @@ from acdc_jax.runs import memory
 from acdc_jax.runs.display import describe
 from acdc_jax.runs.folder import RunFolder
 from acdc_jax.runs.run import Run
+from acdc_jax.runs.shapes import require_shapes
 from acdc_jax.runs.training import as_begun
 from acdc_jax.settings.stored import settings_to_repeat
 
@@ -57,6 +58,23 @@ def test_nor_may_a_user_s_class_choose_its_networks_by_them():
 def test_a_robot_runs_thousands_of_episodes_on_a_card(task):
     config = Config(task, device=CARD)
     assert (config["backend"], config["sizes"]) == ("mjx", "gpu") and config["num_envs"] >= 2048
+
+
+def test_auto_gives_mjx_only_a_model_that_it_can_run():
+    assert Config("probes:FarGoals", device=CARD)["backend"] == "mjx"
+    config = Config("probes:PushWithoutSlip", device=CARD)
+    assert (config["backend"], config["sizes"]) == ("native", "cpu")
+    assert config.backend_reason.endswith("cannot run this model: the option noslip_iterations.")
+
+
+class WithoutAModel(TASKS["fetch_push"]):
+    def build_model(self):
+        raise ValueError("a slip")
+
+
+def test_a_slip_in_a_model_is_still_explained_on_a_card():
+    with pytest.raises(UsageError, match=r"test_sizes\.py.*a slip|a slip.*test_sizes\.py"):
+        require_shapes(Config(WithoutAModel, device=CARD).trainer())
 
 
 @pytest.mark.slow

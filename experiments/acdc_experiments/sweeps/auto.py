@@ -49,8 +49,9 @@ def _by_rule(configs: list[Config], limits: WaveLimits, shards: int) -> dict[str
     distinct = list({(config.group, config["seed"]): config for config in alike}.values())
     choices = {}
     for task, (first, *others) in widest_waves(distinct, limits, shards).items():
-        wave = first.parts.classes["task"], 1 + len(others), first["num_envs"], first.device
-        choices[task] = choose_backend(*wave)._replace(sizes=sizes[task])
+        on_mjx = first.choosing(Choice("mjx", sizes[task])).make_task()
+        choice = choose_backend(on_mjx, 1 + len(others), first["num_envs"], first.device)
+        choices[task] = choice._replace(sizes=sizes[task])
     return choices
 
 
