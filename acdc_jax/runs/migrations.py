@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from acdc_envs.gym.rewards import Terms
-from acdc_envs.task import FAILED, STOPPED
 
 _ADAM = r"^agent\.optimizer\.inner_states\.(\w+)\.inner_state\.0\."
 # Format 1's names of arrays in a state, and today's. No later name matches one of the patterns.
@@ -21,6 +20,8 @@ _ADDED_AS_ZEROS = (
     r"^streams\.envs\.state\.sim\.(ticket|status\.(scale|offset|bonus|lingering))$"
     r"|^agent\.(params\.model|optimizer\.model\.0\.(mu|nu))\.rest\."
 )
+# What formats 1 and 2 held in place of the actions after a Gymnasium episode's end.
+_STOPPED, _FAILED = 2.0, 3.0
 # These switches chose among kernels for the same arithmetic, and are gone.
 _REMOVED = ("fused_solver", "triton_products")
 
@@ -67,11 +68,11 @@ def with_gym_arrays(arrays: Mapping[str, Any], wanted: Mapping[str, Any]) -> dic
     missing = {name: leaf for name, leaf in wanted.items() if name not in arrays}
     if episodes + "length" in missing:  # The actions beyond an episode's end were marks.
         actions = arrays[episodes + "action"]
-        is_real = actions[..., 0] < STOPPED
+        is_real = actions[..., 0] < _STOPPED
         current |= {
             episodes + "action": actions * is_real[..., None],
             episodes + "length": is_real.sum(axis=1, dtype=np.int32),
-            episodes + "terminated": actions[:, -1, 0] == FAILED,
+            episodes + "terminated": actions[:, -1, 0] == _FAILED,
             episodes + "reward_terms": np.tile(np.array(Terms(), "f"), (*is_real.shape, 1)),
         }
     for name, leaf in missing.items():
