@@ -108,7 +108,9 @@ def replay(task: MujocoTask, recording: Recording) -> tuple[Observation, int]:
         for action in actions.swapaxes(0, 1):
             states.append(step(states[-1], action))
         faults = {name: int(count.sum()) for name, count in task.faults(states[-1]).items()}
-        task.raise_on_faults(faults)
+        task.raise_on_faults(
+            faults | {"steps": (len(states) - 1) * len(states[-1].obs.observation)}
+        )
         dropped += faults["dropped_contacts"]
         batches.append(
             jax.tree.map(lambda *steps: np.stack(steps, 1), *[state.obs for state in states])

@@ -52,8 +52,7 @@ class MjxPhysics(Physics):
         if not model.nmat:  # MJX's rays look up a material even so.
             self._model = self._model.replace(mat_rgba=jnp.ones((1, 4)))
         self._blank = mjx.make_data(dense, impl="jax")
-        # A task may give a pair, whose second number is not read.
-        self.iterations = int(np.ravel(limits.iterations or model.opt.iterations)[0])
+        self.iterations = limits.iterations or model.opt.iterations
         self._kinematics, self._dynamics = Kinematics(model), Dynamics(model)
         self._constraints = Constraints(model, self._model, self._dynamics)
         self.collisions = None
@@ -152,7 +151,7 @@ class MjxPhysics(Physics):
         options, mass, acceleration = self.model.opt, data._impl.M, data.qacc
         if options.integrator != _EULER:
             slope = derivative.deriv_smooth_vel(self._model, data)
-        elif options.disableflags & _UNDAMPED:
+        elif options.disableflags & _UNDAMPED or not self.model.dof_damping.any():
             slope = None
         else:
             slope = -np.diag(self.model.dof_damping)

@@ -114,7 +114,7 @@ def line_search(groups: Sequence[Rows], point: Point, rates: Point, steps: int) 
             curvatures.extend(jnp.atleast_2d(rows.weights(pull) * of_rows * of_rows))
         slope, curvature = _total(slopes), _total(curvatures)
         low, high = jnp.where(slope < 0, step, low), jnp.where(slope < 0, high, step)
-        step -= slope / curvature
+        step -= slope / jnp.maximum(curvature, 1e-30)  # It underflows once all is at rest.
         step = jnp.where((low <= step) & (step <= high), step, (low + high) / 2)
     return step
 
