@@ -209,6 +209,12 @@ def test_the_line_search_comes_to_the_least_cost():
         assert solver.line_search(problem.groups, *line, steps=8) == pytest.approx(exact, rel=1e-4)
 
 
+def test_the_line_search_stays_finite_when_a_direction_s_square_underflows():
+    problem, gradient = random_problem(0)
+    line = problem.at(jnp.zeros(6)), problem.rates(jnp.float32(-1e-30 * gradient(np.zeros(6))))
+    assert np.isfinite(solver.line_search(problem.groups, *line, steps=3))
+
+
 def test_the_cheaper_start_is_the_one_at_the_solution():
     for problem, gradient in map(random_problem, range(3)):
         best = np.float32(solver.solve(problem, jnp.zeros(6), 100, 4, 1e-8))

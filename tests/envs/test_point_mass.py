@@ -44,7 +44,7 @@ def test_episodes_follow_the_oracle_through_gates_walls_and_crashes():
     attempts = jax.device_get(jax.jit(jax.vmap(episode))(episode_keys(24, 0)))
     assert 4 < attempts.terminated.sum() < 20 and np.abs(attempts.action).max() == 10
     for gate, (seen, _, _), actions, rewards, length, _, terminated in zip(
-        attempts.context, zip(*attempts.obs, strict=True), *attempts[2:], strict=True
+        attempts.context, zip(*attempts.obs, strict=True), *attempts[2:7], strict=True
     ):
         for step in range(length):
             state, crashed = oracle_step(seen[step, :4].astype(float), actions[step], gate)
