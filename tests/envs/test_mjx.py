@@ -85,6 +85,19 @@ def test_a_robot_that_sets_no_limits_has_room_for_a_pile():
     assert 50 < data.ncon <= MjxPhysics(model, 1, Limits()).collisions.slots
 
 
+def test_slide_has_room_for_fingers_that_lean_on_the_puck():
+    task, most = make("fetch_slide", "mjx"), 0
+    model, rng = task.model, np.random.default_rng(0)
+    data, start = mujoco.MjData(model), make("fetch_slide", "native").start(jax.random.key(0))
+    for _ in range(300):
+        data.qpos, turn = start.sim.qpos, rng.uniform(0, np.pi)
+        below = start.obs.observation[:3] + np.r_[rng.uniform(-0.02, 0.02, 2), -0.037]
+        data.joint("object0:joint").qpos = *below, np.cos(turn), 0, 0, np.sin(turn)
+        mujoco.mj_forward(model, data)
+        most = max(most, data.ncon)
+    assert 64 < most <= task.physics.collisions.slots
+
+
 def test_losing_contacts_in_over_one_step_in_a_hundred_is_an_error_with_its_remedy():
     task = make("fetch_push", "mjx", contact_slots=5)
     task.raise_on_faults({"contact_overflows": 10, "steps": 1000})

@@ -245,8 +245,8 @@ class FetchSlide(FetchWithObject):
 
     stock_id = "FetchSlide-v4"
     scene = fetch.Scene("slide.xml", 0.05, gripper_lift=-0.02, object_position=(1.7, 1.1, 0.41))
-    # On MJX a finger meets many of the puck's boxes at once.
-    limits = Limits(contact_slots=24, mjx_slots=64, search_steps=3)
+    # On MJX, two fingers on top of the puck can each meet its eight boxes at eight points.
+    limits = Limits(contact_slots=24, mjx_slots=144, search_steps=3)
     stand_ins: ClassVar = {"sunken": "table0"}
     object_range = 0.1
     goal_range = 0.3
