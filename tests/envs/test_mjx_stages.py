@@ -138,6 +138,33 @@ def test_a_spool_whose_hinge_opposes_its_drum_winds_as_in_c_mujoco():
         np.testing.assert_allclose(length(jnp.array([angle])), data.ten_length, atol=1e-5)
 
 
+CAPSTAN = """
+<mujoco><option timestep="0.002"/><default><geom contype="0" conaffinity="0"/></default>
+  <worldbody><geom type="plane" size="9 9 1" conaffinity="1"/>
+    <geom name="post" type="cylinder" size=".1 .2" pos="0 0 1" zaxis="0 1 0"/>
+    <site name="over" pos="0 0 1.2"/>
+    <body name="heavy" pos="-.1 0 .5"><joint type="slide"/><site name="a"/><geom size=".06"/></body>
+    <body pos=".1 0 .5"><joint type="slide"/><site name="b"/><geom size=".04"/></body>
+    <body name="ball" pos="1 0 .099"><freejoint/><geom size=".1" contype="1"/></body>
+  </worldbody>
+  <equality><connect body1="ball" anchor=".3 0 0"/></equality>
+  <tendon><spatial stiffness="200" springlength="1.3"><site site="a"/>
+    <geom geom="post" sidesite="over" capstan="0.2"/><site site="b"/></spatial></tendon>
+</mujoco>
+"""
+
+
+@pytest.mark.slow
+def test_a_rope_on_a_capstan_beside_a_contact_and_a_connect_slips_as_in_c_mujoco():
+    data = mujoco.MjData(model := mujoco.MjModel.from_xml_string(CAPSTAN))
+    data.qvel[3] = 1
+    physics = MjxPhysics(model, 50, Limits())
+    sim = jax.jit(lambda qvel: physics.step(physics.initial(qvel=qvel)))(data.qvel.copy())
+    mujoco.mj_step(model, data, nstep=50)
+    assert model.ncap and data.ncon
+    np.testing.assert_allclose(sim.qpos, data.qpos, atol=1e-3)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("warmstart", ["enable", "disable"])
 def test_one_iteration_starts_where_c_mujoco_s_does(warmstart):
