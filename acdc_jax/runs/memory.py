@@ -80,13 +80,8 @@ def footprint(trainer: Trainer, device: Device | None = None) -> Footprint:
     # The runs of a wave take turns with their teachers.
     state, fixed, physics = state_bytes(trainer), trainer.teacher.working_bytes, 0
     if isinstance(task, MujocoTask) and BACKENDS[task.backend].on_device:
-        slots = (
-            max(
-                task.contact_slots or task.limits.mjx_slots or task.limits.slots_for(task.model),
-                _USUAL_SLOTS,
-            )
-            / _USUAL_SLOTS
-        )
+        room = task.contact_slots or task.limits.mjx_slots or task.limits.slots_for(task.model)
+        slots = max(room, _USUAL_SLOTS) / _USUAL_SLOTS
         each = max(task.model.nv, _FEWEST_DEGREES) * slots * _PHYSICS_BYTES[kind]
         physics = int(trainer.schedule.num_envs * each)
     if kind == "cpu":  # Saving holds a run's state twice more on the host.

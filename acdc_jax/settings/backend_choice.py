@@ -7,7 +7,7 @@ from acdc_envs.devices import Device
 from acdc_envs.errors import UsageError
 from acdc_envs.gym.task import GymTask
 from acdc_envs.locations import is_ours
-from acdc_envs.physics import BACKENDS, NARROWEST_FOR_MJX, resolve_backend
+from acdc_envs.physics import BACKENDS, NARROWEST_FOR_MJX, resolve_backend, support
 from acdc_envs.robot import MujocoTask
 from acdc_envs.task import Task
 
@@ -61,7 +61,7 @@ def _refusal(task: MujocoTask) -> str | None:
         try:
             _ = task.physics
         except UsageError as error:
-            return str(error).partition(". Remove that")[0]
+            return str(error).removesuffix(support.ADVICE)
         except Exception:  # A slip in the user's code, which `require_shapes` will explain.
             return None
     return None

@@ -40,13 +40,17 @@ def shape_problem(task: Task, replayed: bool = True, taught: bool = True) -> str
     """
     batched = replayed and task.has_goals
     try:
-        return (
+        if problem := (
             _spec_problem(task)
             or (_range_problem(task) if replayed else None)
             or _context_problem(task, taught)
-            or _episode_problem(task, batched)
-            or (batch_problem(task) or _aid_problem(task) if batched else None)
-        )
+        ):
+            return problem
+        key = jax.eval_shape(jax.random.key, 0)
+        first = _trace(task, "reset", key, _trace(task, "sample_context", key))
+        if (problem := _episode_problem(task, first, batched)) or not batched:
+            return problem
+        return batch_problem(task) or _aid_problem(task, first.obs)
     except UsageError:
         raise
     except Exception as error:  # It comes from the user's code, which may raise anything.
@@ -108,9 +112,7 @@ def _context_problem(task: Task, taught: bool) -> str | None:
     return None
 
 
-def _episode_problem(task: Task, exact_types: bool) -> str | None:
-    key = jax.eval_shape(jax.random.key, 0)
-    first = _trace(task, "reset", key, _trace(task, "sample_context", key))
+def _episode_problem(task: Task, first: Any, exact_types: bool) -> str | None:
     if problem := _observation_problem(task, first):
         return at_method(task, "reset", f"reset {problem}")
     action = jax.ShapeDtypeStruct((task.spec.action_size,), jnp.float32)
@@ -134,10 +136,8 @@ def _episode_problem(task: Task, exact_types: bool) -> str | None:
     return None
 
 
-def _aid_problem(task: Task) -> str | None:
+def _aid_problem(task: Task, obs: Observation) -> str | None:
     """Only those that the user wrote are tried, since a learner need not call an inherited one."""
-    key = jax.eval_shape(jax.random.key, 0)
-    obs = _trace(task, "reset", key, _trace(task, "sample_context", key)).obs
     size = task.spec.goal_size
     goals = jax.ShapeDtypeStruct((size + 1, size), jnp.float32)
     # Each method's arguments, and the shape that it must give, with None for any length.

@@ -7,6 +7,7 @@ import numpy as np
 
 from acdc_envs.errors import UsageError
 
+ADVICE = ". Remove that, or give --backend native"
 _ON = mujoco.mjtEnableBit
 # A field of the model that is not zero for an element with some feature, and that feature.
 _STATEFUL = {
@@ -43,7 +44,7 @@ _UNSEEN_BY_RAYS = [
 def require(backend: str, problems: Iterable[str]) -> None:
     """Raise `UsageError` if there are any `problems` in running a model on `backend`."""
     if found := "; ".join(dict.fromkeys(problems)):
-        advice = "" if backend == "native" else ". Remove that, or give --backend native"
+        advice = "" if backend == "native" else ADVICE
         raise UsageError(f"the {backend} backend cannot run this model: {found}{advice}")
 
 
