@@ -11,7 +11,7 @@ cuda_in = $(filter cuda cuda12,$(subst $(comma), ,$(1)))
 INSTALLED := $(shell cat $(VENV)/.installed 2>/dev/null)
 ifeq ($(origin EXTRAS),undefined)
 # A machine with no card, such as a cluster's login node, keeps the CUDA that another installed.
-CUDA := $(or $(shell $(PYTHON) -I envs/acdc_envs/cuda.py 2>/dev/null),$(call cuda_in,$(INSTALLED)))
+CUDA := $(or $(shell $(PYTHON) -I envs/acdc_envs/machine/cuda.py 2>/dev/null),$(call cuda_in,$(INSTALLED)))
 # Warp's wheel is built for CUDA 13.
 EXTRAS := dev,onnx,slurm$(if $(filter cuda12,$(CUDA)),,$(comma)warp)$(addprefix $(comma),$(CUDA))
 endif

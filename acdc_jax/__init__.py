@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from acdc_jax.agents.ddpg import Ddpg
     from acdc_jax.agents.off_policy import AgentState, OffPolicyAgent
     from acdc_jax.agents.sac import Sac
+    from acdc_jax.config.config import Config
     from acdc_jax.core.data import Attempt, Batch, Episodes, Progress, Steps
     from acdc_jax.core.inputs import Inputs
     from acdc_jax.networks.base import Actor, Critic
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
     from acdc_jax.replay.hindsight import Hindsight
     from acdc_jax.replay.scores import diversity_score, quality_score
     from acdc_jax.runs.training import train
-    from acdc_jax.settings.config import Config
     from acdc_jax.teachers.base import Student, Teacher
 
 __version__ = "0.1.0"
@@ -62,7 +62,7 @@ _MODULES = {
     "Attempt": "core.data",
     "Batch": "core.data",
     "Buffer": "replay.buffer",
-    "Config": "settings.config",
+    "Config": "config.config",
     "Critic": "networks.base",
     "Ddpg": "agents.ddpg",
     "Episodes": "core.data",

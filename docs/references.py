@@ -6,14 +6,14 @@ from typing import Any
 
 import acdc_envs
 import acdc_jax
-from acdc_envs.gym.task import GymTask
 from acdc_envs.registry import TASKS
 from acdc_envs.settings import Setting, settings_of
-from acdc_experiments.settings_help import shown
-from acdc_experiments.settings_input import flag_of
+from acdc_envs.tasks.gym.task import GymTask
+from acdc_experiments.cli.settings_help import shown
+from acdc_experiments.cli.settings_input import flag_of
+from acdc_jax.config.declared import RunSettings
+from acdc_jax.config.methods import PLUGGABLE
 from acdc_jax.loop.schedules import EpisodeSchedule, GoalFreeSchedule, OnPolicySchedule
-from acdc_jax.settings.declared import RunSettings
-from acdc_jax.settings.methods import PLUGGABLE
 
 _SCHEDULES = {
     "replay with goals": EpisodeSchedule,

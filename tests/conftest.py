@@ -17,7 +17,7 @@ os.environ["JAX_COMPILATION_CACHE_DIR"] = str(Path(__file__).parents[1] / ".pyte
 _MOST_MAPPINGS = 35_000
 _DRAW = """
 from acdc_envs import make
-from acdc_envs.rendering import renderer_for
+from acdc_envs.adapters.rendering import renderer_for
 renderer_for(make("fetch_reach", "native")).close()
 """
 

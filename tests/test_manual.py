@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from acdc_experiments.arguments import Parser
+from acdc_experiments.cli.arguments import Parser
 from acdc_experiments.sweeps.study import Study
 from acdc_jax import Config
 

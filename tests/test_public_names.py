@@ -7,8 +7,8 @@ from pathlib import Path
 
 import acdc_envs
 import acdc_jax
-from acdc_experiments.arguments import Parser
 from acdc_experiments.cli import COMMANDS
+from acdc_experiments.cli.arguments import Parser
 
 PINNED = Path(__file__).parent / "fixtures" / "public_names.json"
 

@@ -21,7 +21,7 @@ class Episodes(NamedTuple):
     desired_goal: jax.Array  # [episodes, goal_size]
     length: Any = None  # [episodes]
     terminated: Any = None  # [episodes]
-    reward_terms: Any = None  # [episodes, T, 3], as `acdc_envs.gym.rewards.Terms`
+    reward_terms: Any = None  # [episodes, T, 3], as `acdc_envs.tasks.gym.rewards.Terms`
 
     @classmethod
     def of(cls, attempts: "Attempt") -> "Episodes":

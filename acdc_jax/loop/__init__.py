@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from acdc_envs.devices import Device, local_device
+from acdc_envs.machine.devices import Device, local_device
 from acdc_jax.loop.episodes import EpisodeTrainer
 from acdc_jax.loop.overlapping import OverlappedEpoch
 from acdc_jax.loop.steps import StepTrainer

@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from acdc_envs.errors import UsageError
+from acdc_jax.config.stored import task_record
 from acdc_jax.host.files import replace_file, require_replaceable
 from acdc_jax.policy.npz import npz_bytes, read_npz
 from acdc_jax.policy.numpy_policy import Policy
 from acdc_jax.policy.onnx import is_onnx_export, onnx_bytes, read_onnx, require_converter
 from acdc_jax.policy.saved import SavedPolicy
-from acdc_jax.settings.stored import task_record
 
 
 def export_policy(

@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from acdc_envs.errors import UsageError
-from acdc_envs.locations import explain
+from acdc_envs.plugins.locations import explain
 from acdc_envs.task import Observation, Task
 from acdc_jax.agents.base import blank_observation
 from acdc_jax.episodes.rollout import run_episode

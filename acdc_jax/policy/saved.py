@@ -8,20 +8,20 @@ import numpy as np
 
 from acdc_envs.errors import UsageError
 from acdc_jax.agents.acting import PREFIX
-from acdc_jax.host.console import say
-from acdc_jax.policy.agent_policy import AgentPolicy
-from acdc_jax.policy.numpy_policy import NumpyPolicy, Policy
-from acdc_jax.runs import checkpoint
-from acdc_jax.runs.folder import Damaged, RunFolder, score_of
-from acdc_jax.runs.trained import POLICY_FILE, locate
-from acdc_jax.settings.methods import PLUGGABLE
-from acdc_jax.settings.stored import (
+from acdc_jax.config.methods import PLUGGABLE
+from acdc_jax.config.stored import (
     ACTING_ROLES,
     plugins_in,
     require_trust,
     stored_agent,
     stored_task,
 )
+from acdc_jax.host.console import say
+from acdc_jax.policy.agent_policy import AgentPolicy
+from acdc_jax.policy.numpy_policy import NumpyPolicy, Policy
+from acdc_jax.runs import checkpoint
+from acdc_jax.runs.folder import Damaged, RunFolder, score_of
+from acdc_jax.runs.trained import POLICY_FILE, locate
 
 
 class SavedPolicy(NamedTuple):

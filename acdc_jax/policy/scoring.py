@@ -9,10 +9,10 @@ import gymnasium
 import jax
 import numpy as np
 
-from acdc_envs.gym.playing import Ending, play_episodes
-from acdc_envs.gym.task import GymTask
-from acdc_envs.stock import make_stock
+from acdc_envs.adapters.stock import make_stock
 from acdc_envs.task import State, Task
+from acdc_envs.tasks.gym.playing import Ending, play_episodes
+from acdc_envs.tasks.gym.task import GymTask
 from acdc_jax.episodes.evaluation import evaluate_policy, starts
 from acdc_jax.episodes.rollout import is_valid
 from acdc_jax.policy.agent_policy import AgentPolicy

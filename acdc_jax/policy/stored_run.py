@@ -10,6 +10,9 @@ import numpy as np
 
 from acdc_envs.errors import UsageError
 from acdc_envs.task import Observation
+from acdc_jax.config.config import Config
+from acdc_jax.config.methods import PLUGGABLE
+from acdc_jax.config.stored import require_trust, settings_to_repeat
 from acdc_jax.core.data import Batch, Episodes
 from acdc_jax.host.console import say
 from acdc_jax.policy.loading import load_policy
@@ -19,9 +22,6 @@ from acdc_jax.replay.curriculum import Curriculum
 from acdc_jax.runs import checkpoint, memory
 from acdc_jax.runs.folder import RunFolder
 from acdc_jax.runs.trained import locate
-from acdc_jax.settings.config import Config
-from acdc_jax.settings.methods import PLUGGABLE
-from acdc_jax.settings.stored import require_trust, settings_to_repeat
 
 
 class StoredRun:

@@ -5,9 +5,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from acdc_envs.gym.rewards import Terms
 from acdc_envs.settings import PresetValues, setting
 from acdc_envs.task import Observation, Task
+from acdc_envs.tasks.gym.rewards import Terms
 from acdc_jax.core.component import Component
 from acdc_jax.core.data import Batch, Episodes, Metrics, NStep, Progress
 from acdc_jax.replay.buffer import Buffer

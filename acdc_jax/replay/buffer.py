@@ -6,8 +6,8 @@ import chex
 import jax
 import jax.numpy as jnp
 
-from acdc_envs.gym.rewards import Terms
 from acdc_envs.task import TaskSpec
+from acdc_envs.tasks.gym.rewards import Terms
 from acdc_jax.core.data import Episodes
 
 # XLA divides by multiplying with the reciprocal, which above this is flushed to zero.

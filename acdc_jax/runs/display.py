@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 
 from rich import progress
 
+from acdc_jax.config.config import Config
+from acdc_jax.config.methods import method_in_words
 from acdc_jax.host.console import Console
 from acdc_jax.runs.folder import score_of
-from acdc_jax.settings.config import Config
-from acdc_jax.settings.methods import method_in_words
 
 
 def epochs_in_words(count: int) -> str:

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import jax
 
-from acdc_envs.devices import Device, local_device
 from acdc_envs.errors import UsageError
+from acdc_envs.machine.devices import Device, local_device
 from acdc_envs.physics import BACKENDS
 from acdc_envs.robot import MujocoTask
 from acdc_jax.loop import Trainer

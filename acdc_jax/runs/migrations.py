@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from acdc_envs.gym.rewards import Terms
+from acdc_envs.tasks.gym.rewards import Terms
 
 _ADAM = r"^agent\.optimizer\.inner_states\.(\w+)\.inner_state\.0\."
 # Format 1's names of arrays in a state, and today's. No later name matches one of the patterns.

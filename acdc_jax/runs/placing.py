@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from acdc_envs.errors import UsageError
+from acdc_jax.config.config import Config
+from acdc_jax.config.naming import GPU_MARK, digest, method_name
 from acdc_jax.runs.folder import RunFolder
-from acdc_jax.settings.config import Config
-from acdc_jax.settings.naming import GPU_MARK, digest, method_name
 
 
 class BegunRuns:

@@ -14,12 +14,12 @@ import numpy as np
 
 from acdc_envs.errors import SimulationError, UsageError
 from acdc_jax.agents.acting import policy_arrays
+from acdc_jax.config.config import Config
 from acdc_jax.host.console import say
 from acdc_jax.loop import Trainer
 from acdc_jax.runs import checkpoint, memory, orbax_items, physics_record
 from acdc_jax.runs.folder import POINT_LOGS, Damaged, RunFolder, metrics_line
 from acdc_jax.runs.source import Source
-from acdc_jax.settings.config import Config
 
 _PACKAGES = (
     "acdc-jax", "brax", "flax", "gymnasium-robotics", "jax", "mujoco-core",

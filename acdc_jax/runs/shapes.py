@@ -6,9 +6,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from acdc_envs import shapes as task_shapes
 from acdc_envs.errors import UsageError
-from acdc_envs.locations import at_method, explain, is_ours
+from acdc_envs.plugins import shapes as task_shapes
+from acdc_envs.plugins.locations import at_method, explain, is_ours
 from acdc_envs.task import Outcome
 from acdc_jax.agents.base import blank_observation
 from acdc_jax.core.data import Batch, Metrics, Progress, Steps

@@ -8,12 +8,12 @@ import numpy as np
 
 from acdc_envs.errors import UsageError
 from acdc_jax.agents.acting import PREFIX
+from acdc_jax.config.naming import group_name
 from acdc_jax.core.trees import named_leaves
 from acdc_jax.runs import checkpoint
 from acdc_jax.runs.folder import RunFolder
 from acdc_jax.runs.migrations import with_gym_arrays
 from acdc_jax.runs.trained import locate
-from acdc_jax.settings.naming import group_name
 
 
 class Source(NamedTuple):

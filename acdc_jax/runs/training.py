@@ -8,10 +8,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from acdc_envs.devices import local_device
 from acdc_envs.errors import SimulationError, UsageError
+from acdc_envs.machine.devices import local_device
 from acdc_envs.physics import BACKENDS
 from acdc_jax import loop
+from acdc_jax.config.backend_choice import Choice
+from acdc_jax.config.config import Config
+from acdc_jax.config.naming import method_name
 from acdc_jax.host.console import say
 from acdc_jax.host.signals import Interrupted
 from acdc_jax.runs import disk, memory
@@ -22,9 +25,6 @@ from acdc_jax.runs.run import Run, require_32_bits
 from acdc_jax.runs.shapes import require_shapes
 from acdc_jax.runs.wandb_logger import WandbLogger
 from acdc_jax.runs.wave import Wave
-from acdc_jax.settings.backend_choice import Choice
-from acdc_jax.settings.config import Config
-from acdc_jax.settings.naming import method_name
 
 _MOST_COMPILED_GROUPS = 8
 _compiled_groups: set[str] = set()

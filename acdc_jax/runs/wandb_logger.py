@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+from acdc_jax.config.naming import group_name
 from acdc_jax.host.console import say
 from acdc_jax.runs.folder import RunFolder
-from acdc_jax.settings.naming import group_name
 
 if TYPE_CHECKING:
     from acdc_jax.runs.run import Run

@@ -3,19 +3,20 @@
 import pkgutil
 from typing import TYPE_CHECKING, Any
 
-from acdc_envs import gymnasium_ids, platforms
+from acdc_envs.adapters import gymnasium_ids
+from acdc_envs.machine import platforms
 
 if TYPE_CHECKING:
-    from acdc_envs.brax_adapter import make_brax
+    from acdc_envs.adapters.brax_env import make_brax
+    from acdc_envs.adapters.gymnasium_env import make_gymnasium
+    from acdc_envs.adapters.gymnasium_vector import make_vector
+    from acdc_envs.adapters.stock import make_stock
     from acdc_envs.contexts import ContextSpace
     from acdc_envs.errors import SimulationError, UsageError
-    from acdc_envs.gymnasium_adapter import make_gymnasium
-    from acdc_envs.gymnasium_vector import make_vector
     from acdc_envs.physics.base import Limits, Sim
     from acdc_envs.registry import make
     from acdc_envs.robot import MujocoTask
     from acdc_envs.settings import setting
-    from acdc_envs.stock import make_stock
     from acdc_envs.task import Observation, Outcome, State, Task, TaskSpec
 
 __all__ = [
@@ -52,10 +53,10 @@ _MODULES = {
     "TaskSpec": "task",
     "UsageError": "errors",
     "make": "registry",
-    "make_brax": "brax_adapter",
-    "make_gymnasium": "gymnasium_adapter",
-    "make_stock": "stock",
-    "make_vector": "gymnasium_vector",
+    "make_brax": "adapters.brax_env",
+    "make_gymnasium": "adapters.gymnasium_env",
+    "make_stock": "adapters.stock",
+    "make_vector": "adapters.gymnasium_vector",
     "setting": "settings",
 }
 

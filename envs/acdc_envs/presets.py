@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 
-from acdc_envs.fetch import presets as fetch
-from acdc_envs.gym import presets as gym
-from acdc_envs.hand import presets as hand
 from acdc_envs.settings import PresetValues
 from acdc_envs.task import Task
-from acdc_envs.walker import presets as walker
+from acdc_envs.tasks.fetch import presets as fetch
+from acdc_envs.tasks.gym import presets as gym
+from acdc_envs.tasks.hand import presets as hand
+from acdc_envs.tasks.walker import presets as walker
 
 _BY_FAMILY: dict[str, Callable[[Task, bool], PresetValues]] = {
     "fetch": fetch.preset_values,

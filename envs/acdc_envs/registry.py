@@ -9,16 +9,16 @@ from typing import Any
 import gymnasium
 
 from acdc_envs.errors import UsageError, choose
-from acdc_envs.fetch import tasks as fetch
-from acdc_envs.gym import task as gym
-from acdc_envs.hand import manipulate
-from acdc_envs.hand.reach import HandReach
 from acdc_envs.physics import resolve_backend
-from acdc_envs.plugins import GYM, is_plugin, load_class, resolve
-from acdc_envs.point_mass import PointMass
+from acdc_envs.plugins.loading import GYM, is_plugin, load_class, resolve
 from acdc_envs.settings import settings_of
 from acdc_envs.task import Task, TaskSpec
-from acdc_envs.walker.tasks import MostlyInfeasible, MostlyTrivial
+from acdc_envs.tasks.fetch import tasks as fetch
+from acdc_envs.tasks.gym import task as gym
+from acdc_envs.tasks.hand import manipulate
+from acdc_envs.tasks.hand.reach import HandReach
+from acdc_envs.tasks.point_mass import PointMass
+from acdc_envs.tasks.walker.tasks import MostlyInfeasible, MostlyTrivial
 
 TASKS: dict[str, type[Task]] = {
     "fetch_reach": fetch.FetchReach,

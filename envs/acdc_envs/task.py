@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from acdc_envs.contexts import ContextSpace
-from acdc_envs.locations import is_ours
+from acdc_envs.plugins.locations import is_ours
 from acdc_envs.settings import setting
 from acdc_envs.symmetry import Symmetry
 

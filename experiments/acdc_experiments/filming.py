@@ -14,11 +14,11 @@ import imageio.v2 as imageio
 import jax
 import numpy as np
 
+from acdc_envs.adapters.rendering import headless_gl, renderer_for
 from acdc_envs.errors import UsageError, choose
-from acdc_envs.gym.playing import play_episodes
-from acdc_envs.gym.task import GymTask
-from acdc_envs.rendering import headless_gl, renderer_for
 from acdc_envs.task import Task
+from acdc_envs.tasks.gym.playing import play_episodes
+from acdc_envs.tasks.gym.task import GymTask
 from acdc_jax.core.trees import take
 from acdc_jax.host.files import replace_file, require_replaceable
 from acdc_jax.policy import scoring

@@ -8,9 +8,9 @@ import numpy as np
 from scipy import optimize
 
 from acdc_envs import make
-from acdc_envs.hand.model import FINGERTIPS
-from acdc_envs.stock import make_stock
-from acdc_experiments.arguments import at_least
+from acdc_envs.adapters.stock import make_stock
+from acdc_envs.tasks.hand.model import FINGERTIPS
+from acdc_experiments.cli.arguments import at_least
 
 
 class Ceiling(NamedTuple):

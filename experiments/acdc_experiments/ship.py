@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from acdc_experiments.settings_input import flag_of
+from acdc_experiments.cli.settings_input import flag_of
+from acdc_jax.config.config import Config
+from acdc_jax.config.parts import NAMES
+from acdc_jax.config.stored import stored_task
 from acdc_jax.policy.saved import SavedPolicy
 from acdc_jax.policy.scoring import evaluate_in_stock
 from acdc_jax.runs.folder import RunFolder
 from acdc_jax.runs.trained import POLICY_FILE, TRAINED
-from acdc_jax.settings.config import Config
-from acdc_jax.settings.parts import NAMES
-from acdc_jax.settings.stored import stored_task
 
 
 def command_of(config: dict[str, Any]) -> str:

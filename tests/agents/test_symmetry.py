@@ -4,8 +4,8 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from acdc_envs import Observation, UsageError, make
-from acdc_envs.fetch.model import OBJECT_JOINT
-from acdc_experiments.scripted import push
+from acdc_envs.tasks.fetch.model import OBJECT_JOINT
+from acdc_experiments.fidelity.scripted import push
 from acdc_jax import Batch, Config
 from acdc_jax.agents.mirroring import mirrored
 from acdc_jax.core.data import NStep

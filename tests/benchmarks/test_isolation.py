@@ -35,7 +35,7 @@ def start(tmp_path):
     started = []
 
     def run(*words):
-        tests = str(Path(__file__).parents[1])
+        tests = str(Path(__file__).parents[1] / "support")
         command = [sys.executable, "-c", COMMAND, *map(str, words)]
         environment = os.environ | {"PYTHONPATH": os.pathsep.join([tests, *sys.path])}
         started.append(

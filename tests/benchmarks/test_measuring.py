@@ -9,7 +9,7 @@ import jax
 import pytest
 
 from acdc_envs import UsageError, make
-from acdc_envs.devices import local_device
+from acdc_envs.machine.devices import local_device
 from acdc_experiments.benchmarks import gpu, physics, profile
 from acdc_experiments.benchmarks.figures_file import FiguresFile
 from acdc_experiments.benchmarks.measuring import Budget, OutOfTime

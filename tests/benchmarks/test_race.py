@@ -7,12 +7,12 @@ import shlex
 import numpy as np
 import pytest
 
-from acdc_envs.devices import CARDS
-from acdc_experiments import agreement
-from acdc_experiments.arguments import Parser
+from acdc_envs.machine.devices import CARDS
 from acdc_experiments.benchmarks import race
 from acdc_experiments.benchmarks.measuring import Budget
+from acdc_experiments.cli.arguments import Parser
 from acdc_experiments.commands import train
+from acdc_experiments.fidelity import agreement
 from acdc_jax import Config
 
 H100 = CARDS["h100"]

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from acdc_envs import UsageError
-from acdc_envs.devices import CARDS, Device
+from acdc_envs.machine.devices import CARDS, Device
 from acdc_experiments.sweeps import search
 from acdc_experiments.sweeps.manifest import write_manifest
 from acdc_experiments.sweeps.plan import Plan, Shard, WaveLimits

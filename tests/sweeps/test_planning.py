@@ -9,7 +9,7 @@ import jax
 import numpy as np
 import pytest
 
-from acdc_envs.devices import CARDS
+from acdc_envs.machine.devices import CARDS
 from acdc_experiments.sweeps.plan import Plan, Shard, WaveLimits
 from acdc_experiments.sweeps.study import SHIPPED, Study
 from acdc_jax import Config

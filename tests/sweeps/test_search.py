@@ -9,8 +9,8 @@ import pytest
 from acdc_envs import UsageError
 from acdc_experiments.sweeps.search import rounds
 from acdc_experiments.sweeps.study import Study
+from acdc_jax.config import layers
 from acdc_jax.runs.folder import RunFolder
-from acdc_jax.settings import layers
 from made_up_runs import rows
 from run_files import contents
 

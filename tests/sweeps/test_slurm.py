@@ -71,7 +71,7 @@ def cluster(tmp_path_factory, monkeypatch):
     settings = CONFIG.format(host=host, folder=folder, ports=[free_port(), free_port()])
     (folder / "slurm.conf").write_text(settings)
     monkeypatch.setenv("SLURM_CONF", str(folder / "slurm.conf"))
-    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1]), prepend=os.pathsep)
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1] / "support"), prepend=os.pathsep)
     daemons = [subprocess.Popen([name, "-D"]) for name in ("slurmctld", "slurmd")]
     try:
         wait_for(lambda: output("sinfo", "-h", "-p", "low", "-o", "%t") == "idle")

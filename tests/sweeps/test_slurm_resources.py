@@ -7,7 +7,7 @@ import re
 import pytest
 import submitit  # noqa: F401, imported in a test it would close the captured standard error.
 
-from acdc_envs.devices import Device
+from acdc_envs.machine.devices import Device
 from acdc_experiments.sweeps.plan import Plan
 from acdc_experiments.sweeps.slurm_resources import asks_for_a_gpu
 from acdc_jax import Config

@@ -11,16 +11,16 @@ import jax
 import psutil
 import pytest
 
-from acdc_envs.devices import Device, local_device
+from acdc_envs.machine.devices import Device, local_device
 from acdc_experiments.commands import sweep as command
 from acdc_experiments.sweeps import gpus
 from acdc_jax.runs.checkpoint import latest_epoch
 from acdc_jax.runs.folder import find_runs
 
-TESTS = Path(__file__).parents[1]
+SUPPORT = Path(__file__).parents[1] / "support"
 STUDY = 'task = "probes:Point"\npreset = "smoke"\nreplay = "her"\nseed = [0, 1]\n'
 ON_TWO = (
-    "import sys; from acdc_envs.devices import local_device as cpu;"
+    "import sys; from acdc_envs.machine.devices import local_device as cpu;"
     "from acdc_experiments.commands import sweep; from acdc_experiments.cli import main;"
     "sweep.several_gpus = lambda: {'3': cpu(), '5': cpu()}; sys.exit(main(sys.argv[1:]))"
 )
@@ -76,7 +76,7 @@ def test_workers_save_on_a_signal_and_never_outlive_their_parent(stop, tmp_path)
     words = "sweep", study, "--out", tmp_path / "out", "--epochs", "1e6"
     with subprocess.Popen(
         [sys.executable, "-c", ON_TWO, *words],
-        cwd=TESTS,
+        cwd=SUPPORT,
         stderr=subprocess.PIPE,
         text=True,
         process_group=0,

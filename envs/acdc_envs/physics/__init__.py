@@ -4,8 +4,8 @@ import importlib.util
 import pkgutil
 from typing import NamedTuple
 
-from acdc_envs.devices import Device, local_device
 from acdc_envs.errors import UsageError, choose
+from acdc_envs.machine.devices import Device, local_device
 from acdc_envs.physics.base import Physics
 
 
@@ -24,7 +24,7 @@ BACKENDS = {
         "acdc_envs.physics.native:NativePhysics", "float64", has_all_colliders=True, on_device=False
     ),
     "mjx": Backend(
-        "acdc_envs.physics.mjx:MjxPhysics",
+        "acdc_envs.physics.mjx.step:MjxPhysics",
         "float32, no TF32",
         has_all_colliders=False,
         on_device=True,

@@ -19,7 +19,7 @@ import jax
 import numpy as np
 
 from acdc_envs.errors import SimulationError, UsageError
-from acdc_envs.locations import explain
+from acdc_envs.plugins.locations import explain
 
 OnRows = Callable[[np.ndarray], np.ndarray]
 # The version of the interface that these structures describe. XLA serves an old one for only a

@@ -11,7 +11,7 @@ import mujoco
 import numpy as np
 from mujoco.batch import Batch, SimulationError
 
-from acdc_envs.devices import usable_cores
+from acdc_envs.machine.devices import usable_cores
 from acdc_envs.physics import support
 from acdc_envs.physics.base import EVOLVING, INPUTS, Limits, Physics, Sim
 from acdc_envs.physics.host_call import host_function

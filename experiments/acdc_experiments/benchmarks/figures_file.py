@@ -8,8 +8,8 @@ import platform
 from collections.abc import Iterable
 from pathlib import Path
 
-from acdc_envs.devices import usable_cores
 from acdc_envs.errors import UsageError
+from acdc_envs.machine.devices import usable_cores
 from acdc_experiments.benchmarks.measuring import Row
 from acdc_experiments.tables import markdown_table
 from acdc_jax.host.console import say

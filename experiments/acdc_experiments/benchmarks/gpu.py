@@ -11,7 +11,6 @@ from pathlib import Path
 import jax
 
 from acdc_envs.registry import make
-from acdc_experiments import agreement
 from acdc_experiments.benchmarks import learner, physics, profile, walker
 from acdc_experiments.benchmarks.measuring import (
     Budget,
@@ -22,15 +21,16 @@ from acdc_experiments.benchmarks.measuring import (
     summary,
     temporary_epochs,
 )
+from acdc_experiments.fidelity import agreement
 from acdc_experiments.sweeps.plan import Plan, Program, WaveLimits
 from acdc_experiments.sweeps.study import Study
+from acdc_jax.config.config import Config
 from acdc_jax.policy.saved import SavedPolicy
 from acdc_jax.policy.scoring import episode_keys, evaluate_in_stock
 from acdc_jax.runs import memory
 from acdc_jax.runs.folder import RunFolder
 from acdc_jax.runs.training import as_begun, train_epochs
 from acdc_jax.runs.wandb_logger import WandbLogger
-from acdc_jax.settings.config import Config
 
 SUCCESS_TARGETS = {"fetch_push": 0.95, "hand_block_full": None, "hand_egg_full": 0.69}
 _WIDTHS = (256, 2048, 8192)

@@ -18,11 +18,11 @@ from acdc_experiments.benchmarks.measuring import (
     summary,
 )
 from acdc_experiments.checks.strategy import made_up_episodes
+from acdc_jax.config.config import Config
 from acdc_jax.core.data import Episodes, Progress
 from acdc_jax.loop import stack
 from acdc_jax.loop.episodes import EpisodeTrainer, RunState
 from acdc_jax.replay import STRATEGIES
-from acdc_jax.settings.config import Config
 
 _FILLED_AT_ONCE = 2000
 _PRODUCTS = 200

@@ -14,12 +14,12 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from acdc_envs.devices import Device
+from acdc_envs.machine.devices import Device
 from acdc_jax import loop
+from acdc_jax.config.config import Config
 from acdc_jax.host.compile_cache import use_compile_cache
 from acdc_jax.runs import memory
 from acdc_jax.runs.training import train_epochs
-from acdc_jax.settings.config import Config
 
 Row = dict[str, Any]
 Rows = Iterator[Row]

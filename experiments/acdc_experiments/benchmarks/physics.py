@@ -8,12 +8,12 @@ import jax
 import numpy as np
 from gymnasium.vector import SyncVectorEnv, VectorEnv
 
-from acdc_envs.devices import usable_cores
-from acdc_envs.gymnasium_vector import make_vector
+from acdc_envs.adapters.gymnasium_vector import make_vector
+from acdc_envs.adapters.stock import make_stock
+from acdc_envs.machine.devices import usable_cores
 from acdc_envs.physics.native import NativePhysics
 from acdc_envs.registry import make
 from acdc_envs.robot import MujocoTask
-from acdc_envs.stock import make_stock
 from acdc_envs.task import State, Task
 from acdc_experiments.benchmarks.measuring import (
     Effort,

@@ -7,8 +7,7 @@ native physics makes the learner wait for the host.
 import itertools
 from collections.abc import Iterable
 
-from acdc_envs.devices import Device
-from acdc_experiments import agreement
+from acdc_envs.machine.devices import Device
 from acdc_experiments.benchmarks.measuring import (
     Budget,
     Row,
@@ -17,7 +16,8 @@ from acdc_experiments.benchmarks.measuring import (
     summary,
     temporary_epochs,
 )
-from acdc_jax.settings.config import Config
+from acdc_experiments.fidelity import agreement
+from acdc_jax.config.config import Config
 
 ENTRANTS: dict[str, Row] = {
     "native": {"backend": "native"},

@@ -12,15 +12,15 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from acdc_envs.devices import usable_cores
+from acdc_envs.adapters.stock import make_stock
 from acdc_envs.errors import SimulationError
+from acdc_envs.machine.devices import usable_cores
 from acdc_envs.registry import make
-from acdc_envs.stock import make_stock
 from acdc_experiments.benchmarks.measuring import Effort, Row, Rows, apart, seconds, summary
 from acdc_experiments.benchmarks.physics import stock_rates
+from acdc_jax.config.config import Config
 from acdc_jax.runs.folder import RunFolder
 from acdc_jax.runs.training import train_epochs
-from acdc_jax.settings.config import Config
 
 _ACDC = (sys.executable, "-m", "acdc_experiments")
 _TARGET = 0.95

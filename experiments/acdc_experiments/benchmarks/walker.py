@@ -6,7 +6,7 @@ from collections.abc import Callable
 import jax
 import numpy as np
 
-from acdc_envs.devices import usable_cores
+from acdc_envs.machine.devices import usable_cores
 from acdc_envs.registry import make
 from acdc_experiments.benchmarks.measuring import (
     Effort,
@@ -73,7 +73,7 @@ def _ours(effort: Effort) -> Row:
 
 def _box2d(effort: Effort) -> Row:
     """Also the rate of its physics alone, without the lidar and the rest that Python does."""
-    from acdc_experiments.box2d_walker import Box2dWalker
+    from acdc_experiments.fidelity.box2d_walker import Box2dWalker
 
     rng, task = np.random.default_rng(0), make("walker_trivial")
     steps, whole, alone = 200 if effort.toy else 30_000, [], []

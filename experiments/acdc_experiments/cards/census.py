@@ -3,12 +3,12 @@
 from pathlib import Path
 from typing import Any
 
-from acdc_envs.devices import Card
+from acdc_envs.machine.devices import Card
 from acdc_experiments.cards import hlo, launches
 from acdc_experiments.cards.compiler import CardCompiler
 from acdc_jax import loop
+from acdc_jax.config.config import Config
 from acdc_jax.runs import memory
-from acdc_jax.settings.config import Config
 
 
 def census(config: Config, card: Card, runs: int, dump: Path | None = None) -> dict[str, Any]:

@@ -8,8 +8,8 @@ import numpy as np
 from jax.experimental import topologies
 from jax.interpreters import mlir
 
-from acdc_envs.devices import Card
 from acdc_envs.errors import UsageError
+from acdc_envs.machine.devices import Card
 
 # A GpuTargetConfigProto. Without the driver's and the runtime's versions XLA captures no
 # conditional in a graph, and with a version of CUB a large sort would ask for a driver.

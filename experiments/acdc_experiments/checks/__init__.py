@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 
-from acdc_envs.locations import explain
+from acdc_envs.plugins.locations import explain
 
 Check = Callable[[], str | None]
 # The check that the others rest on. If it fails, they would only fail for the same reason.

@@ -7,14 +7,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from acdc_envs.gym.rewards import Terms
-from acdc_envs.locations import at_method
+from acdc_envs.plugins.locations import at_method
+from acdc_envs.tasks.gym.rewards import Terms
 from acdc_experiments.checks import SHAPES, Check, host_callback_problem
+from acdc_jax.config.config import Config
 from acdc_jax.core.data import Batch, Episodes, Metrics, Progress
 from acdc_jax.loop import EpisodeTrainer, stack
 from acdc_jax.replay import Strategy
 from acdc_jax.replay.buffer import Buffer
-from acdc_jax.settings.config import Config
 
 _CAPACITY = 10
 _WIDTH = 4

@@ -8,10 +8,10 @@ import mujoco
 import numpy as np
 
 from acdc_envs.errors import UsageError
-from acdc_envs.locations import at_method
+from acdc_envs.plugins.locations import at_method
+from acdc_envs.plugins.shapes import batch_problem, shape_problem
 from acdc_envs.registry import make
 from acdc_envs.robot import MujocoTask
-from acdc_envs.shapes import batch_problem, shape_problem
 from acdc_envs.task import Task
 from acdc_experiments.checks import SHAPES, Check
 from acdc_jax.core.data import Attempt

@@ -7,13 +7,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from acdc_envs.locations import at_method
+from acdc_envs.plugins.locations import at_method
 from acdc_envs.task import Observation, Outcome, Task
 from acdc_experiments.checks import SHAPES, Check
+from acdc_jax.config.config import Config
 from acdc_jax.core.data import Attempt, Metrics
 from acdc_jax.loop import stack
 from acdc_jax.loop.teaching import Round, teach
-from acdc_jax.settings.config import Config
 from acdc_jax.teachers import Teacher
 
 _WIDTH = 4

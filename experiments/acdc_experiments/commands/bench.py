@@ -5,10 +5,10 @@ import importlib.util
 from pathlib import Path
 
 from acdc_envs.errors import UsageError, choose
-from acdc_experiments.arguments import Parser, Report, at_least
 from acdc_experiments.benchmarks import learner, physics, training, walker
 from acdc_experiments.benchmarks.figures_file import FiguresFile, describe_machine
 from acdc_experiments.benchmarks.measuring import Effort, apart
+from acdc_experiments.cli.arguments import Parser, Report, at_least
 
 _PARTS = {
     "physics": physics.beside_peers,

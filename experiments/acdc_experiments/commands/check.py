@@ -5,16 +5,16 @@ import functools
 from typing import Any
 
 from acdc_envs import registry
-from acdc_envs.plugins import GYM, is_plugin
+from acdc_envs.plugins.loading import GYM, is_plugin
 from acdc_envs.settings import settings_of
 from acdc_envs.task import Task
-from acdc_experiments import settings_input
-from acdc_experiments.arguments import Parser, Report
 from acdc_experiments.checks import Finding, run_checks
 from acdc_experiments.checks.agent import AgentChecks
 from acdc_experiments.checks.strategy import StrategyChecks
 from acdc_experiments.checks.task import TaskChecks
 from acdc_experiments.checks.teacher import TeacherChecks
+from acdc_experiments.cli import settings_input
+from acdc_experiments.cli.arguments import Parser, Report
 from acdc_jax.agents import AGENTS, Agent
 from acdc_jax.networks import CRITICS, Actor, Critic
 from acdc_jax.replay import STRATEGIES, Strategy

@@ -2,7 +2,7 @@
 
 import argparse
 
-from acdc_experiments.arguments import Parser, Report
+from acdc_experiments.cli.arguments import Parser, Report
 from acdc_experiments.dashboard import workspace
 
 

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from acdc_experiments.arguments import Parser, Report, at_least
+from acdc_experiments.cli.arguments import Parser, Report, at_least
 from acdc_experiments.disagreement import protocol
 from acdc_experiments.disagreement.figure import disagreement_curves
 from acdc_experiments.report.style import render

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from acdc_envs.errors import SimulationError, UsageError
-from acdc_envs.gym.task import GymTask
 from acdc_envs.physics import resolve_backend
 from acdc_envs.task import Task
-from acdc_experiments.arguments import Parser, Report, add_epoch_flag, add_import_flag, at_least
+from acdc_envs.tasks.gym.task import GymTask
+from acdc_experiments.cli.arguments import Parser, Report, add_epoch_flag, add_import_flag, at_least
 from acdc_experiments.filming import film
 from acdc_jax.agents.base import blank_observation
+from acdc_jax.config.stored import require_trust, stored_task
 from acdc_jax.host.compile_cache import use_compile_cache
 from acdc_jax.host.console import say
 from acdc_jax.policy import scoring
@@ -23,11 +24,10 @@ from acdc_jax.policy.saved import SavedPolicy
 from acdc_jax.runs.folder import RunFolder
 from acdc_jax.runs.run import MOST_DROPPED_EPISODES
 from acdc_jax.runs.trained import locate
-from acdc_jax.settings.stored import require_trust, stored_task
 
 _FILMED_EPISODES = 3
 # By family, for tasks without goals. Each needs a package that few users have.
-_REFERENCES = {"walker": "acdc_experiments.box2d_scores:evaluate_in_box2d"}
+_REFERENCES = {"walker": "acdc_experiments.fidelity.box2d_scores:evaluate_in_box2d"}
 
 
 def configure(parser: Parser, argv: list[str]) -> None:

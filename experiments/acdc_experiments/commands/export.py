@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from acdc_experiments.arguments import Parser, Report, add_epoch_flag, add_import_flag
+from acdc_experiments.cli.arguments import Parser, Report, add_epoch_flag, add_import_flag
 from acdc_jax.policy.export import export_policy
 
 

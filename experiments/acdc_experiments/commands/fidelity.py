@@ -5,8 +5,8 @@ import argparse
 from acdc_envs import registry
 from acdc_envs.errors import UsageError
 from acdc_envs.robot import MujocoTask
-from acdc_experiments import agreement, fidelity
-from acdc_experiments.arguments import Parser, Report, at_least
+from acdc_experiments.cli.arguments import Parser, Report, at_least
+from acdc_experiments.fidelity import agreement, robots
 from acdc_experiments.tables import markdown_table
 from acdc_jax.host.compile_cache import use_compile_cache
 from acdc_jax.host.console import say
@@ -38,13 +38,13 @@ def run(args: argparse.Namespace) -> Report:
     rows = []
     for name in [registry.task_name(name) for name in args.tasks or registry.PORTS]:
         task = registry.make(name, args.backend)
-        is_port = task.stock_id and task.family in fidelity.COMPARISONS
+        is_port = task.stock_id and task.family in robots.COMPARISONS
         if not (isinstance(task, MujocoTask) and is_port):
             raise UsageError(f"{name} has no stock counterpart to compare with")
         row = {
             "task": name,
             "backend": task.backend,
-            **fidelity.measure(task, args.episodes, args.resets),
+            **robots.measure(task, args.episodes, args.resets),
         }
         if task.backend != "native":
             errors = agreement.one_step_errors(name, task.backend)

@@ -9,14 +9,14 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from acdc_envs import cuda
-from acdc_envs.devices import Device, host_bytes, local_device, usable_cores
 from acdc_envs.errors import SimulationError, choose
-from acdc_experiments.arguments import Parser, Report, at_least
+from acdc_envs.machine import cuda
+from acdc_envs.machine.devices import Device, host_bytes, local_device, usable_cores
 from acdc_experiments.benchmarks import gpu, race, smoke
 from acdc_experiments.benchmarks.figures_file import FiguresFile, describe_machine
 from acdc_experiments.benchmarks.isolation import Ending, Worker
 from acdc_experiments.benchmarks.measuring import Budget, Row, Rows, installed_backends
+from acdc_experiments.cli.arguments import Parser, Report, at_least
 from acdc_experiments.tables import markdown_table
 from acdc_jax.host.console import say
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import jax
 
-from acdc_envs.devices import CARD_FACTS
 from acdc_envs.errors import choose
-from acdc_experiments.arguments import Parser, Report, at_least
+from acdc_envs.machine.devices import CARD_FACTS
 from acdc_experiments.cards.census import census
+from acdc_experiments.cli.arguments import Parser, Report, at_least
 from acdc_experiments.commands import train
 from acdc_experiments.tables import markdown_table
 from acdc_jax.host.console import say

@@ -5,7 +5,7 @@ import collections
 from pathlib import Path
 
 from acdc_envs.errors import UsageError
-from acdc_experiments.arguments import Parser, Report, at_least
+from acdc_experiments.cli.arguments import Parser, Report, at_least
 from acdc_experiments.report.curves import AXES, BANDS
 from acdc_experiments.report.results import read_results
 from acdc_experiments.report.searches import Searches, search_table

@@ -6,18 +6,18 @@ import math
 import re
 from collections.abc import Mapping
 
-from acdc_envs.devices import CARDS, Device
 from acdc_envs.errors import UsageError, choose
+from acdc_envs.machine.devices import CARDS, Device
 from acdc_envs.settings import Setting
-from acdc_experiments import settings_input
-from acdc_experiments.arguments import Parser, Report, at_least
+from acdc_experiments.cli import settings_input
+from acdc_experiments.cli.arguments import Parser, Report, at_least
 from acdc_experiments.sweeps import search, slurm, workers
 from acdc_experiments.sweeps.gpus import several_gpus
 from acdc_experiments.sweeps.plan import MOST_RUNS_IN_A_WAVE, Plan, Shard, WaveLimits
 from acdc_experiments.sweeps.study import SHIPPED, Study
 from acdc_experiments.sweeps.sweep import describe_plan, outcome_of, sweep
+from acdc_jax.config.declared import built_in_settings
 from acdc_jax.runs import disk
-from acdc_jax.settings.declared import built_in_settings
 
 # The command's own arguments. Every other flag is a setting.
 _OWN = (

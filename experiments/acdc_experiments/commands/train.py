@@ -6,23 +6,23 @@ from pathlib import Path
 from typing import Any
 
 from acdc_envs import registry
-from acdc_envs.devices import Device
 from acdc_envs.errors import UsageError, fold
-from acdc_envs.locations import explain
-from acdc_envs.plugins import is_plugin
-from acdc_experiments import settings_help, settings_input
-from acdc_experiments.arguments import Parser, Report
-from acdc_experiments.settings_input import bare_value, flag_of
+from acdc_envs.machine.devices import Device
+from acdc_envs.plugins.loading import is_plugin
+from acdc_envs.plugins.locations import explain
+from acdc_experiments.cli import settings_help, settings_input
+from acdc_experiments.cli.arguments import Parser, Report
+from acdc_experiments.cli.settings_input import bare_value, flag_of
+from acdc_jax.config.config import GIVEN, Config
+from acdc_jax.config.declared import built_in_settings
+from acdc_jax.config.methods import PLUGGABLE
+from acdc_jax.config.stored import settings_to_repeat
 from acdc_jax.runs.display import describe
 from acdc_jax.runs.folder import Damaged, RunFolder, read_config_file
 from acdc_jax.runs.run import Run
 from acdc_jax.runs.shapes import require_shapes
 from acdc_jax.runs.trained import locate
 from acdc_jax.runs.training import as_begun, train
-from acdc_jax.settings.config import GIVEN, Config
-from acdc_jax.settings.declared import built_in_settings
-from acdc_jax.settings.methods import PLUGGABLE
-from acdc_jax.settings.stored import settings_to_repeat
 
 _SWITCHES = ("--dry-run", "--help")
 

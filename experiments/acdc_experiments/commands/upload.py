@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from acdc_envs.errors import UsageError
-from acdc_experiments.arguments import Parser, Report
+from acdc_experiments.cli.arguments import Parser, Report
 from acdc_jax.host.console import say
 from acdc_jax.runs.folder import find_runs
 from acdc_jax.runs.wandb_logger import WandbRun

@@ -6,8 +6,8 @@ import functools
 import jax
 import jax.numpy as jnp
 
-from acdc_envs.fetch.tasks import FetchPickAndPlace
 from acdc_envs.task import Observation, State, Task
+from acdc_envs.tasks.fetch.tasks import FetchPickAndPlace
 from acdc_jax.teachers.causal_models import Experience
 
 _TABLE_TOP = 0.4

@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from acdc_envs.registry import TASKS
-from acdc_envs.walker.tasks import MASTERED_RETURN
+from acdc_envs.tasks.walker.tasks import MASTERED_RETURN
 from acdc_experiments.report.labels import seeded, task_title
 from acdc_experiments.report.results import Condition, share_epochs
 from acdc_experiments.report.style import Layout, wrapped

@@ -5,10 +5,10 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from acdc_envs.errors import choose
-from acdc_envs.plugins import GYM
+from acdc_envs.plugins.loading import GYM
 from acdc_envs.registry import TASKS
 from acdc_experiments.report.results import Condition
-from acdc_jax.settings.naming import ROLES
+from acdc_jax.config.naming import ROLES
 
 Key = TypeVar("Key", bound=Hashable)
 Item = TypeVar("Item")

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from acdc_experiments.report.results import Condition
-from acdc_jax.settings.config import Config
-from acdc_jax.settings.declared import HOST_ONLY
+from acdc_jax.config.config import Config
+from acdc_jax.config.declared import HOST_ONLY
 
 _PUBLISHED = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
 THRESHOLDS: dict[str, float] = _PUBLISHED["thresholds"]

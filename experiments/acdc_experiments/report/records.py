@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from acdc_envs.errors import UsageError
+from acdc_jax.config.naming import ROLES, recipe
+from acdc_jax.config.stored import with_missing_defaults
 from acdc_jax.runs.folder import RunFolder
-from acdc_jax.settings.naming import ROLES, recipe
-from acdc_jax.settings.stored import with_missing_defaults
 
 # Metrics that are drawn if a run logs them, and their axes.
 OPTIONAL_SERIES = {

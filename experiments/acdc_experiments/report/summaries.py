@@ -11,7 +11,7 @@ from acdc_experiments.report.labels import grouped
 from acdc_experiments.report.published import THRESHOLDS, published
 from acdc_experiments.report.records import SAMPLING_SERIES
 from acdc_experiments.report.results import Condition, share_epochs
-from acdc_jax.settings.naming import ROLES
+from acdc_jax.config.naming import ROLES
 
 Row = dict[str, Any]
 ALL_TASKS = "all tasks"

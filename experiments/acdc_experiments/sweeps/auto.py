@@ -7,9 +7,9 @@ from typing import Any
 
 from acdc_envs.physics import BACKENDS
 from acdc_experiments.sweeps.plan import WaveLimits, widest_waves
+from acdc_jax.config.backend_choice import Choice, choose_backend
+from acdc_jax.config.config import Config
 from acdc_jax.runs.placing import BegunRuns
-from acdc_jax.settings.backend_choice import Choice, choose_backend
-from acdc_jax.settings.config import Config
 
 
 def settle(

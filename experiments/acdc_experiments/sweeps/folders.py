@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from acdc_envs.physics import BACKENDS
+from acdc_jax.config.config import Config
 from acdc_jax.runs.placing import BegunRuns
-from acdc_jax.settings.config import Config
 
 
 def begun_in(out: Path) -> BegunRuns:

@@ -9,12 +9,12 @@ import sys
 
 import jax
 
-from acdc_envs.devices import Device
+from acdc_envs.machine.devices import Device
 
 # JAX cannot close a card that it has opened, so a process of its own looks at them.
 _PROBE = """
 import json, jax
-from acdc_envs.devices import as_gpu
+from acdc_envs.machine.devices import as_gpu
 print(json.dumps([as_gpu(device)[1:] for device in jax.devices("gpu")]))
 """
 

@@ -10,9 +10,9 @@ import filelock
 
 from acdc_envs.errors import UsageError
 from acdc_envs.physics import BACKENDS
+from acdc_jax.config.backend_choice import Choice
 from acdc_jax.host.files import replace_file
 from acdc_jax.runs.folder import require_known_format
-from acdc_jax.settings.backend_choice import Choice
 
 _FORMAT_VERSION = 1
 MANIFEST_SUFFIX = ".sweep.json"

@@ -12,14 +12,14 @@ from typing import Any, NamedTuple
 
 import jax
 
-from acdc_envs.devices import Device
 from acdc_envs.errors import UsageError
+from acdc_envs.machine.devices import Device
+from acdc_jax.config.config import Config
 from acdc_jax.runs import disk, memory
 from acdc_jax.runs.folder import Damaged
 from acdc_jax.runs.run import Run
 from acdc_jax.runs.shapes import require_shapes
 from acdc_jax.runs.wave import Wave
-from acdc_jax.settings.config import Config
 
 # Every run in a wave holds files open, and 1,024 is a common limit.
 MOST_RUNS_IN_A_WAVE = 128

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from acdc_envs.errors import UsageError
 from acdc_envs.settings import setting, settings_of
-from acdc_experiments.settings_input import with_folded_keys
+from acdc_experiments.cli.settings_input import with_folded_keys
 
 _FORM = "{ low = 1e-4, high = 1e-2, log = true }"
 

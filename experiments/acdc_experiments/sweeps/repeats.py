@@ -6,11 +6,11 @@ from typing import Any
 
 from acdc_envs.errors import UsageError
 from acdc_experiments.sweeps.trials import Trial
+from acdc_jax.config.config import Config
+from acdc_jax.config.naming import ROLES
 from acdc_jax.runs import memory
 from acdc_jax.runs.folder import RunFolder, unlike
 from acdc_jax.runs.source import Source
-from acdc_jax.settings.config import Config
-from acdc_jax.settings.naming import ROLES
 
 
 def unlike_trial(trial: Trial, configs: Sequence[Config]) -> list[str]:

@@ -14,9 +14,9 @@ from acdc_experiments.sweeps.ranges import Range
 from acdc_experiments.sweeps.repeats import unlike_trial
 from acdc_experiments.sweeps.study import LABEL, Study
 from acdc_experiments.sweeps.trials import SEARCH_SUFFIX, Sampler, Trial, Trials
+from acdc_jax.config.config import Config
 from acdc_jax.host.console import say
 from acdc_jax.runs.folder import RunFolder, unlike
-from acdc_jax.settings.config import Config
 
 
 def rounds(study: Study, record: bool = True) -> Iterator[Study]:

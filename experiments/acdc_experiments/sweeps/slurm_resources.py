@@ -9,14 +9,14 @@ import subprocess
 from collections.abc import Mapping
 from typing import Any
 
-from acdc_envs.devices import CARDS, Device
+from acdc_envs.machine.devices import CARDS, Device
 from acdc_envs.physics import BACKENDS
 from acdc_envs.robot import MujocoTask
 from acdc_experiments.sweeps.plan import WaveLimits
 from acdc_experiments.sweeps.study import Study
+from acdc_jax.config.config import Config
 from acdc_jax.runs import memory
 from acdc_jax.runs.shapes import require_shapes
-from acdc_jax.settings.config import Config
 
 _GB, _MIB = 10**9, 2**20
 _CORES_TO_COMPUTE, _CORES_TO_COMPILE = 8, 4

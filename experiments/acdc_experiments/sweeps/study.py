@@ -8,20 +8,20 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from acdc_envs import registry
-from acdc_envs.devices import Device
 from acdc_envs.errors import UsageError, choose
+from acdc_envs.machine.devices import Device
 from acdc_envs.settings import setting, settings_of
-from acdc_experiments.settings_input import read_toml, with_folded_keys
+from acdc_experiments.cli.settings_input import read_toml, with_folded_keys
 from acdc_experiments.sweeps import auto, folders, manifest
 from acdc_experiments.sweeps.plan import WaveLimits
 from acdc_experiments.sweeps.ranges import Search
+from acdc_jax.config.backend_choice import Choice
+from acdc_jax.config.config import Config
+from acdc_jax.config.declared import HOST_ONLY
+from acdc_jax.config.methods import NETWORKS
+from acdc_jax.config.naming import ROLES
+from acdc_jax.config.parts import Parts
 from acdc_jax.runs.placing import BegunRuns
-from acdc_jax.settings.backend_choice import Choice
-from acdc_jax.settings.config import Config
-from acdc_jax.settings.declared import HOST_ONLY
-from acdc_jax.settings.methods import NETWORKS
-from acdc_jax.settings.naming import ROLES
-from acdc_jax.settings.parts import Parts
 
 SHIPPED = {file.stem: file for file in sorted(Path(__file__).parents[1].glob("studies/*.toml"))}
 _MOST_RUNS = 100_000

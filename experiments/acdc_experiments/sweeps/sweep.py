@@ -9,6 +9,7 @@ from acdc_experiments.sweeps.manifest import write_manifest
 from acdc_experiments.sweeps.plan import Plan, Shard, WaveLimits
 from acdc_experiments.sweeps.study import Study
 from acdc_jax import loop
+from acdc_jax.config.config import Config
 from acdc_jax.host.console import say
 from acdc_jax.runs import disk, memory
 from acdc_jax.runs.display import describe_method
@@ -16,7 +17,6 @@ from acdc_jax.runs.folder import RunFolder
 from acdc_jax.runs.run import require_32_bits
 from acdc_jax.runs.wandb_logger import WandbLogger
 from acdc_jax.runs.wave import Wave
-from acdc_jax.settings.config import Config
 
 
 def sweep(study: Study, shard: Shard, limits: WaveLimits) -> Plan:

@@ -21,8 +21,8 @@ from concurrent import futures
 from pathlib import Path
 from typing import Any
 
-from acdc_envs.devices import Device
 from acdc_envs.errors import SimulationError, UsageError
+from acdc_envs.machine.devices import Device
 from acdc_experiments.sweeps.plan import Plan, Shard, WaveLimits
 from acdc_experiments.sweeps.study import Study
 from acdc_experiments.sweeps.sweep import describe_plan, outcome_of, require_startable, sweep

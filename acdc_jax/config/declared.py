@@ -1,0 +1,101 @@
+"""Which settings there are: a run's own, and those of its task and its parts."""
+
+import dataclasses
+import functools
+import inspect
+from typing import Literal
+
+from acdc_envs import registry
+from acdc_envs.errors import UsageError, fold
+from acdc_envs.settings import Setting, setting, settings_of
+from acdc_jax.agents import AGENTS, Agent
+from acdc_jax.config.methods import PARTS
+from acdc_jax.networks import Actor, Critic
+from acdc_jax.replay import STRATEGIES
+from acdc_jax.teachers import TEACHERS
+
+PRESETS = ("fast", "paper", "smoke")
+
+
+@dataclasses.dataclass
+class RunSettings:
+    """The settings of a run as a whole: what the host needs, and the names of its parts."""
+
+    task: str = setting("", "a task's name or Gymnasium id, gym:ID, or module:Name")
+    agent: str = setting("ddpg", f"the learner: {', '.join(AGENTS)} or module:Name")
+    replay: str = setting("acdc", f"the replay strategy: {', '.join(STRATEGIES)} or module:Name")
+    teacher: str = setting(
+        "default", f"who chooses the training tasks: {', '.join(TEACHERS)} or module:Name"
+    )
+    preset: str = setting("fast", f"the settings to start from: {', '.join(PRESETS)}")
+    sizes: Literal["auto", "cpu", "gpu"] = setting(
+        "auto", "fast's width, batch and counts; auto is gpu for a wide run on a GPU"
+    )
+    backend: str = setting("auto", "the physics: auto, native, mjx or warp")
+    seed: int = setting(0, "seed of every random choice", at_least=0, below=2**31)
+    epochs: int = setting(100, "epochs to train for; a larger number extends a run", at_least=1)
+    out: str = setting("", "the run folder; by default one under runs/ named for the settings")
+    init_from: str = setting("", "a run whose networks and normaliser this one starts from")
+    require_gpu: bool = setting(False, "refuse to train if JAX finds no GPU")
+    wandb: Literal["off", "on", "online", "offline"] = setting(
+        "off", "log to Weights & Biases; on follows wandb's own configuration"
+    )
+    wandb_project: str = setting("acdc-jax", "the Weights & Biases project")
+    keep: Literal["checkpoint", "policy"] = setting(
+        "checkpoint", "what a finished run keeps: one full checkpoint, or its policy alone"
+    )
+
+
+# These may change between one command and the next that resumes it.
+HOST_ONLY = ("epochs", "keep", "out", "require_gpu", "wandb", "wandb_project")
+# Users' classes may have had these names first. Theirs then win, and ours stay at their defaults.
+_YIELDING = (
+    "actor", "anneal_episodes", "bonus_fade_episodes", "critic", "critic_hints", "drop_height",
+    "encoder_goal", "final_lr_share", "final_noise_share", "final_penalty_share",
+    "init_from", "keep", "loops_in_graphs", "model_size", "norm_power", "overlap", "pose_inputs",
+    "shaped_reward", "sizes", "stored_target_share", "tolerance_share", "waypoint_angle",
+)  # fmt: skip
+# Flags and keys of config.json that are not settings.
+_RESERVED = (
+    "backend_reason", "config", "help", "json", "device", "format_version", "given", "model_hash",
+    "physics_precision", "run_id", "started_from", "substitute_shape", "versions",
+)  # fmt: skip
+
+
+@functools.cache
+def built_in_settings() -> dict[str, Setting]:
+    """Return every setting of a run, or of a built-in task or part, by name."""
+    classes: list[type] = [RunSettings, *registry.TASKS.values(), *PARTS]
+    return {key: setting for cls in classes for key, setting in settings_of(cls).items()}
+
+
+@functools.cache
+def settings_of_run(*classes: type) -> dict[str, Setting]:
+    """Return the settings of a run with these parts, which all share one set of names."""
+    owners, known = dict.fromkeys(_RESERVED, "acdc"), {}
+    for cls in (RunSettings, *classes):
+        if issubclass(cls, Agent | Actor | Critic):
+            _refuse_shadowing(cls)
+        for key, declared in settings_of(cls).items():
+            if key != fold(key):
+                raise UsageError(f"{cls.__name__}'s setting {key} must be named in lower case")
+            if key in owners and key in _YIELDING:
+                if declared == built_in_settings()[key]:
+                    continue
+            elif key in owners:
+                raise UsageError(f"{cls.__name__} and {owners[key]} both use {key}: rename yours")
+            owners[key], known[key] = cls.__name__, declared
+    return known
+
+
+def _refuse_shadowing(cls: type) -> None:
+    """A plain attribute with a setting's name would be ignored, or would remove the setting."""
+    for owner in filter(dataclasses.is_dataclass, cls.__mro__):
+        bases = filter(dataclasses.is_dataclass, owner.__mro__[1:])
+        inherited = {key for base in bases for key in settings_of(base)}
+        declared = inspect.get_annotations(owner).keys() & settings_of(owner)
+        if shadowed := sorted(inherited & vars(owner).keys() - declared):
+            raise UsageError(
+                f"{owner.__name__} sets {shadowed[0]} as a plain attribute, and it is a setting. "
+                "Return your default for it from the class method `defaults`"
+            )

@@ -1,0 +1,95 @@
+"""The classes that a request names, the settings that they declare, and building them."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from acdc_envs import registry
+from acdc_envs.errors import UsageError, choose, fold
+from acdc_envs.machine.devices import Device, local_device
+from acdc_envs.physics import resolve_backend
+from acdc_envs.plugins.loading import GYM
+from acdc_envs.settings import Setting, settings_of
+from acdc_envs.task import Task
+from acdc_envs.tasks.gym.task import GymTask
+from acdc_jax.agents.base import Agent
+from acdc_jax.agents.ddpg import Ddpg
+from acdc_jax.agents.lookahead import LookaheadDdpg
+from acdc_jax.config.declared import PRESETS, RunSettings, settings_of_run
+from acdc_jax.config.layers import idle_settings, starting_values
+from acdc_jax.config.methods import NETWORKS, method_classes, method_names, part_class, part_name
+from acdc_jax.config.naming import ROLES
+from acdc_jax.networks import LookaheadCritic
+
+# The settings from which the others follow.
+NAMES = (*ROLES, "preset", "backend")
+
+
+class Parts(NamedTuple):
+    """The names and the classes of a run's task, agent and other parts."""
+
+    names: dict[str, str]  # The value of each of `NAMES`.
+    networks: dict[str, str]  # The names of the actor and the critic, if the agent takes them.
+    classes: dict[str, Any]  # By role: the task's, and those of the trainer's parts.
+
+    @classmethod
+    def named_in(cls, request: Mapping[str, Any], device: Device | None = None) -> "Parts":
+        """Resolve the names in `request`, and choose those that it leaves out."""
+        run = settings_of(RunSettings)
+        names = {key: run[key].parse(request.get(key, run[key].default)) for key in NAMES}
+        # A Gymnasium environment may need this setting before it has a horizon.
+        limit = {"max_episode_steps"} & request.keys() if names["task"].startswith(GYM) else ()
+        task = registry.make(names["task"], names["backend"], **{k: request[k] for k in limit})
+        if isinstance(task, GymTask) and fold(names["backend"]) not in ("auto", "native"):
+            raise UsageError("a Gymnasium environment has its own physics: leave out backend")
+        names = {
+            "task": registry.task_name(names["task"]),
+            **method_names(task, {key: name for key, name in names.items() if key in request}),
+            "preset": choose("preset", names["preset"], PRESETS),
+            "backend": resolve_backend(names["backend"], device=device or local_device()),
+        }
+        parts = cls(names, {}, {"task": type(task), **method_classes(task, names)})
+        if not parts.classes["agent"].replays:
+            return parts
+        usual = starting_values(task, parts.components, names["preset"]).values
+        declared, known = settings_of(parts.classes["agent"]), parts.settings
+        networks = {role: declared[role].default for role in NETWORKS}
+        for role in NETWORKS:
+            if known[role] == declared[role]:  # Or else a user's class has a setting of that name.
+                networks[role] = part_name(role, known[role].parse(request.get(role, usual[role])))
+        classes = {role: part_class(role, name) for role, name in networks.items()}
+        own = {role: name for role, name in networks.items() if known[role] == declared[role]}
+        return cls(names, own, parts.classes | classes)
+
+    @property
+    def components(self) -> tuple[type, ...]:
+        """The classes of all parts but the task."""
+        return tuple(cls for role, cls in self.classes.items() if role != "task")
+
+    @property
+    def settings(self) -> dict[str, Setting]:
+        """All of the run's settings, by name."""
+        return settings_of_run(*self.classes.values())
+
+    @property
+    def usable(self) -> dict[str, Setting]:
+        """The settings that can affect the run, by name."""
+        ignored = idle_settings(self.classes["task"], self.classes["agent"])
+        ignored = ignored.union(*(cls.ignores for cls in self.classes.values()))
+        return {key: setting for key, setting in self.settings.items() if key not in ignored}
+
+
+def build_agent(
+    task: Task, classes: Mapping[str, Any], values_of: Callable[[type], dict[str, Any]]
+) -> Agent:
+    """Make the agent in `classes`, with its networks. `values_of` gives a class's settings."""
+    networks = {
+        f"{role}_network": classes[role](task=task, **values_of(classes[role]))
+        for role in NETWORKS
+        if role in classes
+    }
+    agent = classes["agent"]
+    if issubclass(classes.get("critic", object), LookaheadCritic):
+        if agent is not Ddpg:
+            raise UsageError("the lookahead critic works with the agent ddpg alone")
+        agent = LookaheadDdpg
+    return agent(task=task, **networks, **values_of(agent))

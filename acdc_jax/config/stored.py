@@ -1,0 +1,118 @@
+"""From a stored config.json back to settings, a task and an agent."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from acdc_envs import registry
+from acdc_envs.errors import UsageError
+from acdc_envs.machine.devices import Device
+from acdc_envs.plugins.loading import imports_code, is_plugin
+from acdc_envs.settings import settings_of
+from acdc_envs.task import Task
+from acdc_jax.agents.base import Agent
+from acdc_jax.config.config import Config
+from acdc_jax.config.methods import NETWORKS, PLUGGABLE, SCHEDULES, part_class
+from acdc_jax.config.parts import NAMES, Parts, build_agent
+
+# The parts without which a policy cannot act.
+ACTING_ROLES = ("task", "agent", *NETWORKS)
+_WORK_ROLES = {"task", "schedule", "replay"}
+
+
+def with_missing_defaults(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a config.json, with the default of each built-in setting that was added after it."""
+    stored = {"teacher": "default", **stored}
+    named = {"task": registry.TASKS} | {role: known for role, (_, known) in PLUGGABLE.items()}
+    classes = [known[stored[key]] for key, known in named.items() if stored.get(key) in known]
+    schedule = max(SCHEDULES, key=lambda cls: len(settings_of(cls).keys() & stored))
+    settings = {key: one for cls in (schedule, *classes) for key, one in settings_of(cls).items()}
+    return {key: setting.default for key, setting in settings.items()} | stored
+
+
+def settings_to_repeat(
+    stored: Mapping[str, Any], changes: Mapping[str, Any], device: Device | None = None
+) -> dict[str, Any]:
+    """Return the settings that give the run in `stored` again on `device`, but for `changes`.
+
+    Where it was written, and whether it was logged to wandb, are left out. So is whatever a
+    changed part cannot use.
+    """
+    asked = {key: stored[key] for key in (*NAMES, *stored.get("given", {})) if key in stored}
+    if "updates_per_episode" in asked:  # It may need the run's own width to give whole updates.
+        asked |= {key: stored[key] for key in stored.keys() & {"num_envs"}}
+    today = Config(device=device, **asked)
+    # The preset's other values follow from these.
+    if moved := {
+        k: stored[k] for k in ("sizes", *NETWORKS) if stored.get(k, today.get(k)) != today.get(k)
+    }:
+        today = Config(device=device, **(asked := asked | moved))
+    began = today.defaults | dict(stored)
+    free = set(today.host_only) - {"epochs"}
+    asked |= {k: began[k] for k in today.parts.usable if k not in free and began[k] != today[k]}
+    if "agent" in changes:
+        old, new = today.parts.classes["agent"], part_class("agent", changes["agent"])
+        if len({(cls.replays, getattr(cls, "required_replay", None)) for cls in (old, new)}) > 1:
+            del asked["replay"]
+    usable = Parts.named_in(asked | dict(changes), device).usable
+    repeated = {key: asked[key] for key in asked if key in usable} | dict(changes)
+    if changes.keys() & {"agent", "critic"}:  # Another learner's preset may do other work.
+        after, classes = Config(device=device, **repeated), today.parts.classes
+        work = {key for role in classes.keys() & _WORK_ROLES for key in settings_of(classes[role])}
+        same_loop = after.parts.classes["schedule"] is classes["schedule"]
+        kept = (work | {"epochs"}) & after.parts.usable.keys() if same_loop else ()
+        repeated = {key: began[key] for key in kept if began[key] != after[key]} | repeated
+    return repeated
+
+
+def plugins_in(stored: Mapping[str, Any], roles: tuple[str, ...]) -> dict[str, str]:
+    """Return, by role, the users' own classes that a config.json names in these roles."""
+    return {role: stored[role] for role in roles if is_plugin(str(stored.get(role)))}
+
+
+def require_trust(stored: Mapping[str, Any], roles: tuple[str, ...], trusted: bool) -> None:
+    """Refuse to go on if one of these roles has a user's class and the run is not `trusted`."""
+    plugins = {role: name for role, name in plugins_in(stored, roles).items() if imports_code(name)}
+    if plugins and not trusted:
+        role, name = next(iter(plugins.items()))
+        raise UsageError(
+            f"this run's {role} is {name!r}, and importing it runs its code. If you trust it, add "
+            "--import-code (also spelt --import-task), or import_code=True in Python."
+        )
+
+
+def stored_task(stored: Mapping[str, Any], backend: str) -> Task:
+    """Build the task of a config.json on `backend`. A user's own task is imported."""
+    names = settings_of(registry.task_class(stored["task"])).keys() & stored
+    return registry.make(stored["task"], backend, **{key: stored[key] for key in names})
+
+
+def task_record(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the part of a config.json from which `stored_task` builds the task.
+
+    Which settings are a user's own task's is unknown without importing it, so then all stay.
+    """
+    if is_plugin(stored["task"]):
+        return {key: value for key, value in stored.items() if key not in ("given", "init_from")}
+    names = settings_of(registry.task_class(stored["task"])).keys() | {"task", "model_hash"}
+    return {key: value for key, value in stored.items() if key in names}
+
+
+def stored_agent(stored: Mapping[str, Any], task: Task) -> Agent:
+    """Build the agent of a config.json for `task`. A user's own agent or network is imported."""
+    classes = {"agent": part_class("agent", str(stored.get("agent")))}
+    if classes["agent"].replays:
+        stored = {**stored, **{role: _network_name(stored, role) for role in NETWORKS}}
+        classes |= {role: part_class(role, stored[role]) for role in NETWORKS}
+    return build_agent(task, classes, lambda cls: _values_of(cls, stored))
+
+
+def _network_name(stored: Mapping[str, Any], role: str) -> str:
+    """If a user's task, strategy or teacher has a setting of this name, the network is an MLP."""
+    name = str(stored.get(role, "mlp"))
+    is_network = is_plugin(name) or name in PLUGGABLE[role][1]
+    return "mlp" if not is_network and plugins_in(stored, ("task", "replay", "teacher")) else name
+
+
+def _values_of(cls: type, stored: Mapping[str, Any]) -> dict[str, Any]:
+    names = settings_of(cls).keys() & stored.keys()
+    return {key: settings_of(cls)[key].parse(stored[key]) for key in names}

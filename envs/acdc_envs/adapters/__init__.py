@@ -1,0 +1,1 @@
+"""Tasks as other libraries' environments, and as pictures."""

@@ -1,0 +1,1 @@
+"""What this machine has: its device, its CUDA and JAX's platforms."""

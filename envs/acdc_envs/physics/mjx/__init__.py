@@ -1,0 +1,1 @@
+"""A physics step on MJX, stage by stage. `step.py` lists the stages."""

@@ -1,0 +1,1 @@
+"""Finding users' own classes, and the slips in them."""

@@ -1,0 +1,1 @@
+"""The built-in tasks, and the task that wraps a Gymnasium environment."""

@@ -1,0 +1,43 @@
+"""What the Hand tasks share."""
+
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+import mujoco
+
+from acdc_envs.physics.base import Limits, Sim
+from acdc_envs.task import Observation, State
+from acdc_envs.tasks import lean
+from acdc_envs.tasks.hand import model as hand
+from acdc_envs.tasks.ported import PortedTask
+
+
+class Hand(PortedTask):
+    """The base class of the Shadow Hand's tasks.
+
+    An action has twenty entries, each of which spans the range of one position actuator.
+    """
+
+    family = "hand"
+    substeps = hand.SUBSTEPS
+    limits = Limits(contact_slots=24, mjx_slots=12, iterations=5, search_steps=1)
+    tolerance = 0.01
+    camera: ClassVar = {"distance": 0.5, "azimuth": 55, "elevation": -25, "lookat": [1, 0.96, 0.14]}
+    file: ClassVar[str]
+
+    def build_model(self) -> mujoco.MjModel:
+        return hand.build(self.file)
+
+    def stock_scene(self) -> mujoco.MjSpec:
+        return lean.stock_spec(f"hand/{self.file}")
+
+    def evaluation_metrics(self, last: Observation) -> dict[str, jax.Array]:
+        distances = self.distance(last.achieved_goal, last.desired_goal)
+        return {"median_final_distance": jnp.nanmedian(distances)}
+
+    def actuate(self, state: State, action: jax.Array) -> Sim:
+        """Return the `Sim` one control step after `state`, with the actuators set by `action`."""
+        lowest, highest = self.model.actuator_ctrlrange.T
+        share = (jnp.clip(action, -1, 1) + 1) / 2
+        return self.physics.step(state.sim, ctrl=lowest + share * (highest - lowest))

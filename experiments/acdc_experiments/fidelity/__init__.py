@@ -1,0 +1,1 @@
+"""Measuring our physics against that of the originals."""

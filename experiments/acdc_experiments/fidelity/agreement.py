@@ -1,0 +1,78 @@
+"""One control step from the same states: a backend against C MuJoCo, or a GPU against the CPU."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from acdc_envs.registry import make
+from acdc_envs.robot import MujocoTask
+from acdc_envs.task import Observation, Task
+from acdc_experiments.fidelity.scripted import CONTROLLERS
+from acdc_jax.loop import LOOPS_IN_GRAPHS
+from acdc_jax.policy.scoring import episode_keys, play
+
+TOLERANCE = 1e-3
+
+
+def one_step_errors(
+    name: str, backend: str, width: int = 32, moments: int = 5, loops_in_graphs: bool = False
+) -> np.ndarray:
+    """Return each state's largest `qpos` difference after one step of `backend` and of C MuJoCo.
+
+    The states are taken at `moments` times from `width` native episodes of the task `name`. Half of
+    the episodes act at random. Where a script exists, the rest push or grasp the object.
+    """
+    task = make(name, backend)
+    assert isinstance(task, MujocoTask)
+    # C MuJoCo on this backend's own model: a substitute shape is measured elsewhere.
+    native = type(task)(backend="native")
+    object.__setattr__(native, "model", task.model)
+    rng, actions = np.random.default_rng(0), []
+
+    def act(obs: Observation) -> np.ndarray:
+        action = rng.uniform(-1, 1, (width, task.spec.action_size)).astype(np.float32)
+        if name in CONTROLLERS:
+            action[::2] = CONTROLLERS[name](obs)[::2]
+        actions.append(action)
+        return action
+
+    states = list(play(native, act, episode_keys(width, seed=0)))
+    step = jax.jit(
+        jax.vmap(task.step), compiler_options=LOOPS_IN_GRAPHS if loops_in_graphs else None
+    )
+    errors = [
+        np.abs(step(states[t], actions[t]).sim.qpos - states[t + 1].sim.qpos).max(axis=1)
+        for t in np.linspace(0, 28, moments, dtype=int)
+    ]
+    return np.concatenate(errors)
+
+
+def walker_on_two_devices(task: Task, width: int) -> dict[str, Any]:
+    """Compare single steps of the walker `task` on the default device with those on the CPU.
+
+    The steps follow `width` episodes of random actions. Returns a summary of the errors in pose,
+    and whether they passed.
+    """
+    cpu, step, errors = jax.devices("cpu")[0], jax.jit(jax.vmap(task.step)), []
+    state = jax.device_put(jax.vmap(task.start)(episode_keys(width, seed=0)), cpu)
+    for action in np.random.default_rng(0).uniform(-1, 1, (50, width, 4)).astype(np.float32):
+        ours = step(jax.device_put(state, jax.devices()[0]), action).sim.motion.pose
+        state = step(state, action)
+        errors += np.abs(np.array(ours) - np.array(state.sim.motion.pose)).max(axis=(1, 2)).tolist()
+    return summarize(np.array(errors)) | {"passed": agrees(np.array(errors))}
+
+
+def agrees(errors: np.ndarray) -> bool:
+    """Return whether at least 95% of `errors` are within `TOLERANCE`."""
+    return bool(np.mean(errors <= TOLERANCE) >= 0.95)
+
+
+def summarize(errors: np.ndarray) -> dict[str, float]:
+    """Return the count, median and 95th percentile of `errors`, and their share within 1e-3."""
+    return {
+        "states": len(errors),
+        "median_qpos_error": float(np.median(errors)),
+        "p95_qpos_error": float(np.percentile(errors, 95)),
+        "share_within_1e-3": float(np.mean(errors <= TOLERANCE)),
+    }
