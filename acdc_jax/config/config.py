@@ -22,7 +22,7 @@ from acdc_jax.config.parts import NAMES, Parts, build_agent
 from acdc_jax.host.console import say
 from acdc_jax.loop import EpisodeTrainer, StepTrainer, Trainer
 
-GIVEN, _BY_AUTO = "given", "auto, for this machine"
+GIVEN, STORED, _BY_AUTO = "given", "the run that this resumes", "auto, for this machine"
 
 
 class Config(Mapping[str, Any]):
@@ -56,6 +56,32 @@ class Config(Mapping[str, Any]):
         self.host_only = tuple(filter(self._is_ours, HOST_ONLY))
         self.host_only += ("env_processes",) * issubclass(self.parts.classes["task"], GymTask)
         self._resolve(self._choose())
+        given = {key: parts.names.get(key, value) for key, value in self._asked.items()}
+        are_auto = {"backend": self.backend_is_auto, "sizes": self.sizes_are_auto}
+        self.given = {key: value for key, value in given.items() if not are_auto.get(key)}
+
+    @classmethod
+    def from_stored(
+        cls, stored: Mapping[str, Any], given: Mapping[str, Any], device: Device | None = None
+    ) -> "Config":
+        """Return the request `given` with the values of the run that wrote `stored`, a config.json.
+
+        A setting that `stored` lacks takes its declared default. The host's own are the request's.
+        """
+        asked = cls(device=device, **given)
+        # A stored name of a user's class could make us import a stranger's module.
+        ours = {k: stored[k] for k, (_, known) in PLUGGABLE.items() if stored.get(k) in [*known]}
+        names = ours | {k: stored[k] for k in ("preset", "backend") if k in stored}
+        config = cls(device=device, **names | dict(given))
+        began = config.defaults | dict(stored)
+        free = {*NAMES, *config.parts.networks, *config.host_only} - ({"epochs"} - given.keys())
+        kept = {key: config._known[key].parse(began[key]) for key in config if key not in free}
+        config._values |= kept
+        config.sources |= dict.fromkeys(kept.keys() - given.keys(), STORED)
+        config.given, config.sizes = asked.given, config.own("sizes")
+        config.backend_is_auto, config.backend_reason = asked.backend_is_auto, ""
+        config._check()
+        return config
 
     def __getitem__(self, name: str) -> Any:
         return self._values[name]
@@ -80,7 +106,7 @@ class Config(Mapping[str, Any]):
 
     def wrote(self, stored: Mapping[str, Any]) -> bool:
         """Say whether `stored`, a config.json, came from a request for just these settings."""
-        return {"teacher": "default", **stored.get("given", {})} == self.given
+        return {"teacher": "default", **stored.get("given", {})} == self.old_given
 
     def differs_from(self, stored: Mapping[str, Any]) -> bool:
         """Say whether `stored`, a config.json, has another value for any setting that it fixes."""
@@ -119,7 +145,7 @@ class Config(Mapping[str, Any]):
             raise UsageError(f"in {self.folder / 'config.json'}: {error}") from error
         continued.sizes = continued["sizes"] if self._is_ours("sizes") else self.sizes
         differing = [key for key, value in continued.items() if value != self.get(key)]
-        continued.sources = self.sources | dict.fromkeys(differing, "the run that this resumes")
+        continued.sources = self.sources | dict.fromkeys(differing, STORED)
         return continued
 
     def moved_to(self, folder: Path) -> "Config":
@@ -226,7 +252,7 @@ class Config(Mapping[str, Any]):
         start = self._start(backend, self.sizes)
         self._values = start.values | self.parts.networks | given
         self._changed = {k: value for k, value in given.items() if start.is_changed_by(k, value)}
-        self.given = {key: value for key, value in given.items() if key not in self.host_only}
+        self.old_given = {key: value for key, value in given.items() if key not in self.host_only}
         # For each setting, a phrase that says where its value came from.
         self.sources = dict(start.sources)
         self.sources |= dict.fromkeys(["agent", "replay"], "default for this task and agent")

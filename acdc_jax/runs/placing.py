@@ -35,11 +35,11 @@ class BegunRuns:
         there = self.stored.get(config.folder)
         if there and config.wrote(there):
             return config.folder
-        begun = self._by_request.get(_request(config.given))
+        begun = self._by_request.get(_request(config.old_given))
         if begun and re.fullmatch(_name(config, f"({GPU_MARK})?(-[0-9a-f]{{8}})?"), begun.name):
             return begun
         if there and there.get("backend") == config["backend"] and config.differs_from(there):
-            but_seed = {key: value for key, value in config.given.items() if key != "seed"}
+            but_seed = {key: value for key, value in config.old_given.items() if key != "seed"}
             mark = GPU_MARK if config.sizes == "gpu" else ""
             return config.folder.with_name(_name(config, f"{mark}-{digest(but_seed)}"))
         return config.folder

@@ -294,7 +294,7 @@ class Run:
     def _write_config(self) -> None:
         """A resumed run keeps its identity and the versions it began with."""
         settings = {key: value for key, value in self.config.items() if key != "out"}
-        facts = {"given": self.config.given, "run_id": uuid.uuid4().hex[:16]}
+        facts = {"given": self.config.old_given, "run_id": uuid.uuid4().hex[:16]}
         facts |= (machine := environment())
         facts |= {"backend_reason": self.config.backend_reason}
         facts |= (physics := self.trainer.schedule.task.provenance())

@@ -60,7 +60,7 @@ class _Groups:
 
     def __init__(self, begun: BegunRuns, configs: list[Config]) -> None:
         # Runs for which the study names that backend are another experiment.
-        named = {(_request(c.given), c["backend"]) for c in configs if not c.backend_is_auto}
+        named = {(_request(c.old_given), c["backend"]) for c in configs if not c.backend_is_auto}
         self._runs: dict[str, list[tuple[Any, Choice]]] = collections.defaultdict(list)
         for stored in begun.stored.values():
             request, backend = _request(stored.get("given", {})), str(stored.get("backend"))
@@ -70,7 +70,7 @@ class _Groups:
 
     def choice_of(self, config: Config, usual: Choice | None = None) -> Choice | None:
         """That of the run itself, or else of another seed. Among several, the `usual` one."""
-        runs = self._runs.get(_request(config.given), [])
+        runs = self._runs.get(_request(config.old_given), [])
         found = [one for seed, one in runs if seed == config["seed"]] or [one for _, one in runs]
         return min(found, key=lambda one: not usual or one.backend != usual.backend, default=None)
 
