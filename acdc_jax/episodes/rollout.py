@@ -85,7 +85,7 @@ def restarted(task: Task, ended: jax.Array, waiting: Rows, rows: jax.Array, stat
 def is_valid(rows: Any, task: Task) -> jax.Array:
     """Say which rows, along the first axis of a pytree's arrays, are finite and not exploded.
 
-    The bound is tighter if they come from a `task` that is built in.
+    The bound is tighter if they come from a `task` that `has_known_units`.
     """
     limit = _EXPLODED if task.has_known_units else _TOO_LARGE
     bounded = [jnp.abs(field) < limit for field in jax.tree.leaves(rows)]

@@ -13,7 +13,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from acdc_envs.contexts import ContextSpace
-from acdc_envs.plugins.locations import is_ours
 from acdc_envs.settings import setting
 from acdc_envs.symmetry import Symmetry
 
@@ -108,6 +107,8 @@ class Task(_Settable, abc.ABC):
     spec: ClassVar[TaskSpec]
     # How near the goal counts as success, unless `success` is overridden.
     tolerance: ClassVar[float] = 0.05
+    # Whether all that it observes is in metres, radians and seconds, and so is far below 200.
+    has_known_units: ClassVar[bool] = False
     # The key under which presets and references keep what related tasks share.
     family: ClassVar[str] = ""
     # The Gymnasium-Robotics environment that this task ports, if any.
@@ -173,11 +174,6 @@ class Task(_Settable, abc.ABC):
     def reward_terms(self, state: State) -> jax.Array | None:
         """Return None, or the `gym.rewards.Terms` of the Gymnasium step that led to `state`."""
         return None
-
-    @property
-    def has_known_units(self) -> bool:
-        """Whether the task is built in. A user's may observe numbers of any size."""
-        return is_ours(type(self).__module__)
 
     @property
     def goal_unit(self) -> float:

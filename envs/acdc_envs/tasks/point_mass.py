@@ -40,6 +40,7 @@ class PointMass(Task):
         action_limit=10.0,
         shortest_episode=7,
     )
+    has_known_units = True
     tolerance = 0.25
     return_discount = 0.95
     return_with_noise = True

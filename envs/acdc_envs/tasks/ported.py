@@ -22,6 +22,7 @@ class PortedTask(MujocoTask):
     films show the geoms that were changed, moved or added.
     """
 
+    has_known_units = True
     # For a geom that collides in another's place, the name of that other.
     stand_ins: ClassVar[dict[str, str]] = {}
 

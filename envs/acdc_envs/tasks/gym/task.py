@@ -51,7 +51,6 @@ class GymTask(Task):
     family = "gym"
     ignores = frozenset({"reward_type"})
     marks_ends = True
-    has_known_units = False
     factory: ClassVar[Factory]
     probe: ClassVar[Probe]
 

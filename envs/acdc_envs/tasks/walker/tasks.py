@@ -51,6 +51,7 @@ class Walker(Task):
     """
 
     family = "walker"
+    has_known_units = True
     spec = TaskSpec(
         observation_size=24,
         goal_size=0,

@@ -1,0 +1,33 @@
+# The public names. Type checkers read this file, and so does `lazy_loader` at run time.
+
+from .adapters.brax_env import make_brax as make_brax
+from .adapters.gymnasium_env import make_gymnasium as make_gymnasium
+from .adapters.gymnasium_vector import make_vector as make_vector
+from .adapters.stock import make_stock as make_stock
+from .contexts import ContextSpace as ContextSpace
+from .errors import SimulationError as SimulationError
+from .errors import UsageError as UsageError
+from .physics.base import Limits as Limits
+from .physics.base import Sim as Sim
+from .registry import make as make
+from .robot import MujocoTask as MujocoTask
+from .settings import setting as setting
+from .symmetry import Symmetry as Symmetry
+from .task import Observation as Observation
+from .task import Outcome as Outcome
+from .task import State as State
+from .task import Task as Task
+from .task import TaskSpec as TaskSpec
+from .tasks.fetch.tasks import FetchPickAndPlace as FetchPickAndPlace
+from .tasks.fetch.tasks import FetchPush as FetchPush
+from .tasks.fetch.tasks import FetchReach as FetchReach
+from .tasks.fetch.tasks import FetchSlide as FetchSlide
+from .tasks.hand.manipulate import BlockFull as BlockFull
+from .tasks.hand.manipulate import BlockRotateParallel as BlockRotateParallel
+from .tasks.hand.manipulate import BlockRotateXyz as BlockRotateXyz
+from .tasks.hand.manipulate import BlockRotateZ as BlockRotateZ
+from .tasks.hand.manipulate import EggFull as EggFull
+from .tasks.hand.manipulate import EggRotate as EggRotate
+from .tasks.hand.manipulate import PenFull as PenFull
+from .tasks.hand.manipulate import PenRotate as PenRotate
+from .tasks.hand.reach import HandReach as HandReach
