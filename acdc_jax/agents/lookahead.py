@@ -1,4 +1,4 @@
-"""DDPG with the lookahead critic: one step of stochastic value gradients (Heess et al. 2015).
+"""The lookahead critic's losses: one step of stochastic value gradients (Heess et al. 2015).
 
 A plain critic must learn what an action does from one number a sample. Here a model f(s, a) learns
 that from the whole change in state, and for every goal at once. Then Q(s, g, a) = r + γV(ŝ, g),
@@ -10,22 +10,23 @@ depend on the action, so there a further network fits their sum, E, which Q incl
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import chex
 import jax
 import jax.numpy as jnp
 import optax
 
-from acdc_envs.errors import UsageError
-from acdc_envs.task import Observation
+from acdc_envs.task import Observation, Task
 from acdc_jax.agents.base import Params, blank_observation
-from acdc_jax.agents.ddpg import Ddpg
-from acdc_jax.agents.off_policy import AgentState
-from acdc_jax.core.data import Batch, Metrics, Progress
+from acdc_jax.agents.off_policy import AgentState, OffPolicyAgent
+from acdc_jax.core.data import Batch, Metrics
 from acdc_jax.core.inputs import Inputs
 from acdc_jax.core.statistics import RunningStatistics
+from acdc_jax.networks.base import as_module
 from acdc_jax.networks.lookahead import LookaheadCritic
+
+Loss = tuple[jax.Array, Metrics]
 
 _SMALLEST_CHANGE = 1e-4
 # In standard deviations. A collision can throw an object much further than any action explains.
@@ -34,151 +35,125 @@ _LARGEST_CHANGE = 6.0
 _VALUE_SCALE = 0.2
 
 
-class LookaheadDdpg(Ddpg):
-    """What `ddpg` becomes with `--critic lookahead`. `critic` is V, and `model` is f, R and E."""
+class Lookahead(NamedTuple):
+    """An agent's lookahead critic. The part `critic` is V, and the part `model` is f, R and E."""
 
-    target_parts = ("critic",)
-    vital_metrics = (*Ddpg.vital_metrics, "model_loss")
+    agent: OffPolicyAgent
+    network: LookaheadCritic
+    task: Task
 
-    critic_network: LookaheadCritic
-
-    @property
-    def model_lr(self) -> float:
-        """The model's step size, which is the critic's."""
-        return self.critic_lr
-
-    def check(self) -> None:
-        super().check()
-        if not self.task.has_goals:
-            raise UsageError("the lookahead critic computes rewards from goals: this task has none")
-
-    def init_params(self, key: jax.Array) -> Params:
-        change_key, reward_key, key = jax.random.split(key, 3)
-        (state, goal), network = self.blank_inputs, self.critic_network
+    def init_model(self, change_key: jax.Array, reward_key: jax.Array) -> Params:
+        """Return the first weights of f and R, and of E if the task needs it."""
+        (state, goal), layers = self.agent.blank_inputs, self.agent.layers
         acting = jnp.append(state, jnp.zeros(self.task.spec.action_size))
+        reward_model = self.network.reward_model(layers)
         model = {
-            "change": network.model(self.layers).init(change_key, acting, self._change_size),
-            "reward": network.reward_model(self.layers).init(reward_key, jnp.append(state, goal)),
+            "change": self.network.model(layers).init(change_key, acting, self.change_size),
+            "reward": reward_model.init(reward_key, jnp.append(state, goal)),
         }
         if self.task.marks_ends:
             rest_key, judged = jax.random.fold_in(reward_key, 1), jnp.append(acting, goal)
-            layers = network.reward_model(self.layers).init(rest_key, judged)["params"]
+            rest = reward_model.init(rest_key, judged)["params"]
             # From zero, E stays exactly that while nothing else is paid.
-            last = {max(layers): jax.tree.map(jnp.zeros_like, layers[max(layers)])}
-            model["rest"] = {"params": {**layers, **last}}
-        return super().init_params(key) | {"model": model}
+            last = {max(rest): jax.tree.map(jnp.zeros_like, rest[max(rest)])}
+            model["rest"] = {"params": {**rest, **last}}
+        return model
 
-    def init(self, key: jax.Array) -> AgentState:
-        return super().init(key)._replace(extra=RunningStatistics.empty(self._change_size))
-
-    def observe(self, state: AgentState, batch: Batch) -> AgentState:
-        """Also add `batch` to the statistics that standardise the changes in state."""
+    def observe(self, changes: RunningStatistics, batch: Batch) -> RunningStatistics:
+        """Add `batch` to the statistics that standardise the changes in state."""
         change = jax.vmap(self.task.state_change)(batch.obs, batch.next_obs)
         held = ~self.task.is_beyond_recovery(batch.obs.achieved_goal)
         held = held.at[0].set(True)  # With no row at all, the statistics would divide by zero.
-        changes = state.extra.including(change, _SMALLEST_CHANGE, held)
-        return super().observe(state, batch)._replace(extra=changes)
-
-    def value(self, state: AgentState, obs: Observation) -> jax.Array:
-        return self.state_value(state.params["critic"], self.inputs(state, obs))
+        return changes.including(change, _SMALLEST_CHANGE, held)
 
     def action_value(self, state: AgentState, obs: Observation, action: jax.Array) -> jax.Array:
         """Return R(ŝ, g) + γV(ŝ, g), where ŝ is what the model alone expects after `action`."""
-        no_error = jnp.zeros((len(action), self._change_size))
-        later = self.inputs(state, self.imagine(state, obs, action, no_error))
+        later = self.agent.inputs(state, self.imagine(state, obs, action))
         ahead = self.state_value(state.params["critic"], later)
-        return self._expected_pay(state, later, action) + self.discount * ahead
+        return self._expected_pay(state, later, action) + self.agent.discount * ahead
 
-    def update(
-        self, state: AgentState, batch: Batch, progress: Progress, key: jax.Array
-    ) -> tuple[AgentState, Metrics]:
-        """Step the model, the value and the actor together, each at the others' old weights."""
-        stepped, metrics = self.minimize(state, lambda params: self.loss(params, state, batch))
-        return self.update_targets(stepped, progress), metrics
-
-    def loss(self, params: Params, state: AgentState, batch: Batch) -> tuple[jax.Array, Metrics]:
-        """Return the sum of the four losses, each of which moves one network of `params` alone."""
-        inputs = self.inputs(state, batch.obs)
+    def losses(
+        self, params: Params, state: AgentState, batch: Batch, action_penalty: float
+    ) -> tuple[Loss, Loss]:
+        """Return the summed loss of V, f and R, and the actor's. Each term moves one network."""
+        inputs = self.agent.inputs(state, batch.obs)
         held = ~self.task.is_beyond_recovery(batch.obs.achieved_goal)
-        change = jax.vmap(self.task.state_change)(batch.obs, batch.next_obs) / state.extra.std
+        change = jax.vmap(self.task.state_change)(batch.obs, batch.next_obs) / state.changes.std
         predicted = self.predict(params["model"], inputs, batch.action)
         model_loss = self.model_loss(predicted, change, held)
         reward_loss = self.reward_loss(params["model"], state, batch)
 
-        action = self.actor_action(params["actor"], inputs)
+        action = self.agent.actor_action(params["actor"], inputs)
         imagined = self.imagine(state, batch.obs, action, jax.lax.stop_gradient(change - predicted))
-        later = self.inputs(state, imagined)
+        later = self.agent.inputs(state, imagined)
         ahead = self.state_value(state.targets["critic"], later)
-        q = self._expected_pay(state, later, action) + self.discount * ahead
-        actor_loss = self.action_penalty * jnp.square(action).mean() - jnp.mean(held * q)
+        q = self._expected_pay(state, later, action) + self.agent.discount * ahead
+        actor_loss = action_penalty * jnp.square(action).mean() - jnp.mean(held * q)
 
         value = self.state_value(params["critic"], inputs)
         target = jax.lax.stop_gradient(self.value_target(state, batch, imagined, ahead, action))
         critic_loss = jnp.square(value - target).mean()
-        losses = {
-            "critic_loss": critic_loss,
-            "actor_loss": actor_loss,
-            "model_loss": model_loss,
-            "reward_loss": reward_loss,
-        }
-        return sum(losses.values(), jnp.zeros(())), losses | {"mean_q": value.mean()}
+        losses = {"critic_loss": critic_loss, "model_loss": model_loss, "reward_loss": reward_loss}
+        of_critic = critic_loss + model_loss + reward_loss, losses | {"mean_q": value.mean()}
+        return of_critic, (actor_loss, {"actor_loss": actor_loss})
 
     def state_value(self, critic: Params, inputs: Inputs) -> jax.Array:
         """Return V(s, g) with the weights `critic`. It starts amid the possible returns."""
-        output = self.critic_outputs(critic, inputs, jnp.zeros(0))[..., 0]
+        module = as_module(self.network, self.agent.layers)
+        output = jnp.asarray(module.apply(critic, *inputs, jnp.zeros(0), 1))[..., 0]
         if not math.isfinite(sum(self.task.reward_range)):
             return output
-        worst, best = self._returns_of()
+        worst, best = self.agent.return_range()
         return worst + (best - worst) * (0.5 + _VALUE_SCALE * output)
 
     def predict(self, model: Params, inputs: Inputs, action: jax.Array) -> Any:
         """Return f(s, a): the expected change in state, in standard deviations of such changes."""
         joined = jnp.concatenate([inputs.state, action], axis=-1)
-        network = self.critic_network.model(self.layers)
-        return network.apply(model["change"], joined, self._change_size)
+        network = self.network.model(self.agent.layers)
+        return network.apply(model["change"], joined, self.change_size)
 
     def predict_reward(self, model: Params, inputs: Inputs) -> jax.Array:
         """Return R(s, g): a smooth estimate of the reward for arriving at a state."""
-        network = self.critic_network.reward_model(self.layers)
+        network = self.network.reward_model(self.agent.layers)
         return jnp.asarray(network.apply(model["reward"], jnp.concatenate(inputs, -1)))[..., 0]
 
     def predict_rest(self, model: Params, inputs: Inputs, action: jax.Array) -> jax.Array:
         """Return E(s, a, g): what arriving at a state by `action` is worth beyond r + γV."""
-        network = self.critic_network.reward_model(self.layers)
+        network = self.network.reward_model(self.agent.layers)
         joined = jnp.concatenate([inputs.state, action, inputs.goal], axis=-1)
         return jnp.asarray(network.apply(model["rest"], joined))[..., 0]
 
     def reward_loss(self, model: Params, state: AgentState, batch: Batch) -> jax.Array:
         """Return the mean squared error of R, and of E if there is one."""
-        inputs = self.inputs(state, batch.next_obs)
+        inputs = self.agent.inputs(state, batch.next_obs)
         if not self.task.marks_ends:
             return jnp.square(self.predict_reward(model, inputs) - batch.reward).mean()
         plain = self.task.replay_reward(batch.next_obs.achieved_goal, batch.obs.desired_goal)
         paid, first = batch.reward, _first_steps(batch)
         if first.terminated is not None:
             ahead = self.state_value(state.targets["critic"], inputs)
-            ending = self.critic_target(first, ahead) - self.discount * ahead
+            ending = self.agent.critic_target(first, ahead) - self.agent.discount * ahead
             paid = jnp.where(first.terminated, ending, paid)
         rest = self.predict_rest(model, inputs, batch.action) - (paid - plain)
         return jnp.mean(jnp.square(self.predict_reward(model, inputs) - plain) + jnp.square(rest))
 
     def model_loss(self, predicted: jax.Array, change: jax.Array, held: jax.Array) -> jax.Array:
         """Return the Huber loss of `predicted`, with the task's weights, over the rows `held`."""
-        chex.assert_shape([predicted, change], (len(held), self._change_size))
+        chex.assert_shape([predicted, change], (len(held), self.change_size))
         errors = optax.huber_loss(predicted, change.clip(-_LARGEST_CHANGE, _LARGEST_CHANGE))
         return jnp.mean(errors * held[:, None] * self.task.change_weights)
 
     def imagine(
-        self, state: AgentState, obs: Observation, action: jax.Array, error: jax.Array
+        self, state: AgentState, obs: Observation, action: jax.Array, error: Any = 0.0
     ) -> Observation:
         """Return ŝ = s′ + f(s, π) − f(s, a), the state after `action`, which is π, in place of a.
 
         `error` is the stored change to s′ less f(s, a). Adding it leaves the model to supply only
         the difference between the two actions' effects.
         """
-        chex.assert_shape(error, (len(action), self._change_size))
-        change = self.predict(state.params["model"], self.inputs(state, obs), action) + error
-        return jax.vmap(self.task.apply_change)(obs, state.extra.std * change)
+        chex.assert_rank(action, 2)
+        change = self.predict(state.params["model"], self.agent.inputs(state, obs), action) + error
+        return jax.vmap(self.task.apply_change)(obs, state.changes.std * change)
 
     def value_target(
         self,
@@ -197,17 +172,19 @@ class LookaheadDdpg(Ddpg):
         goal, reward_at = imagined.desired_goal, self.task.replay_reward
         one_step = own = _first_steps(batch)
         if self.task.marks_ends:  # The stored step's penalty or failure need not be this action's.
-            added = self.predict_rest(state.params["model"], self.inputs(state, imagined), action)
+            added = self.predict_rest(
+                state.params["model"], self.agent.inputs(state, imagined), action
+            )
             own = own._replace(terminated=jnp.zeros(len(ahead), bool))
         else:  # Whatever a strategy added to the stored reward holds for the imagined one too.
             added = batch.reward - reward_at(batch.next_obs.achieved_goal, goal)
         reward = reward_at(imagined.achieved_goal, goal) + added
         target = self._backup(own._replace(reward=reward, next_obs=imagined), ahead)
         stored = self._stored_target(state, one_step)
-        target += self.critic_network.stored_target_share * (stored - target)
+        target += self.network.stored_target_share * (stored - target)
         if batch.sequel:
             target += self._stored_target(state, batch) - stored
-        return self._unless_dropped(batch.obs, target).clip(*self._returns_of(batch))
+        return self._unless_dropped(batch.obs, target).clip(*self.agent.return_range(batch))
 
     def _expected_pay(self, state: AgentState, inputs: Inputs, action: jax.Array) -> jax.Array:
         model = state.params["model"]
@@ -215,20 +192,21 @@ class LookaheadDdpg(Ddpg):
         return reward + self.predict_rest(model, inputs, action) if self.task.marks_ends else reward
 
     def _stored_target(self, state: AgentState, batch: Batch) -> jax.Array:
-        inputs = self.inputs(state, batch.bootstrap_obs)
+        inputs = self.agent.inputs(state, batch.bootstrap_obs)
         return self._backup(batch, self.state_value(state.targets["critic"], inputs))
 
     def _backup(self, batch: Batch, value: jax.Array) -> jax.Array:
-        return self.critic_target(batch, self._unless_dropped(batch.bootstrap_obs, value))
+        return self.agent.critic_target(batch, self._unless_dropped(batch.bootstrap_obs, value))
 
     def _unless_dropped(self, obs: Observation, value: jax.Array) -> jax.Array:
         """A dropped object stays where it fell, so it earns the same reward for ever."""
         achieved = obs.achieved_goal
-        for_ever = self.task.replay_reward(achieved, obs.desired_goal) / (1 - self.discount)
+        for_ever = self.task.replay_reward(achieved, obs.desired_goal) / (1 - self.agent.discount)
         return jnp.where(self.task.is_beyond_recovery(achieved), for_ever, value)
 
     @property
-    def _change_size(self) -> int:
+    def change_size(self) -> int:
+        """The length of the vector that f predicts."""
         blank = blank_observation(self.task)
         return jax.eval_shape(self.task.state_change, blank, blank).size
 

@@ -21,7 +21,7 @@ from acdc_jax.core.component import inherits
 from acdc_jax.core.data import Batch, Metrics, Progress
 from acdc_jax.core.inputs import RAW_LIMIT, Inputs, raw_inputs, standardize
 from acdc_jax.core.statistics import SMALLEST_STD, RunningStatistics
-from acdc_jax.networks import ACTORS, CRITICS, Actor, Critic, MlpActor
+from acdc_jax.networks import ACTORS, CRITICS, Actor, Critic, LookaheadCritic, MlpActor
 from acdc_jax.networks.base import as_module
 from acdc_jax.networks.layers import Layers
 
@@ -35,6 +35,7 @@ class AgentState(NamedTuple):
     optimizer: dict[str, optax.OptState]
     normalizer: RunningStatistics  # Of the inputs.
     extra: Any = ()  # Any other arrays that a subclass keeps.
+    changes: Any = None  # The lookahead's `RunningStatistics` of how a step changes the state.
 
 
 class OffPolicyAgent(Agent):
@@ -110,6 +111,8 @@ class OffPolicyAgent(Agent):
             raise UsageError("this task is scored with the policy's noise: use ppo")
         self.actor_network.check()
         self.critic_network.check()
+        if isinstance(self.critic_network, LookaheadCritic) and not self._can_look_ahead:
+            raise needs_q_network(self, "is built on Q networks")
         mirrors = self.task.symmetry.mirrors if self.mirror else ()
         sizes = {len(mirror.observation.signs) for mirror in mirrors}
         if self.mirror and sizes != {self.task.spec.observation_size}:
@@ -213,6 +216,8 @@ class OffPolicyAgent(Agent):
         self, critic: Params, inputs: Inputs, action: jax.Array, outputs: int = 1
     ) -> Any:
         """Return the values, of shape [..., outputs], of one critic with the weights `critic`."""
+        if isinstance(self.critic_network, LookaheadCritic):
+            raise needs_q_network(self, "calls `q_value`, `q_values` or `critic_outputs`")
         return as_module(self.critic_network, self.layers).apply(critic, *inputs, action, outputs)
 
     def q_value(self, critic: Any, inputs: Inputs, action: jax.Array) -> jax.Array:
@@ -240,7 +245,7 @@ class OffPolicyAgent(Agent):
         if later := batch.sequel:
             discounts = self.discount ** jnp.arange(later.rewards.shape[1])
             value = (discounts * later.rewards).sum(1) + self.discount**later.length * value
-        return jnp.clip(batch.reward + self.discount * value, *self._returns_of(batch))
+        return jnp.clip(batch.reward + self.discount * value, *self.return_range(batch))
 
     def minimize(
         self,
@@ -311,8 +316,12 @@ class OffPolicyAgent(Agent):
     def _actor_size(self) -> int:
         return self.outputs_per_action * self.task.spec.action_size
 
-    def _returns_of(self, batch: Batch | None = None) -> tuple[Any, Any]:
-        """The lowest and the highest return. If `batch` can terminate, one step may be all."""
+    @property
+    def _can_look_ahead(self) -> bool:
+        return False
+
+    def return_range(self, batch: Batch | None = None) -> tuple[Any, Any]:
+        """Return the lowest and the highest return. If `batch` can terminate, a step may be all."""
         low, high = self.task.reward_range
         lowest, highest = low / (1 - self.discount), high / (1 - self.discount)
         if batch is None or batch.terminated is None:
@@ -360,3 +369,11 @@ class OffPolicyAgent(Agent):
             name = type(self).__name__
             raise UsageError(f"{name} has the part {part}, so it must declare a setting {part}_lr")
         return optax.adam(getattr(self, f"{part}_lr"))
+
+
+def needs_q_network(agent: OffPolicyAgent, reason: str) -> UsageError:
+    """Return the error for an `agent` that cannot use the lookahead critic, for this `reason`."""
+    return UsageError(
+        f"{type(agent).__name__} {reason}, so it cannot use the lookahead critic. Give --critic mlp"
+        ', or return {"critic": "mlp"} from its `defaults`'
+    )

@@ -64,15 +64,17 @@ class Sac(OffPolicyAgent):
         self, state: AgentState, batch: Batch, progress: Progress, key: jax.Array
     ) -> tuple[AgentState, Metrics]:
         """Step the critics, the actor and α together, each at the others' weights from before."""
-        critic_key, actor_key = jax.random.split(key)
-
-        def loss(params: Params) -> tuple[jax.Array, Metrics]:
-            critic_loss, of_critic = self.critic_loss(params, state, batch, critic_key)
-            actor_loss, of_actor = self.actor_loss(params, state, batch, actor_key)
-            return critic_loss + actor_loss, of_critic | of_actor
-
-        stepped, metrics = self.minimize(state, loss)
+        stepped, metrics = self.minimize(state, lambda params: self.loss(params, state, batch, key))
         return self.update_targets(stepped, progress), metrics
+
+    def loss(
+        self, params: Params, state: AgentState, batch: Batch, key: jax.Array
+    ) -> tuple[jax.Array, Metrics]:
+        """Return the sum of `critic_loss` and `actor_loss`, and their metrics."""
+        critic_key, actor_key = jax.random.split(key)
+        critic_loss, of_critic = self.critic_loss(params, state, batch, critic_key)
+        actor_loss, of_actor = self.actor_loss(params, state, batch, actor_key)
+        return critic_loss + actor_loss, of_critic | of_actor
 
     def critic_loss(
         self, params: Params, state: AgentState, batch: Batch, key: jax.Array

@@ -5,11 +5,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from acdc_envs.errors import UsageError
 from acdc_envs.settings import PresetValues, setting
 from acdc_envs.task import Task
 from acdc_jax.agents.base import Params
 from acdc_jax.agents.ddpg import Ddpg
 from acdc_jax.agents.off_policy import AgentState
+from acdc_jax.core.component import inherits
 from acdc_jax.core.data import Batch, Metrics, Progress
 from acdc_jax.core.inputs import Inputs
 
@@ -30,6 +32,14 @@ class Td3(Ddpg):
     @classmethod
     def preset_values(cls, task: Task) -> PresetValues:
         return {"fast": {"target_rate": 0.02}}  # Its targets then move as fast as DDPG's.
+
+    def check(self) -> None:
+        super().check()
+        if inherits(self, Td3, "update") and not inherits(self, Td3, "loss"):
+            raise UsageError(
+                "TD3 steps its critics and its actor in turn, and never calls `loss`: override "
+                "`critic_loss` or `actor_loss`"
+            )
 
     def init_params(self, key: jax.Array) -> Params:
         actor_key, *critic_keys = jax.random.split(key, 3)

@@ -12,13 +12,10 @@ from acdc_envs.settings import Setting, settings_of
 from acdc_envs.task import Task
 from acdc_envs.tasks.gym.task import GymTask
 from acdc_jax.agents.base import Agent
-from acdc_jax.agents.ddpg import Ddpg
-from acdc_jax.agents.lookahead import LookaheadDdpg
 from acdc_jax.config.declared import PRESETS, RunSettings, settings_of_run
 from acdc_jax.config.layers import idle_settings, starting_values
 from acdc_jax.config.methods import NETWORKS, method_classes, method_names, part_class, part_name
 from acdc_jax.config.naming import ROLES
-from acdc_jax.networks import LookaheadCritic
 
 # The settings from which the others follow.
 NAMES = (*ROLES, "preset", "backend")
@@ -88,8 +85,4 @@ def build_agent(
         if role in classes
     }
     agent = classes["agent"]
-    if issubclass(classes.get("critic", object), LookaheadCritic):
-        if agent is not Ddpg:
-            raise UsageError("the lookahead critic works with the agent ddpg alone")
-        agent = LookaheadDdpg
     return agent(task=task, **networks, **values_of(agent))

@@ -6,6 +6,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from acdc_envs.errors import UsageError
 from acdc_envs.settings import PresetValues, setting
 from acdc_envs.task import Task
 from acdc_jax.networks.base import Critic, FunctionModule
@@ -29,6 +30,10 @@ class LookaheadCritic(Critic):
             "fast": {"stored_target_share": 0.15, "target_rate": 0.5, "target_period": 4},
             "smoke": {"model_size": 32},
         }
+
+    def check(self) -> None:
+        if not self.task.has_goals:
+            raise UsageError("the lookahead critic computes rewards from goals: this task has none")
 
     def forward(
         self, layers: Layers, state: jax.Array, goal: jax.Array, action: jax.Array, outputs: int

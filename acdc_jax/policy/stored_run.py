@@ -1,7 +1,9 @@
 """A stored run, opened for study: its settings, metrics, policy, critic and buffer."""
 
 import functools
+import math
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,7 @@ import numpy as np
 
 from acdc_envs.errors import UsageError
 from acdc_envs.task import Observation
+from acdc_jax.agents.base import AgentAsStudent
 from acdc_jax.config.config import Config
 from acdc_jax.config.methods import PLUGGABLE
 from acdc_jax.config.stored import require_trust, settings_to_repeat
@@ -47,28 +50,24 @@ class StoredRun:
         `observation` is a dictionary as the policy takes, and `action` is as the policy gives.
         Their leading batch axes broadcast against each other, and the result has those axes.
         """
-        agent, spec = self._trainer.agent, self._trainer.schedule.task.spec
-        if not (agent.replays and agent.estimates_returns):
+        if not (self._trainer.agent.replays and self._trainer.agent.estimates_returns):
             raise UsageError(f"{self.config['agent']} estimates no returns of actions")
-        fields, action = vars(as_fields(observation)), np.asarray(action)
-        if (bounds := agent.task.outer_action_range) is not None:
-            action = 2 * (action - bounds[0]) / (bounds[1] - bounds[0]) - 1
-        parts = {name: fields.get(name, np.zeros(())) for name in Observation._fields}
-        parts["action"] = action
-        sizes = spec.observation_size, spec.goal_size, spec.goal_size, spec.action_size
-        for (name, part), size in zip(parts.items(), sizes, strict=True):
-            if part.shape[-1:] != (size,):
-                raise UsageError(f"{name} must have {size} entries on its last axis: {part.shape}")
-        batch = np.broadcast_shapes(*(part.shape[:-1] for part in parts.values()))
-        rows: list[Any] = [
-            np.broadcast_to(part, (*batch, size))
-            .reshape(np.prod(batch, dtype=int), size)
-            .astype("f")
-            for part, size in zip(parts.values(), sizes, strict=True)
-        ]
-        return np.array(_q(agent, self._state.agent, Observation(*rows[:3]), rows[3])).reshape(
-            batch
-        )
+        return self._over_rows(_q, observation, action)
+
+    def value(self, observation: Any) -> np.ndarray:
+        """Return the discounted return that the agent expects from `observation`, as in `q`."""
+        if not self._trainer.agent.estimates_returns:
+            raise UsageError(f"{self.config['agent']} estimates no returns")
+        return self._over_rows(_value, observation)
+
+    def predict(self, observation: Any, action: Any) -> dict[str, np.ndarray]:
+        """Return the observation that the lookahead critic's model expects after `action`.
+
+        The arguments are as for `q`, and the result is a dictionary as the policy takes.
+        """
+        if not getattr(self._trainer.agent, "lookahead", None):
+            raise UsageError("only a run with the lookahead critic has a model")
+        return self._over_rows(_predict, observation, action)._asdict()
 
     @functools.cached_property
     def buffer(self) -> Episodes | Batch:
@@ -96,6 +95,26 @@ class StoredRun:
             "weight": buffer.probabilities(state.weights),
         }
         return self._oldest_first(scores)
+
+    def _over_rows(self, function: Callable, observation: Any, *action: Any) -> Any:
+        """Apply `function` to flat rows of the arguments, and give its result their batch axes."""
+        task, fields = self._trainer.agent.task, vars(as_fields(observation))
+        parts = {name: fields.get(name, np.zeros(())) for name in Observation._fields}
+        for given in map(np.asarray, action):
+            low, high = (-1, 1) if task.outer_action_range is None else task.outer_action_range
+            parts["action"] = 2 * (given - low) / (high - low) - 1
+        spec = task.spec
+        sizes = spec.observation_size, spec.goal_size, spec.goal_size, spec.action_size
+        for (name, part), size in zip(parts.items(), sizes, strict=False):
+            if part.shape[-1:] != (size,):
+                raise UsageError(f"{name} must have {size} entries on its last axis: {part.shape}")
+        batch = np.broadcast_shapes(*(part.shape[:-1] for part in parts.values()))
+        rows: list[Any] = [
+            np.broadcast_to(part, (*batch, size)).reshape(math.prod(batch), size).astype("f")
+            for part, size in zip(parts.values(), sizes, strict=False)
+        ]
+        result = function(self._trainer.agent, self._state.agent, Observation(*rows[:3]), *rows[3:])
+        return jax.tree.map(lambda x: np.array(x).reshape(batch + x.shape[1:]), result)
 
     def _oldest_first(self, rows: Any) -> Any:
         if (stored := self._state.buffer) is None:
@@ -131,3 +150,14 @@ def load_run(path: str | os.PathLike[str], import_code: bool = False) -> StoredR
 @jax.jit
 def _q(agent: Any, state: Any, obs: Observation, actions: jax.Array) -> jax.Array:
     return agent.action_value(state, jax.vmap(agent.towards_waypoint)(obs), actions)
+
+
+@jax.jit
+def _value(agent: Any, state: Any, obs: Observation) -> jax.Array:
+    return jax.vmap(AgentAsStudent(agent, state).value)(obs)
+
+
+@jax.jit
+def _predict(agent: Any, state: Any, obs: Observation, actions: jax.Array) -> Observation:
+    later = agent.lookahead.imagine(state, jax.vmap(agent.towards_waypoint)(obs), actions)
+    return later._replace(desired_goal=obs.desired_goal)

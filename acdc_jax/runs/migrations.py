@@ -20,6 +20,7 @@ _ADDED_AS_ZEROS = (
     r"^streams\.envs\.state\.sim\.(ticket|status\.(scale|offset|bonus|lingering))$"
     r"|^agent\.(params\.model|optimizer\.model\.0\.(mu|nu))\.rest\."
 )
+_LOOKAHEAD = "agent.params.model.change.params.layer_0.kernel"
 # What formats 1 and 2 held in place of the actions after a Gymnasium episode's end.
 _STOPPED, _FAILED = 2.0, 3.0
 # These switches chose among kernels for the same arithmetic, and are gone.
@@ -55,6 +56,9 @@ def with_current_names(arrays: Mapping[str, Any]) -> dict[str, Any]:
         if renamed.pop(f"{owner}.std_eps", None) is not None:
             high, low = (int(renamed.pop(f"{owner}.count.{half}")) for half in ("hi", "lo"))
             renamed[f"{owner}.count"] = np.array(high * 2**32 + low, np.float32)
+    if "agent.changes.std" not in renamed and _LOOKAHEAD in renamed:
+        # The lookahead kept its statistics where a user's agent keeps its own arrays.
+        return {name.replace("agent.extra.", "agent.changes."): x for name, x in renamed.items()}
     return renamed
 
 

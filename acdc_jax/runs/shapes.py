@@ -11,8 +11,10 @@ from acdc_envs.plugins import shapes as task_shapes
 from acdc_envs.plugins.locations import at_method, explain, is_ours
 from acdc_envs.task import Outcome
 from acdc_jax.agents.base import blank_observation
+from acdc_jax.agents.off_policy import needs_q_network
 from acdc_jax.core.data import Batch, Metrics, Progress, Steps
 from acdc_jax.loop import Trainer
+from acdc_jax.networks.base import as_module
 
 # No vector has this length, so a wrong axis cannot hide.
 _ROWS = 97
@@ -71,6 +73,8 @@ def _traced(check: Callable[[Any, Any], str | None], agent: Any) -> str | None:
     except UsageError as error:
         return str(error)
     except Exception as error:  # It comes from the user's code, which may raise anything.
+        if getattr(agent, "lookahead", None) and repr(error) == "KeyError('actor')":
+            return f"{explain(error)}. {needs_q_network(agent, 'reads a target actor')}"
         return explain(error)
     return found[0]
 
@@ -111,8 +115,8 @@ def _network_problem(agent: Any) -> str | None:
     inputs = jax.tree.map(lambda one: jnp.zeros((_ROWS, len(one))), agent.blank_inputs)
     of_actor = jax.eval_shape(lambda: agent.actor_outputs(agent.init_actor(key), inputs))
     of_critic = jax.eval_shape(
-        lambda: agent.critic_outputs(
-            agent.init_critic(key, 3), inputs, jnp.zeros((_ROWS, actions)), 3
+        lambda: as_module(agent.critic_network, agent.layers).apply(
+            agent.init_critic(key, 3), *inputs, jnp.zeros((_ROWS, actions)), 3
         )
     )
     for network, shape, outputs in [

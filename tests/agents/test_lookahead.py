@@ -1,5 +1,6 @@
 """The lookahead critic against float64 NumPy, and on a task whose values are known."""
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,9 +8,10 @@ import pytest
 from scipy.special import huber
 
 from acdc_envs import Observation, UsageError
-from acdc_jax import Config
+from acdc_jax import Config, Ddpg, Progress, load_run, train
 from acdc_jax.core.data import NStep
-from learners import agent_and_state, normalized_mlp, random_batch, trained
+from acdc_jax.runs.shapes import require_shapes
+from learners import agent_and_state, normalized_mlp, random_batch
 
 DISCOUNT, SHARE, PENALTY, SCALE = 0.9, 0.25, 0.3, 0.4
 WORST = -1 / (1 - DISCOUNT)
@@ -30,7 +32,8 @@ def learner():
         discount=DISCOUNT, stored_target_share=SHARE, action_penalty=PENALTY,
     )  # fmt: skip
     targets = {"critic": jax.jit(agent.init)(jax.random.key(1)).params["critic"]}
-    state = state._replace(targets=targets, extra=state.extra._replace(std=jnp.full(6, SCALE)))
+    changes = state.changes._replace(std=jnp.full(6, SCALE))
+    state = state._replace(targets=targets, changes=changes)
     state, batch = jax.device_get(state), random_batch(64)
     # Half of the goals lie where the actor's action leads, which the stored one did not reach.
     goal = batch.obs.desired_goal.copy()
@@ -38,6 +41,11 @@ def learner():
         batch = with_goal(batch, goal)
         goal[::2] = imagined(state.params["actor"], state, batch).achieved_goal[::2]
     return agent, state, with_goal(batch, goal)
+
+
+@jax.jit
+def gradients(agent, state, batch):
+    return jax.grad(agent.loss, has_aux=True)(state.params, state, batch, None)
 
 
 def with_goal(batch, goal):
@@ -108,7 +116,7 @@ def test_the_target_and_the_losses_match_numpy(learner, return_steps):
     if return_steps == 2:
         last = batch.next_obs._replace(observation=batch.action)
         batch = batch._replace(sequel=NStep(batch.reward[::-1, None], np.ones(64, int), last))
-    _, metrics = jax.jit(agent.loss)(state.params, state, batch)
+    _, metrics = jax.jit(agent.loss)(state.params, state, batch, None)
     for part, expected in losses(state.params, state, batch).items():
         assert metrics[f"{part}_loss"] == pytest.approx(expected, rel=1e-4)
 
@@ -116,7 +124,7 @@ def test_the_target_and_the_losses_match_numpy(learner, return_steps):
 @pytest.mark.parametrize("part", ["actor", "critic", "model"])
 def test_each_part_s_gradient_is_that_of_its_own_loss_alone(learner, part):
     agent, state, batch = learner
-    gradient = jax.jit(jax.grad(agent.loss, has_aux=True))(state.params, state, batch)[0][part]
+    gradient = gradients(agent, state, batch)[0][part]
     rng = np.random.default_rng(0)
     for _ in range(3):
         direction = jax.tree.map(lambda leaf: rng.normal(size=leaf.shape), gradient)
@@ -130,28 +138,94 @@ def test_each_part_s_gradient_is_that_of_its_own_loss_alone(learner, part):
         assert slope == pytest.approx((loss_at(1e-7) - loss_at(-1e-7)) / 2e-7, rel=2e-3)
 
 
-def test_it_learns_the_best_policy_s_values_from_random_actions_alone():
+def test_it_learns_the_best_policy_s_values_and_the_dynamics_from_random_actions(tmp_path):
     config = Config(
         "probes:Corridor", critic="lookahead", replay="uniform", preset="smoke", epochs=12,
         random_action_rate=1, num_envs=32, episodes_per_epoch=64, updates_per_episode=4,
         buffer_size=4096, batch_size=128, discount=0.8, action_penalty=0.01, target_period=1,
         actor_lr=3e-3, critic_lr=3e-3, anneal_episodes=768, final_noise_share=1,
+        out=tmp_path / "run",
     )  # fmt: skip
-    agent, (state, metrics) = config.trainer().agent, trained(config)
+    run = load_run(train(config), import_code=True)
+    metrics = run.metrics[-1]
     # From these, 0, 1 and 2 steps end outside the goal.
     positions = jnp.array([[0.0], [-1], [1], [-2], [2], [-3], [3]])
-    values = agent.value(state, Observation(positions, positions, 0 * positions))
-    np.testing.assert_allclose(values, [0, 0, 0, -1, -1, -1.8, -1.8], atol=0.15)
+    obs = {"observation": positions, "achieved_goal": positions, "desired_goal": [0.0]}
+    np.testing.assert_allclose(run.value(obs), [0, 0, 0, -1, -1, -1.8, -1.8], atol=0.15)
     assert metrics["success_rate"] == 1 and metrics["model_loss"] < 1e-3
+    actions = np.array([[[-0.5]], [[0.8]]])
+    later = run.predict(obs, actions)
+    np.testing.assert_allclose(later["achieved_goal"], positions + actions, atol=0.1)
+    assert later["desired_goal"].shape == (2, 7, 1) and not later["desired_goal"].any()
 
 
 @pytest.mark.parametrize(
     ("task", "agent", "cause"),
-    [("fetch_push", "td3", "ddpg alone"), ("walker_trivial", "ddpg", "from goals")],
+    [("fetch_push", "td3", "Td3 is built on Q networks"), ("walker_trivial", "ddpg", "from goals")],
 )
 def test_it_is_refused_where_it_cannot_work(task, agent, cause):
     with pytest.raises(UsageError, match=cause):
         Config(task, agent=agent, critic="lookahead")
+
+
+class BothHooks(Ddpg):
+    def critic_loss(self, params, state, batch, key):
+        loss, metrics = super().critic_loss(params, state, batch, key)
+        return loss + 2 * params["critic"]["params"]["layer_0"]["bias"].sum(), metrics
+
+    def actor_loss(self, params, state, batch):
+        loss, metrics = super().actor_loss(params, state, batch)
+        return loss + 3 * params["actor"]["params"]["layer_0"]["bias"].sum(), metrics
+
+
+class InTurn(Ddpg):
+    def update(self, state, batch, progress, key):
+        return self.minimize(state, lambda p: self.critic_loss(p, state, batch, key), ["critic"])
+
+
+class OwnQ(Ddpg):
+    def q_value(self, critic, inputs, action):
+        return 2 * super().q_value(critic, inputs, action)
+
+
+class CallsQ(Ddpg):
+    def actor_loss(self, params, state, batch):
+        q = self.q_value(state.params["critic"], self.inputs(state, batch.obs), batch.action)
+        return q.mean(), {"actor_loss": q.mean()}
+
+
+class TargetActor(Ddpg):
+    def explore(self, state, obs, progress, key):
+        return self.actor_action(state.targets["actor"], self.inputs(state, obs))
+
+
+class OwnModel(Ddpg):
+    def init_params(self, key):
+        return super().init_params(key) | {"model": jnp.zeros(3)}
+
+
+def test_a_term_that_a_subclass_adds_to_either_loss_adds_its_gradient_and_nothing_else(learner):
+    agent, state, batch = learner
+    expected, metrics = jax.device_get(gradients(agent, state, batch))
+    for part, added in {"critic": 2, "actor": 3}.items():
+        layer = expected[part]["params"]["layer_0"]
+        layer["bias"] = layer["bias"] + added
+    found = gradients(BothHooks(**vars(agent)), state, batch)
+    chex.assert_trees_all_close(found, (expected, metrics), rtol=1e-4, atol=1e-6)
+
+
+def test_the_model_learns_in_an_update_that_names_only_the_critic(learner):
+    agent, state, batch = learner
+    after, _ = jax.jit(InTurn(**vars(agent)).update)(state, batch, Progress.none(), None)
+    steps = {part: int(adam[0].count) for part, adam in after.optimizer.items()}
+    assert steps == {"actor": 0, "critic": 1, "model": 1}
+
+
+@pytest.mark.parametrize("agent", [OwnQ, CallsQ, TargetActor, OwnModel])
+def test_a_subclass_that_needs_a_q_network_is_told_how_to_get_one(agent):
+    with pytest.raises(UsageError, match=r'return {"critic": "mlp"} from its `defaults`'):
+        config = Config("probes:Point", agent=agent, critic="lookahead", preset="smoke")
+        require_shapes(config.trainer())
 
 
 def test_fast_gives_it_to_ddpg_on_the_hand_s_objects_and_paper_has_none_of_our_additions():
