@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, final
 import jax
 import jax.numpy as jnp
 
-from acdc_envs.settings import PresetValues, setting
+from acdc_envs.settings import setting
 from acdc_envs.task import Observation, Task
 from acdc_jax.core.component import Component
 from acdc_jax.core.data import Metrics, Progress, Steps
@@ -37,14 +37,6 @@ class Agent(Component, abc.ABC):
     network_precision: Literal["float32", "tensorfloat32"] = setting(
         "float32", "precision of the actor's and critic's matrix products on a GPU"
     )
-
-    @classmethod
-    def preset_values(cls, task: Task) -> PresetValues:
-        if task.has_known_units:
-            return {"smoke": {"hidden_size": 32}}
-        unclipped = {"raw_input_limit": 0}
-        any_units = unclipped | {"normalize_inputs": True}
-        return {"fast": any_units, "paper": unclipped, "smoke": any_units | {"hidden_size": 32}}
 
     @abc.abstractmethod
     def init(self, key: jax.Array) -> Any:
@@ -94,6 +86,10 @@ class OnPolicyAgent(Agent):
     """An agent that learns from the steps that it has just taken, and then discards them."""
 
     replays = False
+    # The built-in tasks' settings that act only on replayed steps.
+    ignores = frozenset(
+        {"drop_height", "pen_reward", "shaped_reward", "tolerance_share", "waypoint_angle"}
+    )
 
     def observe_steps(self, state: Any, steps: Steps) -> Any:
         """Return the state after it has seen a cycle's `steps`, just before `prepare` does."""

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 
 from acdc_envs.errors import UsageError
-from acdc_envs.settings import PresetValues, setting
-from acdc_envs.task import Observation, Task
+from acdc_envs.settings import setting
+from acdc_envs.task import Observation
 from acdc_jax.agents.base import Params
 from acdc_jax.agents.off_policy import AgentState
 from acdc_jax.agents.sac import Sac
@@ -45,15 +45,6 @@ class Crl(Sac):
 
     embedding_size: int = setting(64, "outputs of each of CRL's two encoders", at_least=1)
     logsumexp_penalty: float = setting(0.1, "weight of the squared log-normaliser", at_least=0)
-
-    @classmethod
-    def defaults(cls, task: Task) -> dict[str, Any]:
-        own = {"hidden_layers": 2, "entropy_per_action": -0.5, "random_episodes": 200}
-        return super().defaults(task) | own
-
-    @classmethod
-    def preset_values(cls, task: Task) -> PresetValues:
-        return {"fast": {"entropy_per_action": -0.5, "batch_size": 256}}
 
     def check(self) -> None:
         super().check()

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from acdc_envs.settings import PresetValues, setting
-from acdc_envs.task import Observation, Task
+from acdc_envs.settings import setting
+from acdc_envs.task import Observation
 from acdc_jax.agents.base import Params
 from acdc_jax.agents.lookahead import Lookahead
 from acdc_jax.agents.off_policy import AgentState, OffPolicyAgent, needs_q_network
@@ -37,10 +37,6 @@ class Ddpg(OffPolicyAgent):
     final_penalty_share: float = setting(
         1.0, "share of action_penalty that is left after annealing", at_least=0, at_most=1
     )
-
-    @classmethod
-    def preset_values(cls, task: Task) -> PresetValues:
-        return {"fast": {"action_penalty": 0.5}} if task.has_goals else {}
 
     def init_params(self, key: jax.Array) -> Params:
         actor_key, critic_key = jax.random.split(key)

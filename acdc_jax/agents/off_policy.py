@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 from collections.abc import Callable, Iterable
-from typing import Any, ClassVar, NamedTuple, final
+from typing import Any, ClassVar, Literal, NamedTuple, final
 
 import chex
 import jax
@@ -12,9 +12,8 @@ import numpy as np
 import optax
 
 from acdc_envs.errors import UsageError
-from acdc_envs.settings import PresetValues, setting
-from acdc_envs.task import Observation, Task
-from acdc_jax.agents import presets
+from acdc_envs.settings import setting
+from acdc_envs.task import Observation
 from acdc_jax.agents.base import Agent, AgentAsStudent, Params, blank_observation, over_batch_axes
 from acdc_jax.agents.mirroring import mirrored
 from acdc_jax.core.component import inherits
@@ -80,14 +79,13 @@ class OffPolicyAgent(Agent):
         static=True,
         at_least=0,
     )
+    normalizer_data: Literal["buffer", "new"] = setting(
+        "buffer", "whether input statistics sample the whole buffer or each cycle's new episodes"
+    )
     goal_difference: bool = setting(False, "also give the networks desired minus achieved goal")
     relative_inputs: bool = setting(False, "hide from the networks where on the table things are")
     critic_hints: bool = setting(False, "also give the critic the features that the task suggests")
     mirror: bool = setting(False, "also learn from the task's mirror images of each transition")
-
-    @classmethod
-    def preset_values(cls, task: Task) -> PresetValues:
-        return presets.WITH_GOALS if task.has_goals else presets.WITHOUT_GOALS
 
     @abc.abstractmethod
     def init_params(self, key: jax.Array) -> Params:

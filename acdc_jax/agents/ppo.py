@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from acdc_envs.settings import PresetValues, setting
-from acdc_envs.task import Observation, Task
+from acdc_envs.settings import setting
+from acdc_envs.task import Observation
 from acdc_jax.agents.base import OnPolicyAgent, Params, blank_observation, over_batch_axes
 from acdc_jax.core.data import Metrics, Progress, Steps
 from acdc_jax.core.statistics import SMALLEST_STD, RunningStatistics
@@ -91,14 +91,6 @@ class Ppo(OnPolicyAgent):
         True, "complete with its value the return of an episode that ran out of time"
     )
     normalize_inputs: bool = setting(False, "standardise the networks' inputs")
-
-    @classmethod
-    def defaults(cls, task: Task) -> dict[str, Any]:
-        return {"hidden_size": 128, "discount": 0.95}
-
-    @classmethod
-    def preset_values(cls, task: Task) -> PresetValues:
-        return {"paper": {"bootstrap_time_limits": False}}
 
     def init(self, key: jax.Array) -> PpoState:
         blank = self._raw_inputs(blank_observation(self.task))

@@ -9,8 +9,8 @@ from typing import Any, ClassVar
 import jax
 import jax.numpy as jnp
 
-from acdc_envs.settings import PresetValues, setting
-from acdc_envs.task import Observation, Task
+from acdc_envs.settings import setting
+from acdc_envs.task import Observation
 from acdc_jax.agents.base import Params
 from acdc_jax.agents.off_policy import AgentState, OffPolicyAgent
 from acdc_jax.core.data import Batch, Metrics, Progress
@@ -27,21 +27,6 @@ class Sac(OffPolicyAgent):
     alpha_lr: float = setting(3e-4, "Adam step size of log α", at_least=0)
     entropy_per_action: float = setting(-1.0, "target entropy for each action dimension")
     random_episodes: int = setting(5000, "episodes of uniform actions at the start", at_least=0)
-
-    @classmethod
-    def defaults(cls, task: Task) -> dict[str, Any]:
-        return {"actor_lr": 3e-4, "critic_lr": 3e-4, "target_rate": 0.005, "target_period": 1}
-
-    @classmethod
-    def preset_values(cls, task: Task) -> PresetValues:
-        fast: dict[str, Any] = {"alpha_initial": 0.05}
-        paper: dict[str, Any] = {"normalizer_data": "new"}
-        if task.has_goals:
-            fast |= {"alpha_lr": 1e-3, "entropy_per_action": 0, "random_episodes": 100}
-        else:
-            fast |= {"entropy_per_action": -0.5}
-            paper |= {"alpha_initial": 0.005, "alpha_lr": 0}
-        return {"fast": fast, "paper": paper, "smoke": {"random_episodes": 4}}
 
     def init_params(self, key: jax.Array) -> Params:
         actor_key, *critic_keys = jax.random.split(key, 3)

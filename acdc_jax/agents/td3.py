@@ -6,8 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from acdc_envs.errors import UsageError
-from acdc_envs.settings import PresetValues, setting
-from acdc_envs.task import Task
+from acdc_envs.settings import setting
 from acdc_jax.agents.base import Params
 from acdc_jax.agents.ddpg import Ddpg
 from acdc_jax.agents.off_policy import AgentState
@@ -24,14 +23,6 @@ class Td3(Ddpg):
     policy_delay: int = setting(2, "gradient steps between the actor's and targets'", at_least=1)
     target_noise: float = setting(0.2, "deviation of the noise on the target's action", at_least=0)
     target_noise_clip: float = setting(0.5, "largest size of that noise", at_least=0)
-
-    @classmethod
-    def defaults(cls, task: Task) -> dict[str, Any]:
-        return {"target_rate": 0.005}
-
-    @classmethod
-    def preset_values(cls, task: Task) -> PresetValues:
-        return {"fast": {"target_rate": 0.02}}  # Its targets then move as fast as DDPG's.
 
     def check(self) -> None:
         super().check()

@@ -8,8 +8,7 @@ import jax.numpy as jnp
 import optax
 
 from acdc_envs.errors import UsageError
-from acdc_envs.settings import PresetValues, setting
-from acdc_envs.task import Task
+from acdc_envs.settings import setting
 from acdc_jax.agents.base import Params
 from acdc_jax.agents.off_policy import AgentState
 from acdc_jax.agents.sac import Sac
@@ -31,10 +30,6 @@ class Tqc(Sac):
     quantile_critics: int = setting(5, "N, the critics", at_least=1, at_most=100)
     quantiles: int = setting(25, "M, the quantiles that each critic predicts", at_least=1)
     dropped_quantiles: int = setting(2, "d, highest targets dropped for each critic", at_least=0)
-
-    @classmethod
-    def preset_values(cls, task: Task) -> PresetValues:
-        return {preset: {"quantile_critics": 2} for preset in ("fast", "smoke")}
 
     def check(self) -> None:
         super().check()

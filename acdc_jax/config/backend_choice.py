@@ -1,7 +1,8 @@
 """What `auto` means for a run's backend and for its sizes. docs/gpu.md states the rule."""
 
 import functools
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 from acdc_envs.errors import UsageError
 from acdc_envs.machine.devices import Device
@@ -27,14 +28,30 @@ class Choice(NamedTuple):
         )
 
 
-def choose_sizes(task: Task, width: int, device: Device) -> str:
-    """Return `gpu` if `task` is simulated on a GPU, and those sizes leave a run wide enough.
+def choose_for_run(
+    task: Task, fixed: Mapping[str, Any], values_with: Callable[[str], Mapping], device: Device
+) -> Choice:
+    """Return the backend and the sizes of a lone run, keeping those that `fixed` has.
 
-    `width` is the episodes at once that the run would have with them.
+    `values_with` gives the run's settings under a set of sizes. A run gets a GPU's if its task is
+    simulated on one, and if they leave it wide enough.
     """
-    steps_on_device = BACKENDS[task.backend].on_device or not task.has_goals
-    is_wide = width >= NARROWEST_FOR_MJX
-    return "gpu" if device.platform == "gpu" and steps_on_device and is_wide else "cpu"
+
+    def with_sizes(sizes: str) -> Choice:
+        if "backend" in fixed:
+            return Choice(fixed["backend"], sizes)
+        return choose_backend(task, 1, values_with(sizes)["num_envs"], device)._replace(sizes=sizes)
+
+    if fixed.get("sizes", "auto") != "auto":
+        return with_sizes(fixed["sizes"])
+    if device.platform != "gpu":
+        return with_sizes("cpu")
+    wide = values_with("gpu")
+    if min(wide["num_envs"], wide.get("episodes_per_epoch", wide["num_envs"])) < NARROWEST_FOR_MJX:
+        return with_sizes("cpu")
+    choice = with_sizes("gpu")
+    steps_on_device = BACKENDS[choice.backend].on_device or not task.has_goals
+    return choice if steps_on_device else choice._replace(sizes="cpu")
 
 
 def choose_backend(task: Task, runs: int, width: int, device: Device) -> Choice:

@@ -1,37 +1,33 @@
 """Every setting of a run, resolved and checked before anything is compiled or written."""
 
-import copy
+import functools
 import os
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from acdc_envs import registry
-from acdc_envs.errors import UsageError, choose, fold
+from acdc_envs.errors import UsageError
 from acdc_envs.machine import cuda
 from acdc_envs.machine.devices import Device, local_device
+from acdc_envs.plugins.locations import explain
 from acdc_envs.settings import settings_of
 from acdc_envs.task import Task
-from acdc_envs.tasks.gym.task import GymTask
-from acdc_jax.config.backend_choice import Choice, choose_backend, choose_sizes
-from acdc_jax.config.declared import HOST_ONLY, RunSettings, built_in_settings
-from acdc_jax.config.layers import Start, starting_values
-from acdc_jax.config.methods import PLUGGABLE, method_in_words, name_of
+from acdc_jax.config.backend_choice import Choice
+from acdc_jax.config.layers import starting_values
 from acdc_jax.config.naming import GPU_MARK, digest, method_name
-from acdc_jax.config.parts import NAMES, Parts, build_agent
+from acdc_jax.config.parts import NAMES, build_agent
+from acdc_jax.config.resolution import Resolved, host_only, resolve, restore
 from acdc_jax.host.console import say
 from acdc_jax.loop import EpisodeTrainer, StepTrainer, Trainer
 
-GIVEN, STORED, _BY_AUTO = "given", "the run that this resumes", "auto, for this machine"
 
-
-class Config(Mapping[str, Any]):
+class Config(Mapping[str, Any], Resolved):
     """A run's settings by name: `Config("fetch_push", preset="smoke", actor_lr=3e-4)`.
 
-    A value comes from the arguments, else from the preset, else from its component's default.
-    Anything unknown or impossible raises `UsageError`. The run is sized for this machine, unless
-    the keyword `device` gives another `Device` to plan for. `sources` says, for each setting, where
-    its value came from.
+    A value comes from the arguments, else from a class of your own, else from the preset, else from
+    its declaration, and `sources` says which. Anything unknown or impossible raises `UsageError`.
+    The run is sized for this machine, unless the keyword `device` gives another to plan for.
 
     The task, agent, networks, replay strategy and teacher may each be a name or a class. The task
     may also be a function that returns a Gymnasium goal environment.
@@ -43,22 +39,8 @@ class Config(Mapping[str, Any]):
             raise UsageError(
                 "device is no setting: JAX_PLATFORMS and CUDA_VISIBLE_DEVICES choose it"
             )
-        self.device = device or local_device()
-        request = {fold(key): value for key, value in settings.items()} | {"task": task}
-        request = {key: name_of(key, value) for key, value in request.items()}
-        self.parts = parts = Parts.named_in(request, self.device)
-        asked = registry.implied_settings(str(request["task"])) | request
-        self._known = parts.settings
-        self._asked = {key: _parse(key, value, parts) for key, value in asked.items()}
-        self._asked |= {role: name for role, name in parts.networks.items() if role in asked}
-        self.backend_is_auto = fold(self._asked.get("backend", "auto")) == "auto"
-        self.sizes_are_auto = self._own_in(self._asked, "sizes") == "auto"
-        self.host_only = tuple(filter(self._is_ours, HOST_ONLY))
-        self.host_only += ("env_processes",) * issubclass(self.parts.classes["task"], GymTask)
-        self._resolve(self._choose())
-        given = {key: parts.names.get(key, value) for key, value in self._asked.items()}
-        are_auto = {"backend": self.backend_is_auto, "sizes": self.sizes_are_auto}
-        self.given = {key: value for key, value in given.items() if not are_auto.get(key)}
+        vars(self).update(vars(resolve({"task": task, **settings}, device or local_device())))
+        self._checked()
 
     @classmethod
     def from_stored(
@@ -68,41 +50,50 @@ class Config(Mapping[str, Any]):
 
         A setting that `stored` lacks takes its declared default. The host's own are the request's.
         """
-        asked = cls(device=device, **given)
-        # A stored name of a user's class could make us import a stranger's module.
-        ours = {k: stored[k] for k, (_, known) in PLUGGABLE.items() if stored.get(k) in [*known]}
-        names = ours | {k: stored[k] for k in ("preset", "backend") if k in stored}
-        config = cls(device=device, **names | dict(given))
-        began = config.defaults | dict(stored)
-        free = {*NAMES, *config.parts.networks, *config.host_only} - ({"epochs"} - given.keys())
-        kept = {key: config._known[key].parse(began[key]) for key in config if key not in free}
-        config._values |= kept
-        config.sources |= dict.fromkeys(kept.keys() - given.keys(), STORED)
-        config.given, config.sizes = asked.given, config.own("sizes")
-        config.backend_is_auto, config.backend_reason = asked.backend_is_auto, ""
-        config._check()
-        return config
+        return cls._of(restore(stored, given, device or local_device()))._checked()
 
     def __getitem__(self, name: str) -> Any:
-        return self._values[name]
+        return self.settings[name]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._values)
+        return iter(self.settings)
 
     def __len__(self) -> int:
-        return len(self._values)
+        return len(self.settings)
 
     def __repr__(self) -> str:
-        return f"Config({', '.join(f'{key}={value!r}' for key, value in self._changed.items())})"
+        return f"Config({', '.join(f'{key}={value!r}' for key, value in self.given.items())})"
 
     @property
     def defaults(self) -> dict[str, Any]:
         """Each setting's own default, before any preset, by name."""
-        return {key: known.default for key, known in self._known.items()}
+        return {key: known.default for key, known in self.parts.settings.items()}
 
-    def own(self, name: str) -> Any:
-        """Return the run's own setting `name`, or its default if a user's class took that name."""
-        return self._own_in(self, name)
+    @property
+    def host_only(self) -> tuple[str, ...]:
+        """The settings that may change between one command and the next that resumes it."""
+        return host_only(self.parts)
+
+    @property
+    def sizes(self) -> str:
+        """Which set of sizes the run has: `cpu` or `gpu`."""
+        return self["sizes"]
+
+    @property
+    def backend_is_auto(self) -> bool:
+        """Whether the user left the backend to `auto`."""
+        return "backend" not in self.given
+
+    @property
+    def sizes_are_auto(self) -> bool:
+        """Whether the user left the sizes to `auto`."""
+        return "sizes" not in self.given
+
+    @property
+    def old_given(self) -> dict[str, Any]:
+        """The request with the names that follow from it, and without the host's settings."""
+        given = self.given | {key: self[key] for key in NAMES}
+        return {key: value for key, value in given.items() if key not in self.host_only}
 
     def wrote(self, stored: Mapping[str, Any]) -> bool:
         """Say whether `stored`, a config.json, came from a request for just these settings."""
@@ -118,13 +109,11 @@ class Config(Mapping[str, Any]):
 
         Those are the preset's for that run's sizes, or the stored ones if a retuning cut them.
         """
-        planned, longer = stored.get("epochs"), copy.copy(self)
-        if "epochs" not in self._asked and self.wrote(stored) and self.differs_from(stored):
-            sizes = stored.get("sizes") if self._is_ours("sizes") else self.sizes
-            usual = self._start(self["backend"], str(sizes)).values["epochs"]
-            epochs = max(usual, planned) if type(planned) is int else usual
-            longer._values = self._values | {"epochs": epochs}
-        return longer
+        if "epochs" in self.given or not (self.wrote(stored) and self.differs_from(stored)):
+            return self
+        planned, usual = stored.get("epochs"), self._usual(str(stored.get("sizes")))["epochs"]
+        epochs = max(usual, planned) if type(planned) is int else usual
+        return self._of(self, settings=self.settings | {"epochs": epochs})
 
     def continuing(self, stored: Mapping[str, Any]) -> "Config":
         """Return this request with the values in `stored`, a config.json that the same one wrote.
@@ -134,35 +123,23 @@ class Config(Mapping[str, Any]):
         """
         if not self.wrote(stored):
             return self
-        continued = self.as_long_as(stored)._with_networks_of(stored)
-        began, known = {**continued.defaults, **stored}, continued._known
-        # Never the stored names: one of them could make us import a stranger's module.
-        kept = [k for k in continued if k not in (*self.host_only, *NAMES, *self.parts.networks)]
         try:
-            continued._values = continued._values | {k: known[k].parse(began[k]) for k in kept}
-            continued._check()
+            began = Config.from_stored(stored, self.given, self.device)
         except UsageError as error:
             raise UsageError(f"in {self.folder / 'config.json'}: {error}") from error
-        continued.sizes = continued["sizes"] if self._is_ours("sizes") else self.sizes
-        differing = [key for key, value in continued.items() if value != self.get(key)]
-        continued.sources = self.sources | dict.fromkeys(differing, STORED)
-        return continued
+        hosts = {key: self.as_long_as(stored)[key] for key in self.host_only}
+        return self._of(began, settings=began.settings | hosts, backend_reason=self.backend_reason)
 
     def moved_to(self, folder: Path) -> "Config":
         """Return the same settings with `folder` as the run folder."""
-        moved = copy.copy(self)
-        moved._values = self._values | {"out": str(folder)}
-        return moved
+        return self._of(self, settings=self.settings | {"out": str(folder)})
 
     def choosing(self, choice: Choice) -> "Config":
         """Return the same request, with `choice` for whatever it leaves to `auto`."""
-        chosen = copy.copy(self)
-        is_same = choice.backend == self["backend"] and choice.sizes in ("auto", self.sizes)
-        if is_same:  # A sweep asks thousands of times.
-            chosen.backend_reason = self.backend_reason and choice.reason
-        else:
-            chosen._resolve(choice)
-        return chosen
+        if choice.backend == self["backend"] and choice.sizes in ("auto", self.sizes):
+            # A sweep asks thousands of times.
+            return self._of(self, backend_reason=self.backend_reason and choice.reason)
+        return self._of(resolve(self.given, self.device, choice))._checked()
 
     def require_device(self) -> None:
         """Warn if a GPU is going unused, or raise `UsageError` on a CPU if `require_gpu` is set."""
@@ -176,17 +153,12 @@ class Config(Mapping[str, Any]):
             say(f"\nWARNING: THIS RUN USES THE CPU. {cause}\n")
 
     def make_task(self) -> Task:
-        """Build the run's task, on its backend and with its settings."""
-        settings = self._of(registry.task_class(self["task"]))
-        return registry.make(self["task"], self["backend"], **settings)
+        """Return the run's task, on its backend and with its settings."""
+        return self._trainer.schedule.task
 
     def trainer(self) -> Trainer:
-        """Build the run's task and parts, as the pytree whose epochs are compiled."""
-        task, classes = self.make_task(), self.parts.classes
-        roles = classes.keys() & {"schedule", "replay", "teacher"}
-        parts = {role: classes[role](task=task, **self._of(classes[role])) for role in roles}
-        loop: Any = EpisodeTrainer if "replay" in parts else StepTrainer
-        return loop(**parts, agent=build_agent(task, classes, self._of), seed=self["seed"])
+        """Return the run's task and parts, as the pytree whose epochs are compiled."""
+        return self._trainer
 
     @property
     def group(self) -> str:
@@ -194,8 +166,9 @@ class Config(Mapping[str, Any]):
         name, ignored = method_name(self), {*NAMES, *self.host_only, "seed"}
         if self.sizes == "gpu":
             name += GPU_MARK
-            ignored |= {"sizes"} if self._is_ours("sizes") else set()
-        if extra := {key: value for key, value in self._changed.items() if key not in ignored}:
+            ignored |= {"sizes"}
+        usual = self._usual(self.sizes)
+        if extra := {k: v for k, v in self.given.items() if k not in ignored and v != usual[k]}:
             name += f"-{digest(extra)}"
         return name
 
@@ -205,88 +178,34 @@ class Config(Mapping[str, Any]):
         name = self["out"] or f"runs/{self.group}-seed{self['seed']}"
         return Path(os.path.expanduser(name))  # noqa: PTH111, which raises on an unknown user.
 
-    def _with_networks_of(self, stored: Mapping[str, Any]) -> "Config":
-        """A copy with the stored actor and critic, if a preset chose them among ours."""
-        began = {role: str(stored.get(role, "mlp")) for role in self.parts.networks}
-        ours = {role: name for role, name in began.items() if name in PLUGGABLE[role][1]}
-        changed = copy.copy(self)
-        if any(self[role] != name for role, name in ours.items()):
-            other = Config(device=self.device, **self._asked | ours)
-            changed.parts, changed._known = other.parts, other._known
-            changed._values = {key: self.get(key, value) for key, value in other.items()} | ours
-        return changed
+    def _usual(self, sizes: str) -> dict[str, Any]:
+        return starting_values(self.parts.task, self.parts.components, self["preset"], sizes).values
 
-    def _is_ours(self, name: str) -> bool:
-        return self._known[name] == settings_of(RunSettings)[name]
+    @classmethod
+    def _of(cls, resolved: Resolved, **changes: Any) -> "Config":
+        """The `changes` must be such as the trainer does not read, since a copy shares it."""
+        config = cls.__new__(cls)
+        vars(config).update(vars(resolved) | changes)
+        return config
 
-    def _own_in(self, values: Mapping[str, Any], name: str) -> Any:
-        default = settings_of(RunSettings)[name].default
-        return values.get(name, default) if self._is_ours(name) else default
+    def _checked(self) -> "Config":
+        for part in self._trainer[:-1]:
+            try:
+                part.check()
+            except UsageError:
+                raise
+            except Exception as error:  # A check may call a user's task, or be a user's own.
+                raise UsageError(explain(error)) from error
+        return self
 
-    def _choose(self) -> Choice:
-        """What `auto` gives this run alone."""
-        backend = self.parts.names["backend"]  # Under `auto`, that of a wide run.
-        if not self.backend_is_auto or self.device.platform != "gpu":
-            return Choice(backend)
-        width = (self._start(backend, self._sizes_on(backend)).values | self._asked)["num_envs"]
-        return choose_backend(self._task(backend), 1, width, self.device)
+    @functools.cached_property
+    def _trainer(self) -> Trainer:
+        classes, values_of = self.parts.classes, self._values_of
+        task = registry.make(self["task"], self["backend"], **values_of(classes["task"]))
+        roles = classes.keys() & {"schedule", "replay", "teacher"}
+        parts = {role: classes[role](task=task, **values_of(classes[role])) for role in roles}
+        loop: Any = EpisodeTrainer if "replay" in parts else StepTrainer
+        return loop(**parts, agent=build_agent(task, classes, values_of), seed=self["seed"])
 
-    def _sizes_on(self, backend: str, auto: str = "auto") -> str:
-        if not self.sizes_are_auto:
-            return self._asked["sizes"]
-        if self.parts.names["preset"] != "fast":  # The others have one set of sizes.
-            return "cpu"
-        if auto != "auto":
-            return auto
-        wide = self._start(backend, "gpu").values | self._asked
-        width = min(wide["num_envs"], wide.get("episodes_per_epoch", wide["num_envs"]))
-        return choose_sizes(self._task(backend), width, self.device)
-
-    def _resolve(self, choice: Choice) -> None:
-        """Give every setting its value, with `choice` for `auto`."""
-        backend = choice.backend if self.backend_is_auto else self.parts.names["backend"]
-        self.backend_reason = choice.reason
-        # `cpu` or `gpu`, even if a user's class took that name.
-        self.sizes = self._sizes_on(backend, choice.sizes)
-        given = self._asked | self.parts.names | {"backend": backend}
-        start = self._start(backend, self.sizes)
-        self._values = start.values | self.parts.networks | given
-        self._changed = {k: value for k, value in given.items() if start.is_changed_by(k, value)}
-        self.old_given = {key: value for key, value in given.items() if key not in self.host_only}
-        # For each setting, a phrase that says where its value came from.
-        self.sources = dict(start.sources)
-        self.sources |= dict.fromkeys(["agent", "replay"], "default for this task and agent")
-        self.sources |= dict.fromkeys(self._asked, GIVEN)
-        if self.backend_is_auto:
-            self.sources["backend"] = _BY_AUTO
-        if self.sizes_are_auto and self._is_ours("sizes"):
-            self._values["sizes"], self.sources["sizes"] = self.sizes, _BY_AUTO
-        self._check()
-
-    def _task(self, backend: str) -> Task:
-        own = settings_of(self.parts.classes["task"]).keys() & self._asked.keys()
-        return registry.make(self.parts.names["task"], backend, **{k: self._asked[k] for k in own})
-
-    def _start(self, backend: str, sizes: str) -> Start:
-        preset, on_gpu = self.parts.names["preset"], sizes == "gpu"
-        buffer_size = self._asked.get("buffer_size") if on_gpu else None
-        task = self._task(backend)
-        return starting_values(task, self.parts.components, preset, on_gpu, buffer_size)
-
-    def _check(self) -> None:
-        for part in self.trainer()[:-1]:
-            part.check()
-
-    def _of(self, cls: type) -> dict[str, Any]:
-        declared = settings_of(cls)
-        return {key: self._values[key] for key in declared if self._known[key] == declared[key]}
-
-
-def _parse(key: str, value: Any, parts: Parts) -> Any:
-    known, names = parts.usable, parts.names
-    if key not in known and key in built_in_settings():
-        run = f"{names['task']} with {method_in_words(names | parts.networks)}"
-        raise UsageError(f"{key} has no effect on {run}; leave it out")
-    if key == "wandb" and isinstance(value, bool):
-        value = "on" if value else "off"
-    return known[choose("setting", key, known)].parse(value)
+    def _values_of(self, cls: type) -> dict[str, Any]:
+        return {key: self[key] for key in settings_of(cls)}

@@ -7,14 +7,13 @@ from typing import Literal
 
 from acdc_envs import registry
 from acdc_envs.errors import UsageError, fold
+from acdc_envs.plugins.locations import is_ours
 from acdc_envs.settings import Setting, setting, settings_of
-from acdc_jax.agents import AGENTS, Agent
+from acdc_jax.agents import AGENTS
 from acdc_jax.config.methods import PARTS
-from acdc_jax.networks import Actor, Critic
+from acdc_jax.presets import PRESETS
 from acdc_jax.replay import STRATEGIES
 from acdc_jax.teachers import TEACHERS
-
-PRESETS = ("fast", "paper", "smoke")
 
 
 @dataclasses.dataclass
@@ -48,17 +47,10 @@ class RunSettings:
 
 # These may change between one command and the next that resumes it.
 HOST_ONLY = ("epochs", "keep", "out", "require_gpu", "wandb", "wandb_project")
-# Users' classes may have had these names first. Theirs then win, and ours stay at their defaults.
-_YIELDING = (
-    "actor", "anneal_episodes", "bonus_fade_episodes", "critic", "critic_hints", "drop_height",
-    "encoder_goal", "final_lr_share", "final_noise_share", "final_penalty_share",
-    "init_from", "keep", "loops_in_graphs", "model_size", "norm_power", "overlap", "pose_inputs",
-    "shaped_reward", "sizes", "stored_target_share", "tolerance_share", "waypoint_angle",
-)  # fmt: skip
 # Flags and keys of config.json that are not settings.
 _RESERVED = (
-    "backend_reason", "config", "help", "json", "device", "format_version", "given", "model_hash",
-    "physics_precision", "run_id", "started_from", "substitute_shape", "versions",
+    "backend_reason", "config", "dry_run", "help", "json", "device", "format_version", "given",
+    "model_hash", "physics_precision", "run_id", "started_from", "substitute_shape", "versions",
 )  # fmt: skip
 
 
@@ -74,18 +66,26 @@ def settings_of_run(*classes: type) -> dict[str, Setting]:
     """Return the settings of a run with these parts, which all share one set of names."""
     owners, known = dict.fromkeys(_RESERVED, "acdc"), {}
     for cls in (RunSettings, *classes):
-        if issubclass(cls, Agent | Actor | Critic):
-            _refuse_shadowing(cls)
+        _refuse_shadowing(cls)
         for key, declared in settings_of(cls).items():
             if key != fold(key):
                 raise UsageError(f"{cls.__name__}'s setting {key} must be named in lower case")
-            if key in owners and key in _YIELDING:
-                if declared == built_in_settings()[key]:
-                    continue
-            elif key in owners:
+            if key in owners:
                 raise UsageError(f"{cls.__name__} and {owners[key]} both use {key}: rename yours")
             owners[key], known[key] = cls.__name__, declared
     return known
+
+
+@functools.cache
+def declared_by_user(*classes: type) -> frozenset[str]:
+    """Return the settings of `classes` that a user's class declares, anew or again."""
+    return frozenset(
+        key
+        for cls in classes
+        for base in cls.__mro__
+        if not is_ours(base.__module__)
+        for key in inspect.get_annotations(base).keys() & settings_of(cls)
+    )
 
 
 def _refuse_shadowing(cls: type) -> None:
@@ -97,5 +97,5 @@ def _refuse_shadowing(cls: type) -> None:
         if shadowed := sorted(inherited & vars(owner).keys() - declared):
             raise UsageError(
                 f"{owner.__name__} sets {shadowed[0]} as a plain attribute, and it is a setting. "
-                "Return your default for it from the class method `defaults`"
+                "Rename yours, or declare it with `setting` to give it another default"
             )

@@ -115,7 +115,7 @@ def _replay(task: Task, agent: str, given: str | None) -> str:
     name = part_name("replay", (required or usual) if given is None else given)
     if required and not task.has_goals:
         raise UsageError(f"{agent} learns from goals, and this task has none")
-    if required and name != required and not is_plugin(name):
+    if required and not _is_like(name, required):
         raise UsageError(f"{agent} needs the goals of {required} replay: leave out replay {name}")
     if not task.has_goals and name != "uniform":
         raise UsageError(
@@ -123,3 +123,10 @@ def _replay(task: Task, agent: str, given: str | None) -> str:
             "leave it out, for uniform replay"
         )
     return name
+
+
+def _is_like(replay: str, required: str) -> bool:
+    """Whether it derives from `required`, or is a user's that derives from no other strategy."""
+    bases = part_class("replay", replay).__mro__
+    nearest = next(base for base in bases if base in STRATEGIES.values() or base is Strategy)
+    return nearest is STRATEGIES[required] or (nearest is Strategy and is_plugin(replay))

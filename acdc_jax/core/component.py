@@ -5,7 +5,7 @@ from typing import Any, ClassVar, dataclass_transform, get_type_hints
 
 import jax
 
-from acdc_envs.settings import PresetValues, settings_of
+from acdc_envs.settings import settings_of
 from acdc_envs.task import Task
 
 
@@ -46,12 +46,12 @@ class Component(_Pytree):
 
     @classmethod
     def defaults(cls, task: Task) -> dict[str, Any]:
-        """Return the defaults that depend on `task`, or that differ from an inherited setting's."""
+        """Return your own defaults for settings on `task`, which no preset then changes."""
         return {}
 
     @classmethod
-    def preset_values(cls, task: Task) -> PresetValues:
-        """Return, by the name of each preset, the values that it gives to settings on `task`.
+    def preset_values(cls, task: Task) -> dict[str, dict[str, Any]]:
+        """Return, by the name of each preset, the values that your class gives on `task`.
 
         The values of every base class apply first, so an override lists only its own. The key
         `fast_on_gpu` holds what `fast` changes when a run is sized for a GPU.

@@ -270,7 +270,7 @@ class EpisodeTrainer(NamedTuple):
         slot_key, transition_key = jax.random.split(key)
         count = max(len(new) * self.schedule.task.spec.horizon // 2, 1)
         slots = buffer.draw_evenly(count, slot_key)
-        if self.schedule.normalizer_data == "new":
+        if self.agent.normalizer_data == "new":
             recent = jnp.resize(new, (count,))
             slots = jnp.where(recent < buffer.capacity, recent, slots)
         return self.replay.transitions(buffer, slots, transition_key)

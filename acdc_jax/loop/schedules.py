@@ -2,16 +2,13 @@
 
 import abc
 import math
-from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
 
 from acdc_envs.errors import UsageError
-from acdc_envs.settings import PresetValues, setting
-from acdc_envs.task import Task
+from acdc_envs.settings import setting
 from acdc_jax.core.component import Component
-from acdc_jax.loop import presets
 
 _BUFFER_HELP = "transitions that the buffer holds, in all"
 _MOST_IN_AN_EPOCH = 10**9
@@ -28,10 +25,6 @@ class Schedule(Component, abc.ABC):
     loops_in_graphs: bool = setting(
         False, "on a GPU, capture whole loops in CUDA graphs; gpu-check times it"
     )
-
-    @classmethod
-    def preset_values(cls, task: Task) -> PresetValues:
-        return presets.EVERY_LOOP
 
     @abc.abstractmethod
     def work_after(self, epochs: int) -> dict[str, int]:
@@ -96,13 +89,6 @@ class EpisodeSchedule(Schedule):
     buffer_size: int = setting(10_000_000, _BUFFER_HELP, at_least=1)
     noise_hold: int = setting(1, "steps for which a draw of exploration noise lasts", at_least=1)
     overlap: bool = setting(False, "take a cycle's updates while its episodes are collected")
-    normalizer_data: Literal["buffer", "new"] = setting(
-        "buffer", "whether input statistics sample the whole buffer or each cycle's new episodes"
-    )
-
-    @classmethod
-    def preset_values(cls, task: Task) -> PresetValues:
-        return presets.with_smoke_buffer(presets.WHOLE_EPISODES, task)
 
     @property
     def cycles(self) -> int:
@@ -177,11 +163,6 @@ class StepSchedule(Schedule):
         128, "most steps of an environment before the teacher sees what has ended in it", at_least=1
     )
 
-    @classmethod
-    def preset_values(cls, task: Task) -> PresetValues:
-        steps = 128 * min(math.ceil(task.spec.horizon / 16), 16)
-        return {"smoke": {"steps_per_cycle": steps, "cycles_per_epoch": 1}}
-
     @property
     def steps_per_rollout(self) -> int:
         """The most steps within `teacher_period` that divide an environment's part of a cycle."""
@@ -248,14 +229,6 @@ class OnPolicySchedule(StepSchedule):
 
     passes: int = setting(10, "passes over a cycle's steps", at_least=1)
 
-    @classmethod
-    def defaults(cls, task: Task) -> dict[str, Any]:
-        return {"num_envs": 1, "batch_size": 128}
-
-    @classmethod
-    def preset_values(cls, task: Task) -> PresetValues:
-        return presets.ON_POLICY
-
     @property
     def updates_per_cycle(self) -> int:
         return self.passes * self.steps_per_cycle // self.batch_size
@@ -269,7 +242,9 @@ class OnPolicySchedule(StepSchedule):
 class GoalFreeSchedule(StepSchedule):
     """A schedule of uniform replay of single steps, with TeachMyAgent's student's defaults."""
 
-    ignores = frozenset({"random_episodes", "goal_difference", "relative_inputs", "mirror"})
+    ignores = frozenset(
+        {"random_episodes", "goal_difference", "relative_inputs", "mirror", "normalizer_data"}
+    )
 
     updates_per_step: float = setting(
         0.1, "without goals, gradient steps for each step", static=True, above=0
@@ -283,14 +258,6 @@ class GoalFreeSchedule(StepSchedule):
         1e6, "without goals, the agent learns as if no step cost more than this", at_least=0
     )
     normalize_inputs: bool = setting(False, "without goals, standardise the networks' inputs")
-
-    @classmethod
-    def defaults(cls, task: Task) -> dict[str, Any]:
-        return {"num_envs": 1, "batch_size": 1000, "steps_per_cycle": 500, "cycles_per_epoch": 1000}
-
-    @classmethod
-    def preset_values(cls, task: Task) -> PresetValues:
-        return presets.with_smoke_buffer(presets.WITHOUT_GOALS, task)
 
     @property
     def updates_per_cycle(self) -> int:

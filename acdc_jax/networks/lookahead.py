@@ -7,8 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from acdc_envs.errors import UsageError
-from acdc_envs.settings import PresetValues, setting
-from acdc_envs.task import Task
+from acdc_envs.settings import setting
 from acdc_jax.networks.base import Critic, FunctionModule
 from acdc_jax.networks.layers import Layers
 from acdc_jax.networks.normalized import normalized_mlp
@@ -23,13 +22,6 @@ class LookaheadCritic(Critic):
     stored_target_share: float = setting(
         0.0, "weight of the stored next state in the value's target", at_least=0, at_most=1
     )
-
-    @classmethod
-    def preset_values(cls, task: Task) -> PresetValues:
-        return {
-            "fast": {"stored_target_share": 0.15, "target_rate": 0.5, "target_period": 4},
-            "smoke": {"model_size": 32},
-        }
 
     def check(self) -> None:
         if not self.task.has_goals:

@@ -6,8 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from acdc_envs.errors import UsageError
-from acdc_envs.settings import PresetValues, setting
-from acdc_envs.task import Task
+from acdc_envs.settings import setting
 from acdc_jax.networks.base import Critic
 from acdc_jax.networks.layers import Layers
 
@@ -27,10 +26,6 @@ class MetricResidualCritic(Critic):
 
     mrn_width: int = setting(176, "units in each of MRN's hidden layers", at_least=1)
     mrn_embedding: int = setting(16, "outputs of each of MRN's two heads", at_least=1)
-
-    @classmethod
-    def preset_values(cls, task: Task) -> PresetValues:
-        return {"fast": {"mrn_width": 96}, "smoke": {"mrn_width": 16}}
 
     def check(self) -> None:
         if not self.task.has_goals or self.task.reward_range[1] > 0:

@@ -9,8 +9,7 @@ import numpy as np
 import optax
 
 from acdc_envs.errors import UsageError
-from acdc_envs.settings import PresetValues, setting
-from acdc_envs.task import Task
+from acdc_envs.settings import setting
 from acdc_jax.core.data import Episodes, Metrics, Progress
 from acdc_jax.replay import contrastive
 from acdc_jax.replay.buffer import Buffer
@@ -79,19 +78,6 @@ class Acdc(Curriculum):
     norm_power: float = setting(
         1.0, "episodes are drawn in proportion to this power of their norm", above=0, at_most=16
     )
-
-    @classmethod
-    def preset_values(cls, task: Task) -> PresetValues:
-        return {
-            "fast": {
-                "encoder_input": "displacement",
-                "set_sample": 64,
-                "warmup_episodes": 100,
-                "rescored_per_cycle": 1000,
-            },
-            "fast_on_gpu": {"set_sample": 256, "rescored_per_cycle": 50_000},
-            "smoke": {"warmup_episodes": 8, "set_sample": 8},
-        }
 
     def check(self) -> None:
         super().check()

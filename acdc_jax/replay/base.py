@@ -5,8 +5,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from acdc_envs.settings import PresetValues, setting
-from acdc_envs.task import Observation, Task
+from acdc_envs.settings import setting
+from acdc_envs.task import Observation
 from acdc_envs.tasks.gym.rewards import Terms
 from acdc_jax.core.component import Component
 from acdc_jax.core.data import Batch, Episodes, Metrics, NStep, Progress
@@ -26,11 +26,6 @@ class Strategy(Component):
     goal_unit: float = setting(
         1.0, "the length that counts as a metre when episodes are scored", static=True, above=0
     )
-
-    @classmethod
-    def preset_values(cls, task: Task) -> PresetValues:
-        own = {} if task.goal_unit == 1 else {"goal_unit": task.goal_unit}
-        return dict.fromkeys(("fast", "paper", "smoke"), own)
 
     def init(self, capacity: int, key: jax.Array) -> Any:
         """Return the strategy's state for an empty buffer of `capacity` episodes."""

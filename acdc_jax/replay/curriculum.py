@@ -6,8 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from acdc_envs.errors import UsageError
-from acdc_envs.settings import PresetValues, setting, settings_of
-from acdc_envs.task import Task
+from acdc_envs.settings import setting, settings_of
 from acdc_jax.core.data import Batch, Episodes, Metrics, Progress
 from acdc_jax.replay import scores
 from acdc_jax.replay.buffer import Buffer, sampling_metrics
@@ -57,15 +56,6 @@ class Curriculum(Hindsight):
     growth_struggling: float = setting(0.5, "factor on η_base while struggling", at_least=0)
     growth_learning: float = setting(1.0, "factor on η_base while learning", at_least=0)
     growth_mastering: float = setting(2.0, "factor on η_base while mastering", at_least=0)
-
-    @classmethod
-    def defaults(cls, task: Task) -> dict[str, Any]:
-        is_rotation = task.spec.goal_type == "rotation"
-        return {"threshold_low": 0.25, "threshold_high": 0.35} if is_rotation else {}
-
-    @classmethod
-    def preset_values(cls, task: Task) -> PresetValues:
-        return {"fast": {"diversity_scaling": "rank", "lambda_max": 0.3}}
 
     def check(self) -> None:
         if self.window > self.task.feature_size and "window" not in self.ignores:

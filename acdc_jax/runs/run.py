@@ -92,7 +92,7 @@ class Run:
     @property
     def source(self) -> Source | None:
         """The networks that `init_from` names, which are read only until the run has its own."""
-        if self.saved_epochs or not (run := self.config.own("init_from")):
+        if self.saved_epochs or not (run := self.config["init_from"]):
             return None
         return Source.read(run, memory.state_shapes(self.trainer).agent)
 

@@ -6,8 +6,7 @@ import chex
 import jax
 import jax.numpy as jnp
 
-from acdc_envs.settings import PresetValues, setting
-from acdc_envs.task import Task
+from acdc_envs.settings import setting
 from acdc_jax.core.data import Attempt, Metrics
 from acdc_jax.teachers.base import Student, Teacher
 
@@ -39,10 +38,6 @@ class Acl(Teacher):
     acl_cells: int = setting(2500, "about how many cells the grid has in all", at_least=2)
     acl_lr: float = setting(0.025, "η, the bandit's step size", above=0)
     acl_exploration: float = setting(0.2, "share of uniform cells", above=0, at_most=1)
-
-    @classmethod
-    def preset_values(cls, task: Task) -> PresetValues:
-        return {"smoke": {"acl_cells": 27}}
 
     def init(self, key: jax.Array) -> AclState:
         zeros = jnp.zeros(self._grid).ravel()

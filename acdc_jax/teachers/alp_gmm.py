@@ -7,8 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from acdc_envs.settings import PresetValues, setting
-from acdc_envs.task import Task
+from acdc_envs.settings import setting
 from acdc_jax.core.data import Attempt, Metrics
 from acdc_jax.teachers.base import Student, Teacher
 
@@ -39,10 +38,6 @@ class AlpGmm(Teacher):
 
     alp_period: int = setting(100, "episodes between fits, and in each", at_least=3)
     alp_uniform_share: float = setting(0.1, "share of uniform contexts", at_least=0, at_most=1)
-
-    @classmethod
-    def preset_values(cls, task: Task) -> PresetValues:
-        return {"smoke": {"alp_period": 6}}
 
     def init(self, key: jax.Array) -> AlpState:
         size = len(self.space.free)

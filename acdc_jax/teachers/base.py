@@ -6,8 +6,8 @@ from typing import Any, ClassVar, Protocol
 import jax
 
 from acdc_envs.contexts import ContextSpace
-from acdc_envs.settings import PresetValues, setting
-from acdc_envs.task import Observation, Task
+from acdc_envs.settings import setting
+from acdc_envs.task import Observation
 from acdc_jax.core.component import Component
 from acdc_jax.core.data import Attempt, Metrics
 
@@ -92,15 +92,6 @@ class PacedTeacher(Teacher):
 
     return_threshold: float = setting(4.0, "δ, the return from which a context counts as mastered")
     episodes_per_update: int = setting(40, "M, episodes between the teacher's updates", at_least=2)
-
-    @classmethod
-    def defaults(cls, task: Task) -> dict[str, Any]:
-        assert task.context_space is not None
-        return {"return_threshold": task.context_space.solved_return}
-
-    @classmethod
-    def preset_values(cls, task: Task) -> PresetValues:
-        return {"smoke": {"episodes_per_update": 3}}
 
     def targets(self, count: int, key: jax.Array) -> jax.Array:
         """Return `count` contexts drawn from the task's own distribution, one in each row."""

@@ -6,8 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from acdc_envs.errors import UsageError
-from acdc_envs.settings import PresetValues, setting
-from acdc_envs.task import Task
+from acdc_envs.settings import setting
 from acdc_jax.core.data import Attempt, Metrics
 from acdc_jax.teachers.base import Student
 from acdc_jax.teachers.causal_models import TERMS, CausalModels, Experience, Sizes
@@ -38,10 +37,6 @@ class CpDrl(Currot):
     stale_action: bool = setting(
         False, "pair each state with the action before it, as the authors' Point Mass code does"
     )
-
-    @classmethod
-    def preset_values(cls, task: Task) -> PresetValues:
-        return {"smoke": {"ensemble_size": 3}}
 
     def check(self) -> None:
         super().check()

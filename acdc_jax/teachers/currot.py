@@ -6,11 +6,9 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from acdc_envs.errors import UsageError
-from acdc_envs.settings import PresetValues, setting
-from acdc_envs.task import Task
+from acdc_envs.settings import setting
 from acdc_jax.core.data import Attempt, Metrics
 from acdc_jax.teachers.base import PacedTeacher, Student
 from acdc_jax.teachers.transport import moves, successes
@@ -22,8 +20,6 @@ Model = Callable[[jax.Array], Estimate]
 _JITTER = 0.001
 _BANDWIDTH_PER_RADIUS = 0.3
 _ANCHOR_NOISE_PER_EPSILON = 0.005
-# Point Mass's step radius, as a share of the diagonal of its contexts.
-_RADIUS_PER_DIAGONAL = 0.0645
 
 
 class Curriculum(NamedTuple):
@@ -58,18 +54,6 @@ class Currot(PacedTeacher):
     bonus_fade_episodes: float = setting(
         0.0, "if above 0, that bonus is divided by 1 + the episodes so far / this", at_least=0
     )
-
-    @classmethod
-    def defaults(cls, task: Task) -> dict[str, Any]:
-        defaults = super().defaults(task)
-        if task.has_goals and (space := task.context_space):
-            radius = _RADIUS_PER_DIAGONAL * float(np.linalg.norm(space.extent))
-            defaults |= {"transport_epsilon": round(radius**2, 6), "wait_for_gate": False}
-        return defaults
-
-    @classmethod
-    def preset_values(cls, task: Task) -> PresetValues:
-        return {"smoke": {"particles": 6, "wait_for_gate": False}}
 
     def check(self) -> None:
         if self.episodes_per_update >= self.particles:

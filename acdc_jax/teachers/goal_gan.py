@@ -6,8 +6,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from acdc_envs.settings import PresetValues, setting
-from acdc_envs.task import Task
+from acdc_envs.settings import setting
 from acdc_jax.core.data import Attempt, Metrics
 from acdc_jax.networks.layers import Mlp
 from acdc_jax.teachers.base import Student, Teacher
@@ -50,10 +49,6 @@ class GoalGan(Teacher):
     gan_iterations: int = setting(250, "gradient steps of each training", at_least=1)
     gan_noise: float = setting(0.1, "noise on a context, as a share of its range", at_least=0)
     gan_replay_share: float = setting(0.2, "share of solved contexts", at_least=0, at_most=1)
-
-    @classmethod
-    def preset_values(cls, task: Task) -> PresetValues:
-        return {"smoke": {"gan_contexts": 3, "gan_iterations": 5}}
 
     def init(self, key: jax.Array) -> GanState:
         keys, size = jax.random.split(key, 5), len(self.space.free)

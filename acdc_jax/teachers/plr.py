@@ -5,8 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from acdc_envs.settings import PresetValues, setting
-from acdc_envs.task import Task
+from acdc_envs.settings import setting
 from acdc_jax.core.data import Attempt, Metrics
 from acdc_jax.teachers.base import Student, Teacher
 
@@ -36,10 +35,6 @@ class Plr(Teacher):
     plr_replay_rate: float = setting(0.85, "share of replayed contexts", at_least=0, at_most=1)
     plr_temperature: float = setting(0.45, "a level's weight is rank^(-1 / this)", above=0)
     plr_staleness: float = setting(0.15, "share drawn by staleness", at_least=0, at_most=1)
-
-    @classmethod
-    def preset_values(cls, task: Task) -> PresetValues:
-        return {"smoke": {"plr_levels": 4}}
 
     def init(self, key: jax.Array) -> PlrState:
         count, zeros = self.plr_levels, jnp.zeros(self.plr_levels)

@@ -9,7 +9,6 @@ import numpy as np
 import scipy  # Its slow submodules load on first use.
 
 from acdc_envs.settings import setting
-from acdc_envs.task import Task
 from acdc_jax.core.data import Attempt, Metrics
 from acdc_jax.teachers.base import PacedTeacher, Student
 
@@ -47,10 +46,6 @@ class Sprl(PacedTeacher):
     sprl_target_std: float = setting(
         0.01, "the target's density is that of its samples, each blurred by this", above=0
     )
-
-    @classmethod
-    def defaults(cls, task: Task) -> dict[str, Any]:
-        return super().defaults(task) | ({"sprl_target_std": 0.05} if task.has_goals else {})
 
     def init(self, key: jax.Array) -> SprlState:
         points = jnp.zeros((self.episodes_per_update, len(self.space.free)))

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from acdc_envs.settings import PresetValues, setting
-from acdc_envs.task import Observation, Task
+from acdc_envs.settings import setting
+from acdc_envs.task import Observation
 from acdc_jax.core.data import Attempt, Metrics
 from acdc_jax.core.trees import take
 from acdc_jax.networks.layers import Mlp
@@ -53,10 +53,6 @@ class Vds(Teacher):
     vds_period: int = setting(4096, "steps between trainings; five periods are kept", at_least=1)
     vds_batches: int = setting(20, "gradient steps in each of a training's 3 rounds", at_least=1)
     vds_candidates: int = setting(1000, "uniform contexts to draw among", at_least=1)
-
-    @classmethod
-    def preset_values(cls, task: Task) -> PresetValues:
-        return {"smoke": {"vds_period": 32, "vds_batches": 2, "vds_candidates": 16}}
 
     def init(self, key: jax.Array) -> VdsState:
         spec, size = self.task.spec, max(5 * self.vds_period, self.task.spec.horizon)

@@ -16,8 +16,6 @@ _BOUNDS = {
     "below": operator.lt,
 }
 _LARGEST = {int: 2**31 - 1, float: 3.4e38}
-# For the name of each preset, the values that it gives to settings.
-PresetValues = dict[str, dict[str, Any]]
 
 
 def setting(default: Any, help: str, *, static: bool = False, **bounds: float) -> Any:

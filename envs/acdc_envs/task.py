@@ -3,7 +3,6 @@
 import abc
 import dataclasses
 import functools
-import inspect
 import math
 from collections.abc import Mapping
 from typing import Any, ClassVar, Literal, NamedTuple, dataclass_transform, final
@@ -87,12 +86,7 @@ class Outcome(NamedTuple):
 
 @dataclass_transform(frozen_default=True, kw_only_default=True, eq_default=False)
 class _Settable:
-    _yielding: ClassVar[frozenset[str]] = frozenset()
-
     def __init_subclass__(cls) -> None:
-        # A plain attribute stays the subclass's own, even if a later setting takes its name.
-        for name in vars(cls).keys() & cls._yielding - inspect.get_annotations(cls).keys():
-            cls.__annotations__[name] = ClassVar
         dataclasses.dataclass(frozen=True, kw_only=True, eq=False)(cls)
 
 
@@ -109,7 +103,7 @@ class Task(_Settable, abc.ABC):
     tolerance: ClassVar[float] = 0.05
     # Whether all that it observes is in metres, radians and seconds, and so is far below 200.
     has_known_units: ClassVar[bool] = False
-    # The key under which presets and references keep what related tasks share.
+    # The key under which references keep what related tasks share.
     family: ClassVar[str] = ""
     # The Gymnasium-Robotics environment that this task ports, if any.
     stock_id: ClassVar[str | None] = None
@@ -119,8 +113,6 @@ class Task(_Settable, abc.ABC):
     return_with_noise: ClassVar[bool] = False
     # Inherited settings that cannot affect this task. Giving one is an error.
     ignores: ClassVar[frozenset[str]] = frozenset()
-    # Settings that only agents that replay read, so that they cannot affect an on-policy one.
-    replay_settings: ClassVar[frozenset[str]] = frozenset()
     # Whether `end_mark` can be above 0, and `reward_terms` gives any.
     marks_ends: ClassVar[bool] = False
 

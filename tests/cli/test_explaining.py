@@ -34,8 +34,8 @@ def test_a_dry_run_gives_each_value_with_its_source_and_writes_nothing(dry_run, 
     found = dry_run("fetch_push", "--agent", "sac", "--config", "mine.toml", "--seed", 5)
     assert found["seed"] == (5, "the command line")
     assert found["mirror"] == (False, "the file mine.toml")
-    assert found["hidden_size"] == (128, "preset fast, for this fetch task")
-    assert found["alpha_initial"] == (0.05, "preset fast, for Sac")
+    assert found["hidden_size"] == (96, "fast.toml [FetchWithObject.off_policy]")
+    assert found["alpha_initial"] == (0.05, "fast.toml [Sac]")
     assert found["hidden_layers"] == (3, "default")
     assert found["backend"] == ("native", "auto, for this machine")
     config = Config("fetch_push", agent="sac", seed=5, mirror=False)
@@ -56,7 +56,7 @@ def test_help_shows_the_settings_that_apply_with_the_values_of_this_call(acdc, c
         return capsys.readouterr().out
 
     text = help_of("fetch_push", "--help", "--replay", "her", "--critic", "mrn", "--seed", 7)
-    for shown in ("Agent: ddpg", "Critic: mrn", "--hidden-size 128 ", "--seed 7 ", "--mrn-width"):
+    for shown in ("Agent: ddpg", "Critic: mrn", "--hidden-size 96 ", "--seed 7 ", "--mrn-width"):
         assert shown in text
     assert not re.search("--window|--ppo-lr|--particles|--pen-reward", text)
     assert len(text.splitlines()) < 90
@@ -103,7 +103,7 @@ def test_a_study_that_pins_its_sizes_is_one_experiment_on_any_machine(sizes, wid
     there = Config("fetch_push", sizes=sizes, device=CARDS["h100"])
     assert here["num_envs"] == width and here.group == there.group
     assert {key for key in here if here[key] != there[key]} <= {"backend", "out"}
-    assert ("on a GPU" in here.sources["num_envs"]) == (sizes == "gpu")
+    assert (".gpu]" in here.sources["num_envs"]) == (sizes == "gpu")
 
 
 def test_runs_of_the_same_sizes_are_pooled_however_they_came_by_them():

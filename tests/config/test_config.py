@@ -12,9 +12,7 @@ from acdc_envs.machine.devices import Device
 from acdc_experiments.commands import train as train_command
 from acdc_jax import Config, Hindsight
 from acdc_jax.config.declared import RunSettings, built_in_settings
-from acdc_jax.config.naming import recipe
 from acdc_jax.config.parts import Parts
-from acdc_jax.config.stored import stored_agent
 from acdc_jax.replay import STRATEGIES
 from acdc_jax.teachers import TEACHERS
 
@@ -73,8 +71,6 @@ def test_flags_a_file_and_config_json_give_back_the_same_settings(
 
 class OwnWarmUp(Hindsight):
     warmup_episodes: int = setting(1000, "a name that the presets know from ACDC")
-    keep: float = setting(0.5, "a name that a run's own setting took later")
-    loops_in_graphs: int = setting(3, "and one that the schedule took")
 
     @classmethod
     def defaults(cls, task):
@@ -90,32 +86,7 @@ def plugin(monkeypatch):
 def test_a_preset_leaves_a_plugin_s_own_defaults_and_tunes_those_it_inherits(plugin):
     config = Config("fetch_push", replay=plugin)
     assert (config["warmup_episodes"], config["relabel_tries"]) == (1000, 2)
-    by_mlp = Config("fetch_push", replay=plugin, critic="mlp")
-    assert by_mlp["return_steps"] == Config("fetch_push", critic="mlp")["return_steps"] != 1
-
-
-def test_a_plugin_keeps_a_name_that_a_built_in_setting_took_later(plugin):
-    configs = [Config("fetch_push", replay=plugin, keep=share) for share in (0.1, 0.2)]
-    trainer = configs[0].trainer()
-    assert (trainer.replay.keep, trainer.replay.loops_in_graphs) == (0.1, 3)
-    assert trainer.schedule.loops_in_graphs is False
-    assert configs[0].folder != configs[1].folder and recipe(configs[0]) != recipe(configs[1])
-
-
-def test_a_plugin_keeps_the_names_that_the_agent_and_the_command_took_later(acdc, monkeypatch):
-    parsed = []
-
-    def stop(config):
-        parsed.append(config)
-        raise UsageError("parsed")
-
-    monkeypatch.setattr(train_command, "train", stop)
-    flags = "--actor", 0.25, "--sizes", 4, "--dry-run", "true"
-    acdc("train", "fetch_push", "--replay", "own_agents:OldNames", *flags)
-    trainer = parsed[0].trainer()
-    assert (trainer.replay.actor, trainer.replay.sizes, trainer.replay.dry_run) == (0.25, 4, True)
-    assert trainer.agent.actor == "mlp"
-    assert stored_agent(parsed[0], trainer.agent.task) == trainer.agent
+    assert Config("hand_egg_full", replay=plugin)["relabel_rate"] == 0.6
 
 
 def test_a_plugin_s_preset_values_come_after_the_task_s():

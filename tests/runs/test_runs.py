@@ -15,7 +15,7 @@ import pytest
 from acdc_envs import SimulationError, UsageError
 from acdc_envs.machine.devices import CARDS
 from acdc_experiments.sweeps.folders import begun_in, placed
-from acdc_jax import Config, load_policy, train
+from acdc_jax import Config, load_policy, presets, train
 from acdc_jax.config import layers
 from acdc_jax.host.signals import Interrupted
 from acdc_jax.runs.checkpoint import latest_epoch
@@ -32,12 +32,11 @@ FLAGS = ["probes:Point", "--preset", "smoke", "--buffer-size", "48"]
 
 @pytest.fixture
 def retune(monkeypatch):
-    """Change what `smoke` sets, as a later release might."""
+    """Change what the presets set, as a later release might."""
+    tables = presets.tables
 
     def change(values):
-        monkeypatch.setattr(
-            layers.families, "preset_values", lambda task, _: {"smoke": values(task)}
-        )
+        monkeypatch.setattr(presets, "tables", lambda name: [*tables(name), ((), values)])
         layers.starting_values.cache_clear()
 
     yield change
@@ -188,7 +187,7 @@ def test_a_resumed_run_keeps_the_backend_that_auto_gave_it(
     """The task has no physics, so here the backend is only a name, and the preset goes by it."""
 
     monkeypatch.chdir(tmp_path)
-    retune(lambda task: {"hidden_size": 32 if task.backend == "native" else 16})
+    retune({"hidden_size": lambda task: 32 if task.backend == "native" else 16})
     settings = {"task": "probes:Point", "preset": "smoke", "replay": "her", "hidden_size": 32}
     settings |= {"num_envs": 512, "episodes_per_epoch": 512, "updates_per_episode": 1 / 512}
     first = Config(**settings, buffer_size=4096, out=out, device=CARDS["h100"])
@@ -273,7 +272,7 @@ def test_a_run_keeps_its_settings_when_its_preset_changes(unbroken, tmp_path, re
     with pytest.raises(UsageError, match="return_steps is 1 there"):
         train(SETTINGS | {"epochs": 4, "out": tmp_path, "return_steps": 2})
     changes = {"hidden_size": 8, "return_steps": 2}
-    retune(lambda task: changes)
+    retune(changes)
     assert Config(**SETTINGS)["hidden_size"] == 8
     assert results(train(SETTINGS | {"epochs": 4, "out": tmp_path})) == results(unbroken)
 
@@ -292,7 +291,7 @@ def test_a_command_finds_its_run_when_a_retuned_preset_would_name_it_otherwise(
     for folder, in_sweep in zip(folders, swept, strict=True):
         for copy in (in_sweep, f"{in_sweep}.bak", f"{folder}.bak"):
             shutil.copytree(folder, copy)
-    retune(lambda task: {"actor_lr": 1e-4, "critic": "lookahead", "epochs": 1})
+    retune({"actor_lr": 1e-4, "critic": "lookahead", "epochs": 1})
     assert Config(**requests[1]).folder == folders[0] != folders[1]
     assert [(config.folder, config["epochs"]) for config in in_a_sweep()] == [(f, 2) for f in swept]
     assert as_begun(Config(**SETTINGS)).folder not in folders

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 
 from acdc_envs import setting
-from acdc_jax import Actor, Critic, Ddpg, Hindsight
+from acdc_jax import Actor, Critic, Ddpg
 from acdc_jax.agents.ppo import Ppo
 
 
@@ -45,12 +45,6 @@ class Misspelt(Ddpg):
 
 class OwnPpo(Ppo):
     pass
-
-
-class OldNames(Hindsight):
-    actor: float = setting(0.5, "a name that the agent took later")
-    sizes: int = setting(3, "one that the run took")
-    dry_run: bool = setting(False, "and one that the command took")
 
 
 class NoStepSize(Ddpg):

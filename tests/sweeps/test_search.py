@@ -9,6 +9,7 @@ import pytest
 from acdc_envs import UsageError
 from acdc_experiments.sweeps.search import rounds
 from acdc_experiments.sweeps.study import Study
+from acdc_jax import presets
 from acdc_jax.config import layers
 from acdc_jax.runs.folder import RunFolder
 from made_up_runs import rows
@@ -155,7 +156,8 @@ def test_a_search_that_never_began_gives_way_and_its_process_stops(tmp_path):
 
 def test_no_trial_is_added_under_a_retuned_preset(tmp_path, monkeypatch, request):
     before = drawn(searched(tmp_path))
-    monkeypatch.setattr(layers.families, "preset_values", lambda *_: {"smoke": {"discount": 0.5}})
+    tables = presets.tables
+    monkeypatch.setattr(presets, "tables", lambda name: [*tables(name), ((), {"discount": 0.5})])
     layers.starting_values.cache_clear()
     request.addfinalizer(layers.starting_values.cache_clear)
     assert drawn(searched(tmp_path)) == before

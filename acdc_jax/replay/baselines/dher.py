@@ -5,8 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from acdc_envs.settings import PresetValues, setting
-from acdc_envs.task import Task
+from acdc_envs.settings import setting
 from acdc_jax.core.data import Batch, Episodes, Metrics, Progress
 from acdc_jax.replay.base import Strategy
 from acdc_jax.replay.baselines.groups import in_groups
@@ -37,10 +36,6 @@ class Dher(Strategy):
     """`dher`: gives a failed episode's goal to another episode that passed through it."""
 
     dher_cell: float = setting(0.01, "side of the cells in which goals count as equal", above=0)
-
-    @classmethod
-    def preset_values(cls, task: Task) -> PresetValues:
-        return {"smoke": {"dher_cell": 0.2}}  # Coarse enough for 16 episodes to match.
 
     def init(self, capacity: int, key: jax.Array) -> DherState:
         table, never = jnp.zeros(_ENTRIES, jnp.int32), jnp.zeros(capacity, bool)

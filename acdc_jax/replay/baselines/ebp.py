@@ -1,6 +1,6 @@
 """Energy-based prioritisation (Zhao and Tresp 2018)."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import chex
 import jax
@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from acdc_envs import rotations
 from acdc_envs.settings import setting
-from acdc_envs.task import Task, TaskSpec
+from acdc_envs.task import TaskSpec
 from acdc_jax.core.data import Batch, Episodes, Metrics, Progress
 from acdc_jax.replay.buffer import Buffer, sampling_metrics
 from acdc_jax.replay.hindsight import Hindsight
@@ -52,10 +52,6 @@ class Ebp(Hindsight):
     """`ebp`: replays episodes in proportion to the work done on the object."""
 
     ebp_clip: float = setting(999.0, "most energy that one step adds; depends on the task", above=0)
-
-    @classmethod
-    def defaults(cls, task: Task) -> dict[str, Any]:
-        return {"ebp_clip": 2.5} if task.spec.goal_type in ("pose", "rotation") else {}
 
     def init(self, capacity: int, key: jax.Array) -> EbpState:
         return EbpState(jnp.zeros(capacity), jnp.zeros(capacity))

@@ -6,8 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from acdc_envs.errors import UsageError
-from acdc_envs.settings import PresetValues, setting
-from acdc_envs.task import Task
+from acdc_envs.settings import setting
 from acdc_jax.core.data import Batch, Episodes, Metrics, Progress
 from acdc_jax.replay.baselines.groups import in_groups
 from acdc_jax.replay.baselines.kmeans import k_means, nearest_centre
@@ -33,10 +32,6 @@ class Faher(Hindsight):
 
     faher_goals: int = setting(150, "failed goals that are clustered, and between fits", at_least=1)
     faher_clusters: int = setting(8, "clusters of failed goals", at_least=1, at_most=GROUP)
-
-    @classmethod
-    def preset_values(cls, task: Task) -> PresetValues:
-        return {"smoke": {"faher_goals": 4, "faher_clusters": 2}}
 
     def check(self) -> None:
         if self.faher_clusters > self.faher_goals:

@@ -14,6 +14,7 @@ from acdc_experiments.benchmarks.measuring import (
     Rows,
     apart,
     compile_timed,
+    plain_learner,
     seconds,
     summary,
 )
@@ -83,11 +84,13 @@ def _presets(effort: Effort) -> tuple[str, ...]:
     return ("smoke",) if effort.toy else ("paper", "fast")
 
 
+def _on_push(settings: Row) -> Config:
+    return Config("fetch_push", **plain_learner(settings["preset"]) | settings)
+
+
 def _in_turns(settings: Row, baseline: Row, repeats: int) -> Row:
     """Taking turns, a change in the machine's load hits both."""
-    timers = [
-        UpdateTimer(Config("fetch_push", critic="mlp", **given)) for given in (settings, baseline)
-    ]
+    timers = [UpdateTimer(_on_push(given)) for given in (settings, baseline)]
     turns = [[1000 * timer.seconds_per_update() for timer in timers] for _ in range(repeats)]
     own, other = np.median(turns, axis=0)
     return {
@@ -99,7 +102,7 @@ def _in_turns(settings: Row, baseline: Row, repeats: int) -> Row:
 
 
 def _against_products(settings: Row, repeats: int) -> Row:
-    timer = UpdateTimer(Config("fetch_push", critic="mlp", **settings))
+    timer = UpdateTimer(_on_push(settings))
     work, product_rate = _update_flops(timer.trainer) / 1e9, _product_rate(timer.trainer)
     turns = [(work / timer.seconds_per_update(), product_rate() / 1e9) for _ in range(repeats)]
     own, bare = np.median(turns, axis=0)

@@ -66,6 +66,14 @@ def compile_ahead(config: Config, runs: int = 1) -> None:
     loop.compile_epoch(trainers, loop.init_runs.eval_shape(trainers))
 
 
+def plain_learner(preset: str) -> Row:
+    """Return the settings of a DDPG on Push whose work Stable-Baselines3 can match."""
+    alike = {"overlap": False, "one_thread": False, "critic_hints": False}
+    work = {"episodes_per_epoch": 800, "updates_per_episode": 3, "batch_size": 256}
+    work |= {"hidden_size": 128, "target_period": 5, "return_steps": 3}
+    return {"preset": preset, "critic": "mlp"} | (alike | work if preset == "fast" else {})
+
+
 def installed_backends() -> list[str]:
     """Return the physics backends that can run here, since Warp is optional."""
     return ["native", "mjx", *(["warp"] if importlib.util.find_spec("warp") else [])]

@@ -16,7 +16,15 @@ from acdc_envs.adapters.stock import make_stock
 from acdc_envs.errors import SimulationError
 from acdc_envs.machine.devices import usable_cores
 from acdc_envs.registry import make
-from acdc_experiments.benchmarks.measuring import Effort, Row, Rows, apart, seconds, summary
+from acdc_experiments.benchmarks.measuring import (
+    Effort,
+    Row,
+    Rows,
+    apart,
+    plain_learner,
+    seconds,
+    summary,
+)
 from acdc_experiments.benchmarks.physics import stock_rates
 from acdc_jax.config.config import Config
 from acdc_jax.runs.folder import RunFolder
@@ -27,8 +35,6 @@ _TARGET = 0.95
 _STOCK_STEPS = 50_000
 # Nothing is ever tuned on these.
 _FIRST_SEED = 1000
-# Stable-Baselines3 has no lookahead critic, and both must do the same work.
-_AS_THE_PEER: Row = {"critic": "mlp"}
 
 
 def beside_peer(effort: Effort) -> Rows:
@@ -115,8 +121,7 @@ def _stock_rate(effort: Effort) -> Row:
 def _ours(replay: str, effort: Effort) -> Row:
     """Evaluation takes time and adds no steps. The first epoch, with its warm-ups, is left out."""
     with tempfile.TemporaryDirectory() as folder:
-        settings: Row = {"preset": _preset(effort), "replay": replay, "epochs": effort.repeats + 1}
-        settings |= _AS_THE_PEER
+        settings = plain_learner(_preset(effort)) | {"replay": replay, "epochs": effort.repeats + 1}
         with contextlib.closing(train_epochs(Config("fetch_push", out=folder, **settings))) as run:
             first, *rest = run
     return {
@@ -130,7 +135,7 @@ def _stable_baselines3(effort: Effort) -> Row:
     """DDPG and HER in stock, with our network, batch and updates an episode, and no evaluation."""
     import stable_baselines3
 
-    config = Config("fetch_push", preset=_preset(effort), replay="her", **_AS_THE_PEER)
+    config = Config("fetch_push", replay="her", **plain_learner(_preset(effort)))
     task, schedule = config.make_task(), config.trainer().schedule
     episodes = min(schedule.num_envs, 40)
     steps = episodes * task.spec.horizon

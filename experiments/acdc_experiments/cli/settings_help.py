@@ -68,7 +68,7 @@ def _grouped(
     groups, seen = collections.defaultdict(list), set()
     for title, members in classes.items():
         for one in (one for cls in members for one in settings_of(cls).values()):
-            if one.name not in seen and (usable is None or usable.get(one.name) == one):
+            if one.name not in seen and (usable is None or one.name in usable):
                 groups[title].append(one)
                 seen.add(one.name)
     return groups

@@ -7,8 +7,8 @@ from acdc_envs.registry import TASKS
 from acdc_experiments.cli.arguments import Parser, Report
 from acdc_experiments.sweeps.study import SHIPPED
 from acdc_jax.agents import AGENTS
-from acdc_jax.config.declared import PRESETS
 from acdc_jax.networks import ACTORS, CRITICS
+from acdc_jax.presets import PRESETS
 from acdc_jax.replay import STRATEGIES
 from acdc_jax.runs.trained import trained_tasks
 from acdc_jax.teachers import TEACHERS

@@ -13,9 +13,10 @@ from acdc_envs.plugins.locations import explain
 from acdc_experiments.cli import settings_help, settings_input
 from acdc_experiments.cli.arguments import Parser, Report
 from acdc_experiments.cli.settings_input import bare_value, flag_of
-from acdc_jax.config.config import GIVEN, Config
+from acdc_jax.config.config import Config
 from acdc_jax.config.declared import built_in_settings
 from acdc_jax.config.methods import PLUGGABLE
+from acdc_jax.config.resolution import GIVEN
 from acdc_jax.config.stored import settings_to_repeat
 from acdc_jax.runs.display import describe
 from acdc_jax.runs.folder import Damaged, RunFolder, read_config_file
@@ -31,20 +32,17 @@ def configure(parser: Parser, argv: list[str]) -> None:
     """Add the arguments of `acdc train` to `parser`, with those of any plugins in `argv`."""
     parser.usage = "acdc train TASK [--config FILE] [--dry-run] [--SETTING VALUE ...]"
     add_settings(parser, argv)
-    parser.set_defaults(_dry_run=False)
-    if "dry_run" not in parser.get_default("_bare_values"):  # A user's class may have that name.
-        parser.add_argument(
-            "--dry-run",
-            action="store_true",
-            dest="_dry_run",
-            help="only print each setting's value and where it came from",
-        )
+    parser.add_argument(
+        "--dry-run",
+        action="store_true",
+        help="only print each setting's value and where it came from",
+    )
     parser.more_help = lambda: _settings_help(parser, argv)
 
 
 def run(args: argparse.Namespace) -> Report:
     """Train the run that `args` describes and return its last metrics, or a dry run's settings."""
-    if args._dry_run:
+    if args.dry_run:
         return _dry_run(args)
     folder = train(read_config(args))
     last = RunFolder(folder).read_metrics()[-1]

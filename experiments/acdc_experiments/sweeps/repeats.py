@@ -34,7 +34,7 @@ def _unlike_run(stored: dict[str, Any], config: Config, settings: dict[str, Any]
 def _settings_of(config: Config) -> dict[str, Any]:
     free = set(config.host_only) - {"epochs"}
     settings = {key: value for key, value in config.items() if key not in free}
-    if run := config.own("init_from"):  # That run may have trained on, or been replaced.
+    if run := config["init_from"]:  # That run may have trained on, or been replaced.
         settings["started_from"] = Source.read(
             run, memory.state_shapes(config.trainer()).agent
         ).record

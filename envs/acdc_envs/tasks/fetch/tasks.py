@@ -161,7 +161,6 @@ class FetchWithObject(Fetch):
 
     spec = TaskSpec(observation_size=25, goal_size=3, action_size=4, horizon=50, goal_type="points")
     object_range: ClassVar[float] = 0.15
-    replay_settings = _yielding = frozenset({"tolerance_share"})
 
     tolerance_share: float = tolerance_share_setting()
 

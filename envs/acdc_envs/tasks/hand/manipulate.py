@@ -39,8 +39,6 @@ class Manipulate(Hand):
 
     turns: ClassVar[Literal["xyz", "z", "parallel"]] = "xyz"
     starts_turned: ClassVar[bool] = True
-    replay_settings = frozenset({"waypoint_angle", "tolerance_share", "drop_height"})
-    _yielding = replay_settings | {"pose_inputs"}
 
     start_pool: int = setting(4096, "settled start states that episodes draw from", at_least=1)
     pose_inputs: bool = setting(
@@ -276,14 +274,13 @@ class PenFull(Manipulate):
     limits = Limits(contact_slots=24, mjx_slots=14, iterations=5, search_steps=1)
     starts_turned = False
     tolerance = 0.05
-    replay_settings = Manipulate.replay_settings | {"pen_reward"}
 
     pen_reward: Literal["correct", "legacy"] = setting(
         "correct", "legacy trains on stock's faulty batched reward, as published runs probably did"
     )
 
     def notes(self) -> list[str]:
-        legacy = "Training on the legacy pen reward; success is judged by the correct one"
+        legacy = "Replay pays the legacy pen reward; success is judged by the correct one"
         return super().notes() + ([legacy] if self.pen_reward == "legacy" else [])
 
     def replay_reward(self, achieved: jax.Array, desired: jax.Array) -> jax.Array:

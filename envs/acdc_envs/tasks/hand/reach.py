@@ -40,7 +40,6 @@ class HandReach(Hand):
         observation_size=63, goal_size=15, action_size=20, horizon=50, goal_type="points"
     )
     file = "reach.xml"
-    replay_settings = _yielding = frozenset({"shaped_reward"})
 
     shaped_reward: bool = setting(False, "train on the distance to the goal, and not on success")
 
@@ -76,7 +75,7 @@ class HandReach(Hand):
         return (-jnp.inf, 0.0) if self.shaped_reward else super().reward_range
 
     def notes(self) -> list[str]:
-        shaped = "Training on a reward shaped by distance; success is judged by stock's test"
+        shaped = "Replay pays a reward shaped by distance; success is judged by stock's test"
         return super().notes() + [shaped] * self.shaped_reward
 
     def critic_hints(self, obs: Observation) -> jax.Array:
