@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-H100, V100 = "580.65.06, 9.0, NVIDIA H100", "580.65.06, 7.0, Tesla V100"
+H100, V100 = "580.65.06, 9.0", "580.65.06, 7.0"
 WITH_CUDA_13 = "jax==9.8.7 jax-cuda13-pjrt==9.8.7 jax-cuda13-plugin==9.8.7 nvidia-cudnn-cu13==9"
 
 

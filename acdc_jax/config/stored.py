@@ -76,7 +76,7 @@ def require_trust(stored: Mapping[str, Any], roles: tuple[str, ...], trusted: bo
         role, name = next(iter(plugins.items()))
         raise UsageError(
             f"this run's {role} is {name!r}, and importing it runs its code. If you trust it, add "
-            "--import-code (also spelt --import-task), or import_code=True in Python."
+            "--import-code, or import_code=True in Python."
         )
 
 

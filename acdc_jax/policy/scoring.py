@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from acdc_envs.adapters.stock import make_stock
+from acdc_envs.faults import checked_faults, summed_faults
 from acdc_envs.task import State, Task
 from acdc_envs.tasks.gym.playing import Ending, play_episodes
 from acdc_envs.tasks.gym.task import GymTask
@@ -41,8 +42,7 @@ def play(task: Task, policy: Policy, keys: jax.Array) -> Iterator[State]:
     for _ in range(task.spec.horizon):
         state = _step(task, state, policy(state.obs))
         yield state
-    faults = {name: float(count.sum()) for name, count in task.faults(state).items()}
-    task.raise_on_faults(faults | {"steps": len(keys) * task.spec.horizon})
+    checked_faults(task, state, len(keys) * task.spec.horizon)
 
 
 def episode_keys(episodes: int, seed: int) -> jax.Array:
@@ -58,7 +58,7 @@ def evaluate(task: Task, policy: Policy, episodes: int, seed: int = 0) -> Outcom
     finals = [_final_states(task, policy, batch) for batch in keys]
     last, valid = jax.tree.map(lambda *parts: np.concatenate(parts)[:episodes], *finals)
     goals = last.obs.achieved_goal, last.obs.desired_goal
-    faults = {name: int(count.sum()) for name, count in task.faults(last).items()}
+    faults = summed_faults(task, last)
     return _outcomes(jax.vmap(task.success)(*goals), jax.vmap(task.distance)(*goals), valid, faults)
 
 

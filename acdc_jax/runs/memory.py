@@ -13,6 +13,7 @@ from acdc_envs.errors import UsageError
 from acdc_envs.machine.devices import Device, local_device
 from acdc_envs.physics import BACKENDS
 from acdc_envs.robot import MujocoTask
+from acdc_jax.host.console import say
 from acdc_jax.loop import Trainer
 
 try:
@@ -89,12 +90,12 @@ def footprint(trainer: Trainer, device: Device | None = None) -> Footprint:
     return Footprint(fixed + min(state, TRANSFER_BYTES), state + physics + _working_bytes(trainer))
 
 
-def require_memory(
+def shortfall(
     trainer: Trainer, name: str, budget: float, device: Device | None = None
-) -> None:
-    """Refuse a run that does not fit alone, and name the setting that takes the most."""
+) -> str | None:
+    """If a run may not fit alone, return a sentence that names the setting that takes the most."""
     if (needed := footprint(trainer, device).of(1)) <= budget:
-        return
+        return None
 
     def when_halved(size: tuple[str, str]) -> int:
         role, setting = size
@@ -106,10 +107,18 @@ def require_memory(
     own = [
         (role, setting) for role, setting in sizes if hasattr(getattr(trainer, role, ()), setting)
     ]
-    raise UsageError(
-        f"one run of {name} needs {needed / 1e9:.1f} GB, and there are {budget / 1e9:.1f}: "
+    return (
+        f"one run of {name} needs about {needed / 1e9:.1f} GB, and there are {budget / 1e9:.1f}: "
         f"lower {min(own, key=when_halved)[1]}"
     )
+
+
+def warn_if_short(trainer: Trainer, name: str) -> None:
+    """Warn if a single run may not fit. Refuse it if its state, whose size is exact, cannot."""
+    if problem := shortfall(trainer, name, budget := local_device().memory_bytes):
+        if state_bytes(trainer) > budget:
+            raise UsageError(problem)
+        say(f"Warning: {problem}")
 
 
 def available_bytes(device: Device | None = None) -> int:

@@ -1,23 +1,20 @@
 """Named arrays to and from Orbax, under any path and with one plain error for any fault."""
 
-import asyncio
 import contextlib
-import copy
 import json
 import logging
 import os
 import re
+import sys
 import tempfile
 import textwrap
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import numpy as np
 import orbax.checkpoint as ocp
-import tensorstore as ts
 
 from acdc_envs.errors import UsageError
 from acdc_jax.host.files import sync
@@ -31,35 +28,32 @@ _PLAIN_PATH = re.compile(r"(?!/(gs|s3|az|hf)/)(?!.*__lock)[\w /.,+=@()-]{1,1000}
 
 def write(folder: Path, items: Mapping[str, Arrays]) -> None:
     """Create `folder` with an Orbax item for each entry. A full disk raises `OSError`."""
-    leaves = _PatientHandler()
     trees = {
         name: ocp.args.PyTreeSave({**arrays, _CHECKSUM: _checksum(arrays)})
         for name, arrays in items.items()
     }
-    with plainly_named(folder.parent) as parent, _unlogged(), _unleaked():
-        handlers = {name: _tree_handler(leaves) for name in items}
+    with plainly_named(folder.parent) as parent, _unlogged():
+        handlers = {name: _tree_handler() for name in items}
         try:
             with ocp.Checkpointer(ocp.CompositeCheckpointHandler(**handlers)) as writer:
                 writer.save(parent / folder.name, args=ocp.args.Composite(**trees))
         except ValueError as error:  # How TensorStore reports a full disk.
-            leaves.faults.append(error)
-        if leaves.faults:
-            code = re.search(r"os_error_code='(\d+)'", str(fault := leaves.faults[0]))
-            raise OSError(os.strerror(int(code[1])) if code else _brief(fault)) from fault
+            code = re.search(r"os_error_code='(\d+)'", str(error))
+            raise OSError(os.strerror(int(code[1])) if code else _brief(error)) from error
         for name in items:  # TensorStore syncs its own files.
             sync(parent / folder.name / name / "_METADATA")
 
 
 def read(folder: Path, item: str) -> dict[str, np.ndarray]:
     """Return the arrays of one item, or raise `Damaged` if they are not those that were saved."""
-    with plainly_named(folder) as plain, _unlogged(), _unleaked():
+    with plainly_named(folder) as plain, _unlogged():
         path = plain / item
         try:
             # In Orbax's other layouts an array's name is a path, which could lead anywhere.
             is_ours = json.loads((path / "_METADATA").read_bytes())["use_ocdbt"] is True
             if not is_ours or (path / "checkpoint").exists():
                 raise ValueError("it is not in the layout that acdc-jax writes")
-            with ocp.Checkpointer(_tree_handler(_PatientHandler())) as reader:
+            with ocp.Checkpointer(_tree_handler()) as reader:
                 arrays = {name: np.asarray(array) for name, array in reader.restore(path).items()}
         except MemoryError:
             raise
@@ -88,62 +82,20 @@ def plainly_named(folder: Path) -> Iterator[Path]:
 
 @contextlib.contextmanager
 def _unlogged() -> Iterator[None]:
-    """Orbax logs a traceback in each of its threads for a fault that it also raises."""
-    logger = logging.getLogger("absl")
+    """Silence the traceback that each array under way prints for a fault that Orbax also raises.
+
+    Those arrays outlive the call that fails, so after a fault their kind of noise stays silenced.
+    """
+    logger, report = logging.getLogger("absl"), sys.unraisablehook
     was_disabled, logger.disabled = logger.disabled, True
-    try:
-        yield
-    finally:
-        logger.disabled = was_disabled
+    sys.unraisablehook = lambda one: str(one.exc_value) == "Event loop is closed" or report(one)
+    yield
+    logger.disabled, sys.unraisablehook = was_disabled, report
 
 
-@contextlib.contextmanager
-def _unleaked() -> Iterator[None]:
-    """Have TensorStore describe each folder once, though Orbax asks again for every array.
-
-    TensorStore 0.1.87 never frees the strings of a description, which would cost 0.1 MB a save.
-    """
-    describe = ts.KvStore.Spec.to_json
-    described: dict[str, Any] = {}
-
-    def describe_once(spec: ts.KvStore.Spec, **options: Any) -> Any:
-        if (key := repr((spec, options))) not in described:
-            described[key] = describe(spec, **options)
-        return copy.deepcopy(described[key])
-
-    with mock.patch.object(ts.KvStore.Spec, "to_json", describe_once):
-        yield
-
-
-class _PatientHandler(ocp.type_handlers.NumpyHandler):
-    """Lets every array finish when one fails.
-
-    Orbax would close its event loop at the first fault, and each array still under way would then
-    print a traceback.
-    """
-
-    def __init__(self) -> None:
-        super().__init__(deepcopy_host_arrays=False)
-        self.faults: list[Exception] = []
-
-    async def _open_and_write(self, *arguments: Any) -> None:
-        try:
-            await super()._open_and_write(*arguments)
-        except ValueError as error:
-            self.faults.append(error)
-
-    async def deserialize(self, infos: Sequence[Any], args: Any = None) -> list[np.ndarray]:
-        read_one = super().deserialize
-        reads = [read_one([info]) for info in infos]
-        arrays = []
-        for outcome in await asyncio.gather(*reads, return_exceptions=True):
-            if isinstance(outcome, BaseException):
-                raise outcome
-            arrays += outcome
-        return arrays
-
-
-def _tree_handler(leaves: _PatientHandler) -> Any:
+def _tree_handler() -> Any:
+    """By default Orbax would copy each array first, and a buffer may fill much of the memory."""
+    leaves = ocp.type_handlers.NumpyHandler(deepcopy_host_arrays=False)
     registry = ocp.type_handlers.create_type_handler_registry((np.ndarray, leaves))
     return ocp.PyTreeCheckpointHandler(type_handler_registry=registry)
 

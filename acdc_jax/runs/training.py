@@ -9,7 +9,6 @@ import jax
 import numpy as np
 
 from acdc_envs.errors import SimulationError, UsageError
-from acdc_envs.machine.devices import local_device
 from acdc_envs.physics import BACKENDS
 from acdc_jax import loop
 from acdc_jax.config.backend_choice import Choice
@@ -66,8 +65,9 @@ def train_epochs(config: Config) -> Generator[dict[str, float], None, None]:
         return
     require_shapes(run.trainer)
     run.require_source()
-    memory.require_memory(run.trainer, run.config.group, local_device().memory_bytes)
-    disk.require_space(need := disk.need_of([[run]]), run.folder.path)
+    memory.warn_if_short(run.trainer, run.config.group)
+    if problem := disk.shortfall(need := disk.need_of([[run]]), run.folder.path):
+        say(f"Warning: {problem}")
     say(f"{describe(run.config)}\n{need.describe()}")
     _make_room_to_compile(run.config.group)
     with WandbLogger() as wandb, contextlib.closing(Wave([run], 1).train(wandb)) as epochs:

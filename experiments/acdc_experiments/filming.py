@@ -8,13 +8,12 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import imageio.v2 as imageio
 import jax
 import numpy as np
 
-from acdc_envs.adapters.rendering import headless_gl, renderer_for
+from acdc_envs.adapters.rendering import headless, renderer_for
 from acdc_envs.errors import UsageError, choose
 from acdc_envs.task import Task
 from acdc_envs.tasks.gym.playing import play_episodes
@@ -84,10 +83,8 @@ def _film_port(task: Task, policy: Policy, keys: jax.Array, stride: int, keep: C
 def _film_gymnasium(
     task: GymTask, policy: Policy, episodes: int, seed: int, keep: Callable
 ) -> None:
-    # Gymnasium's MuJoCo would try for a screen first. Later processes must not inherit our choice.
-    chosen = {"MUJOCO_GL": library} if (library := headless_gl()) else {}
     needs = "to be filmed, the environment needs the render_mode rgb_array"
-    with mock.patch.dict(os.environ, chosen), contextlib.ExitStack() as cleanup:
+    with headless(), contextlib.ExitStack() as cleanup:
         try:
             env = cleanup.enter_context(task.make_env(filmed=True))
         except TypeError as error:  # Its constructor takes no render_mode.

@@ -22,14 +22,6 @@ envs = gymnasium.vector.AsyncVectorEnv([make], context=sys.argv[1])
 assert (envs.reset(seed=3)[0] == make().reset(seed=3)[0]).all()
 envs.close()
 """
-CHOOSING_LATE = """
-import os
-from acdc_envs import make
-from acdc_envs.adapters import rendering
-if library := rendering.headless_gl():
-    os.environ["MUJOCO_GL"] = library
-rendering.renderer_for(make("fetch_reach", "native")).close()
-"""
 
 
 class Corridor(Point):
@@ -50,12 +42,6 @@ def test_gymnasium_s_checker_passes_and_the_goal_is_drawn(name, settings):
             env.reset(seed=seed)
             frames.append(env.render())
     assert frames[0].shape == (480, 480, 3) and (frames[0] != frames[1]).any(axis=2).sum() > 50
-
-
-@pytest.mark.opengl
-def test_opengl_can_be_chosen_after_mujoco_is_imported(monkeypatch):
-    monkeypatch.delenv("MUJOCO_GL", raising=False)
-    subprocess.run([sys.executable, "-c", CHOOSING_LATE], check=True)
 
 
 def test_gymnasium_has_stock_s_goal_interface():
@@ -123,7 +109,8 @@ def test_stock_s_options_are_checked_and_yield_to_a_task_s_own_settings():
     for options in ({"width": 0}, {"height": 1.5}, {"max_episode_steps": -2}):
         with pytest.raises(UsageError, match="must be a whole number above 0"):
             make_gymnasium("probes:Point", **options)
-    assert make_gymnasium(f"{__name__}:Corridor", width=0.5).unwrapped.task.width == 0.5
+    with pytest.raises(UsageError, match="width is both"):
+        make_gymnasium(f"{__name__}:Corridor", width=0.5)
 
 
 @pytest.mark.parametrize("context", ["fork", pytest.param("spawn", marks=pytest.mark.slow)])

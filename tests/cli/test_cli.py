@@ -20,7 +20,7 @@ from run_files import results
 
 ROOT = Path(__file__).parents[2]
 RUN = ROOT / "tests" / "fixtures" / "format_1" / "run"
-ASCII_LOCALE = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+ASCII_LOCALE = {"LC_ALL": "C"}
 SETTINGS = 'task = "fetch_push"\npreset = "smoke"\nbatch_size = 1000\nactor_lr = 0.5\n'
 
 

@@ -18,7 +18,7 @@ import pytest
 from acdc_envs import UsageError
 from acdc_envs.machine.devices import Device
 from acdc_jax import Config, load_policy, loop, train
-from acdc_jax.runs import checkpoint, disk, orbax_items, wave
+from acdc_jax.runs import checkpoint, disk, memory, orbax_items, wave
 from acdc_jax.runs.folder import RunFolder
 from acdc_jax.runs.run import Run
 from acdc_jax.runs.training import train_epochs
@@ -202,10 +202,10 @@ def with_free_bytes(count, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda _: types.SimpleNamespace(free=count))
 
 
-def test_a_run_too_large_for_the_disk_is_refused_with_the_remedy(tmp_path, acdc, monkeypatch):
+def test_a_run_too_large_for_the_disk_is_warned_with_the_remedy(tmp_path, acdc, monkeypatch):
     with_free_bytes(10_000, monkeypatch)
     code, _, error = acdc("train", *FLAGS, "--out", tmp_path / "new" / "run")
-    assert code == 2 and "--keep policy" in error and not list(tmp_path.iterdir())
+    assert code == 0 and "Warning" in error and "--keep policy" in error
 
 
 def need(**settings):
@@ -266,13 +266,19 @@ def test_checkpoints_do_not_pile_up(keep, held, run, monkeypatch):
     assert [checkpoints(run) for _ in train_epochs(config)][-2:] == [held, ["6"]]
 
 
-@pytest.mark.parametrize("setting", ["buffer_size", "batch_size", "hidden_size"])
+@pytest.mark.parametrize("setting", ["buffer_size", "hidden_size"])
 def test_a_run_too_large_for_memory_names_the_setting(setting, tmp_path, acdc, monkeypatch):
     monkeypatch.setenv("SLURM_MEM_PER_NODE", "4000")
     size = 20_000 if setting == "hidden_size" else 2e9
     flags = "--replay", "her", f"--{setting.replace('_', '-')}", size, "--out", tmp_path / "run"
     code, _, error = acdc("train", *FLAGS, *flags)
     assert code == 2 and f"lower {setting}" in error and not list(tmp_path.iterdir())
+
+
+def test_a_run_whose_estimate_alone_is_too_large_is_only_warned(capsys, monkeypatch):
+    monkeypatch.setenv("SLURM_MEM_PER_NODE", "4000")
+    memory.warn_if_short(Config(**SETTINGS, replay="her", batch_size=2e9).trainer(), "it")
+    assert re.match("Warning: .* lower batch_size", capsys.readouterr().err)
 
 
 def test_asking_for_a_gpu_and_getting_none_is_an_error(tmp_path, acdc, monkeypatch):

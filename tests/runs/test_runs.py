@@ -164,7 +164,7 @@ def test_a_run_that_keeps_its_policy_is_used_but_not_extended(when, unbroken, tm
     calls = [
         ("train", *FLAGS, "--out", run, "--epochs", 4, "--keep", "policy"),
         ("train", *FLAGS, "--out", run, "--epochs", 4),
-        ("eval", run, "--import-task", "--episodes", 2),
+        ("eval", run, "--import-code", "--episodes", 2),
         ("export", run, tmp_path / "policy.npz"),
     ]
     assert [acdc(*words)[0] for words in calls] == [0] * 4
@@ -341,12 +341,12 @@ def test_an_export_replaces_an_export_and_nothing_else(unbroken, tmp_path, acdc)
 def test_eval_counts_the_episodes_that_broke(tmp_path, unbroken, acdc):
     run = shutil.copytree(unbroken, tmp_path / "run")
     edit(run / "config.json", lambda text: text.replace('_share": 0.0', '_share": 0.5'))
-    _, printed, error = acdc("eval", run, "--import-task", "--json")
+    _, printed, error = acdc("eval", run, "--import-code", "--json")
     assert 30 < json.loads(printed)["dropped_episodes"] < 70 and "dropped_episodes" in error
 
 
 def test_eval_imports_a_run_s_own_task_only_when_told_to(unbroken, acdc):
     code, _, error = acdc("eval", unbroken)
-    assert code == 2 and "--import-task" in error
-    code, printed, _ = acdc("eval", unbroken, "--import-task", "--episodes", 7, "--json")
+    assert code == 2 and "--import-code" in error
+    code, printed, _ = acdc("eval", unbroken, "--import-code", "--episodes", 7, "--json")
     assert code == 0 and json.loads(printed)["episodes"] == 7

@@ -72,7 +72,7 @@ def test_two_strategies_three_seeds_and_two_step_sizes_make_two_compilations(swe
 
 def test_each_folder_is_a_run_for_eval_export_and_report(swept, acdc, tmp_path):
     run = runs_in(swept[0])["ac", 3e-4, 2]
-    assert acdc("eval", run, "--import-task", "--episodes", 2)[0] == 0
+    assert acdc("eval", run, "--import-code", "--episodes", 2)[0] == 0
     assert acdc("export", run, tmp_path / "policy.npz")[0] == 0
     report = json.loads(acdc("report", swept[0], "--out", tmp_path / "report", "--json")[1])
     assert [row["seeds"] for row in report["final"]] == [3] * 4 and not report["problems"]

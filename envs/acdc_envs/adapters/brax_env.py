@@ -1,6 +1,6 @@
 """A task as a Brax environment."""
 
-import sys
+import inspect
 import traceback
 from collections.abc import Sequence
 from typing import Any
@@ -95,7 +95,8 @@ def _wrapper_timing() -> tuple[int, int] | None:
     Brax's trainers add it themselves, and it tells the environment neither number. Success counts
     at an episode's last step, so we must know both, and find the wrapper among our callers.
     """
-    callers = (frame.f_locals.get("self") for frame, _ in traceback.walk_stack(sys._getframe()))
+    stack = traceback.walk_stack(inspect.currentframe())
+    callers = (frame.f_locals.get("self") for frame, _ in stack)
     wrappers = {id(one): one for one in callers if isinstance(one, EpisodeWrapper)}
     if len(wrappers) > 1:
         raise UsageError("this environment has two episode wrappers: Brax's trainers add their own")

@@ -13,7 +13,9 @@ from gymnasium.envs.registration import EnvSpec
 
 from acdc_envs.adapters.rendering import Renderer, Sketcher, renderer_for
 from acdc_envs.errors import UsageError, choose
+from acdc_envs.faults import checked_faults
 from acdc_envs.physics import resolve_backend
+from acdc_envs.plugins.loading import GYM
 from acdc_envs.registry import first_process_to_make, make, task_class
 from acdc_envs.settings import settings_of
 from acdc_envs.task import Observation, State, Task
@@ -80,7 +82,7 @@ class TaskEnv(gymnasium.Env):
                 f"expected an action of shape {self.action_space.shape}, not {action.shape}"
             )
         self._state = self._compiled("step")(self._state, action)
-        self.task.raise_on_faults(jax.device_get(self.task.faults(self._state)))
+        checked_faults(self.task, self._state)
         return self._observe()
 
     def compute_reward(self, achieved_goal: Any, desired_goal: Any, info: Any = None) -> np.ndarray:
@@ -155,9 +157,13 @@ def make_gymnasium(
 def take_option(
     name: str, settings: dict[str, Any], key: str, unlimited: int | None = None
 ) -> int | None:
-    """Remove one of stock's options from `settings`, unless the task has a setting of its name."""
-    if key in settings_of(task_class(name)) or (value := settings.pop(key, None)) is None:
+    """Remove one of stock's options from `settings`, and return its value or None."""
+    if (value := settings.pop(key, None)) is None:
         return None
+    if key in settings_of(task_class(name)):
+        if not name.startswith(GYM):
+            raise UsageError(f"{key} is both Gymnasium's option and a setting of {name}: rename it")
+        settings[key] = value  # A `gym:` task's time limit is the same thing.
     return value if value == unlimited else positive(key, value)
 
 

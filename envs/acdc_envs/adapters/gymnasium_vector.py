@@ -11,6 +11,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv, utils
 
 from acdc_envs.adapters.gymnasium_env import TaskEnv, positive, take_option
 from acdc_envs.errors import UsageError, choose
+from acdc_envs.faults import checked_faults
 from acdc_envs.physics import resolve_backend
 from acdc_envs.task import State, Task
 
@@ -73,8 +74,7 @@ class TaskVectorEnv(VectorEnv):
             raise UsageError("call reset first: an episode has ended, or has not begun")
         restarting = self._ended.copy()
         self._states, self._ages = _step(self.task, self._states, actions), self._ages + 1
-        faults = jax.device_get(self.task.faults(self._states))
-        self.task.raise_on_faults({name: count.sum() for name, count in faults.items()})
+        checked_faults(self.task, self._states)
         self._restart(restarting)
         obs, rewards, terminated, info = self._observe()
         rewards[restarting], terminated[restarting] = 0, False

@@ -1,10 +1,10 @@
 """Drawing a task off screen."""
 
+import contextlib
 import ctypes.util
 import os
-import pkgutil
 import sys
-from typing import Any
+from collections.abc import Iterator
 
 import mujoco
 import numpy as np
@@ -53,30 +53,26 @@ class Sketcher:
 
     def close(self) -> None:
         """Do nothing, since a `Sketcher` holds no resources."""
-        pass
 
 
 class Renderer:
     """An off-screen OpenGL renderer for a MuJoCo task."""
 
     def __init__(self, task: MujocoTask, width: int, height: int) -> None:
+        # Unlike `mujoco.Renderer`, it chooses its OpenGL now, and not when MuJoCo was imported.
+        from gymnasium.envs.mujoco.mujoco_rendering import OffScreenViewer
+
         self._task, self._data = task, task.visual_data()
         model, self._simulated = self._data.model, mujoco.MjData(task.model)
-        self._viewport = mujoco.MjrRect(0, 0, width, height)
         model.vis.global_.offwidth, model.vis.global_.offheight = width, height
-        try:
-            self._gl = _gl_context_class()(width, height)
-            self._gl.make_current()
-            self._context = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_100)
-        except UsageError:
-            raise
-        except Exception as error:  # Each OpenGL binding fails in its own way.
-            raise UsageError(f"{_INSTALL_HINT}. Cause: {error}") from error
-        mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context)
-        self._scene, self._camera = mujoco.MjvScene(model, maxgeom=1000), mujoco.MjvCamera()
-        mujoco.mjv_defaultFreeCamera(model, self._camera)
+        with headless():
+            try:
+                self._viewer = OffScreenViewer(model, self._data, width, height)
+            except Exception as error:  # Each OpenGL binding fails in its own way.
+                raise UsageError(f"{_INSTALL_HINT}. Cause: {error}") from error
+        mujoco.mjv_defaultFreeCamera(model, self._viewer.cam)
         for name, value in task.camera.items():
-            setattr(self._camera, name, value)
+            setattr(self._viewer.cam, name, value)
 
     def frame(self, state: State) -> np.ndarray:
         """Return an RGB image of `state` and its goal, of shape `(height, width, 3)`."""
@@ -84,22 +80,14 @@ class Renderer:
         self._pose(sims_in(state)[0])
         self._task.show_goal(data, np.array(state.obs.desired_goal))
         mujoco.mj_forward(data.model, data)
-        everything = mujoco.mjtCatBit.mjCAT_ALL
-        mujoco.mjv_updateScene(
-            data.model, data, mujoco.MjvOption(), None, self._camera, everything, self._scene
-        )
-        self._gl.make_current()
-        viewport = self._viewport
-        pixels = np.empty((viewport.height, viewport.width, 3), np.uint8)
-        mujoco.mjr_render(viewport, self._scene, self._context)
-        mujoco.mjr_readPixels(pixels, None, viewport, self._context)
-        return pixels[::-1].copy()
+        self._viewer.make_context_current()
+        return self._viewer.render("rgb_array").copy()
 
     def close(self) -> None:
         """Free the OpenGL and MuJoCo rendering contexts."""
-        self._gl.make_current()
-        self._context.free()
-        self._gl.free()
+        self._viewer.make_context_current()
+        self._viewer.con.free()
+        self._viewer.free()
 
     def _pose(self, sim: Sim) -> None:
         """Move the drawn model's joints, and any geoms that it shows as they are simulated."""
@@ -124,19 +112,19 @@ def _has(model: mujoco.MjModel, kind: mujoco.mjtObj, name: str) -> bool:
     return mujoco.mj_name2id(model, kind, name) >= 0
 
 
-def headless_gl() -> str | None:
-    """Return MuJoCo's name for a library that draws without a screen, if one is needed."""
+@contextlib.contextmanager
+def headless() -> Iterator[None]:
+    """Have `MUJOCO_GL` name a library that draws without a screen, if one is needed.
+
+    Only meanwhile, so that later processes do not inherit it, and load OpenGL in vain.
+    """
     if sys.platform != "linux" or os.environ.get("MUJOCO_GL") or os.environ.get("DISPLAY"):
-        return None
-    for library, name in (("OSMesa", "osmesa"), ("EGL", "egl")):
-        if ctypes.util.find_library(library):
-            return name
-    raise UsageError(_INSTALL_HINT)
-
-
-def _gl_context_class() -> Any:
-    """MuJoCo chose at its import, so it may want a screen, or miss a `MUJOCO_GL` set since."""
-    name = headless_gl() or os.environ.get("MUJOCO_GL")
-    if name in ("osmesa", "egl"):
-        return pkgutil.resolve_name(f"mujoco.{name}:GLContext")
-    return mujoco.GLContext
+        yield
+        return
+    if not (library := next(filter(ctypes.util.find_library, ("OSMesa", "EGL")), None)):
+        raise UsageError(_INSTALL_HINT)
+    os.environ["MUJOCO_GL"] = library.lower()
+    try:
+        yield
+    finally:
+        del os.environ["MUJOCO_GL"]

@@ -10,6 +10,7 @@ from gymnasium.vector import SyncVectorEnv, VectorEnv
 
 from acdc_envs.adapters.gymnasium_vector import make_vector
 from acdc_envs.adapters.stock import make_stock
+from acdc_envs.faults import checked_faults
 from acdc_envs.machine.devices import usable_cores
 from acdc_envs.physics.native import NativePhysics
 from acdc_envs.registry import make
@@ -79,8 +80,7 @@ class SpeedTimer:
         """Return a row with the steps a second, which is the median of `repeats` timings."""
         task, (start, run), (steps, width, _) = self._task, self._programs, self._actions.shape
         first = start(self._keys)
-        faults = task.faults(run(first, self._actions))
-        task.raise_on_faults({name: float(count.sum()) for name, count in faults.items()})
+        checked_faults(task, run(first, self._actions))
         before, cpu_before = _seconds_in_mujoco(task), time.process_time()
         times = [seconds(lambda: run(first, self._actions)) for _ in range(repeats)]
         cpu_seconds = time.process_time() - cpu_before

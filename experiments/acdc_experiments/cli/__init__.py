@@ -34,7 +34,6 @@ def main(argv: list[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # Not every terminal has ± or γ.
     if argv is not None:
         return _main(argv, sys.stdout)
-    _restart_in_utf8()
     with contextlib.suppress(BrokenPipeError), take_standard_output() as out:
         return _main(sys.argv[1:], out)
     return 1  # Whatever read the output has gone.
@@ -71,13 +70,6 @@ def _main(argv: list[str], out: TextIO) -> int:
     except Exception as error:  # A bug, or the user's own code, so its traceback follows.
         fail(repr(error), 1, "failed: ")
         raise
-
-
-def _restart_in_utf8() -> None:
-    """In an ASCII locale Python can neither open nor pass to Orbax a path such as `résultats`."""
-    if sys.getfilesystemencoding() == "ascii":
-        os.environ["PYTHONUTF8"] = "1"
-        os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
 
 
 def _run(argv: list[str], out: TextIO) -> int:

@@ -1,7 +1,8 @@
 """What every subcommand takes and gives."""
 
 import argparse
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, NoReturn
 
 from acdc_envs.errors import UsageError, hint
@@ -20,6 +21,13 @@ class Parser(argparse.ArgumentParser):
 
     # Gives text for the end of the help, which is worked out only if help is asked for.
     more_help: Callable[[], str] = staticmethod(str)
+    # Every flag, hidden or not, but for those of argument groups.
+    flags: tuple[str, ...] = ()
+
+    def add_argument(self, *names: str, **options: Any) -> argparse.Action:
+        """Add an argument as argparse does, and note its flags."""
+        self.flags += tuple(name for name in names if name.startswith("--"))
+        return super().add_argument(*names, **options)
 
     def format_help(self) -> str:
         """Return argparse's help, followed by the text that `more_help` gives."""
@@ -30,21 +38,32 @@ class Parser(argparse.ArgumentParser):
         raise UsageError(f"{message} (see `{self.prog} --help`)")
 
     def parse_strictly(self, argv: list[str]) -> argparse.Namespace:
-        """Return the arguments parsed from `argv`. An unknown flag is refused before all else."""
-        flags = [flag for flag in self._option_string_actions if flag.startswith("--")]
-        for word in argv:
-            flag = word.partition("=")[0]
-            if flag.startswith("--") and flag not in flags:
-                advice = hint(flag, flags, str) or f" `{self.prog} --help` lists them all."
-                raise UsageError(f"unknown flag {flag}.{advice}")
-        return self.parse_args(argv)
+        """Return the arguments parsed from `argv`, or refuse it with the nearest known flags."""
+        args, unknown = self.parse_known_args(argv)
+        for flag in (word.partition("=")[0] for word in unknown if word.startswith("--")):
+            known = [*self.flags, *re.findall(r"--[\w-]+", self.format_usage())]
+            advice = hint(flag, known, str) or f" `{self.prog} --help` lists them all."
+            raise UsageError(f"unknown flag {flag}.{advice}")
+        return self.parse_args(argv) if unknown else args
+
+
+def preview(argv: list[str], switches: Iterable[str] = ()) -> tuple[dict[str, str], list[str]]:
+    """Return the flags' values and the other words of `argv`, before all flags are known.
+
+    A user's class brings flags of its own, so each flag but `switches` takes the word after it.
+    """
+    argv = [word for word in argv if word not in (*switches, "--json", "--help")]
+    parser = Parser(prog="acdc", add_help=False, allow_abbrev=False)
+    for flag in {match[0] for word in argv if (match := re.match(r"--\w[^=]*", word))}:
+        parser.add_argument(flag, nargs="?", const="")
+    flags, words = parser.parse_known_args(argv)
+    return vars(flags), [word for word in words if not word.startswith("-")]
 
 
 def add_import_flag(parser: Parser) -> None:
     """Add `--import-code` to `parser`. Without it, no code that a run folder names is imported."""
     parser.add_argument(
         "--import-code",
-        "--import-task",
         action="store_true",
         help="import the run's own module:Name task, agent and networks",
     )

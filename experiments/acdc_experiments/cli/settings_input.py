@@ -2,7 +2,6 @@
 
 import argparse
 import collections
-import itertools
 import tomllib
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -56,26 +55,6 @@ def plugin_settings(names_in: Callable[[str], Iterable[Any]]) -> dict[str, Setti
             cls = registry.task_class(name) if role == "task" else part_class(role, name)
             settings |= settings_of(cls)
     return settings
-
-
-def values_of_flags(argv: list[str], names: Iterable[str]) -> dict[str, str]:
-    """Return the last value in `argv` of each flag in `names`, before all flags are known."""
-    words = [part for word in argv for part in (word.split("=", 1) if word[:2] == "--" else [word])]
-    following = {flag: word for flag, word in itertools.pairwise(words) if word[:2] != "--"}
-    return {name: following[flag_of(name)] for name in names if flag_of(name) in following}
-
-
-def loose_words(argv: list[str], switches: Iterable[str]) -> list[str]:
-    """Return the words of `argv` that are no flag's value, before all flags are known.
-
-    Every flag but `switches` is taken to have a value if a word follows it.
-    """
-    valueless = {*switches, "--", "--json"}
-    return [
-        word
-        for before, word in itertools.pairwise(["", *argv])
-        if word[:1] != "-" and (before[:2] != "--" or "=" in before or before in valueless)
-    ]
 
 
 def read_toml(file: Path | str) -> dict[str, Any]:

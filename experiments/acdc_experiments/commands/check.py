@@ -14,7 +14,7 @@ from acdc_experiments.checks.strategy import StrategyChecks
 from acdc_experiments.checks.task import TaskChecks
 from acdc_experiments.checks.teacher import TeacherChecks
 from acdc_experiments.cli import settings_input
-from acdc_experiments.cli.arguments import Parser, Report
+from acdc_experiments.cli.arguments import Parser, Report, preview
 from acdc_jax.agents import AGENTS, Agent
 from acdc_jax.networks import CRITICS, Actor, Critic
 from acdc_jax.replay import STRATEGIES, Strategy
@@ -44,11 +44,9 @@ def configure(parser: Parser, argv: list[str]) -> None:
         help="the task to check any other part on [point_mass for a teacher, else fetch_push]",
     )
     parser.epilog = "The task's own flags, such as --max-episode-steps, are as for `acdc train`."
-    tasks = [*registry.TASKS.values()]
-    for name in settings_input.values_of_flags(argv, ["task"]).values():
-        tasks.append(registry.task_class(name))
-    for target in filter(is_plugin, settings_input.loose_words(argv, ())[:1]):
-        tasks.append(_class_of(target))
+    flags, words = preview(argv)
+    tasks = [*registry.TASKS.values(), *map(_class_of, filter(is_plugin, words[:1]))]
+    tasks += [registry.task_class(flags["task"])] if flags.get("task") else []
     settings = {k: v for cls in tasks if issubclass(cls, Task) for k, v in settings_of(cls).items()}
     settings_input.add_flags(parser, settings.values(), shown=False)
     parser.set_defaults(_task_settings=settings.keys())

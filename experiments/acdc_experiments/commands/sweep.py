@@ -10,7 +10,7 @@ from acdc_envs.errors import UsageError, choose
 from acdc_envs.machine.devices import CARDS, Device
 from acdc_envs.settings import Setting
 from acdc_experiments.cli import settings_input
-from acdc_experiments.cli.arguments import Parser, Report, at_least
+from acdc_experiments.cli.arguments import Parser, Report, at_least, preview
 from acdc_experiments.sweeps import search, slurm, workers
 from acdc_experiments.sweeps.gpus import several_gpus
 from acdc_experiments.sweeps.plan import MOST_RUNS_IN_A_WAVE, Plan, Shard, WaveLimits
@@ -54,9 +54,9 @@ def configure(parser: Parser, argv: list[str]) -> None:
     )
     built_in = built_in_settings()
     settings_input.add_flags(parser, [built_in[name] for name in built_in if name != "out"], False)
-    known = {settings_input.flag_of(name) for name in (*_OWN, *built_in)}
-    if any(word[:2] == "--" and word.partition("=")[0] not in known for word in argv):
-        own = _plugin_settings(argv)
+    flags, words = preview(argv, switches=["--dry-run"])
+    if words and flags.keys() - {*_OWN, *built_in}:
+        own = _plugin_settings(words[0], flags)
         shown = [own[name] for name in own if name not in (*_OWN, *built_in)]
         settings_input.add_flags(parser, shown, shown=True)
 
@@ -118,11 +118,10 @@ def _dry_run(study: Study, shard: Shard, gpus: Mapping[str, Device]) -> Report:
     return Report(plan.summary(), "\n".join(lines))
 
 
-def _plugin_settings(argv: list[str]) -> dict[str, Setting]:
+def _plugin_settings(name: str, flags: dict[str, str]) -> dict[str, Setting]:
     """The settings of the users' own classes that the flags or the study name."""
-    if not (names := settings_input.loose_words(argv, switches=["--dry-run"])):
-        return {}
-    study = Study.read(names[0], settings_input.values_of_flags(argv, settings_input.PLUGIN_ROLES))
+    roles = settings_input.PLUGIN_ROLES
+    study = Study.read(name, {k: v for k, v in flags.items() if k in roles and v})
     several_gpus()  # Before a user's module can open a card.
     return settings_input.plugin_settings(study.values_of)
 

@@ -1,7 +1,6 @@
 """`acdc train`."""
 
 import argparse
-import itertools
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +10,10 @@ from acdc_envs.machine.devices import Device
 from acdc_envs.plugins.loading import is_plugin
 from acdc_envs.plugins.locations import explain
 from acdc_experiments.cli import settings_help, settings_input
-from acdc_experiments.cli.arguments import Parser, Report
-from acdc_experiments.cli.settings_input import bare_value, flag_of
+from acdc_experiments.cli.arguments import Parser, Report, preview
+from acdc_experiments.cli.settings_input import bare_value
 from acdc_jax.config.config import Config
 from acdc_jax.config.declared import built_in_settings
-from acdc_jax.config.methods import PLUGGABLE
 from acdc_jax.config.resolution import GIVEN
 from acdc_jax.config.stored import settings_to_repeat
 from acdc_jax.runs.display import describe
@@ -24,8 +22,6 @@ from acdc_jax.runs.run import Run
 from acdc_jax.runs.shapes import require_shapes
 from acdc_jax.runs.trained import locate
 from acdc_jax.runs.training import as_begun, train
-
-_SWITCHES = ("--dry-run", "--help")
 
 
 def configure(parser: Parser, argv: list[str]) -> None:
@@ -140,14 +136,11 @@ def _is_run(file: str | None) -> bool:
 
 def _named_parts(argv: list[str]) -> dict[str, Any]:
     """The task and the parts that `argv` names. Their own flags are not yet known."""
-    flags = settings_input.values_of_flags(argv, ["config", *PLUGGABLE])
-    named = _read_file(flags.get("config")) | flags
-    tasks = settings_input.loose_words(argv, _SWITCHES)
+    flags, tasks = preview(argv, switches=["--dry-run"])
+    named = _read_file(flags.get("config") or None) | flags
     if not tasks and "task" not in named:  # It may follow a flag that needs no value.
-        valued = {flag_of(name) for name, one in built_in_settings().items() if not bare_value(one)}
-        pairs = itertools.pairwise(argv)
-        tasks = [word for flag, word in pairs if flag not in valued and word[:1] != "-"]
-        tasks = [word for word in tasks if _is_task(word) and word != flags.get("config")]
+        valued = ["config", *(k for k, one in built_in_settings().items() if not bare_value(one))]
+        tasks = [word for name, word in flags.items() if name not in valued and _is_task(word)]
     return named | {"task": tasks[0]} if tasks else named
 
 

@@ -10,6 +10,7 @@ from scipy import stats
 
 from acdc_envs import rotations
 from acdc_envs.adapters.stock import make_stock
+from acdc_envs.faults import checked_faults
 from acdc_envs.robot import MujocoTask
 from acdc_envs.task import Observation, State
 from acdc_envs.tasks.hand.model import FINGERTIPS, JOINTS
@@ -107,10 +108,7 @@ def replay(task: MujocoTask, recording: Recording) -> tuple[Observation, int]:
         states = [start(qpos, qvel, jax.tree.map(lambda field: field[:, 0], obs))]
         for action in actions.swapaxes(0, 1):
             states.append(step(states[-1], action))
-        faults = {name: int(count.sum()) for name, count in task.faults(states[-1]).items()}
-        task.raise_on_faults(
-            faults | {"steps": (len(states) - 1) * len(states[-1].obs.observation)}
-        )
+        faults = checked_faults(task, states[-1], actions[..., 0].size)
         dropped += faults["dropped_contacts"]
         batches.append(
             jax.tree.map(lambda *steps: np.stack(steps, 1), *[state.obs for state in states])

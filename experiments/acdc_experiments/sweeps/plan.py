@@ -160,12 +160,9 @@ class Plan:
         """Raise `UsageError` if a single run is too large for the memory."""
         for program in self.programs:
             run = program.waves[0].runs[0]
-            try:
-                memory.require_memory(
-                    run.trainer, run.config.group, self.budget_bytes, run.config.device
-                )
-            except UsageError as error:
-                raise UsageError(f"{error}, or raise --memory") from None
+            name, device = run.config.group, run.config.device
+            if short := memory.shortfall(run.trainer, name, self.budget_bytes, device):
+                raise UsageError(f"{short}, or raise --memory")
 
 
 def widest_waves(configs: list[Config], limits: WaveLimits, shards: int) -> dict[str, list[Config]]:

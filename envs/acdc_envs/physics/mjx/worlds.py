@@ -11,8 +11,10 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.extend.core import JaxprEqn, Literal, Primitive
+from jax.extend.core import JaxprEqn, Primitive
 from jax.interpreters import batching, mlir
+
+from acdc_envs.physics.jaxprs import interpret
 
 # Any operation that is not named here still works, through `jax.vmap`.
 _ELEMENTWISE = {
@@ -91,18 +93,12 @@ mlir.register_lowering(_stored, mlir.lower_fun(_through_a_branch, multiple_resul
 
 def _run(program: Any, inputs: Sequence[Any], worlds: int) -> list[Any]:
     """A value that differs between worlds has one axis more than its variable in `program`."""
-    variables = [*program.jaxpr.constvars, *program.jaxpr.invars]
-    values = dict(zip(variables, [*program.consts, *inputs], strict=True))
 
-    def read(variables: Sequence[Any]) -> list[Any]:
-        return [one.val if isinstance(one, Literal) else values[one] for one in variables]
-
-    for equation in program.jaxpr.eqns:
+    def apply(equation: JaxprEqn, operands: list[Any]) -> Any:
         with jax.named_scope(str(equation.source_info.name_stack) or "physics"):
-            results = _apply(equation, read(equation.invars), worlds)
-        results = results if equation.primitive.multiple_results else [results]
-        values.update(zip(equation.outvars, results, strict=True))
-    return read(program.jaxpr.outvars)
+            return _apply(equation, operands, worlds)
+
+    return interpret(program, inputs, apply)
 
 
 def _apply(equation: JaxprEqn, operands: list[Any], worlds: int) -> Any:
