@@ -17,6 +17,7 @@ from acdc_envs.machine.devices import CARDS
 from acdc_experiments.sweeps.folders import begun_in, placed
 from acdc_jax import Config, load_policy, presets, train
 from acdc_jax.config import layers
+from acdc_jax.config.backend_choice import Choice
 from acdc_jax.host.signals import Interrupted
 from acdc_jax.runs.checkpoint import latest_epoch
 from acdc_jax.runs.folder import RunFolder, find_runs
@@ -201,7 +202,7 @@ def test_a_resumed_run_keeps_the_backend_that_auto_gave_it(
 
 def test_the_reason_for_the_backend_is_printed_and_recorded(tmp_path, capsys):
     config = Config(**SETTINGS, epochs=1, out=tmp_path)
-    config.backend_reason = "The wave is wide."
+    config = config.choosing(Choice("mjx", reason="The wave is wide."))
     assert RunFolder(train(config)).read_config()["backend_reason"] == "The wave is wide."
     assert "The wave is wide." in capsys.readouterr().err
 
