@@ -14,9 +14,9 @@ from acdc_envs.plugins.locations import explain
 from acdc_envs.settings import settings_of
 from acdc_envs.task import Task
 from acdc_jax.config.backend_choice import Choice
-from acdc_jax.config.layers import starting_values
-from acdc_jax.config.naming import GPU_MARK, digest, method_name
-from acdc_jax.config.parts import NAMES, build_agent
+from acdc_jax.config.code import code_of
+from acdc_jax.config.naming import folder_group
+from acdc_jax.config.parts import build_agent
 from acdc_jax.config.resolution import Resolved, host_only, resolve, restore
 from acdc_jax.host.console import say
 from acdc_jax.loop import EpisodeTrainer, StepTrainer, Trainer
@@ -90,45 +90,14 @@ class Config(Mapping[str, Any], Resolved):
         return "sizes" not in self.given
 
     @property
-    def old_given(self) -> dict[str, Any]:
-        """The request with the names that follow from it, and without the host's settings."""
-        given = self.given | {key: self[key] for key in NAMES}
-        return {key: value for key, value in given.items() if key not in self.host_only}
+    def asked(self) -> dict[str, Any]:
+        """What the user gave that says which run this is: all but the host's settings."""
+        return {key: value for key, value in self.given.items() if key not in self.host_only}
 
-    def wrote(self, stored: Mapping[str, Any]) -> bool:
-        """Say whether `stored`, a config.json, came from a request for just these settings."""
-        return {"teacher": "default", **stored.get("given", {})} == self.old_given
-
-    def differs_from(self, stored: Mapping[str, Any]) -> bool:
-        """Say whether `stored`, a config.json, has another value for any setting that it fixes."""
-        began = {**self.defaults, **stored}
-        return any(began[key] != self[key] for key in self if key not in self.host_only)
-
-    def as_long_as(self, stored: Mapping[str, Any]) -> "Config":
-        """Return this request with the epochs of the run that it began, which wrote `stored`.
-
-        Those are the preset's for that run's sizes, or the stored ones if a retuning cut them.
-        """
-        if "epochs" in self.given or not (self.wrote(stored) and self.differs_from(stored)):
-            return self
-        planned, usual = stored.get("epochs"), self._usual(str(stored.get("sizes")))["epochs"]
-        epochs = max(usual, planned) if type(planned) is int else usual
-        return self._of(self, settings=self.settings | {"epochs": epochs})
-
-    def continuing(self, stored: Mapping[str, Any]) -> "Config":
-        """Return this request with the values in `stored`, a config.json that the same one wrote.
-
-        So a run resumes as it began, whatever its preset says today. A setting that `stored` lacks
-        takes its own default. If another request wrote `stored`, this one is returned unchanged.
-        """
-        if not self.wrote(stored):
-            return self
-        try:
-            began = Config.from_stored(stored, self.given, self.device)
-        except UsageError as error:
-            raise UsageError(f"in {self.folder / 'config.json'}: {error}") from error
-        hosts = {key: self.as_long_as(stored)[key] for key in self.host_only}
-        return self._of(began, settings=began.settings | hosts, backend_reason=self.backend_reason)
+    @property
+    def code(self) -> dict[str, str]:
+        """By role, the fingerprint of each part that is not built in, as it now stands."""
+        return code_of(self.parts.classes)
 
     def moved_to(self, folder: Path) -> "Config":
         """Return the same settings with `folder` as the run folder."""
@@ -163,23 +132,13 @@ class Config(Mapping[str, Any], Resolved):
     @property
     def group(self) -> str:
         """A file name shared by the runs that differ from this one only in seed."""
-        name, ignored = method_name(self), {*NAMES, *self.host_only, "seed"}
-        if self.sizes == "gpu":
-            name += GPU_MARK
-            ignored |= {"sizes"}
-        usual = self._usual(self.sizes)
-        if extra := {k: v for k, v in self.given.items() if k not in ignored and v != usual[k]}:
-            name += f"-{digest(extra)}"
-        return name
+        return folder_group(self, self.asked, self.code)
 
     @property
     def folder(self) -> Path:
-        """The run folder: `out`, or else one under `runs/` that is named for the settings."""
+        """The run folder: `out`, or else one under `runs/` that is named for what was given."""
         name = self["out"] or f"runs/{self.group}-seed{self['seed']}"
         return Path(os.path.expanduser(name))  # noqa: PTH111, which raises on an unknown user.
-
-    def _usual(self, sizes: str) -> dict[str, Any]:
-        return starting_values(self.parts.task, self.parts.components, self["preset"], sizes).values
 
     @classmethod
     def _of(cls, resolved: Resolved, **changes: Any) -> "Config":

@@ -43,14 +43,20 @@ class RunSettings:
     keep: Literal["checkpoint", "policy"] = setting(
         "checkpoint", "what a finished run keeps: one full checkpoint, or its policy alone"
     )
+    resume_changed_code: bool = setting(
+        False, "go on with a run although your own code has changed since it began"
+    )
 
 
 # These may change between one command and the next that resumes it.
-HOST_ONLY = ("epochs", "keep", "out", "require_gpu", "wandb", "wandb_project")
-# Flags and keys of config.json that are not settings.
+HOST_ONLY = (
+    "epochs", "keep", "out", "require_gpu", "resume_changed_code", "wandb", "wandb_project",
+)  # fmt: skip
+# Flags, and keys of config.json and of studies, that are not settings.
 _RESERVED = (
-    "backend_reason", "config", "dry_run", "help", "json", "device", "format_version", "given",
-    "model_hash", "physics_precision", "run_id", "started_from", "substitute_shape", "versions",
+    "backend_reason", "code", "config", "dry_run", "help", "json", "device", "format_version",
+    "given", "label", "model_hash", "physics_precision", "run_id", "search", "started_from",
+    "substitute_shape", "versions",
 )  # fmt: skip
 
 

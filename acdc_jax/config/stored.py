@@ -16,17 +16,15 @@ from acdc_jax.config.parts import NAMES, Parts, build_agent
 
 # The parts without which a policy cannot act.
 ACTING_ROLES = ("task", "agent", *NETWORKS)
-_WORK_ROLES = {"task", "schedule", "replay"}
 
 
 def with_missing_defaults(stored: Mapping[str, Any]) -> dict[str, Any]:
     """Return a config.json, with the default of each built-in setting that was added after it."""
-    stored = {"teacher": "default", **stored}
     named = {"task": registry.TASKS} | {role: known for role, (_, known) in PLUGGABLE.items()}
     classes = [known[stored[key]] for key, known in named.items() if stored.get(key) in known]
     schedule = max(SCHEDULES, key=lambda cls: len(settings_of(cls).keys() & stored))
     settings = {key: one for cls in (schedule, *classes) for key, one in settings_of(cls).items()}
-    return {key: setting.default for key, setting in settings.items()} | stored
+    return {key: setting.default for key, setting in settings.items()} | dict(stored)
 
 
 def settings_to_repeat(
@@ -54,14 +52,7 @@ def settings_to_repeat(
         if len({(cls.replays, getattr(cls, "required_replay", None)) for cls in (old, new)}) > 1:
             del asked["replay"]
     usable = Parts.named_in(asked | dict(changes), device).usable
-    repeated = {key: asked[key] for key in asked if key in usable} | dict(changes)
-    if changes.keys() & {"agent", "critic"}:  # Another learner's preset may do other work.
-        after, classes = Config(device=device, **repeated), today.parts.classes
-        work = {key for role in classes.keys() & _WORK_ROLES for key in settings_of(classes[role])}
-        same_loop = after.parts.classes["schedule"] is classes["schedule"]
-        kept = (work | {"epochs"}) & after.parts.usable.keys() if same_loop else ()
-        repeated = {key: began[key] for key in kept if began[key] != after[key]} | repeated
-    return repeated
+    return {key: asked[key] for key in asked if key in usable} | dict(changes)
 
 
 def plugins_in(stored: Mapping[str, Any], roles: tuple[str, ...]) -> dict[str, str]:
@@ -101,16 +92,8 @@ def stored_agent(stored: Mapping[str, Any], task: Task) -> Agent:
     """Build the agent of a config.json for `task`. A user's own agent or network is imported."""
     classes = {"agent": part_class("agent", str(stored.get("agent")))}
     if classes["agent"].replays:
-        stored = {**stored, **{role: _network_name(stored, role) for role in NETWORKS}}
-        classes |= {role: part_class(role, stored[role]) for role in NETWORKS}
+        classes |= {role: part_class(role, str(stored[role])) for role in NETWORKS}
     return build_agent(task, classes, lambda cls: _values_of(cls, stored))
-
-
-def _network_name(stored: Mapping[str, Any], role: str) -> str:
-    """If a user's task, strategy or teacher has a setting of this name, the network is an MLP."""
-    name = str(stored.get(role, "mlp"))
-    is_network = is_plugin(name) or name in PLUGGABLE[role][1]
-    return "mlp" if not is_network and plugins_in(stored, ("task", "replay", "teacher")) else name
 
 
 def _values_of(cls: type, stored: Mapping[str, Any]) -> dict[str, Any]:

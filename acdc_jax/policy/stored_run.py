@@ -13,6 +13,7 @@ import numpy as np
 from acdc_envs.errors import UsageError
 from acdc_envs.task import Observation
 from acdc_jax.agents.base import AgentAsStudent
+from acdc_jax.config.code import warn_of_changed_code
 from acdc_jax.config.config import Config
 from acdc_jax.config.methods import PLUGGABLE
 from acdc_jax.config.stored import require_trust, settings_to_repeat
@@ -38,6 +39,7 @@ class StoredRun:
         self.path = self._folder.path
         self.config: dict[str, Any] = self._folder.read_config()
         self.metrics: list[dict[str, Any]] = self._folder.read_metrics()
+        warn_of_changed_code(self.config, import_code)
 
     @functools.cached_property
     def policy(self) -> Policy:

@@ -15,7 +15,7 @@ import numpy as np
 
 from acdc_envs.errors import UsageError
 from acdc_jax.host.files import draft_of, find_files, replace_file, write_through
-from acdc_jax.runs.migrations import with_current_settings
+from acdc_jax.runs import migrations
 
 # Of run folders. Each other kind of file states the version in which it last changed.
 FORMAT_VERSION = 3
@@ -58,17 +58,6 @@ class RunFolder:
         """Replace config.json with `config` and the format's version."""
         text = json.dumps({"format_version": FORMAT_VERSION, **config}, indent=2)
         replace_file(self._config_file, f"{text}\n".encode())
-
-    def require_settings(self, settings: Mapping[str, Any], defaults: Mapping[str, Any]) -> None:
-        """Raise `UsageError` if the run in this folder has other values for any of `settings`.
-
-        `defaults` stand in for the settings that were added after the run began.
-        """
-        if differences := unlike({**defaults, **self.read_config()}, settings):
-            raise UsageError(
-                f"{self.path} holds a run with other settings: {'; '.join(differences)}. "
-                "Choose another --out."
-            )
 
     def require_unused(self) -> None:
         """Raise `UsageError` unless a new run can start here, in a missing or empty folder."""
@@ -237,7 +226,10 @@ def read_config_file(file: Path) -> dict[str, Any]:
         raise Damaged(f"{file} names no task")
     if not isinstance(config.get("given", {}), dict):
         raise Damaged(f"in {file}: given must be a table of settings")
-    return with_current_settings(config)
+    code = (config := migrations.current_config(config)).get("code", {})
+    if not (isinstance(code, dict) and all(isinstance(one, str) for one in code.values())):
+        raise Damaged(f"in {file}: code must be a table of fingerprints")
+    return config
 
 
 def find_runs(folder: Path) -> list[RunFolder]:

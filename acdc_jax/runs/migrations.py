@@ -1,4 +1,4 @@
-"""Reading the settings and the checkpoints that earlier releases stored."""
+"""Translating whatever earlier releases stored into today's format, as it is read."""
 
 import re
 from collections.abc import Mapping
@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from acdc_envs.errors import UsageError
 from acdc_envs.tasks.gym.rewards import Terms
 
 _ADAM = r"^agent\.optimizer\.inner_states\.(\w+)\.inner_state\.0\."
@@ -23,23 +24,82 @@ _ADDED_AS_ZEROS = (
 _LOOKAHEAD = "agent.params.model.change.params.layer_0.kernel"
 # What formats 1 and 2 held in place of the actions after a Gymnasium episode's end.
 _STOPPED, _FAILED = 2.0, 3.0
-# These switches chose among kernels for the same arithmetic, and are gone.
-_REMOVED = ("fused_solver", "triton_products")
+_ANY = object()
+# Each setting that is gone, and the value with which it changed nothing. A run that had another
+# value keeps it in its config, where it tells runs apart, and can be read but not trained.
+REMOVED: dict[str, Any] = {
+    "fused_solver": _ANY,  # These two chose among kernels for the same arithmetic.
+    "triton_products": _ANY,
+}
+_NETWORKS = "lookahead|mlp|mrn|normalized|residual|.+:.+"
+# In formats 1 and 2, a user's class could have a setting under one of these names of ours. Only
+# these values can be ours.
+_OURS = {
+    "actor": _NETWORKS,
+    "critic": _NETWORKS,
+    "code": "(?!)",
+    "keep": "checkpoint|policy",
+    "sizes": "auto|cpu|gpu",
+}
+# Every study once had the paper's window by default, which suits the paper's length.
+_PAPER_WINDOW, _PAPER_EPOCHS = 20, 100
 
 
-def with_current_settings(config: Mapping[str, Any]) -> dict[str, Any]:
+def current_config(config: Mapping[str, Any]) -> dict[str, Any]:
     """Return the contents of a config.json as today's release would have written them."""
-
-    def kept(settings: Mapping[str, Any]) -> dict[str, Any]:
-        return {k: v for k, v in settings.items() if not (k in _REMOVED and isinstance(v, bool))}
-
-    current = kept(config) | ({"given": kept(config["given"])} if "given" in config else {})
+    current = {"teacher": "default", **config}
+    given = {k: v for k, v in config.get("given", {}).items() if (k, v) != ("sizes", "auto")}
+    if config["format_version"] < 3:
+        taken = [k for k in _OURS if k in config and not re.fullmatch(_OURS[k], str(config[k]))]
+        taken += ["init_from"] if config.get("init_from") and "started_from" not in config else []
+        current, given = (
+            {f"own_{key}" if key in taken else key: value for key, value in one.items()}
+            for one in (current, given)
+        )
+        if config.get("replay") != "none":  # Every network was an MLP before there was a choice.
+            current = {"actor": "mlp", "critic": "mlp"} | current
+        # A lambda's or a local class's name ended in a digest of a few of its values.
+        ends = {key: re.search(r":.*<.*-(\w{8})$", str(value)) for key, value in config.items()}
+        current |= {"code": {role: f"unknown-{end[1]}" for role, end in ends.items() if end}}
     if current.get("sizes", "auto") == "auto":
         # Then a GPU's sizes went to every run of `fast` whose steps were taken on a GPU.
         on_device = config.get("backend") != "native" or "updates_per_step" in config
         on_gpu = on_device and config.get("device", "cpu") != "cpu"
         current["sizes"] = "gpu" if on_gpu and config.get("preset") == "fast" else "cpu"
+    return _without_removed(current) | {"given": _without_removed(given)}
+
+
+def _without_removed(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {k: v for k, v in settings.items() if k not in REMOVED or REMOVED[k] not in (_ANY, v)}
+
+
+def removed_from(config: Mapping[str, Any]) -> list[str]:
+    """Return a phrase for each setting that is gone, and that the current `config` has on."""
+    return [f"{key} = {config[key]!r}" for key in REMOVED if key in config]
+
+
+def require_repeatable(config: Mapping[str, Any], run: Any) -> None:
+    """Refuse to train as `run` did, whose current `config` this is, if a setting of it is gone."""
+    if gone := removed_from(config):
+        raise UsageError(
+            f"{run} was trained with {' and '.join(gone)}, which this release no longer has. It "
+            "can still be scored, exported and reported. Choose another --out to train without it."
+        )
+
+
+def current_manifest(record: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the contents of a sweep's list of runs as today's release would have written them."""
+    current = {"widths": {}, "labels": {}, "auto": {}, **record}
+    # An older file does not say whether its 20 was chosen. On a short run it spans the curve.
+    may_be_default = record["last_epochs"] == _PAPER_WINDOW and "last_epochs_given" not in record
+    if may_be_default and any(int(epochs) < _PAPER_EPOCHS for epochs in record["runs"].values()):
+        current["last_epochs"] = 0
     return current
+
+
+def current_search(record: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the contents of a search's list of trials as today's release would have them."""
+    return {"drawing": {}, **record}
 
 
 def with_current_names(arrays: Mapping[str, Any]) -> dict[str, Any]:

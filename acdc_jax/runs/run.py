@@ -14,11 +14,14 @@ import numpy as np
 
 from acdc_envs.errors import SimulationError, UsageError
 from acdc_jax.agents.acting import policy_arrays
+from acdc_jax.config.code import changed_parts, with_history
 from acdc_jax.config.config import Config
 from acdc_jax.host.console import say
 from acdc_jax.loop import Trainer
 from acdc_jax.runs import checkpoint, memory, orbax_items, physics_record
 from acdc_jax.runs.folder import POINT_LOGS, Damaged, RunFolder, metrics_line
+from acdc_jax.runs.migrations import require_repeatable
+from acdc_jax.runs.resuming import GOING_ON, kept_settings, resumed
 from acdc_jax.runs.source import Source
 
 _PACKAGES = (
@@ -68,14 +71,16 @@ def _writing(method: Callable[..., None]) -> Callable[..., None]:
 class Run:
     """One run on the host: its settings, its folder and the epochs that it has saved.
 
-    Making one reads its folder and writes nothing. A folder of other settings is refused. With
-    `fails_alone`, a damaged folder gives a failed run in place of an error.
+    Making one reads its folder and writes nothing. A folder of other settings or other code is
+    refused. With `fails_alone`, a damaged folder gives a failed run in place of an error.
     """
 
     def __init__(self, config: Config, fails_alone: bool = False) -> None:
         self.folder = RunFolder(config.folder)
         self.config, self.saved_epochs = config, 0
         self.failure: str | None = None
+        self.notes: list[str] = []  # What the user should know of the run that they resume.
+        self._code = config.code
         self._started_from: dict[str, Any] | None = None
         self.history: list[dict[str, Any]] = []
         with self.failing_if_damaged() if fails_alone else contextlib.nullcontext():
@@ -239,22 +244,21 @@ class Run:
         return checkpoint.restore(self.folder.checkpoints, self.saved_epochs, shapes)
 
     def _read_folder(self, skips_if_failed: bool) -> None:
-        request, stored = self.config, self.folder.read_config()
-        try:
-            self.config = request.continuing(stored)
-        except UsageError as error:  # The request itself has been checked.
-            raise Damaged(str(error)) from error
-        settings = {
-            key: value for key, value in self.config.items() if key not in self.config.host_only
-        }
-        self.folder.require_settings(settings, self.config.defaults)
+        stored = self.folder.read_config()
         self.saved_epochs = checkpoint.latest_epoch(self.folder.checkpoints)
+        changed = changed_parts(stored, self._code)
+        if changed and not self.saved_epochs:  # Nothing is kept that the earlier code trained.
+            return
+        require_repeatable(stored, self.folder.path)
+        self.config = resumed(self.config, stored)
+        self._note_code(changed, is_recorded=self._code.keys() <= stored.get("code", {}).keys())
+        self.notes += filter(None, [kept_settings(self.config)])
         self.failure = self.folder.read_failure()
         if not self.is_finished and self.has_policy_only:
             raise UsageError(
                 f"{self.folder.path} finished {self.saved_epochs} epochs under --keep policy, so "
-                f"it has no checkpoint to extend to {request['epochs']}. Choose another --out to "
-                "train it afresh."
+                f"it has no checkpoint to extend to {self.config['epochs']}. Choose another "
+                "--out to train it afresh."
             )
         will_train = not (self.is_finished or (self.failure and skips_if_failed))
         if will_train and self.config["epochs"] < (logged := self.folder.sound_epochs()):
@@ -264,6 +268,23 @@ class Run:
                 "more, or choose another --out."
             )
         self._require_same_physics()
+
+    def _note_code(self, changed: str, is_recorded: bool) -> None:
+        if changed and not self.config["resume_changed_code"]:
+            raise UsageError(
+                f"the code of {changed} has changed since {self.folder.path} began. Choose another "
+                f"--out to train it afresh, or give {GOING_ON} to go on with this run."
+            )
+        if changed:
+            self.notes.append(
+                f"The code of {changed} has changed. If the run trains on, reports will keep it "
+                "apart from runs of either code."
+            )
+        elif not is_recorded:
+            self.notes.append(
+                "The run has no record of your code, which thus cannot be compared. If you have "
+                "edited it since, choose another --out."
+            )
 
     def _require_same_physics(self) -> None:
         if self.saved_epochs and (changed := self._changes_in_physics()):
@@ -279,7 +300,7 @@ class Run:
         if began := self.folder.read_physics():
             return physics_record.changes(began, self._physics)
         stored, task = self.folder.read_config(), self.trainer.schedule.task
-        if task.has_known_units or "model_hash" not in stored:
+        if "task" not in self._code or "model_hash" not in stored:
             return []
         mujocos = {one.get("versions", {}).get("mujoco-core") for one in (stored, environment())}
         is_edited = len(mujocos) == 1 and stored["model_hash"] != task.provenance().get(
@@ -294,14 +315,14 @@ class Run:
     def _write_config(self) -> None:
         """A resumed run keeps its identity and the versions it began with."""
         settings = {key: value for key, value in self.config.items() if key != "out"}
-        facts = {"given": self.config.old_given, "run_id": uuid.uuid4().hex[:16]}
+        facts = {"given": self.config.asked, "run_id": uuid.uuid4().hex[:16]}
         facts |= (machine := environment())
         facts |= {"backend_reason": self.config.backend_reason}
         facts |= (physics := self.trainer.schedule.task.provenance())
         stored = self.folder.read_config() if self.folder.has_run else {}
         is_recorded = self.saved_epochs and self.folder.read_physics()
         if not self.saved_epochs:  # Nothing that it trained on before is kept.
-            stored |= physics | machine
+            stored = {key: stored[key] for key in stored.keys() & {"run_id"}}
         elif not is_recorded:
             stored |= self._mixed_hash(stored.get("model_hash"), physics.get("model_hash"))
         for key in machine:
@@ -309,7 +330,8 @@ class Run:
                 began = f"{self.folder.path} began with {key} {stored[key]}"
                 say(f"Warning: {began}, and now has {facts.get(key)}")
         stored.pop("format_version", None)  # Its next checkpoint has today's format.
-        start = {"started_from": self._started_from} if self._started_from else {}
+        start = {"code": with_history(stored.get("code", {}), self._code, self.saved_epochs)}
+        start |= {"started_from": self._started_from} if self._started_from else {}
         self.folder.write_config(settings | facts | stored | settings | start)
         if not is_recorded and (record := self._physics):
             self.folder.write_physics(record)

@@ -8,18 +8,16 @@ from typing import Any
 import jax
 import numpy as np
 
-from acdc_envs.errors import SimulationError, UsageError
-from acdc_envs.physics import BACKENDS
+from acdc_envs import registry
+from acdc_envs.errors import SimulationError
 from acdc_jax import loop
-from acdc_jax.config.backend_choice import Choice
 from acdc_jax.config.config import Config
 from acdc_jax.config.naming import method_name
 from acdc_jax.host.console import say
 from acdc_jax.host.signals import Interrupted
 from acdc_jax.runs import disk, memory
 from acdc_jax.runs.display import describe, epochs_in_words
-from acdc_jax.runs.folder import RunFolder
-from acdc_jax.runs.placing import BegunRuns
+from acdc_jax.runs.resuming import BegunRuns, as_stored
 from acdc_jax.runs.run import Run, require_32_bits
 from acdc_jax.runs.shapes import require_shapes
 from acdc_jax.runs.wandb_logger import WandbLogger
@@ -27,6 +25,7 @@ from acdc_jax.runs.wave import Wave
 
 _MOST_COMPILED_GROUPS = 8
 _compiled_groups: set[str] = set()
+_code_in_use: dict[str, str] = {}  # By the name of each user's class that has trained here.
 
 
 def train(
@@ -40,21 +39,22 @@ def train(
     `callback` is called with each epoch's metrics. If it returns True, the run is saved and stops
     there, and the same call resumes it.
     """
-    require_32_bits()
-    config = as_begun(config if isinstance(config, Config) else Config(**config))
-    with contextlib.closing(train_epochs(config)) as epochs:
+    run = open_run(config if isinstance(config, Config) else Config(**config))
+    with contextlib.closing(_epochs(run)) as epochs:
         for metrics in epochs:
             answer = callback(dict(metrics)) if callback else None
             if isinstance(answer, bool | np.bool_ | jax.Array) and answer:
                 break
-    return config.folder
+    return run.folder.path
 
 
 def train_epochs(config: Config) -> Generator[dict[str, float], None, None]:
     """Train as `train` does, and yield each epoch's metrics once they are logged."""
-    require_32_bits()
-    config.require_device()
-    run = Run(as_begun(config))
+    yield from _epochs(open_run(config))
+
+
+def _epochs(run: Run) -> Generator[dict[str, float], None, None]:
+    run.config.require_device()
     run.fall_back_if_damaged()
     if run.is_finished:
         run.drop_unwanted_states()
@@ -90,28 +90,40 @@ def _make_room_to_compile(group: str) -> None:
 
 
 def as_begun(config: Config) -> Config:
-    """Return `config` with the folder and the backend of the run that it has begun, if any."""
+    """Return `config` with the folder and the settings of the run that it has begun, if any."""
+    return _placed(config)[0]
+
+
+def open_run(config: Config) -> Run:
+    """Return the run that `config` resumes or begins, and say what is unusual about it."""
+    require_32_bits()
+    config, why_new = _placed(_with_current_code(config))
+    run = Run(config)
+    for note in filter(None, [why_new, *run.notes]):
+        say(note)
+    return run
+
+
+def _placed(config: Config) -> tuple[Config, str]:
     if config["out"]:
-        # `Run` explains a fault in the folder.
-        with contextlib.suppress(UsageError):
-            return _moved(
-                _on_backend_of(config, RunFolder(config.folder).read_config()), config.folder
-            )
+        return as_stored(config), ""
+    parent, method = config.folder.parent, method_name(config).partition("-")[0]
+    begun = BegunRuns([parent], f"{method}-*-seed{config['seed']}")
+    placed = begun.placed(config, parent)
+    return placed, begun.why_new(placed)
+
+
+def _with_current_code(config: Config) -> Config:
+    """In a notebook, a class stays the same object when a value or function that it uses changes.
+
+    The tasks and programs that were made for it would then go on with the earlier ones.
+    """
+    code = {config[role]: one for role, one in config.code.items()}
+    is_stale = any(_code_in_use.get(name, one) != one for name, one in code.items())
+    _code_in_use.update(code)
+    if not is_stale:
         return config
-    begun = BegunRuns(config.folder.parent.glob(f"{method_name(config)}*-seed{config['seed']}"))
-    for folder in sorted(begun.stored, key=lambda folder: folder != config.folder):
-        with contextlib.suppress(UsageError):  # This request cannot run on that backend.
-            kept = _on_backend_of(config, begun.stored[folder])
-            if begun.folder_of(kept) == folder:
-                return _moved(kept, folder)
-    return _moved(config, begun.folder_of(config))
-
-
-def _on_backend_of(config: Config, stored: Mapping[str, Any]) -> Config:
-    """`auto` may choose differently today, and the preset goes by its choice."""
-    is_free = config.backend_is_auto and stored.get("backend") in [*BACKENDS]
-    return config.choosing(Choice.kept(stored["backend"])) if is_free else config
-
-
-def _moved(config: Config, folder: Path) -> Config:
-    return config if config.folder == folder else config.moved_to(folder)
+    registry.forget_tasks()
+    jax.clear_caches()
+    fresh = Config(device=config.device, **config.given)
+    return fresh.moved_to(config.folder) if config["out"] else fresh

@@ -117,6 +117,12 @@ def make(name: str, backend: str = "auto", **settings: Any) -> Task:
     return _shared_instance(cls, "native" if issubclass(cls, gym.GymTask) else backend, **values)
 
 
+def forget_tasks() -> None:
+    """Let `make` build every task anew, since values that a user's task has read have changed."""
+    _shared_instance.cache_clear()
+    gym.forget_environments()
+
+
 @functools.cache
 def _shared_instance(cls: type[Task], backend: str, **settings: Any) -> Task:
     # Compiled programs are cached by the task's identity.

@@ -39,7 +39,10 @@ def test_a_dry_run_gives_each_value_with_its_source_and_writes_nothing(dry_run, 
     assert found["hidden_layers"] == (3, "default")
     assert found["backend"] == ("native", "auto, for this machine")
     config = Config("fetch_push", agent="sac", seed=5, mirror=False)
-    assert {key: value for key, (value, _) in found.items()} == dict(config)
+    assert {key: value for key, (value, _) in found.items()} == {
+        **config,
+        "out": str(config.folder),
+    }
     assert [path.name for path in tmp_path.iterdir()] == ["mine.toml"]
 
 

@@ -64,8 +64,8 @@ def test_flags_a_file_and_config_json_give_back_the_same_settings(
     acdc("train", "--config", file)
     flags = [f"--{name.replace('_', '-')}={given[name]}" for name in given if name != "task"]
     acdc("train", given["task"], *flags)
-    stored = json.loads(json.dumps({**config, "given": config.old_given}))
-    assert parsed == [config, config] and config.continuing(stored) == config
+    stored = json.loads(json.dumps({**config, "given": config.asked}))
+    assert parsed == [config, config] and Config.from_stored(stored, config.given) == config
     assert {one.folder for one in parsed} == {config.folder}
 
 

@@ -108,7 +108,7 @@ def test_on_a_gpu_the_width_chooses(settings, expected):
 
 def begin(config):
     config.folder.mkdir(parents=True)
-    RunFolder(config.folder).write_config({**config, "given": config.old_given})
+    RunFolder(config.folder).write_config({**config, "given": config.asked})
 
 
 def test_the_first_line_and_the_folder_tell_the_sizes_apart(tmp_path, monkeypatch):

@@ -202,7 +202,7 @@ def test_the_paper_s_figure_needs_the_paper_s_protocol(settings, last_epochs, pa
 def test_every_row_of_a_shipped_table_finds_the_paper_s_figure(name, tmp_path):
     study = Study.read(name, {"seed": 0})
     for number, config in enumerate(study.configs()):
-        write_run(tmp_path / str(number), [0] * 100, **config.old_given)
+        write_run(tmp_path / str(number), [0] * 100, **config.asked)
     found = conditions(tmp_path, study.report.last_epochs)
     assert found and all(published.published(condition, "mean") for condition in found)
 

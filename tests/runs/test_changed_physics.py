@@ -115,7 +115,7 @@ def test_without_a_record_a_user_s_edited_robot_is_refused(tmp_path, scale_masse
     run = shutil.copytree(FIXTURES / "format_2/run", tmp_path / "run")
     stored, folder = begun(run), opened(run).folder
     (run / "physics.json").unlink()
-    monkeypatch.setattr(FetchReach, "has_known_units", False)
+    monkeypatch.setattr(FetchReach, "__module__", "mine")
     folder.write_config(stored := stored | environment() | make("fetch_reach").provenance())
     assert opened(run).saved_epochs == 1
     scale_masses(1.1)

@@ -14,13 +14,13 @@ import pytest
 
 from acdc_envs import SimulationError, UsageError
 from acdc_envs.machine.devices import CARDS
-from acdc_experiments.sweeps.folders import begun_in, placed
 from acdc_jax import Config, load_policy, presets, train
 from acdc_jax.config import layers
 from acdc_jax.config.backend_choice import Choice
 from acdc_jax.host.signals import Interrupted
 from acdc_jax.runs.checkpoint import latest_epoch
 from acdc_jax.runs.folder import RunFolder, find_runs
+from acdc_jax.runs.resuming import BegunRuns
 from acdc_jax.runs.run import Run
 from acdc_jax.runs.training import as_begun, train_epochs
 from run_files import checkpoints, contents, results
@@ -193,7 +193,7 @@ def test_a_resumed_run_keeps_the_backend_that_auto_gave_it(
     settings |= {"num_envs": 512, "episodes_per_epoch": 512, "updates_per_episode": 1 / 512}
     first = Config(**settings, buffer_size=4096, out=out, device=CARDS["h100"])
     again = Config(**settings, buffer_size=4096, out=out, epochs=3)
-    assert (first["backend"], again["backend"]) == ("mjx", "native") and first.group != again.group
+    assert (first["backend"], again["backend"]) == ("mjx", "native")
     assert train(first) == train(again) == first.folder
     stored, lines = RunFolder(first.folder).read_config(), RunFolder(first.folder).read_metrics()
     assert (stored["backend"], len(lines), len(find_runs(tmp_path))) == ("mjx", 3, 1)
@@ -278,7 +278,7 @@ def test_a_run_keeps_its_settings_when_its_preset_changes(unbroken, tmp_path, re
     assert results(train(SETTINGS | {"epochs": 4, "out": tmp_path})) == results(unbroken)
 
 
-def test_a_command_finds_its_run_when_a_retuned_preset_would_name_it_otherwise(
+def test_a_command_finds_its_run_and_its_settings_after_its_preset_is_retuned(
     tmp_path, monkeypatch, retune
 ):
     monkeypatch.chdir(tmp_path)
@@ -286,14 +286,14 @@ def test_a_command_finds_its_run_when_a_retuned_preset_would_name_it_otherwise(
     folders = [train(settings) for settings in requests]
 
     def in_a_sweep():
-        return placed([Config(**one) for one in requests], Path("sweep"), begun_in(Path("sweep")))
+        return [BegunRuns([Path("sweep")]).placed(Config(**one), Path("sweep")) for one in requests]
 
     swept = [config.folder for config in in_a_sweep()]
     for folder, in_sweep in zip(folders, swept, strict=True):
         for copy in (in_sweep, f"{in_sweep}.bak", f"{folder}.bak"):
             shutil.copytree(folder, copy)
     retune({"actor_lr": 1e-4, "critic": "lookahead", "epochs": 1})
-    assert Config(**requests[1]).folder == folders[0] != folders[1]
+    assert [Config(**one).folder for one in requests] == folders
     assert [(config.folder, config["epochs"]) for config in in_a_sweep()] == [(f, 2) for f in swept]
     assert as_begun(Config(**SETTINGS)).folder not in folders
     for settings, folder in zip(requests, folders, strict=True):

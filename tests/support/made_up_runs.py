@@ -13,7 +13,7 @@ def write_run(folder, curve, stored=(), task="fetch_push", epoch_steps=10, **set
     folder.mkdir(parents=True)
     values = {key: value for key, value in config.items() if key != "out"}
     run = RunFolder(folder)
-    run.write_config(values | {"given": config.old_given, "model_hash": "a"} | dict(stored))
+    run.write_config(values | {"given": config.asked, "model_hash": "a"} | dict(stored))
     lines = enumerate(curve, 1)
     run.write_metrics(
         [{"epoch": n, "env_steps": epoch_steps * n, "success_rate": s} for n, s in lines]

@@ -41,7 +41,7 @@ def record(study):
 
 def begin(config):
     config.folder.mkdir(parents=True)
-    RunFolder(config.folder).write_config({**config, "given": config.old_given})
+    RunFolder(config.folder).write_config({**config, "given": config.asked})
 
 
 @pytest.mark.parametrize(

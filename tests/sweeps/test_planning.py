@@ -15,6 +15,7 @@ from acdc_experiments.sweeps.study import SHIPPED, Study
 from acdc_jax import Config
 from acdc_jax.replay import STRATEGIES
 from acdc_jax.runs import memory
+from acdc_jax.runs.folder import RunFolder
 from run_files import POINT_POLICY_BYTES
 
 STUDY = """task = "probes:Point"
@@ -99,6 +100,9 @@ def test_a_run_is_not_repeated_for_a_setting_that_cannot_affect_it(study):
 
 def test_a_new_axis_keeps_the_folders_of_the_old_runs(study):
     before = values(study(), "out")
+    for config in Study.read(study(), {}).configs():
+        config.folder.mkdir(parents=True)
+        RunFolder(config.folder).write_config({**config, "given": config.asked})
     after = values(study(STUDY + "discount = [0.5, 0.98]"), "out")
     assert len(set(after)) == 24 and set(before) < set(after)
 

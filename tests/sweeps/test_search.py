@@ -42,7 +42,7 @@ def pretend_to_train(study):
             continue
         run.path.mkdir(parents=True)
         score = 1 - abs(math.log10(config["actor_lr"]) + 3) / 3
-        run.write_config({**config, "given": config.old_given})
+        run.write_config({**config, "given": config.asked})
         run.write_metrics([{"epoch": 1, "env_steps": 10, "success_rate": score}])
         run.write_failure("diverged" if config["actor_lr"] > 0.05 else None)
 

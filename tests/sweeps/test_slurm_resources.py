@@ -81,7 +81,7 @@ def test_a_cpu_job_gets_memory_for_a_wave_of_up_to_16_gb(submit, task, waves):
     """The Egg's state is 3.55 GB. Two runs, two copies for saving and the process take 15.6."""
     options, job = submit(PUSH.format("paper").replace("fetch_push", task))
     node = Device("cpu", "cpu", bytes_of(options))
-    configs = [Config(device=node, **config.old_given) for config in job.study.configs()]
+    configs = [Config(device=node, **config.asked) for config in job.study.configs()]
     plan = Plan.of(configs, job.limits)
     plan.require_fit()
     assert plan.summary()["waves"] == waves

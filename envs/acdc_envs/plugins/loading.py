@@ -1,14 +1,14 @@
 """Users' own classes, named as `module:Name` or given as objects from Python."""
 
-import hashlib
-import inspect
 import pkgutil
+import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
 from acdc_envs.errors import UsageError
+from acdc_envs.plugins.fingerprint import fingerprint
 from acdc_envs.plugins.locations import explain
 
 Base = TypeVar("Base")
@@ -29,27 +29,20 @@ def imports_code(name: str) -> bool:
     return is_plugin(location) and not is_given(location)
 
 
-def location_of(thing: Any, more_traits: Callable[[], list] = list) -> str:
+def location_of(thing: Any, ingredients: Callable[[], Any] = list) -> str:
     """Return `module:Name` for a class or a function.
 
-    Lambdas and local classes share names, and must not share run folders. So theirs end in a digest
-    of the plain values that they hold or close over, and of those in `more_traits()`.
+    Lambdas and local classes share names, so theirs end in a fingerprint of them and of whatever
+    `ingredients` returns.
     """
     name = getattr(thing, "__qualname__", "<unnamed>")
     location = f"{getattr(thing, '__module__', '__main__')}:{name}"
-    if "<" not in name:
-        return location
-    members = {k: v for k, v in getattr(thing, "__dict__", {}).items() if k[:2] != "__"}
-    functions = filter(inspect.isfunction, [thing, *members.values()])
-    closed = [item for one in functions for item in inspect.getclosurevars(one).nonlocals.items()]
-    traits = [trait for trait in [*members.items(), *closed, *more_traits()] if _is_plain(trait)]
-    return f"{location}-{hashlib.sha256(repr(traits).encode()).hexdigest()[:8]}"
+    return f"{location}-{fingerprint([thing, ingredients()])}" if "<" in name else location
 
 
-def _is_plain(value: Any) -> bool:
-    if isinstance(value, tuple | list):
-        return all(map(_is_plain, value))
-    return isinstance(value, int | float | str)
+def without_fingerprint(value: Any) -> Any:
+    """Return a name from `location_of` without any fingerprint, and any other `value` as it is."""
+    return re.sub(r"(:.*<.*)-[0-9a-f]{8}$", r"\1", value) if isinstance(value, str) else value
 
 
 def give(location: str, thing: Any) -> str:

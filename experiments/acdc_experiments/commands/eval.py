@@ -14,6 +14,7 @@ from acdc_envs.tasks.gym.task import GymTask
 from acdc_experiments.cli.arguments import Parser, Report, add_epoch_flag, add_import_flag, at_least
 from acdc_experiments.filming import film
 from acdc_jax.agents.base import blank_observation
+from acdc_jax.config.code import warn_of_changed_code
 from acdc_jax.config.stored import require_trust, stored_task
 from acdc_jax.host.compile_cache import use_compile_cache
 from acdc_jax.host.console import say
@@ -60,6 +61,7 @@ def run(args: argparse.Namespace) -> Report:
     use_compile_cache()
     policy, config = _read_export(args) if args.run.is_file() else _read_run(args)
     task = stored_task(config, resolve_backend(args.backend, width=args.episodes))
+    warn_of_changed_code(config, args.import_code)
     if args.run.is_file():
         _require_fit(policy, task, args.run)
     model_hash = task.provenance().get("model_hash")

@@ -15,7 +15,7 @@ from acdc_experiments.sweeps import search, slurm, workers
 from acdc_experiments.sweeps.gpus import several_gpus
 from acdc_experiments.sweeps.plan import MOST_RUNS_IN_A_WAVE, Plan, Shard, WaveLimits
 from acdc_experiments.sweeps.study import SHIPPED, Study
-from acdc_experiments.sweeps.sweep import describe_plan, outcome_of, sweep
+from acdc_experiments.sweeps.sweep import describe_plan, notes_on, outcome_of, sweep
 from acdc_jax.config.declared import built_in_settings
 from acdc_jax.runs import disk
 
@@ -108,7 +108,7 @@ def _dry_run(study: Study, shard: Shard, gpus: Mapping[str, Device]) -> Report:
         plan = Plan.of(shard.take(study.configs()), limits, study.planned_widths)
     reasons = {run.config["task"]: run.config.backend_reason for run in plan.runs}
     lines += [f"{task}: {reason}" for task, reason in reasons.items() if reason]
-    lines.append(describe_plan(plan))
+    lines += [*notes_on(plan, study), describe_plan(plan)]
     try:
         plan.require_fit()
     except UsageError as error:

@@ -18,10 +18,10 @@ from acdc_jax.config.resolution import GIVEN
 from acdc_jax.config.stored import settings_to_repeat
 from acdc_jax.runs.display import describe
 from acdc_jax.runs.folder import Damaged, RunFolder, read_config_file
-from acdc_jax.runs.run import Run
+from acdc_jax.runs.migrations import require_repeatable
 from acdc_jax.runs.shapes import require_shapes
 from acdc_jax.runs.trained import locate
-from acdc_jax.runs.training import as_begun, train
+from acdc_jax.runs.training import open_run, train
 
 
 def configure(parser: Parser, argv: list[str]) -> None:
@@ -59,7 +59,7 @@ def add_settings(parser: Parser, argv: list[str]) -> None:
     parser.add_argument(
         "--config",
         metavar="FILE",
-        help="a TOML file of settings, or a run's config.json to repeat; flags override it",
+        help="a TOML file, or a run to repeat; flags override it",
     )
     settings_input.add_flags(parser, settings.values(), shown=False)
 
@@ -76,7 +76,7 @@ def read_config(args: argparse.Namespace, device: Device | None = None) -> Confi
 
 
 def _dry_run(args: argparse.Namespace) -> Report:
-    config = Run(as_begun(read_config(args))).config
+    config = open_run(read_config(args)).config
     require_shapes(config.trainer())
     flags = _flags(args).keys() | ({"task"} if "task" not in _read_file(args.config) else set())
     sources = dict(config.sources)
@@ -105,9 +105,10 @@ def _flags(args: argparse.Namespace) -> dict[str, Any]:
 
 def _asked_settings(args: argparse.Namespace, device: Device | None = None) -> dict[str, Any]:
     flags, bare_values, in_file = _flags(args), args._bare_values, _read_file(args.config)
-    settings = (
-        settings_to_repeat(in_file, flags, device) if _is_run(args.config) else in_file | flags
-    )
+    settings = in_file | flags
+    if _is_run(args.config):
+        require_repeatable(in_file, "that run")
+        settings = settings_to_repeat(in_file, flags, device)
     for name, word in flags.items():
         # In `--wandb fetch_push`, the parser takes the task for the flag's optional value.
         if "task" not in settings and bare_values[name] and _is_task(str(word)):

@@ -14,7 +14,7 @@ Key = TypeVar("Key", bound=Hashable)
 Item = TypeVar("Item")
 _UNSAID = ("uniform", "none", "default")
 # Whether or not they were given, a reader must know if these differ.
-_ALWAYS_SHOWN = ("preset", "backend", "epochs")
+_ALWAYS_SHOWN = ("preset", "backend", "epochs", "task code")
 _TITLES = {
     "point_mass": "Point Mass",
     "walker_trivial": "Walker, mostly trivial",

@@ -81,12 +81,11 @@ def _blaming(file: str) -> Iterator[None]:
 
 
 def _config(run: RunFolder, planned_epochs: int | None) -> dict[str, Any]:
-    config = {"teacher": "default"} | run.read_config()
+    config = run.read_config()
     config |= {key: str(config[key]) for key in ROLES}
     config |= {key: int(config[key]) for key in ("seed", "epochs")}
     config = with_missing_defaults(config)
     recipe(config)  # Malformed versions raise here, where the run can be named.
-    config["given"] = {**config.get("given", {})}
     config["device"] = str(config.get("device", "unknown"))
     config["epochs"] = planned_epochs or config["epochs"]
     if config["epochs"] < 1:

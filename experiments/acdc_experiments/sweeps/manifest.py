@@ -13,11 +13,10 @@ from acdc_envs.physics import BACKENDS
 from acdc_jax.config.backend_choice import Choice
 from acdc_jax.host.files import replace_file
 from acdc_jax.runs.folder import require_known_format
+from acdc_jax.runs.migrations import current_manifest
 
 _FORMAT_VERSION = 1
 MANIFEST_SUFFIX = ".sweep.json"
-# Every study once had the paper's window by default, which suits the paper's length.
-_PAPER_WINDOW, _PAPER_EPOCHS = 20, 100
 
 
 class Manifest(NamedTuple):
@@ -72,24 +71,20 @@ def manifest_of(out: Path, name: str) -> Manifest:
 def read_manifest(file: Path) -> Manifest:
     """Return the sweep's list of runs in `file`, or raise `UsageError` if it is damaged."""
     try:
-        record = json.loads(file.read_bytes())
+        record = current_manifest(json.loads(file.read_bytes()))
         version, last_epochs = record["format_version"], int(record["last_epochs"])
         epochs, widths = (
             {_beside(file, name): int(number) for name, number in numbers.items()}
-            for numbers in (record["runs"], record.get("widths", {}))
+            for numbers in (record["runs"], record["widths"])
         )
-        labels = {_beside(file, run): str(name) for run, name in record.get("labels", {}).items()}
-        choices = {task: _choice(**one) for task, one in record.get("auto", {}).items()}
+        labels = {_beside(file, run): str(name) for run, name in record["labels"].items()}
+        choices = {task: _choice(**one) for task, one in record["auto"].items()}
     except (ValueError, KeyError, TypeError, AttributeError, OverflowError) as error:
         raise UsageError(
             f"{file} is not a sweep's list of runs: {error!r}. "
             "Delete it, and the sweep's command writes it anew"
         ) from error
     require_known_format(version, file)
-    # An older file does not say whether its 20 was chosen. On a short run it spans the curve.
-    may_be_default = last_epochs == _PAPER_WINDOW and "last_epochs_given" not in record
-    if may_be_default and any(length < _PAPER_EPOCHS for length in epochs.values()):
-        last_epochs = 0
     return Manifest(max(last_epochs, 0), epochs, widths, labels, choices)
 
 

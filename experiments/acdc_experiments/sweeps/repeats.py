@@ -6,6 +6,7 @@ from typing import Any
 
 from acdc_envs.errors import UsageError
 from acdc_experiments.sweeps.trials import Trial
+from acdc_jax.config.code import changed_parts
 from acdc_jax.config.config import Config
 from acdc_jax.config.naming import ROLES
 from acdc_jax.runs import memory
@@ -28,7 +29,11 @@ def unlike_trial(trial: Trial, configs: Sequence[Config]) -> list[str]:
 
 def _unlike_run(stored: dict[str, Any], config: Config, settings: dict[str, Any]) -> list[str]:
     has_same_parts = not unlike(stored, {role: config[role] for role in ROLES})
-    return unlike(config.defaults | stored if has_same_parts else stored, settings)
+    if not has_same_parts:
+        return unlike(stored, settings)
+    changed = not config["resume_changed_code"] and changed_parts(stored, config.code)
+    edits = [f"the code of {changed} has changed"] if changed else []
+    return edits + unlike(config.defaults | stored, settings)
 
 
 def _settings_of(config: Config) -> dict[str, Any]:

@@ -9,7 +9,6 @@ from typing import Any
 import filelock
 
 from acdc_envs.errors import UsageError
-from acdc_experiments.sweeps import folders
 from acdc_experiments.sweeps.ranges import Range
 from acdc_experiments.sweeps.repeats import unlike_trial
 from acdc_experiments.sweeps.study import LABEL, Study
@@ -33,7 +32,7 @@ def rounds(study: Study, record: bool = True) -> Iterator[Study]:
         "sampler_seed": search.sampler_seed,
         "last_epochs": window,
     }
-    study = dataclasses.replace(study, begun=folders.begun_in(study.out))
+    study = dataclasses.replace(study, begun=study.begun_runs())
     trials, seen = Trials(_checked_ranges(study), [], drawing), _contents(file)
     drawn, sampler = trials.drawn, Sampler(trials.ranges)
     if seen is not None:

@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 from acdc_envs import registry
 from acdc_envs.errors import UsageError, choose
 from acdc_envs.machine.devices import Device
+from acdc_envs.physics import BACKENDS
 from acdc_envs.settings import setting, settings_of
 from acdc_experiments.cli.settings_input import read_toml, with_folded_keys
-from acdc_experiments.sweeps import auto, folders, manifest
+from acdc_experiments.sweeps import auto, manifest
 from acdc_experiments.sweeps.plan import WaveLimits
 from acdc_experiments.sweeps.ranges import Search
 from acdc_jax.config.backend_choice import Choice
@@ -21,11 +22,11 @@ from acdc_jax.config.declared import HOST_ONLY
 from acdc_jax.config.methods import NETWORKS
 from acdc_jax.config.naming import ROLES
 from acdc_jax.config.parts import Parts
-from acdc_jax.runs.placing import BegunRuns
+from acdc_jax.runs.resuming import BegunRuns
 
 SHIPPED = {file.stem: file for file in sorted(Path(__file__).parents[1].glob("studies/*.toml"))}
 _MOST_RUNS = 100_000
-# Names a method in reports, unless a user's own class has a setting of this name.
+# Names a method in reports.
 LABEL, _LONGEST_LABEL = "label", 200
 Settings = dict[str, Any]
 
@@ -79,8 +80,7 @@ class Study:
         top = read_toml(file)
         grid = with_folded_keys(top.pop("grid", {}), f"[grid] in {file}")
         report = _report_settings(top.pop("report", {}), file)
-        # A user's own class may have a setting of that name, which is never a table.
-        searched = top.pop("search") if isinstance(top.get("search"), dict) else None
+        searched = top.pop("search", None)
         runs = [with_folded_keys(run, f"[[runs]] in {file}") for run in _axis(top.pop("runs", {}))]
         if twice := top.keys() & grid.keys():
             raise UsageError(f"{file} gives {', '.join(sorted(twice))} both above and in [grid]")
@@ -137,11 +137,17 @@ class Study:
         """Return the `asked` configs with their folders set, and the choices for `auto`."""
         recorded = manifest.manifest_of(self.out, self.file.stem).choices
         known = {task: Choice.kept(one.backend, one.sizes) for task, one in recorded.items()}
-        begun = self.begun or folders.begun_in(self.out)
+        begun = self.begun_runs()
         chosen, choices = auto.settle(
             asked, {**self.settled, **known}, begun, self.limits, self.shards
         )
-        return folders.placed(chosen, self.out, begun), choices
+        placed = [begun.placed(one, self.out / one["backend"]) for one in chosen]
+        first: dict[tuple, Config] = {}  # Giving a setting its default makes no other run.
+        return [first.setdefault(_values(config), config) for config in placed], choices
+
+    def begun_runs(self) -> BegunRuns:
+        """Return the runs that sweeps have begun under `out`, in a folder for each backend."""
+        return self.begun or BegunRuns(self.out / backend for backend in BACKENDS)
 
     def _combinations(self) -> Iterator[tuple[Settings, str]]:
         """A setting that a run does not use is left out of that run, if another run uses it."""
@@ -158,7 +164,7 @@ class Study:
             # Those that affect nothing stay in, for `Config` to explain.
             idle = (self.shared.keys() - used_anywhere) | (run.keys() - used_here)
             for settings, usable in group:
-                label = "" if LABEL in usable else checked_label(settings.pop(LABEL, ""))
+                label = checked_label(settings.pop(LABEL, ""))
                 yield (
                     {key: settings[key] for key in settings if key in usable or key in idle},
                     label,
@@ -184,6 +190,10 @@ def _with_usable(table: Settings) -> Iterator[tuple[Settings, frozenset[str]]]:
         if method not in usable:
             usable[method] = frozenset(Parts.named_in(settings).usable)
         yield settings, usable[method]
+
+
+def _values(config: Config) -> tuple:
+    return tuple(sorted(item for item in config.items() if item[0] != "out"))
 
 
 def _axis(values: Any) -> list[Any]:

@@ -1,5 +1,7 @@
 """Training a study, wave after wave."""
 
+import collections
+import re
 from typing import Any
 
 import jax
@@ -33,7 +35,7 @@ def sweep(study: Study, shard: Shard, limits: WaveLimits) -> Plan:
     write_manifest(
         study.out, study.file.stem, configs, study.report.last_epochs, plan.widths, labels, choices
     )
-    say(describe_plan(plan))
+    say("\n".join([*notes_on(plan, study), describe_plan(plan)]))
 
     number, total = 0, plan.summary()["waves"]
     with WandbLogger() as wandb:
@@ -68,6 +70,18 @@ def describe_plan(plan: Plan) -> str:
     needed, available = figures["bytes"] / 1e9, figures["available_bytes"] / 1e9
     in_memory = f"Estimated peak memory: {needed:.1f} GB, of {available:.1f} GB."
     return f"{counts} {in_memory} {plan.disk_need.describe()}"
+
+
+def notes_on(plan: Plan, study: Study) -> list[str]:
+    """Return what the user should know of the runs that `plan` resumes, or trains for new code."""
+    begun, folders = study.begun_runs(), collections.defaultdict(list)
+    for run in plan.runs:
+        for note in filter(None, [begun.why_new(run.config), *run.notes]):
+            folders[re.sub(r"-seed\d+", "-seed*", note)].append(run.folder.path)
+    return [
+        f"{first}{f' and {len(others)} more' * bool(others)}: {note}"
+        for note, (first, *others) in folders.items()
+    ]
 
 
 def outcome_of(plan: Plan) -> dict[str, Any]:

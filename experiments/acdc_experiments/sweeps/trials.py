@@ -13,6 +13,7 @@ from acdc_experiments.sweeps.manifest import name_under
 from acdc_experiments.sweeps.ranges import Range
 from acdc_jax.host.files import replace_file
 from acdc_jax.runs.folder import RunFolder, require_known_format, score_of
+from acdc_jax.runs.migrations import current_search
 
 _FORMAT_VERSION = 1
 SEARCH_SUFFIX = ".search.json"
@@ -72,7 +73,7 @@ class Trials(NamedTuple):
     def read(cls, file: Path) -> "Trials":
         """Return the trials in `file`, or raise `UsageError` if it is damaged."""
         try:
-            record = json.loads(file.read_bytes())
+            record = current_search(json.loads(file.read_bytes()))
             require_known_format(record["format_version"], file)
             ranges = {key: Range(**ends) for key, ends in record["ranges"].items()}
             drawn = [
@@ -82,7 +83,7 @@ class Trials(NamedTuple):
                 )
                 for trial in record["trials"]
             ]
-            drawing = dict(record.get("drawing", {}))
+            drawing = dict(record["drawing"])
         except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
             raise UsageError(f"{file} is not a search's list of trials: {error}") from error
         return cls(ranges, drawn, drawing)

@@ -19,7 +19,7 @@ from acdc_envs.plugins.locations import explain
 from acdc_envs.settings import setting
 from acdc_envs.task import FAILED, STOPPED, Observation, Outcome, State, Task, TaskSpec, unit_of
 from acdc_envs.tasks.gym import stepper
-from acdc_envs.tasks.gym.factories import Factory, factory_of, make_env
+from acdc_envs.tasks.gym.factories import Factory, factory_of, ingredients_of, make_env
 from acdc_envs.tasks.gym.probe import KEYS, Probe, probe
 from acdc_envs.tasks.gym.rewards import ROW_BY_ROW, Judge
 from acdc_envs.tasks.gym.stepper import Status
@@ -53,6 +53,7 @@ class GymTask(Task):
     marks_ends = True
     factory: ClassVar[Factory]
     probe: ClassVar[Probe]
+    ingredients: ClassVar[list]  # As `ingredients_of` gives them.
 
     max_episode_steps: int = setting(
         0, "steps after which an episode is cut; 0 is the environment's own limit", at_least=0
@@ -224,19 +225,14 @@ def task_class(name: str) -> type[GymTask]:
 
 def name_of(factory: Factory) -> str:
     """Return the name by which this process knows `factory`, a function that makes environments."""
-    location = loading.location_of(
-        factory, lambda: _settings_of(_tried("the factory", make_env, factory))
-    )
+    location = loading.location_of(factory, lambda: _tried("the factory", ingredients_of, factory))
     return loading.GYM + loading.give(location, factory)
 
 
-def _settings_of(env: gymnasium.Env) -> list:
-    """What sets a new environment apart from others that a nameless factory might make."""
-    layers: list[Any] = [env]
-    while isinstance(layers[-1], gymnasium.Wrapper):
-        layers.append(layers[-1].env)
-    arguments = getattr(getattr(env, "spec", None), "kwargs", {})
-    return [str(env), repr(arguments), *(item for one in layers for item in vars(one).items())]
+def forget_environments() -> None:
+    """Let the next task of each environment probe and make it anew."""
+    _class_by_name.cache_clear()
+    _class_of.cache_clear()
 
 
 @functools.cache
@@ -247,7 +243,8 @@ def _class_by_name(name: str) -> type[GymTask]:
 @functools.cache
 def _class_of(name: str, factory: Factory) -> type[GymTask]:
     members = {"factory": staticmethod(factory), "probe": _tried(name, _probe_of, factory)}
-    return type(name, (GymTask,), members | {"__module__": __name__})
+    members |= {"ingredients": _tried(name, ingredients_of, factory), "__module__": __name__}
+    return type(name, (GymTask,), members)
 
 
 def _probe_of(factory: Factory) -> Probe:
