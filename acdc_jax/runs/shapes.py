@@ -8,6 +8,7 @@ import jax.numpy as jnp
 
 from acdc_envs.errors import UsageError
 from acdc_envs.plugins import shapes as task_shapes
+from acdc_envs.plugins.inheritance import USES
 from acdc_envs.plugins.locations import at_method, explain, is_ours
 from acdc_envs.task import Outcome
 from acdc_jax.agents.base import blank_observation
@@ -29,7 +30,8 @@ _TAKEN = (
 def require_shapes(trainer: Trainer) -> None:
     """Raise `UsageError` if a user's task, agent or network cannot be traced, or has a slip."""
     agent, task = trainer.agent, trainer.schedule.task
-    task_shapes.require_shapes(task, agent.replays, trainer.teacher.needs_context_space)
+    uses = [use for use in USES if getattr(agent, use, None) or getattr(task, use, None) is True]
+    task_shapes.require_shapes(task, agent.replays, trainer.teacher.needs_context_space, uses)
     parts = [agent, *([agent.actor_network, agent.critic_network] if agent.replays else [])]
     is_users = not all(is_ours(type(part).__module__) for part in parts)
     problem = trainer_problem(trainer) if is_users else None

@@ -15,6 +15,12 @@ def is_ours(module: str) -> bool:
     return module.partition(".")[0] in _OUR_PACKAGES
 
 
+def adds_nothing(cls: type) -> bool:
+    """Return whether `cls` is built in, or is a user's subclass that defines no member."""
+    users = [base for base in cls.__mro__ if not is_ours(base.__module__)]
+    return all(name.startswith(("__", "_abc_")) for base in users for name in vars(base))
+
+
 def explain(error: BaseException) -> str:
     """Describe `error` in one line, prefixed by the user's `file:line` that led to it, if any."""
     first_line = str(error).strip().partition("\n")[0]

@@ -4,6 +4,7 @@ import contextlib
 import copy
 import functools
 import numbers
+from collections.abc import Collection
 from typing import Any
 
 import jax
@@ -11,21 +12,26 @@ import jax.numpy as jnp
 import numpy as np
 
 from acdc_envs.errors import UsageError
-from acdc_envs.plugins.locations import at_method, explain, is_ours
+from acdc_envs.plugins.inheritance import inheritance_problem
+from acdc_envs.plugins.locations import adds_nothing, at_method, explain, is_ours
 from acdc_envs.robot import MujocoTask
 from acdc_envs.task import Observation, Outcome, Task
 
 _COUNTS = ("observation_size", "goal_size", "action_size", "horizon")
 
 
-def require_shapes(task: Task, replayed: bool = True, taught: bool = True) -> None:
+def require_shapes(
+    task: Task, replayed: bool = True, taught: bool = True, uses: Collection[str] = ()
+) -> None:
     """Raise `UsageError` if a user's task cannot be traced, or its arrays have the wrong shapes.
 
     `replayed` says that the agent learns from a buffer, and so needs rewards for batches of goals.
     `taught` says that a teacher chooses from the task's `context_space`, if it has one.
+    A subclass must also still fit the `uses` that the learner makes of what it inherits.
     """
-    cls = type(task)
-    if not is_ours(cls.__module__) and (problem := shape_problem(task, replayed, taught)):
+    if adds_nothing(cls := type(task)):
+        return
+    if problem := shape_problem(task, replayed, taught) or inheritance_problem(task, uses):
         raise UsageError(
             f"the task {cls.__name__} cannot be trained. {problem.rstrip('.')}. "
             f"`acdc check {cls.__module__}:{cls.__qualname__}` tests it further"

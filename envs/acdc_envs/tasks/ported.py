@@ -43,11 +43,16 @@ class PortedTask(MujocoTask):
             _show_edits(scene, self.model, unedited)
         return mujoco.MjData(scene.compile())
 
+    @property
+    def built_in(self) -> Any:
+        """The built-in class that this task's is, or descends from."""
+        return next(cls for cls in type(self).__mro__ if is_ours(cls.__module__))
+
     @functools.cached_property
     def _unedited(self) -> mujoco.MjModel | None:
         """The built-in task's model, if a user's class builds its own."""
-        ours: Any = next(cls for cls in type(self).__mro__ if is_ours(cls.__module__))
-        return None if type(self).build_model is ours.build_model else ours.build_model(self)
+        build = self.built_in.build_model
+        return None if type(self).build_model is build else build(self)
 
 
 def body_name(geom: int) -> str:

@@ -8,11 +8,13 @@ import mujoco
 import numpy as np
 
 from acdc_envs.errors import UsageError
-from acdc_envs.plugins.locations import at_method
+from acdc_envs.plugins.inheritance import inheritance_problem
+from acdc_envs.plugins.locations import adds_nothing, at_method
 from acdc_envs.plugins.shapes import batch_problem, shape_problem
 from acdc_envs.registry import make
 from acdc_envs.robot import MujocoTask
 from acdc_envs.task import Task
+from acdc_envs.tasks.ported import PortedTask
 from acdc_experiments.checks import SHAPES, Check
 from acdc_jax.core.data import Attempt
 from acdc_jax.episodes.rollout import is_valid, run_episode
@@ -39,6 +41,8 @@ class TaskChecks:
             "reset variety": self.reset_variety,
             "repeatable episodes": self.repeatable_episodes,
         }
+        if isinstance(self._task, PortedTask) and not adds_nothing(type(self._task)):
+            checks |= {"what it inherits": lambda: inheritance_problem(self._task)}
         if self._task.context_space:
             checks |= {"contexts within bounds": self.contexts_within_bounds}
         if isinstance(self._task, MujocoTask):

@@ -1,6 +1,6 @@
 """The observation of a hand with an object: what a learner sees of it, and how a step changes it.
 
-Every function here takes a single observation vector.
+Every function here takes a single observation vector, to which a subclass may have appended more.
 """
 
 import jax
@@ -11,9 +11,15 @@ from acdc_envs import rotations
 from acdc_envs.tasks.hand.poses import turn_between
 
 # After the joints come their speeds, and then the object's velocity, spin, position and quaternion.
-_SPEEDS, _VELOCITY, _SPIN, _POSITION, _QUAT = 24, 48, 51, 54, 57
+_SPEEDS, _VELOCITY, _SPIN, _POSITION, _QUAT, _END = 24, 48, 51, 54, 57, 61
+POSE = slice(_POSITION, _END)
 # Of the joints, their speeds, the object's velocity and spin, and its move and turn.
-WEIGHTS = np.repeat([1, 0.3, 1, 6], [24, 24, 6, 6])
+_WEIGHTS = np.repeat([1, 0.3, 1, 6], [24, 24, 6, 6])
+
+
+def weights(observation_size: int) -> np.ndarray:
+    """Return the weight of each entry of `change` in a model's loss."""
+    return np.pad(_WEIGHTS, (0, observation_size - _END), constant_values=1)
 
 
 def joints_and_motion(observation: jax.Array) -> jax.Array:
@@ -23,26 +29,30 @@ def joints_and_motion(observation: jax.Array) -> jax.Array:
     and an actor could exploit any slope that a value had along them.
     """
     seen = _with_world_spin(observation)
-    return jnp.concatenate([seen[:_SPEEDS], seen[_VELOCITY:_QUAT]])
+    return jnp.concatenate([seen[:_SPEEDS], seen[_VELOCITY:_QUAT], seen[_END:]])
 
 
 def change(observation: jax.Array, later: jax.Array) -> jax.Array:
     """Return the joints' move, the new speeds, and the object's move and turn in the world."""
-    turn = rotations.to_rodrigues(turn_between(observation[_QUAT:], later[_QUAT:]))
-    return jnp.concatenate([_with_world_spin(later)[:_QUAT] - _without_speeds(observation), turn])
+    turn = rotations.to_rodrigues(turn_between(observation[_QUAT:_END], later[_QUAT:_END]))
+    moved = _with_world_spin(later)[:_QUAT] - _without_speeds(observation)
+    return jnp.concatenate([moved, turn, (later - observation)[_END:]])
 
 
 def changed(observation: jax.Array, change: jax.Array) -> jax.Array:
     """Return the observation to which `change` leads from `observation`."""
     moved = _without_speeds(observation) + change[:_QUAT]
-    quat = rotations.multiply(rotations.from_rodrigues(change[_QUAT:]), observation[_QUAT:])
+    turn, more = jnp.split(change[_QUAT:], [3])
+    quat = rotations.multiply(rotations.from_rodrigues(turn), observation[_QUAT:_END])
     spin = rotations.rotate(rotations.conjugate(quat), moved[_SPIN:_POSITION])
-    return jnp.concatenate([moved[:_SPIN], spin, moved[_POSITION:], quat])
+    return jnp.concatenate(
+        [moved[:_SPIN], spin, moved[_POSITION:], quat, observation[_END:] + more]
+    )
 
 
 def _with_world_spin(observation: jax.Array) -> jax.Array:
     """MuJoCo gives the object's spin in the object's own frame."""
-    spin = rotations.rotate(observation[_QUAT:], observation[_SPIN:_POSITION])
+    spin = rotations.rotate(observation[_QUAT:_END], observation[_SPIN:_POSITION])
     return jnp.concatenate([observation[:_SPIN], spin, observation[_POSITION:]])
 
 

@@ -114,11 +114,11 @@ class Manipulate(Hand):
 
     def apply_change(self, obs: Observation, change: jax.Array) -> Observation:
         observation = changes.changed(obs.observation, change)
-        return Observation(observation, observation[-self.spec.goal_size :], obs.desired_goal)
+        return Observation(observation, observation[changes.POSE], obs.desired_goal)
 
     @property
     def change_weights(self) -> np.ndarray:
-        return changes.WEIGHTS
+        return changes.weights(self.spec.observation_size)
 
     def is_beyond_recovery(self, achieved: jax.Array) -> jax.Array:
         if not self.drop_height:
