@@ -3,6 +3,7 @@
 import importlib
 import inspect
 import json
+import re
 from pathlib import Path
 
 import acdc_envs
@@ -17,7 +18,7 @@ def flags_of(command):
     parser = Parser(add_help=False)
     module = importlib.import_module(f"acdc_experiments.commands.{command.replace('-', '_')}")
     module.configure(parser, [])
-    return " ".join(sorted(parser._option_string_actions))
+    return " ".join([*parser.flags, *re.findall(r"--[\w-]+", parser.format_usage())])
 
 
 def python_names():

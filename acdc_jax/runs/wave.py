@@ -30,11 +30,11 @@ _WORK_PER_SAVE = 20
 class Wave(NamedTuple):
     """Runs of one structure that stand at one epoch, and end at one epoch.
 
-    The program has `width` rows. Spare ones repeat the last run, so waves can share a compilation.
+    The program has `size` rows. Spare ones repeat the last run, so waves can share a compilation.
     """
 
     runs: list[Run]
-    width: int
+    size: int
 
     def train(self, wandb: WandbLogger) -> Generator[None, None, None]:
         """Train the runs, and yield once each epoch is logged. If one fails, the others go on."""
@@ -90,7 +90,7 @@ class Wave(NamedTuple):
 
     def _prepare(self) -> tuple[loop.Trainer, Any, Any]:
         use_compile_cache()
-        spare = self.runs[-1:] * (self.width - len(self.runs))
+        spare = self.runs[-1:] * (self.size - len(self.runs))
         trainers = loop.stack([run.trainer for run in self.runs + spare])
         layout = loop.init_runs.eval_shape(trainers)
         with ThreadPoolExecutor(1) as aside:  # Both take seconds.

@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 # For each of our settings, the names that Stable-Baselines3, its Zoo and CleanRL give to the same
 # thing or to the nearest that we have. They are only suggested, because the units may differ.
-_KNOWN_ELSEWHERE = {
+KNOWN_ELSEWHERE = {
     "task": "env env_id",
     "agent": "algo algorithm",
     "replay": "replay_buffer_class",
@@ -57,7 +57,7 @@ def suggest(name: str, valid: Collection[str]) -> list[str]:
 
     `name` and the members of `valid` must be in lower case, with `_` between words.
     """
-    if ours := [key for key, theirs in _KNOWN_ELSEWHERE.items() if name in theirs.split()]:
+    if ours := [key for key, theirs in KNOWN_ELSEWHERE.items() if name in theirs.split()]:
         return [key for key in ours if key in valid]
     for choice in difflib.get_close_matches(name, valid, n=1, cutoff=0.6):
         matcher = difflib.SequenceMatcher(None, choice, name)

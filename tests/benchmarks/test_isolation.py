@@ -1,7 +1,9 @@
 """`acdc gpu-check` outlives its parts, however they end."""
 
+import contextlib
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -11,6 +13,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+from acdc_envs.machine.devices import CARDS
+from acdc_experiments.benchmarks.isolation import Ending
 from acdc_experiments.commands import gpu_check
 
 # The command with stand-in parts, in a process that has not used JAX as the tests' has.
@@ -23,8 +27,8 @@ from acdc_experiments.commands import gpu_check
 # A shell's background job ignores Ctrl-C, and passes that on to the programs that it starts.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 names = "light heavy wrong raising crashing late hanging".split()
-gpu_check._KINDS = {name: (getattr(stand_in_parts, name), ("x",)) for name in names}
-gpu_check._KINDS["meeting"] = stand_in_parts.meeting, ("x", "y")
+gpu_check.KINDS = {name: (getattr(stand_in_parts, name), ("x",)) for name in names}
+gpu_check.KINDS["meeting"] = stand_in_parts.meeting, ("x", "y")
 code = cli.main(["gpu-check", "--toy", *sys.argv[1:]])
 sys.exit(99 if xla_bridge.backends_are_initialized() else code)
 """
@@ -63,25 +67,46 @@ def wait_for(condition):
         time.sleep(0.2)
 
 
-def test_the_smoke_test_and_the_most_telling_parts_wait_for_no_others():
-    smoke, telling, *_ = gpu_check._batches(gpu_check._parts([]), 100)
+@pytest.fixture
+def started(acdc, tmp_path, monkeypatch):
+    """The batches of parts that a command starts together. None of them runs."""
+
+    class Idle(contextlib.nullcontext):
+        def __init__(self, measure):
+            super().__init__(self)
+
+        def listen(self, on_row, patience):
+            on_row({"device": CARDS["h100"], "machine": {}})
+            return Ending("finished")
+
+    monkeypatch.setattr(gpu_check, "Worker", Idle)
+    monkeypatch.setattr(gpu_check.FiguresFile, "add", lambda *_: None)
+    monkeypatch.setattr(gpu_check.FiguresFile, "tables", lambda *_: "")
+
+    def batches(*words, jobs=100):
+        error = acdc("gpu-check", *words, "--jobs", jobs, "--out", tmp_path / "figures.json")[2]
+        return [line.split(", ") for line in re.findall("^Starting (.*)", error, re.MULTILINE)]
+
+    return batches
+
+
+def test_the_smoke_test_and_the_most_telling_parts_wait_for_no_others(started):
+    smoke, telling, *_ = started()
     assert {part.split(":")[0] for part in smoke} == {"smoke"}
-    tasks = "fetch_push", "hand_egg_full"
-    physics = [f"physics:{task}" for task in tasks]
+    physics = [f"physics:{task}" for task in ("fetch_push", "hand_egg_full")]
     assert telling == ["train:fetch_push", *physics, "train:hand_egg_full"]
-    assert list(gpu_check._batches(telling, 3)) == [telling[:3], telling[3:]]
+    assert started(*telling, jobs=3) == [telling[:3], telling[3:]]
 
 
-def test_released_names_choose_the_same_parts():
-    assert {*gpu_check._parts(["Physics"])} == {f"physics:{t}" for t in gpu_check.PAPER_TASKS}
-    assert gpu_check._parts(["repeat", "walker", "sweep:fetch_push", "repeat"]) == [
-        "repeat:fetch_push",
-        "walker:walker_trivial",
-        "sweep:fetch_push",
+def test_a_part_is_chosen_by_its_kind_or_its_task(started):
+    chosen = {part for batch in started("Physics") for part in batch}
+    assert chosen == {f"physics:{task}" for task in gpu_check.PAPER_TASKS}
+    assert started("repeat", "walker", "sweep:fetch_push", "repeat") == [
+        ["repeat:fetch_push", "walker:walker_trivial", "sweep:fetch_push"]
     ]
-    race = gpu_check._parts(["race:hand_reach"])
+    (race,) = started("race:hand_reach")
     assert {"native", "mjx", "graphs"} <= {part.removeprefix("race:hand_reach:") for part in race}
-    assert gpu_check._parts(["hand_reach"]) == ["physics:hand_reach", "table1:hand_reach", *race]
+    assert started("hand_reach") == [["physics:hand_reach", "table1:hand_reach", *race]]
 
 
 @pytest.mark.slow

@@ -103,7 +103,7 @@ def test_table1_s_first_wave_of_each_task_fits_the_card(card, task):
     study = dataclasses.replace(Study.read("table1", {"task": task}), device=CARDS[card])
     wave = Plan.of(study.configs(), WaveLimits(128)).programs[0].waves[0]
     method = [f"--{role}={wave.runs[0].config[role]}" for role in ("preset", "agent", "replay")]
-    assert_planned_well(compiled(task, *method, "--card", card, "--runs", wave.width))
+    assert_planned_well(compiled(task, *method, "--card", card, "--runs", wave.size))
 
 
 def test_an_unknown_card_is_refused(acdc):

@@ -11,7 +11,7 @@ import pytest
 
 from acdc_envs import UsageError, make, physics
 from acdc_envs.machine.devices import CARDS
-from acdc_envs.suggestions import _KNOWN_ELSEWHERE
+from acdc_envs.suggestions import KNOWN_ELSEWHERE
 from acdc_experiments.commands import train as train_command
 from acdc_jax import Config
 from acdc_jax.config.declared import built_in_settings
@@ -101,7 +101,7 @@ def test_suggestions_know_other_libraries_and_stay_silent_if_nothing_is_near(
 
 
 def test_other_libraries_names_lead_to_settings_that_exist_and_that_the_run_has():
-    assert _KNOWN_ELSEWHERE.keys() - built_in_settings().keys() == {"video", "episodes"}  # Of eval.
+    assert KNOWN_ELSEWHERE.keys() - built_in_settings().keys() == {"video", "episodes"}  # Of eval.
     with pytest.raises(UsageError, match=r"unknown setting 'tau'\.$"):
         Config("point_mass", tau=0.1)
 

@@ -1,5 +1,6 @@
 """What a command prints, what it scores, and which of the user's files it may replace."""
 
+import dataclasses
 import json
 import os
 import subprocess
@@ -14,12 +15,14 @@ import numpy as np
 import pytest
 
 from acdc_envs import UsageError, make
+from acdc_envs.plugins.loading import give
 from acdc_experiments import filming
 from acdc_experiments.cli import main
 from acdc_experiments.cli.arguments import Report
 from acdc_experiments.commands import list as list_command
 from acdc_jax.policy import scoring
-from probes import Blinker
+from own_envs import FreeFall
+from probes import Blinker, Point
 
 RUN = Path(__file__).parents[1] / "fixtures" / "format_1" / "run"
 CHATTY = """
@@ -150,12 +153,13 @@ def test_no_command_replaces_a_file_that_it_did_not_write(name, words, acdc, tmp
 @pytest.mark.parametrize("name", ["film.gif", "film.mp4"])
 def test_a_film_replaces_an_earlier_one_only_once_it_is_whole(name, tmp_path, monkeypatch):
     def film(shades):
-        def draw(task, policy, keys, stride, keep):
-            for shade in shades:
-                keep(np.full((16, 16, 3), int(shade), np.uint8))
+        class Shaded(Point):
+            spec = dataclasses.replace(Point.spec, horizon=len(shades) - 1)
 
-        monkeypatch.setattr(filming, "_film_port", draw)
-        filming.film(make("fetch_reach"), None, 1, 0, tmp_path / name)
+            def draw(self, state):
+                return np.full((16, 16, 3), int(shades.pop(0)), np.uint8)
+
+        filming.film(Shaded(), lambda obs: np.zeros((1, 3), "f"), 1, 0, tmp_path / name)
 
     film([0, 100])
     film([0, 100, 200])
@@ -164,7 +168,8 @@ def test_a_film_replaces_an_earlier_one_only_once_it_is_whole(name, tmp_path, mo
     assert len(list(imageio.imiter(tmp_path / name))) == 3 and len([*tmp_path.iterdir()]) == 1
 
 
-def test_an_environment_that_takes_no_render_mode_is_refused_by_that():
-    task = type("Task", (), {"make_env": lambda filmed: Flaky("", render_mode="rgb_array")})
+@pytest.mark.opengl
+def test_an_environment_that_takes_no_render_mode_is_refused_by_that(tmp_path):
+    task = make(f"gym:{give('mine:plain', lambda: FreeFall())}", max_episode_steps=5)
     with pytest.raises(UsageError, match="needs the render_mode rgb_array"):
-        filming._film_gymnasium(task, None, 1, 0, print)
+        filming.film(task, None, 1, 0, tmp_path / "film.gif")

@@ -88,7 +88,9 @@ def test_an_agent_without_replay_needs_no_batched_reward():
 
 
 def test_physics_is_not_traced_and_is_left_whole(monkeypatch):
-    monkeypatch.setattr(NativePhysics, "_call", lambda *_, **__: pytest.fail("physics was traced"))
+    monkeypatch.setattr(
+        NativePhysics, "advance", lambda *_, **__: pytest.fail("physics was traced")
+    )
     task = make("probes:FarGoals", "native")
     assert shape_problem.__wrapped__(task) is None
     assert task.physics.advance.__func__ is NativePhysics.advance

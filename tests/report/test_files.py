@@ -106,9 +106,6 @@ def test_a_full_disk_leaves_no_report_or_the_earlier_one(tmp_path, acdc):
 @pytest.mark.parametrize(
     ("left", "code"),
     [
-        ({"index.html": ""}, 0),
-        ({"index.html": '<meta name="gen', "final.csv": ""}, 0),
-        ({"index.html": "", "tables.tex": "Results of acdc-jax.", "tables.pdf": ""}, 0),
         ({".report-draft-x/final.csv": ""}, 0),
         ({"index.html": "", "thesis.tex": "mine"}, 2),
         ({"final.csv": "mine"}, 2),

@@ -60,7 +60,7 @@ def test_the_backend_goes_by_the_wave_that_is_then_planned(study, seeds, split, 
     configs = planned.configs()
     assert {config["backend"] for config in configs} == {backend}
     plan = Plan.of(Shard(0, planned.shards).take(configs), planned.limits)
-    episodes = 20 * max(plan.widths.values())
+    episodes = 20 * max(plan.wave_sizes.values())
     assert (episodes >= 512) == (backend == "mjx")
     assert f"{episodes} episodes at once" in configs[0].backend_reason
 

@@ -59,7 +59,7 @@ def test_waves_fit_the_memory_and_share_a_compilation(study):
     configs = Study.read(study(), {"replay": "her", "seed": [*range(7)], "actor_lr": 1}).configs()
     whole, three = (Plan.of(configs[:count], WaveLimits(99)).summary()["bytes"] for count in (7, 3))
     (program,) = Plan.of(configs, WaveLimits(99, memory_bytes=three)).programs
-    assert [(len(wave.runs), wave.width) for wave in program.waves] == [(3, 3), (3, 3), (1, 3)]
+    assert [(len(wave.runs), wave.size) for wave in program.waves] == [(3, 3), (3, 3), (1, 3)]
     assert program.peak_bytes == three < whole
 
 
@@ -233,7 +233,7 @@ def test_every_shipped_study_plans_and_fits_on_every_card(name, card, tmp_path):
     plan = Plan.of(study.configs(), WaveLimits(128))
     plan.require_fit()
     assert plan.summary()["bytes"] <= memory.available_bytes(CARDS[card])
-    assert len(plan.widths) == len(plan.runs)
+    assert len(plan.wave_sizes) == len(plan.runs)
 
 
 def test_the_disk_holds_one_checkpoint_of_each_run_and_more_of_the_last_wave(study, acdc):

@@ -246,7 +246,7 @@ def _compiled_wave(task: str, runs: int, toy: bool) -> Iterator[Program]:
         plan = Plan.of(dataclasses.replace(study, limits=limits).configs(), limits)
         plan.require_fit()
         wave = plan.programs[0].waves[0]
-        compile_ahead(wave.runs[0].config, wave.width)
+        compile_ahead(wave.runs[0].config, wave.size)
         yield plan.programs[0]
 
 

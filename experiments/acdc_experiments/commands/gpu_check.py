@@ -30,7 +30,7 @@ PAPER_TASKS = (
 )
 _ENTRANTS = [name for name, its in race.ENTRANTS.items() if its["backend"] in installed_backends()]
 # Each kind's function, and the choices for each of its arguments before the budget.
-_KINDS: dict[str, tuple] = {
+KINDS: dict[str, tuple] = {
     "smoke": (smoke.try_path, smoke.PATHS),
     "physics": (gpu.agreement_and_speed, PAPER_TASKS),
     "teacher": (gpu.teaching, ("fetch_push", "point_mass")),
@@ -117,7 +117,7 @@ def _report(endings: dict[str, Ending], figures: FiguresFile) -> Report:
 def _parts(words: list[str]) -> list[str]:
     every = [
         ":".join([kind, *arguments])
-        for kind, (_, *choices) in _KINDS.items()
+        for kind, (_, *choices) in KINDS.items()
         for arguments in itertools.product(*choices)
     ]
     ordered = _named([*itertools.chain(*_FIRST_STAGES), *every], every)
@@ -176,7 +176,7 @@ def _measure(part: str, device: Device, args: argparse.Namespace) -> Callable[[]
     kind, *arguments = part.split(":")
     seconds = args.seconds or (math.inf if kind == "race" else _SECONDS)
     budget = Budget(device, seconds, args.toy, runs=args.out.with_name(f"{args.out.stem}-runs"))
-    return functools.partial(_KINDS[kind][0], *arguments, budget)
+    return functools.partial(KINDS[kind][0], *arguments, budget)
 
 
 def _record(part: str, ending: Ending, seconds: float, figures: FiguresFile) -> Ending:

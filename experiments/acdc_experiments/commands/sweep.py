@@ -105,7 +105,7 @@ def _dry_run(study: Study, shard: Shard, gpus: Mapping[str, Device]) -> Report:
     if gpus:
         plan = workers.plan_on(gpus, study, shard, limits)
     else:
-        plan = Plan.of(shard.take(study.configs()), limits, study.planned_widths)
+        plan = Plan.of(shard.take(study.configs()), limits, study.planned_wave_sizes)
     reasons = {run.config["task"]: run.config.backend_reason for run in plan.runs}
     lines += [f"{task}: {reason}" for task, reason in reasons.items() if reason]
     lines += [*notes_on(plan, study), describe_plan(plan)]

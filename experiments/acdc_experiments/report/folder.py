@@ -11,13 +11,12 @@ from acdc_jax.host.files import write_through
 
 PAGE, DOCUMENT = "index.html", "tables.tex"
 _PAGE_MARK = b'<meta name="generator" content="acdc-jax">'
-_DOCUMENT_MARK = b"Results of acdc-jax."
 _DRAFT = ".report-draft-"
 
 
-def require_replaceable(out: Path, names: Collection[str]) -> None:
-    """Refuse `out` unless it is new, empty or a report, whose files may have these `names`."""
-    if out.exists() and (out.is_file() or not _holds_a_report_or_nothing(out, names)):
+def require_replaceable(out: Path) -> None:
+    """Refuse `out` unless it is new, empty or a report."""
+    if out.exists() and (out.is_file() or not _holds_a_report_or_nothing(out)):
         raise UsageError(f"{out} is neither a report nor an empty folder. Choose another --out.")
 
 
@@ -41,13 +40,8 @@ def publish(out: Path, files: Mapping[str, bytes], names: Collection[str]) -> No
         (out / name).unlink(missing_ok=True)
 
 
-def _holds_a_report_or_nothing(out: Path, names: Collection[str]) -> bool:
+def _holds_a_report_or_nothing(out: Path) -> bool:
     held = {item.name for item in out.iterdir() if not item.name.startswith(_DRAFT)}
     if not (out / PAGE).is_file():
         return not held
-    page = (out / PAGE).read_bytes()
-    if _PAGE_MARK in page:
-        return True
-    # An earlier version wrote in place, and on a full disk left the page empty.
-    has_tables = (out / DOCUMENT).is_file() and _DOCUMENT_MARK in (out / DOCUMENT).read_bytes()
-    return _PAGE_MARK.startswith(page) and (has_tables or held <= {*names})
+    return _PAGE_MARK in (out / PAGE).read_bytes()

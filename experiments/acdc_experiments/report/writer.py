@@ -75,7 +75,7 @@ def write_report(
 
     `title` heads the page.
     """
-    folder.require_replaceable(out, _FILES)
+    folder.require_replaceable(out)
     label_all(results.conditions, choices.renames)
     scored = [condition for condition in results.conditions if condition.counted]
     drawn = {

@@ -24,7 +24,7 @@ class Manifest(NamedTuple):
 
     last_epochs: int  # That a score averages, or 0 for the last fifth of each run.
     epochs: dict[Path, int]  # That each run folder is meant to reach.
-    widths: dict[Path, int]  # Of the wave that each was first planned in.
+    wave_sizes: dict[Path, int]  # Of the wave that each was first planned in.
     labels: dict[Path, str]  # Of the runs whose method the study names, in its order.
     choices: dict[str, Choice]  # What `auto` gave each task.
 
@@ -34,13 +34,13 @@ def write_manifest(
     name: str,
     configs: Iterable[Mapping[str, Any]],
     last_epochs: int,
-    widths: Mapping[Path, int] | None = None,
+    wave_sizes: Mapping[Path, int] | None = None,
     labels: Mapping[Path, str] | None = None,
     choices: Mapping[str, Choice] | None = None,
 ) -> None:
     """Add `configs` to the list of runs of the study `name` in `out`. Earlier runs stay on it.
 
-    `last_epochs` is how many final epochs a score averages. `widths` gives the size of each run's
+    `last_epochs` is how many final epochs a score averages. `wave_sizes` is for each run's
     wave, and a size that is already stored is kept. `labels` replace those that are stored.
     `choices` say what `auto` gave each task, and must agree with those that are stored.
     """
@@ -52,7 +52,7 @@ def write_manifest(
             planned = before.epochs | {Path(config["out"]): config["epochs"] for config in configs}
             record: dict[str, Any] = {"format_version": _FORMAT_VERSION, "last_epochs": last_epochs}
             record |= {"last_epochs_given": last_epochs > 0, "runs": _by_name(planned, out)}
-            record |= {"widths": _by_name({**(widths or {}), **before.widths}, out)}
+            record |= {"widths": _by_name({**(wave_sizes or {}), **before.wave_sizes}, out)}
             named = {**(labels or {}), **before.labels, **(labels or {})}
             record |= {"labels": _by_name({run: named[run] for run in named if named[run]}, out)}
             chosen = _joined(before.choices, choices or {}, file)
@@ -73,7 +73,7 @@ def read_manifest(file: Path) -> Manifest:
     try:
         record = current_manifest(json.loads(file.read_bytes()))
         version, last_epochs = record["format_version"], int(record["last_epochs"])
-        epochs, widths = (
+        epochs, wave_sizes = (
             {_beside(file, name): int(number) for name, number in numbers.items()}
             for numbers in (record["runs"], record["widths"])
         )
@@ -85,7 +85,7 @@ def read_manifest(file: Path) -> Manifest:
             "Delete it, and the sweep's command writes it anew"
         ) from error
     require_known_format(version, file)
-    return Manifest(max(last_epochs, 0), epochs, widths, labels, choices)
+    return Manifest(max(last_epochs, 0), epochs, wave_sizes, labels, choices)
 
 
 @functools.cache

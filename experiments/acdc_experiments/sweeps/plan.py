@@ -60,7 +60,7 @@ class WaveLimits(NamedTuple):
         """Return the bytes that a wave may take on `device`."""
         return self.memory_bytes or memory.available_bytes(device)
 
-    def width(
+    def size(
         self, runs: int, footprint: memory.Footprint, device: Device | None, earlier: int = 0
     ) -> int:
         """Return the size of the waves that share `runs` runs evenly, or `earlier` if that fits."""
@@ -90,13 +90,13 @@ class Plan:
         cls,
         configs: list[Config],
         limits: WaveLimits,
-        widths: Mapping[Path, int] | None = None,
+        wave_sizes: Mapping[Path, int] | None = None,
         mend: bool = False,
     ) -> "Plan":
         """Return the plan for `configs` on their device, with waves that stay within `limits`.
 
         Finished and failed runs get no wave. To `mend` is to read each run's files through, and
-        pass over a damaged checkpoint. A run keeps its wave size in `widths` if that fits, since
+        pass over a damaged checkpoint. A run keeps its entry of `wave_sizes` if that fits, since
         another size would round differently.
         """
         runs = [Run(config, fails_alone=True) for config in configs]
@@ -107,17 +107,17 @@ class Plan:
                 _mend(run)
             if not (run.is_finished or run.failure):
                 structure = jax.tree.structure(run.trainer)
-                width = (widths or {}).get(run.folder.path, 0)
-                cohorts[structure, width, run.saved_epochs, run.config["epochs"]].append(run)
+                size = (wave_sizes or {}).get(run.folder.path, 0)
+                cohorts[structure, size, run.saved_epochs, run.config["epochs"]].append(run)
 
         programs: dict[Any, Program] = {}
         for (structure, earlier, _, _), cohort in cohorts.items():
             require_shapes(cohort[0].trainer)  # Before the footprint, which traces the run.
             footprint = memory.footprint(cohort[0].trainer, device)
-            width = limits.width(len(cohort), footprint, device, earlier)
-            program = programs.setdefault((structure, width), Program([], footprint.of(width)))
+            size = limits.size(len(cohort), footprint, device, earlier)
+            program = programs.setdefault((structure, size), Program([], footprint.of(size)))
             program.waves.extend(
-                Wave(cohort[first : first + width], width) for first in range(0, len(cohort), width)
+                Wave(cohort[first : first + size], size) for first in range(0, len(cohort), size)
             )
         need = disk.need_of(wave.runs for program in programs.values() for wave in program.waves)
         return cls(runs, list(programs.values()), limits.budget(device), need)
@@ -133,10 +133,10 @@ class Plan:
         )
 
     @property
-    def widths(self) -> dict[Path, int]:
+    def wave_sizes(self) -> dict[Path, int]:
         """The size of the wave that each run is planned in, by the run's folder."""
         waves = [wave for program in self.programs for wave in program.waves]
-        return {run.folder.path: wave.width for wave in waves for run in wave.runs}
+        return {run.folder.path: wave.size for wave in waves for run in wave.runs}
 
     @property
     def failed(self) -> list[Run]:
@@ -174,7 +174,7 @@ def widest_waves(configs: list[Config], limits: WaveLimits, shards: int) -> dict
             if _episodes(cohort) > _episodes(best := widest.get(first["task"], [])):
                 require_shapes(trainer)
                 footprint = memory.footprint(trainer, first.device)
-                wave = cohort[: limits.width(len(cohort), footprint, first.device)]
+                wave = cohort[: limits.size(len(cohort), footprint, first.device)]
                 widest[first["task"]] = max(best, wave, key=_episodes)
     return widest
 

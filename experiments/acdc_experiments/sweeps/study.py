@@ -96,9 +96,9 @@ class Study:
         return cls(file, top | grid, runs, report, Path(out).expanduser(), search=search)
 
     @property
-    def planned_widths(self) -> dict[Path, int]:
+    def planned_wave_sizes(self) -> dict[Path, int]:
         """The size of the wave in which earlier commands put each run, by the run's folder."""
-        return manifest.manifest_of(self.out, self.file.stem).widths
+        return manifest.manifest_of(self.out, self.file.stem).wave_sizes
 
     def values_of(self, key: str) -> list[Any]:
         """Return every value that the study gives the setting `key`."""

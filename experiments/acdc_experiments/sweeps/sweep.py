@@ -30,11 +30,10 @@ def sweep(study: Study, shard: Shard, limits: WaveLimits) -> Plan:
     labelled, choices = study.resolve()
     configs, labels = [one for one, _ in labelled], {one.folder: name for one, name in labelled}
     _require_device(configs[0])
-    plan = Plan.of(shard.take(configs), limits, study.planned_widths, mend=True)
+    plan = Plan.of(shard.take(configs), limits, study.planned_wave_sizes, mend=True)
     require_startable(plan, study)
-    write_manifest(
-        study.out, study.file.stem, configs, study.report.last_epochs, plan.widths, labels, choices
-    )
+    window = study.report.last_epochs
+    write_manifest(study.out, study.file.stem, configs, window, plan.wave_sizes, labels, choices)
     say("\n".join([*notes_on(plan, study), describe_plan(plan)]))
 
     number, total = 0, plan.summary()["waves"]

@@ -70,8 +70,8 @@ def sized_for(gpus: Mapping[str, Device], study: Study) -> Study:
 def _plans(
     gpus: Mapping[str, Device], study: Study, shard: Shard, limits: WaveLimits
 ) -> list[Plan]:
-    configs, widths = study.configs(), study.planned_widths
-    return [Plan.of(part.take(configs), limits, widths) for part in shard.split(len(gpus))]
+    configs, wave_sizes = study.configs(), study.planned_wave_sizes
+    return [Plan.of(part.take(configs), limits, wave_sizes) for part in shard.split(len(gpus))]
 
 
 def _merged(planned: dict[str, Any], outcomes: list[dict[str, Any]]) -> dict[str, Any]:
