@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from acdc_envs.errors import UsageError
+from acdc_jax.config.code import warn_of_changed_code
 from acdc_jax.config.stored import task_record
 from acdc_jax.host.files import replace_file, require_replaceable
 from acdc_jax.policy.npz import npz_bytes, read_npz
@@ -46,6 +47,7 @@ def read_export(file: Path) -> tuple[Policy, dict[str, Any]]:
 def _export_of(saved: SavedPolicy, is_onnx: bool, import_code: bool) -> bytes:
     record = task_record(saved.config)
     if is_onnx:
+        warn_of_changed_code(saved.config, import_code)
         return onnx_bytes(saved.through_agent(import_code), record)
     if (policy := saved.in_numpy()) is None:
         raise UsageError(

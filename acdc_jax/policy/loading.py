@@ -25,7 +25,12 @@ def load_policy(
         raise UsageError(f"{path} is an export, which holds one epoch's policy")
     if path.is_file():
         return read_npz(path)[0]
-    from acdc_jax.policy.saved import SavedPolicy  # An export loads without JAX and Orbax.
+    # An export loads without JAX and Orbax.
+    from acdc_jax.config.code import warn_of_changed_code
+    from acdc_jax.policy.saved import SavedPolicy
 
     saved = SavedPolicy.of(path, epoch)
-    return saved.in_numpy() or saved.through_agent(import_code)
+    if policy := saved.in_numpy():
+        return policy
+    warn_of_changed_code(saved.config, import_code)
+    return saved.through_agent(import_code)

@@ -165,6 +165,26 @@ def test_another_process_agrees_when_it_runs_the_file_as_a_script(load, tmp_path
     assert subprocess.check_output(command, env=os.environ | env, text=True).strip() == here
 
 
+PINNED = """
+import dataclasses, typing
+
+class Pair(typing.NamedTuple):
+    left: float = 1.0
+
+@dataclasses.dataclass
+class Mine(Exception):
+    width: int = 2
+
+    def show(self):
+        return super().__str__(), [f"{one!r:>{self.width}}" for one in Pair()]
+"""
+
+
+def test_every_python_and_every_release_gives_the_same_fingerprint(load):
+    """Stored runs hold fingerprints, so another value here would set them all apart."""
+    assert fingerprint(load(FILES["script.py"], PINNED).Mine) == "32a26d97"
+
+
 def test_code_without_a_source_counts_too():
     def typed(source):
         exec(source, scope := {"__name__": "__main__"})

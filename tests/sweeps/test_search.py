@@ -6,6 +6,7 @@ import math
 
 import pytest
 
+import probes
 from acdc_envs import UsageError
 from acdc_experiments.sweeps.search import rounds
 from acdc_experiments.sweeps.study import Study
@@ -42,7 +43,7 @@ def pretend_to_train(study):
             continue
         run.path.mkdir(parents=True)
         score = 1 - abs(math.log10(config["actor_lr"]) + 3) / 3
-        run.write_config({**config, "given": config.asked})
+        run.write_config({**config, "given": config.asked, "code": config.code})
         run.write_metrics([{"epoch": 1, "env_steps": 10, "success_rate": score}])
         run.write_failure("diverged" if config["actor_lr"] > 0.05 else None)
 
@@ -144,6 +145,13 @@ def test_the_same_search_goes_on_however_it_is_put_and_from_an_older_record(tmp_
     longer = 'agent = ["td3", "ddpg"]' + SHORT.replace("trials = 4", "trials = 6")
     searched(tmp_path, longer, keep="policy", wandb="offline", discount=0.98, backend="native")
     assert drawn(study)[:4] == first and len(drawn(study)) == 6
+
+
+def test_a_search_of_edited_code_is_refused_by_the_class(tmp_path, monkeypatch):
+    searched(tmp_path, task="probes:Point")
+    monkeypatch.setattr(probes.Point, "edited", True, raising=False)
+    with pytest.raises(UsageError, match="code of the task probes:Point has changed"):
+        searched(tmp_path, task="probes:Point")
 
 
 def test_a_search_that_never_began_gives_way_and_its_process_stops(tmp_path):

@@ -27,6 +27,7 @@ from acdc_envs.plugins.locations import is_ours
 
 _INSTALLED = (site.getusersitepackages(), *site.getsitepackages())
 _LIBRARIES = tuple(folder + os.sep for folder in (sysconfig.get_path("stdlib"), *_INSTALLED))
+_ADDED_BY_PYTHON = ("_abc_impl", "_asdict", "_make", "_replace")
 _CONTAINERS = list | dict | set | collections.deque | np.ndarray
 # Their states differ in each process, or with each use.
 _GENERATORS = np.random.Generator | np.random.RandomState | random.Random
@@ -203,7 +204,7 @@ def _is_written_by_user(function: Any) -> bool:
 
 
 def _is_generated(key: str, member: Any) -> bool:
-    if key.startswith("_") and (key.endswith("_") or key == "_abc_impl"):
+    if key.startswith("_") and (key.endswith("_") or key in _ADDED_BY_PYTHON):
         inner = inspect.unwrap(member)
         is_method = isinstance(inner, FunctionType) and _is_written_by_user(inner)
         return not is_method and key != "_member_map_"
@@ -237,5 +238,5 @@ def _imported(name: str, scope: dict[str, Any], mentioned: set[str]) -> list[Mod
 
 
 def _library_name(thing: Any) -> str:
-    """Without its submodule, which a release may change."""
-    return f"{str(thing.__module__).partition('.')[0]}:{thing.__qualname__}"
+    """Without its submodule or a private twin of its module, which a release may change."""
+    return f"{str(thing.__module__).partition('.')[0].lstrip('_')}:{thing.__qualname__}"

@@ -46,7 +46,8 @@ def _read(code: CodeType, file: str) -> Reading:
     steps = _steps(code)
     node = _definitions("".join(linecache.getlines(file))).get((code.co_qualname, steps))
     nested = [code, *_within(code)]
-    reads = list(dict.fromkeys(path for one in nested for path in _reads(one, code.co_freevars)))
+    enclosed = {*code.co_freevars} - {"__class__"}  # Only some Pythons load that for `super()`.
+    reads = {path for one in nested for path in _reads(one, enclosed)}
     imports = [
         (last.argval, level.argval)
         for one in nested
@@ -101,7 +102,7 @@ def _steps(code: CodeType) -> tuple:
     return code.co_varnames, *steps
 
 
-def _reads(code: CodeType, enclosed: tuple[str, ...]) -> Iterator[tuple]:
+def _reads(code: CodeType, enclosed: set[str]) -> Iterator[tuple]:
     instructions = _instructions(code)
     for at, one in enumerate(instructions):
         is_enclosed = one.opname == "LOAD_DEREF" and one.argval in enclosed
@@ -140,6 +141,8 @@ def _tree(node: Any) -> Any:
     match node:
         case list():
             return [_tree(one) for one in node if not _is_idle(one)]
+        case ast.JoinedStr(parts):  # Python 3.12 adds empty ones.
+            return ["f", *(_tree(one) for one in parts if getattr(one, "value", None) != "")]
         case ast.AST():
             fields = {k: _tree(v) for k, v in ast.iter_fields(node) if k not in _ANNOTATIONS}
             return type(node).__name__, [item for item in fields.items() if item[1]]
