@@ -12,7 +12,7 @@ from acdc_envs.tasks.gym.task import GymTask
 from acdc_jax.config.backend_choice import Choice, choose_for_run
 from acdc_jax.config.declared import HOST_ONLY, built_in_settings
 from acdc_jax.config.layers import Start, starting_values
-from acdc_jax.config.methods import NETWORKS, PLUGGABLE, method_in_words, name_of
+from acdc_jax.config.methods import PLUGGABLE, method_in_words, name_of
 from acdc_jax.config.parts import Parts
 
 GIVEN, STORED, _BY_AUTO = "given", "the run that this resumes", "auto, for this machine"
@@ -54,7 +54,7 @@ def restore(stored: Mapping[str, Any], request: Mapping[str, Any], device: Devic
 
     The request keeps the parts that it names, and the settings that only the host reads.
     """
-    request, stored = _with_names(request), dict.fromkeys(NETWORKS, "mlp") | dict(stored)
+    request = _with_names(request)
     # The stored name of a user's class could make us import a stranger's module.
     ours = {k: stored[k] for k, (_, known) in PLUGGABLE.items() if stored.get(k) in [*known]}
     ours |= {key: stored[key] for key in stored.keys() & {"preset", "backend"}}

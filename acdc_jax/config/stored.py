@@ -35,7 +35,7 @@ def settings_to_repeat(
     Where it was written, and whether it was logged to wandb, are left out. So is whatever a
     changed part cannot use.
     """
-    asked = {key: stored[key] for key in (*NAMES, *stored.get("given", {})) if key in stored}
+    asked = {key: stored[key] for key in (*NAMES, *stored["given"]) if key in stored}
     if "updates_per_episode" in asked:  # It may need the run's own width to give whole updates.
         asked |= {key: stored[key] for key in stored.keys() & {"num_envs"}}
     today = Config(device=device, **asked)
