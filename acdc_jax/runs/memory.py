@@ -43,6 +43,8 @@ _PHYSICS_BYTES = {"gpu": 1500, "cpu": 4000}
 _USUAL_SLOTS, _FEWEST_DEGREES = 24, 15
 # Python, the libraries and the compiler, which share the memory when the device is a CPU.
 _PROCESS_BYTES, _BYTES_TO_COMPILE_PHYSICS = 1_350_000_000, 950_000_000
+# The factor by which those fits are trusted not to overstate.
+_WORST_ERROR = 3
 
 
 class Footprint(NamedTuple):
@@ -114,9 +116,9 @@ def shortfall(
 
 
 def warn_if_short(trainer: Trainer, name: str) -> None:
-    """Warn if a single run may not fit. Refuse it if its state, whose size is exact, cannot."""
+    """Warn if a single run may not fit. Refuse it if no error of the estimate could save it."""
     if problem := shortfall(trainer, name, budget := local_device().memory_bytes):
-        if state_bytes(trainer) > budget:
+        if footprint(trainer).of(1) > _WORST_ERROR * budget:
             raise UsageError(problem)
         say(f"Warning: {problem}")
 

@@ -266,7 +266,7 @@ def test_checkpoints_do_not_pile_up(keep, held, run, monkeypatch):
     assert [checkpoints(run) for _ in train_epochs(config)][-2:] == [held, ["6"]]
 
 
-@pytest.mark.parametrize("setting", ["buffer_size", "hidden_size"])
+@pytest.mark.parametrize("setting", ["buffer_size", "batch_size", "hidden_size"])
 def test_a_run_too_large_for_memory_names_the_setting(setting, tmp_path, acdc, monkeypatch):
     monkeypatch.setenv("SLURM_MEM_PER_NODE", "4000")
     size = 20_000 if setting == "hidden_size" else 2e9
@@ -275,10 +275,10 @@ def test_a_run_too_large_for_memory_names_the_setting(setting, tmp_path, acdc, m
     assert code == 2 and f"lower {setting}" in error and not list(tmp_path.iterdir())
 
 
-def test_a_run_whose_estimate_alone_is_too_large_is_only_warned(capsys, monkeypatch):
-    monkeypatch.setenv("SLURM_MEM_PER_NODE", "4000")
-    memory.warn_if_short(Config(**SETTINGS, replay="her", batch_size=2e9).trainer(), "it")
-    assert re.match("Warning: .* lower batch_size", capsys.readouterr().err)
+def test_a_run_that_may_yet_fit_is_only_warned(capsys, monkeypatch):
+    monkeypatch.setenv("SLURM_MEM_PER_NODE", "1000")
+    memory.warn_if_short(Config(**SETTINGS).trainer(), "it")
+    assert re.match("Warning: one run of it needs about .* lower", capsys.readouterr().err)
 
 
 def test_asking_for_a_gpu_and_getting_none_is_an_error(tmp_path, acdc, monkeypatch):

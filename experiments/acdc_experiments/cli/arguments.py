@@ -54,7 +54,7 @@ def preview(argv: list[str], switches: Iterable[str] = ()) -> tuple[dict[str, st
     """
     argv = [word for word in argv if word not in (*switches, "--json", "--help")]
     parser = Parser(prog="acdc", add_help=False, allow_abbrev=False)
-    for flag in {match[0] for word in argv if (match := re.match(r"--\w[^=]*", word))}:
+    for flag in dict.fromkeys(word.partition("=")[0] for word in argv if re.match(r"--\w", word)):
         parser.add_argument(flag, nargs="?", const="")
     flags, words = parser.parse_known_args(argv)
     return vars(flags), [word for word in words if not word.startswith("-")]

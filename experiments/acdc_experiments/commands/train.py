@@ -141,7 +141,8 @@ def _named_parts(argv: list[str]) -> dict[str, Any]:
     named = _read_file(flags.get("config") or None) | flags
     if not tasks and "task" not in named:  # It may follow a flag that needs no value.
         valued = ["config", *(k for k, one in built_in_settings().items() if not bare_value(one))]
-        tasks = [word for name, word in flags.items() if name not in valued and _is_task(word)]
+        apart = [word for name, word in flags.items() if name not in valued and word in argv]
+        tasks = [*filter(_is_task, apart)]
     return named | {"task": tasks[0]} if tasks else named
 
 
