@@ -42,6 +42,6 @@ def _is_read(structure: Any, shapes: tuple) -> list[bool]:
 def policy_arrays(agent: Agent, state: Any) -> dict[str, Any]:
     """Return a checkpoint's policy: the acting leaves, and an export's arrays if it has any."""
     plain = agent.mlp_arrays(state) or {}
-    if plain and (bounds := agent.task.outer_action_range) is not None:
+    if plain and (bounds := agent.task.spec.outer_action_range) is not None:
         plain["action_range"] = bounds
     return acting_leaves(agent, state) | plain

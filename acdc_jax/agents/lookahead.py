@@ -51,7 +51,7 @@ class Lookahead(NamedTuple):
             "change": self.network.model(layers).init(change_key, acting, self.change_size),
             "reward": reward_model.init(reward_key, jnp.append(state, goal)),
         }
-        if self.task.marks_ends:
+        if self.task.spec.ends_early:
             rest_key, judged = jax.random.fold_in(reward_key, 1), jnp.append(acting, goal)
             rest = reward_model.init(rest_key, judged)["params"]
             # From zero, E stays exactly that while nothing else is paid.
@@ -126,7 +126,7 @@ class Lookahead(NamedTuple):
     def reward_loss(self, model: Params, state: AgentState, batch: Batch) -> jax.Array:
         """Return the mean squared error of R, and of E if there is one."""
         inputs = self.agent.inputs(state, batch.next_obs)
-        if not self.task.marks_ends:
+        if "rest" not in model:
             return jnp.square(self.predict_reward(model, inputs) - batch.reward).mean()
         plain = self.task.replay_reward(batch.next_obs.achieved_goal, batch.obs.desired_goal)
         paid, first = batch.reward, _first_steps(batch)
@@ -171,10 +171,9 @@ class Lookahead(NamedTuple):
         chex.assert_equal_shape([ahead, batch.reward])
         goal, reward_at = imagined.desired_goal, self.task.replay_reward
         one_step = own = _first_steps(batch)
-        if self.task.marks_ends:  # The stored step's penalty or failure need not be this action's.
-            added = self.predict_rest(
-                state.params["model"], self.agent.inputs(state, imagined), action
-            )
+        model = state.params["model"]
+        if "rest" in model:  # The stored step's penalty or failure need not be this action's.
+            added = self.predict_rest(model, self.agent.inputs(state, imagined), action)
             own = own._replace(terminated=jnp.zeros(len(ahead), bool))
         else:  # Whatever a strategy added to the stored reward holds for the imagined one too.
             added = batch.reward - reward_at(batch.next_obs.achieved_goal, goal)
@@ -189,7 +188,7 @@ class Lookahead(NamedTuple):
     def _expected_pay(self, state: AgentState, inputs: Inputs, action: jax.Array) -> jax.Array:
         model = state.params["model"]
         reward = self.predict_reward(model, inputs)
-        return reward + self.predict_rest(model, inputs, action) if self.task.marks_ends else reward
+        return reward + self.predict_rest(model, inputs, action) if "rest" in model else reward
 
     def _stored_target(self, state: AgentState, batch: Batch) -> jax.Array:
         inputs = self.agent.inputs(state, batch.bootstrap_obs)

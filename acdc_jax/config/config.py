@@ -19,7 +19,7 @@ from acdc_jax.config.naming import folder_group
 from acdc_jax.config.parts import build_agent
 from acdc_jax.config.resolution import Resolved, host_only, resolve, restore
 from acdc_jax.host.console import say
-from acdc_jax.loop import EpisodeTrainer, StepTrainer, Trainer
+from acdc_jax.loop import Trainer, trainer_of
 
 
 class Config(Mapping[str, Any], Resolved):
@@ -163,8 +163,7 @@ class Config(Mapping[str, Any], Resolved):
         task = registry.make(self["task"], self["backend"], **values_of(classes["task"]))
         roles = classes.keys() & {"schedule", "replay", "teacher"}
         parts = {role: classes[role](task=task, **values_of(classes[role])) for role in roles}
-        loop: Any = EpisodeTrainer if "replay" in parts else StepTrainer
-        return loop(**parts, agent=build_agent(task, classes, values_of), seed=self["seed"])
+        return trainer_of(**parts, agent=build_agent(task, classes, values_of), seed=self["seed"])
 
     def _values_of(self, cls: type) -> dict[str, Any]:
         return {key: self[key] for key in settings_of(cls)}

@@ -14,6 +14,7 @@ from acdc_jax.agents.off_policy import OffPolicyAgent
 from acdc_jax.loop.schedules import EpisodeSchedule, GoalFreeSchedule, OnPolicySchedule
 from acdc_jax.networks import ACTORS, CRITICS, Actor, Critic
 from acdc_jax.replay import STRATEGIES, Strategy
+from acdc_jax.replay.base import feature_size
 from acdc_jax.teachers import TEACHERS, Teacher
 
 NO_REPLAY = "none"
@@ -110,7 +111,7 @@ def _replay(task: Task, agent: str, given: str | None) -> str:
             )
         return NO_REPLAY
     # Diversity needs two dimensions.
-    usual = "uniform" if not task.has_goals else "her" if task.feature_size < 2 else "acdc"
+    usual = "uniform" if not task.has_goals else "her" if feature_size(task) < 2 else "acdc"
     required = cls.required_replay
     name = part_name("replay", (required or usual) if given is None else given)
     if required and not task.has_goals:

@@ -8,28 +8,39 @@ import jax.numpy as jnp
 from acdc_envs.task import Observation, Outcome
 
 
-class Episodes(NamedTuple):
-    """Whole episodes of T steps, as a buffer stores them. State T + 1 is the true final one.
+class Ending(NamedTuple):
+    """How Gymnasium episodes ended, and what their steps paid. Other tasks' need no such record."""
 
-    Only a Gymnasium environment's have the last three fields. Beyond its `length` such an episode
-    stands still. It `terminated` if it ended by itself without success.
+    length: jax.Array  # [episodes]
+    terminated: jax.Array  # [episodes]. Whether it ended by itself, without success.
+    reward_terms: jax.Array  # [episodes, T, 3], as `acdc_envs.tasks.gym.rewards.Terms`
+
+
+class Episodes(NamedTuple):
+    """Whole episodes with room for T steps, as a buffer stores them.
+
+    State T + 1 is the true final one. Beyond its `length` an episode stands still.
     """
 
     observation: jax.Array  # [episodes, T + 1, observation_size]
     achieved_goal: jax.Array  # [episodes, T + 1, goal_size]
     action: jax.Array  # [episodes, T, action_size]
     desired_goal: jax.Array  # [episodes, goal_size]
-    length: Any = None  # [episodes]
-    terminated: Any = None  # [episodes]
-    reward_terms: Any = None  # [episodes, T, 3], as `acdc_envs.tasks.gym.rewards.Terms`
+    ending: Ending | None = None
 
     @classmethod
     def of(cls, attempts: "Attempt") -> "Episodes":
         """Return the part of a batch of attempts that a buffer stores."""
-        observation, achieved, desired = attempts.obs
-        rest = attempts.length, attempts.terminated, attempts.reward_terms
-        kept = () if attempts.reward_terms is None else rest
-        return cls(observation, achieved, attempts.action, desired[:, -1], *kept)
+        (observation, achieved, desired), terms = attempts.obs, attempts.reward_terms
+        ending = None if terms is None else Ending(attempts.length, attempts.terminated, terms)
+        return cls(observation, achieved, attempts.action, desired[:, -1], ending)
+
+    @property
+    def length(self) -> jax.Array:
+        """The steps that each episode really took. It is stored only where it can vary."""
+        if self.ending:
+            return self.ending.length
+        return self.action.__array_namespace__().full(self.action.shape[:-2], self.action.shape[-2])
 
 
 class Attempt(NamedTuple):

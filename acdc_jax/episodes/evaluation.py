@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from acdc_envs.task import Observation, State, Task
+from acdc_envs.tasks.gym.task import GymTask
 from acdc_jax.core.data import Metrics
 from acdc_jax.core.trees import take
 from acdc_jax.episodes.rollout import checked_step, is_valid, restarted
@@ -105,7 +106,7 @@ def _play(
         jnp.zeros(count), no, no, jnp.zeros(count, int), jax.vmap(task.faults)(waiting)
     )
     start = take(waiting, numbers), numbers, totals, jnp.zeros((), int)
-    if task.marks_ends:  # Its episodes fill the horizon. Under `vmap` a `while` copies its state.
+    if isinstance(task, GymTask):  # It fills the horizon. Under `vmap` a `while` copies its state.
         steps = -(-count // width) * task.spec.horizon
         return jax.lax.fori_loop(0, steps, lambda _, carry: advance(carry), start)[2:]
     return jax.lax.while_loop(lambda carry: carry[1].min() < count, advance, start)[2:]

@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 
 from acdc_envs.robot import MujocoTask, sims_in
-from acdc_envs.task import FAILED, Observation, State, Task
+from acdc_envs.task import Observation, State, Task
+from acdc_envs.tasks.gym.task import GymTask
 from acdc_jax.core.data import Attempt, Metrics
 from acdc_jax.core.trees import Rows, take, where
 
@@ -33,8 +34,8 @@ def run_episode(
     def step(state: State, key: jax.Array) -> tuple[State, tuple]:
         action = task.spec.clip_action(act(state.obs, key))
         after = checked_step(task, state, action)
-        marks = (task.end_mark(after), task.reward_terms(after)) if task.marks_ends else None
-        return after, (state.obs, action, task.outcome(after), marks)
+        status = after.sim.status if isinstance(task, GymTask) else None
+        return after, (state.obs, action, task.outcome(after), status)
 
     start_key, action_key = jax.random.split(key)
     context_key, reset_key = jax.random.split(start_key)
@@ -43,12 +44,13 @@ def run_episode(
     step_keys = jax.random.split(action_key, horizon)[jnp.arange(horizon) // noise_hold]
     first = task.reset(reset_key, context)
     with jax.named_scope("steps"):
-        last, (obs, action, outcomes, marks) = jax.lax.scan(step, first, step_keys)
+        last, (obs, action, outcomes, status) = jax.lax.scan(step, first, step_keys)
     obs = jax.tree.map(lambda seen, final: jnp.concatenate([seen, final[None]]), obs, last.obs)
     ended, terms = outcomes.terminated, None
-    if marks:
-        ended, terms = marks[0] > 0, marks[1]
-        outcomes = outcomes._replace(terminated=marks[0] == FAILED)
+    if status:
+        terms = jnp.column_stack([status.scale, status.offset, status.bonus])
+        outcomes = outcomes._replace(terminated=status.failed > 0)
+        ended = outcomes.terminated | (status.stopped > 0)
         action = jnp.where((jnp.cumsum(ended) > 1)[:, None], 0, action)
     attempt = Attempt.of(context, obs, action, outcomes, ended.at[-1].set(True).argmax() + 1)
     return attempt._replace(reward_terms=terms), task.faults(last)
@@ -75,7 +77,7 @@ def restarted(task: Task, ended: jax.Array, waiting: Rows, rows: jax.Array, stat
         is_due, old = carry
         return jnp.zeros_like(is_due), where(is_due, take(waiting, rows * is_due), old)
 
-    if not task.marks_ends:
+    if not isinstance(task, GymTask):
         return where(ended, take(waiting, rows), states)
     # A Gymnasium episode's state holds all of its actions, which are too many to copy at every
     # step. A `cond` would still do so under `vmap`.

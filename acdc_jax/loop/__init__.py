@@ -7,8 +7,9 @@ import jax.numpy as jnp
 
 from acdc_envs.machine.devices import Device, local_device
 from acdc_jax.loop.episodes import EpisodeTrainer
-from acdc_jax.loop.overlapping import OverlappedEpoch
-from acdc_jax.loop.steps import StepTrainer
+from acdc_jax.loop.overlapping import OverlappedEpoch, OverlappedTrainer
+from acdc_jax.loop.schedules import GoalFreeSchedule
+from acdc_jax.loop.steps import GoalFreeTrainer, OnPolicyTrainer, StepTrainer
 
 Trainer = EpisodeTrainer | StepTrainer
 # For code that runs so briefly that compiling it takes longer.
@@ -33,6 +34,15 @@ LOOPS_IN_GRAPHS: dict[str, Any] = {
     "xla_gpu_graph_min_graph_size": 1,
     "xla_gpu_command_buffer_unroll_loops": True,
 }
+
+
+def trainer_of(schedule: Any, agent: Any, teacher: Any, seed: int, replay: Any = None) -> Trainer:
+    """Return the run of these parts, in the loop that its `schedule` is for."""
+    if replay is None:
+        steps = GoalFreeTrainer if isinstance(schedule, GoalFreeSchedule) else OnPolicyTrainer
+        return steps(schedule, agent, teacher, seed)
+    episodes = OverlappedTrainer if schedule.overlap else EpisodeTrainer
+    return episodes(schedule, agent, replay, teacher, seed)
 
 
 def stack(trainers: list) -> Any:
@@ -80,10 +90,6 @@ def compiler_options(trainers: Trainer, device: Device) -> dict[str, Any]:
 def compile_epoch(trainers: Trainer, states: Any) -> Any:
     """Compile `train_epoch` for this machine."""
     options = compiler_options(trainers, device := local_device())
-    if (
-        isinstance(trainers, EpisodeTrainer)
-        and trainers.schedule.overlap
-        and device.platform == "cpu"
-    ):
+    if isinstance(trainers, OverlappedTrainer) and device.platform == "cpu":
         return OverlappedEpoch(trainers, states, options)
     return train_epoch.lower(trainers, states, 0).compile(options or None)

@@ -7,13 +7,12 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from acdc_envs.task import Observation
 from acdc_jax.agents.base import AgentAsStudent
 from acdc_jax.agents.off_policy import AgentState, OffPolicyAgent
 from acdc_jax.core.data import Attempt, Batch, Episodes, Metrics, Progress
 from acdc_jax.episodes.rollout import is_valid, run_episode
 from acdc_jax.loop.keys import Purpose, key_for
-from acdc_jax.loop.rewards import reward_metrics, reward_span
+from acdc_jax.loop.logs import RoundLog, reward_span
 from acdc_jax.loop.schedules import EpisodeSchedule
 from acdc_jax.loop.teaching import Round, TeachingLog, teach, teaching_metrics
 from acdc_jax.replay.base import Strategy
@@ -28,13 +27,6 @@ class RunState(NamedTuple):
     replay: Any
     buffer: Buffer
     teacher: Any
-
-
-class Learning(NamedTuple):
-    """A cycle's mean losses, and the lowest and highest reward in its sample, for the log."""
-
-    losses: Metrics
-    reward_span: jax.Array
 
 
 class Learned(NamedTuple):
@@ -64,76 +56,66 @@ class EpisodeTrainer(NamedTuple):
         return RunState(
             self.agent.init(key_for(self.seed, Purpose.AGENT)),
             self.replay.init(capacity, key_for(self.seed, Purpose.REPLAY)),
-            Buffer.empty(task.spec, capacity, task.marks_ends),
+            Buffer.empty(task.spec, capacity),
             self.teacher.init(key_for(self.seed, Purpose.TEACHER)),
         )
 
     def epoch(self, state: RunState, index: jax.Array) -> tuple[RunState, Metrics]:
-        """Run the cycles of epoch `index`, then evaluate. Return the next state and the metrics.
+        """Run the rounds of epoch `index`. Return the next state and the metrics.
 
-        One loop both trains and evaluates, because every place that calls MJX is compiled anew.
+        The first rounds are cycles, and the rest evaluate. One loop serves both, because every
+        place that calls MJX is compiled anew.
         """
+        numbers = jnp.arange(self.schedule.rounds)
+        state, logs = jax.lax.scan(lambda state, n: self.round(state, index, n), state, numbers)
+        return self.end_epoch(state, logs, index)
 
-        def run_round(state: RunState, number: jax.Array) -> tuple[RunState, tuple]:
-            with jax.named_scope("collect"):
-                played = self.collect(state, index, number)
-            early = self.update_early(state, index, number) if self.schedule.overlap else None
-            return self.absorb(state, played, early, index, number)
+    def round(self, state: RunState, epoch: jax.Array, number: jax.Array) -> tuple[RunState, Any]:
+        """Collect episodes. In a cycle, then store them, score them, update and teach."""
+        progress, training = self.progress(epoch, number), number < self.schedule.cycles
+        attempts, faults = self.collect(state, epoch, number)
+        episodes = Episodes.of(attempts)
+        valid = is_valid(episodes, self.schedule.task)
+        state, slots = self.store(state, episodes, training & valid)
+        learned = only_if(training, self.learn, state, episodes, slots, progress)
+        state, teaching = self.teach(learned.onto(state), attempts, training & valid, progress)
+        return state, RoundLog.of(attempts, faults, training, valid, *learned.log, teaching)
 
-        state, logs = jax.lax.scan(run_round, state, jnp.arange(self.schedule.rounds))
-        return self.end_epoch(state, index, logs)
+    def learn(
+        self, state: RunState, episodes: Episodes, slots: jax.Array, progress: Progress
+    ) -> tuple[RunState, tuple[Metrics, jax.Array]]:
+        """Score the new `episodes` in `slots`, and take the cycle's updates."""
+        state, span = self.score(state, episodes, slots, progress)
+        state, losses = self.update(state, progress, progress.episodes + len(slots))
+        return state, (losses, span)
 
-    def update_early(self, state: RunState, epoch: jax.Array, number: jax.Array) -> Learned:
-        """Under `overlap`, take the updates of round `number`, which do not need its episodes."""
-        progress = self._progress(epoch, number)
-        is_due = (number < self.schedule.cycles) & (progress.episodes > 0)
-        return _only_if(is_due, self.update, state, progress, progress.episodes)
+    @jax.named_scope("collect")
+    def collect(
+        self, state: RunState, epoch: jax.Array, number: jax.Array
+    ) -> tuple[Attempt, Metrics]:
+        """Play round `number` of `epoch`, and return its episodes and their faults.
 
-    def absorb(
-        self,
-        state: RunState,
-        played: tuple[Attempt, Metrics],
-        early: Learned | None,
-        epoch: jax.Array,
-        number: jax.Array,
-    ) -> tuple[RunState, tuple]:
-        """Store what a round has `played`, learn, and teach. Return the state and the round's log.
-
-        `early` is what `update_early` gave, if the round's updates have been taken already.
+        The rounds after the last cycle evaluate, on goals that depend on the seed and epoch alone.
         """
-        (attempts, faults), progress = played, self._progress(epoch, number)
-        episodes, training = Episodes.of(attempts), number < self.schedule.cycles
-        valid = is_valid(episodes, task := self.schedule.task)
-        if early is None:
-            state, slots = self.store(state, episodes, training & valid)
-            learned = _only_if(training, self.learn, state, episodes, slots, progress)
-            learning = learned.log
-        else:
-            # Storing must wait for the updates, or XLA would copy the buffer that they read.
-            keep = training & valid & jnp.isfinite(early.log["critic_loss"])
-            state, slots = self.store(early.onto(state), episodes, keep)
-            learned = _only_if(training, self.score, state, episodes, slots, progress)
-            learning = Learning(early.log, learned.log)
-        with jax.named_scope("teach"):
-            taught = Round(attempts, training & valid)
-            state, teaching = self._teach(learned.onto(state), taught, progress)
-        faults = faults | {"dropped_episodes": ~valid}
-        if task.marks_ends:
-            faults |= {"padded_steps": training * (task.spec.horizon - attempts.length)}
-            # A sample could miss a rare penalty.
-            paid = valid[:, None] & jax.vmap(lambda attempt: attempt.live)(attempts)
-            spans = jnp.stack([learning.reward_span, reward_span(attempts.reward, paid)])
-            learning = learning._replace(
-                reward_span=jnp.stack([spans[:, 0].min(), spans[:, 1].max()])
+        task, cycles, width = self.schedule.task, self.schedule.cycles, self.schedule.num_envs
+        progress, training = self.progress(epoch, number), number < cycles
+        purpose = jnp.where(training, Purpose.EXPLORATION, Purpose.EVALUATION)
+        first = jnp.where(training, number, number - cycles) * width
+
+        def episode(env: jax.Array) -> tuple[Attempt, Metrics]:
+            def choose_context(key: jax.Array) -> jax.Array:
+                proposed = self.teacher.propose(state.teacher, progress.episodes + env, key)
+                return jnp.where(training, proposed, task.sample_context(key))
+
+            return run_episode(
+                task,
+                lambda obs, key: self.agent.act(state.agent, obs, training, progress, key),
+                key_for(self.seed, purpose, epoch, first + env),
+                self.schedule.noise_hold,
+                choose_context,
             )
-        last = jax.tree.map(lambda field: field[:, -1], attempts.obs)
-        return state, (learning, attempts.success, last, teaching, faults)
 
-    def end_epoch(self, state: RunState, epoch: jax.Array, logs: tuple) -> tuple[RunState, Metrics]:
-        """Sum up the stacked `logs` of an epoch's rounds, and tell the strategy its success."""
-        metrics = self._metrics(state, epoch, *logs)
-        replay = self.replay.end_epoch(state.replay, metrics["success_rate"])
-        return state._replace(replay=replay), metrics
+        return jax.vmap(episode)(jnp.arange(width))
 
     @jax.named_scope("store")
     def store(
@@ -142,14 +124,6 @@ class EpisodeTrainer(NamedTuple):
         """Add the `episodes` marked `keep` to the buffer. Return the new state and their slots."""
         buffer, slots = state.buffer.insert(episodes, keep)
         return state._replace(buffer=buffer), slots
-
-    def learn(
-        self, state: RunState, episodes: Episodes, slots: jax.Array, progress: Progress
-    ) -> tuple[RunState, Learning]:
-        """Let the strategy score the new `episodes` in `slots`, and take the cycle's updates."""
-        state, span = self.score(state, episodes, slots, progress)
-        state, losses = self.update(state, progress, progress.episodes + len(slots))
-        return state, Learning(losses, span)
 
     # Scores need full float32, which is not a GPU's default. The networks name their own.
     @jax.default_matmul_precision("float32")
@@ -181,72 +155,38 @@ class EpisodeTrainer(NamedTuple):
             replay = self.replay.after_updates(replay, state.buffer, progress, keys[:, 2])
         return state._replace(agent=agent, replay=replay), jax.tree.map(jnp.mean, losses)
 
-    def collect(
-        self, state: RunState, epoch: jax.Array, number: jax.Array
-    ) -> tuple[Attempt, Metrics]:
-        """Play round `number` of `epoch`, and return its episodes and their faults.
+    @jax.named_scope("teach")
+    def teach(
+        self, state: RunState, attempts: Attempt, shown: jax.Array, progress: Progress
+    ) -> tuple[RunState, TeachingLog]:
+        """Show the teacher those `attempts` that the mask `shown` marks."""
+        student = AgentAsStudent(self.agent, state.agent)
+        key = key_for(self.seed, Purpose.TEACHING, progress.episodes)
+        teacher, totals = teach(self.teacher, state.teacher, student, Round(attempts, shown), key)
+        return state._replace(teacher=teacher), TeachingLog(attempts.context, shown, totals)
 
-        The rounds after the last cycle evaluate, on goals that depend on the seed and epoch alone.
-        """
-        task, cycles, width = self.schedule.task, self.schedule.cycles, self.schedule.num_envs
-        progress, training = self._progress(epoch, number), number < cycles
-        purpose = jnp.where(training, Purpose.EXPLORATION, Purpose.EVALUATION)
-        first = jnp.where(training, number, number - cycles) * width
+    def end_epoch(
+        self, state: RunState, logs: RoundLog, epoch: jax.Array
+    ) -> tuple[RunState, Metrics]:
+        """Sum up the stacked `logs` of an epoch's rounds, and tell the strategy its success."""
+        metrics = logs.metrics(
+            self.schedule,
+            epoch,
+            self.replay.metrics(state.replay, state.buffer)
+            | teaching_metrics(self.teacher, state.teacher, logs.teaching),
+        )
+        replay = self.replay.end_epoch(state.replay, metrics["success_rate"])
+        return state._replace(replay=replay), metrics
 
-        def episode(env: jax.Array) -> tuple[Attempt, Metrics]:
-            def choose_context(key: jax.Array) -> jax.Array:
-                proposed = self.teacher.propose(state.teacher, progress.episodes + env, key)
-                return jnp.where(training, proposed, task.sample_context(key))
-
-            return run_episode(
-                task,
-                lambda obs, key: self.agent.act(state.agent, obs, training, progress, key),
-                key_for(self.seed, purpose, epoch, first + env),
-                self.schedule.noise_hold,
-                choose_context,
-            )
-
-        return jax.vmap(episode)(jnp.arange(width))
+    def progress(self, epoch: jax.Array, number: jax.Array) -> Progress:
+        """Return the counts of the work that precedes round `number` of `epoch`."""
+        schedule, cycles = self.schedule, epoch * self.schedule.cycles + number
+        updates, learned = schedule.updates_per_cycle, jnp.maximum(cycles - schedule.overlap, 0)
+        in_epoch = jnp.minimum(number, learned)
+        return Progress(cycles * schedule.num_envs, learned * updates, in_epoch * updates)
 
     def _learning_keys(self, progress: Progress) -> jax.Array:
         return jax.random.split(key_for(self.seed, Purpose.LEARNING, progress.episodes), 3)
-
-    def _metrics(
-        self,
-        state: RunState,
-        epoch: jax.Array,
-        learning: Learning,
-        success: jax.Array,
-        last: Observation,
-        logs: TeachingLog,
-        faults: Metrics,
-    ) -> Metrics:
-        cycles = self.schedule.cycles
-        # A cycle that takes no updates logs zeros.
-        learned = jnp.maximum(cycles - self.schedule.overlap * (epoch == 0), 1)
-
-        def evaluated(values: jax.Array) -> jax.Array:
-            return jax.lax.collapse(values[cycles:], 0, 2)[: self.schedule.eval_episodes]
-
-        return {
-            **self.schedule.task.evaluation_metrics(jax.tree.map(evaluated, last)),
-            **self.replay.metrics(state.replay, state.buffer),
-            **teaching_metrics(self.teacher, state.teacher, logs),
-            "success_rate": evaluated(success).mean(),
-            "train_success_rate": success[:cycles].mean(),
-            **{name: values[:cycles].sum() / learned for name, values in learning.losses.items()},
-            **reward_metrics(learning.reward_span[:cycles]),
-            **{name: counts.sum() for name, counts in faults.items()},
-        }
-
-    def _teach(
-        self, state: RunState, played: Round, progress: Progress
-    ) -> tuple[RunState, TeachingLog]:
-        student = AgentAsStudent(self.agent, state.agent)
-        key = key_for(self.seed, Purpose.TEACHING, progress.episodes)
-        teacher, totals = teach(self.teacher, state.teacher, student, played, key)
-        teaching = TeachingLog(played.attempts.context, played.complete, totals)
-        return state._replace(teacher=teacher), teaching
 
     def _gradient_step(
         self, buffer: Buffer, carry: tuple, keys: jax.Array
@@ -275,15 +215,8 @@ class EpisodeTrainer(NamedTuple):
             slots = jnp.where(recent < buffer.capacity, recent, slots)
         return self.replay.transitions(buffer, slots, transition_key)
 
-    def _progress(self, epoch: jax.Array, number: jax.Array) -> Progress:
-        schedule = self.schedule
-        cycles = epoch * schedule.cycles + number
-        updates, learned = schedule.updates_per_cycle, jnp.maximum(cycles - schedule.overlap, 0)
-        in_epoch = jnp.minimum(number, learned)
-        return Progress(cycles * schedule.num_envs, learned * updates, in_epoch * updates)
 
-
-def _only_if(
+def only_if(
     is_due: jax.Array, work: Callable[..., tuple[RunState, Any]], state: RunState, *rest: Any
 ) -> Learned:
     """Return what `work(state, *rest)` has learned, or else what `state` holds and a log of zeros.

@@ -1,41 +1,73 @@
-"""An epoch whose collecting and learning run at the same time, on a CPU.
-
-Within one program XLA lets the two share memory, and so runs them in turn. Here each piece of
-`EpisodeTrainer.epoch` is a program of its own, and two threads call them.
-"""
+"""`--overlap`: a cycle's updates learn from earlier cycles alone, so they need not wait for it."""
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from acdc_jax.loop.episodes import EpisodeTrainer
+from acdc_jax.core.data import Episodes
+from acdc_jax.episodes.rollout import is_valid
+from acdc_jax.loop.episodes import EpisodeTrainer, Learned, RunState, only_if
+from acdc_jax.loop.logs import RoundLog
+
+
+class OverlappedTrainer(EpisodeTrainer):
+    """A run whose cycle collects and updates side by side, and then stores and scores."""
+
+    def round(self, state: RunState, epoch: jax.Array, number: jax.Array) -> tuple[RunState, Any]:
+        played, early = self.collect(state, epoch, number), self.update_early(state, epoch, number)
+        return self.absorb(state, played, early, epoch, number)
+
+    def update_early(self, state: RunState, epoch: jax.Array, number: jax.Array) -> Learned:
+        """Take the updates of round `number`, if it is a cycle and the buffer has episodes."""
+        progress = self.progress(epoch, number)
+        is_due = (number < self.schedule.cycles) & (progress.episodes > 0)
+        return only_if(is_due, self.update, state, progress, progress.episodes)
+
+    def absorb(
+        self, state: RunState, played: tuple, early: Learned, epoch: jax.Array, number: jax.Array
+    ) -> tuple[RunState, RoundLog]:
+        """Join what `collect` and `update_early` gave: store, score and teach."""
+        progress, training = self.progress(epoch, number), number < self.schedule.cycles
+        (attempts, faults), episodes = played, Episodes.of(played[0])
+        valid = is_valid(episodes, self.schedule.task)
+        # Storing must wait for the updates, or XLA would copy the buffer that they read.
+        keep = training & valid & jnp.isfinite(early.log["critic_loss"])
+        state, slots = self.store(early.onto(state), episodes, keep)
+        scored = only_if(training, self.score, state, episodes, slots, progress)
+        state, taught = self.teach(scored.onto(state), attempts, training & valid, progress)
+        return state, RoundLog.of(attempts, faults, training, valid, early.log, scored.log, taught)
 
 
 class OverlappedEpoch:
-    """The compiled epoch of stacked `trainers`, to be called as `train_epoch` is."""
+    """The compiled epoch of stacked `trainers` on a CPU, to be called as `train_epoch` is.
 
-    def __init__(self, trainers: EpisodeTrainer, states: Any, options: dict[str, Any]) -> None:
+    Within one program XLA lets collecting and updating share memory, and so runs them in turn.
+    Here each piece of a round is a program of its own, and two threads call them.
+    """
+
+    def __init__(self, trainers: OverlappedTrainer, states: Any, options: dict[str, Any]) -> None:
         self._rounds, programs = trainers.schedule.rounds, []
         with ThreadPoolExecutor() as compilers:  # Each compiles while the next is traced.
 
-            def compile_piece(piece: Callable, *rest: Any, donates: bool = False) -> Any:
-                mapped = jax.jit(_over_runs(piece), donate_argnums=(1,) * donates)
-                lowered = mapped.lower(trainers, states, *rest)
+            def compile_piece(piece: Callable, results: tuple, place: tuple) -> Any:
+                # A piece that takes results returns the state, and so can reuse its memory.
+                mapped = jax.jit(_over_runs(piece), donate_argnums=(1,) if results else ())
+                lowered = mapped.lower(trainers, states, results, place)
                 programs.append(compilers.submit(lowered.compile, options or None))
                 return lowered.out_info
 
-            place = 0, 0
-            early = compile_piece(_update, (), place)
-            played = compile_piece(_collect, (), place)
-            _, log = compile_piece(_absorb, (played, early), place, donates=True)
+            early = compile_piece(OverlappedTrainer.update_early, (), (0, 0))
+            played = compile_piece(OverlappedTrainer.collect, (), (0, 0))
+            _, log = compile_piece(OverlappedTrainer.absorb, (played, early), (0, 0))
             logs = jax.tree.map(self._stacked_shape, log)
-            compile_piece(_end, logs, place, donates=True)
+            compile_piece(OverlappedTrainer.end_epoch, (logs,), (0,))
         self._update, self._collect, self._absorb, self._end = (one.result() for one in programs)
 
-    def __call__(self, trainers: EpisodeTrainer, states: Any, epoch: int) -> tuple[Any, Any]:
+    def __call__(self, trainers: OverlappedTrainer, states: Any, epoch: int) -> tuple[Any, Any]:
         """Run one epoch, and return the states and the metrics."""
         logs = []
         with ThreadPoolExecutor(1) as aside:
@@ -48,37 +80,24 @@ class OverlappedEpoch:
                 )
                 logs.append(log)
         stacked = jax.tree.map(lambda *rounds: np.stack(rounds, axis=1), *logs)
-        return self._end(trainers, states, stacked, (epoch, 0))
+        return self._end(trainers, states, (stacked,), (epoch,))
 
     def _stacked_shape(self, leaf: Any) -> jax.ShapeDtypeStruct:
         runs, *rest = leaf.shape
         return jax.ShapeDtypeStruct((runs, self._rounds, *rest), leaf.dtype)
 
 
-def _update(trainer: EpisodeTrainer, state: Any, _: Any, place: tuple) -> Any:
-    return trainer.update_early(state, *place)
-
-
-def _collect(trainer: EpisodeTrainer, state: Any, _: Any, place: tuple) -> Any:
-    return trainer.collect(state, *place)
-
-
-def _absorb(trainer: EpisodeTrainer, state: Any, results: tuple, place: tuple) -> Any:
-    return trainer.absorb(state, *results, *place)
-
-
-def _end(trainer: EpisodeTrainer, state: Any, logs: tuple, place: tuple) -> Any:
-    return trainer.end_epoch(state, place[0], logs)
-
-
 def _over_runs(piece: Callable) -> Callable:
     """All runs share the epoch and the round. A lone run is spared the tracing of `vmap`."""
 
-    def mapped(trainers: EpisodeTrainer, states: Any, results: Any, place: tuple) -> Any:
+    def mapped(trainers: OverlappedTrainer, states: Any, results: tuple, place: tuple) -> Any:
+        def of_one(trainer: OverlappedTrainer, state: RunState, own: tuple) -> Any:
+            return piece(trainer, state, *own, *place)
+
         if trainers.seed.shape != (1,):
-            return jax.vmap(piece, (0, 0, 0, None))(trainers, states, results, place)
-        own = jax.tree.map(lambda leaf: leaf[0], (trainers, states, results))
-        return jax.tree.map(lambda leaf: leaf[None], piece(*own, place))
+            return jax.vmap(of_one)(trainers, states, results)
+        lone = jax.tree.map(lambda leaf: leaf[0], (trainers, states, results))
+        return jax.tree.map(lambda leaf: leaf[None], of_one(*lone))
 
     return mapped
 

@@ -11,7 +11,7 @@ from acdc_jax.core.trees import take
 from acdc_jax.episodes.evaluation import evaluate_policy
 from acdc_jax.episodes.streams import Propose, Segment, Streams
 from acdc_jax.loop.keys import Purpose, key_for
-from acdc_jax.loop.rewards import reward_metrics, reward_span
+from acdc_jax.loop.logs import reward_metrics, reward_span
 from acdc_jax.loop.teaching import TeachingLog, teach, teaching_metrics
 from acdc_jax.replay.ring import Ring, transitions
 from acdc_jax.teachers.base import Teacher
@@ -39,7 +39,7 @@ class SegmentLog(NamedTuple):
 class StepTrainer(NamedTuple):
     """One run whose episodes may have any length, and run on from one cycle into the next."""
 
-    schedule: Any  # A `GoalFreeSchedule` if the agent replays, and else an `OnPolicySchedule`.
+    schedule: Any  # The `StepSchedule` that suits the subclass.
     agent: Any
     teacher: Teacher
     seed: Any
@@ -49,12 +49,8 @@ class StepTrainer(NamedTuple):
         teacher = self.teacher.init(key_for(self.seed, Purpose.TEACHER))
         task, width = self.schedule.task, self.schedule.num_envs
         key = key_for(self.seed, Purpose.FIRST_EPISODES)
-        streams, buffer = Streams.start(task, width, self._proposals(teacher), key), None
-        if self.agent.replays:
-            example, _ = jax.eval_shape(self._transitions, streams.recent)
-            buffer = Ring.empty(example, self.schedule.buffer_size)
-        agent = self.agent.init(key_for(self.seed, Purpose.AGENT))
-        return StepState(agent, teacher, streams, buffer)
+        streams = Streams.start(task, width, self._proposals(teacher), key)
+        return StepState(self.agent.init(key_for(self.seed, Purpose.AGENT)), teacher, streams, None)
 
     def epoch(self, state: StepState, index: jax.Array) -> tuple[StepState, Metrics]:
         """Run the cycles of epoch `index`, then evaluate. Return the next state and the metrics."""
@@ -62,15 +58,8 @@ class StepTrainer(NamedTuple):
         def cycle(state: StepState, number: jax.Array) -> tuple[StepState, tuple]:
             with jax.named_scope("collect"):
                 state, steps, log = self.collect(state, number)
-            if not self.agent.replays:
-                agent, losses = self.learn_on_policy(state, steps, number)
-                return state._replace(agent=agent), (losses, None, log)
-            with jax.named_scope("store"):
-                assert state.buffer is not None
-                new, valid = self._transitions(steps)
-                buffer, span = state.buffer.insert(new, valid), reward_span(new.reward, valid)
-            agent, losses = self.learn_by_replay(state, buffer, number)
-            return state._replace(agent=agent, buffer=buffer), (losses, span, log)
+            state, (losses, span) = self.learn(state, steps, number)
+            return state, (losses, span, log)
 
         state, (losses, spans, logs) = jax.lax.scan(cycle, state, self.schedule.cycles_of(index))
         metrics = self._evaluate(state, logs, index) | jax.tree.map(jnp.mean, losses)
@@ -87,11 +76,7 @@ class StepTrainer(NamedTuple):
         schedule, length = self.schedule, self.schedule.steps_per_rollout
 
         def explore(obs: Any, key: jax.Array) -> jax.Array:
-            action = self.agent.explore(state.agent, obs, self._progress(state, cycle), key)
-            if not self.agent.replays:
-                return action
-            is_early = cycle < schedule.random_steps / schedule.steps_per_cycle
-            return jnp.where(is_early, jax.random.uniform(key, action.shape, minval=-1), action)
+            return self.explore(state, obs, cycle, key)
 
         def run_segment(carry: tuple[Any, Streams], number: jax.Array) -> tuple[tuple, tuple]:
             teacher, streams = carry
@@ -113,44 +98,13 @@ class StepTrainer(NamedTuple):
         steps = jax.tree.map(lambda field: jax.lax.collapse(field, 0, 2), steps)
         return state._replace(teacher=teacher, streams=streams), steps, log
 
-    @jax.named_scope("update")
-    def learn_on_policy(
-        self, state: StepState, steps: Steps, cycle: jax.Array
-    ) -> tuple[Any, Metrics]:
-        """Make shuffled passes over `steps`. Return the agent's state and each update's metrics."""
-        agent, schedule = state.agent, self.schedule
-        agent = self.agent.observe_steps(agent, steps)
-        samples = self.agent.prepare(agent, steps)
-        keys = jax.random.split(key_for(self.seed, Purpose.LEARNING, cycle), schedule.passes)
-        orders = jax.vmap(lambda key: jax.random.permutation(key, schedule.steps_per_cycle))(keys)
-        minibatches = orders.reshape(-1, schedule.batch_size)
+    def explore(self, state: StepState, obs: Any, cycle: jax.Array, key: jax.Array) -> jax.Array:
+        """Return the action that training takes for one observation in `cycle`."""
+        return self.agent.explore(state.agent, obs, self._progress(state, cycle), key)
 
-        def gradient_step(agent: Any, turn: tuple) -> tuple[Any, Metrics]:
-            number, rows = turn
-            key = key_for(self.seed, Purpose.MINIBATCH, cycle, number)
-            return self.agent.update(
-                agent, take(samples, rows), self._progress(state, cycle, number), key
-            )
-
-        return jax.lax.scan(gradient_step, agent, (jnp.arange(len(minibatches)), minibatches))
-
-    @jax.named_scope("update")
-    def learn_by_replay(
-        self, state: StepState, buffer: Ring, cycle: jax.Array
-    ) -> tuple[Any, Metrics]:
-        """Take a cycle's updates on uniform batches from `buffer`. Return the state and metrics."""
-        agent, schedule = state.agent, self.schedule
-        key = key_for(self.seed, Purpose.LEARNING, cycle)
-        if schedule.normalize_inputs:
-            agent = self.agent.observe(agent, buffer.sample(_NORMALIZER_SAMPLE, key))
-
-        def gradient_step(agent: Any, number: jax.Array) -> tuple[Any, Metrics]:
-            sample_key, agent_key = jax.random.split(jax.random.fold_in(key, number))
-            batch = buffer.sample(schedule.batch_size, sample_key)
-            return self.agent.learn(agent, batch, self._progress(state, cycle, number), agent_key)
-
-        agent, losses = jax.lax.scan(gradient_step, agent, jnp.arange(schedule.updates_per_cycle))
-        return agent, jax.tree.map(jnp.mean, losses)
+    def learn(self, state: StepState, steps: Steps, cycle: jax.Array) -> tuple[StepState, tuple]:
+        """Learn from a cycle's `steps`. Also return the losses, and any stored rewards' span."""
+        raise NotImplementedError
 
     def _evaluate(self, state: StepState, logs: SegmentLog, epoch: jax.Array) -> Metrics:
         schedule = self.schedule
@@ -179,6 +133,67 @@ class StepTrainer(NamedTuple):
 
     def _proposals(self, teacher: Any) -> Propose:
         return lambda number, key: self.teacher.propose(teacher, number, key)
+
+
+class OnPolicyTrainer(StepTrainer):
+    """A run that makes shuffled passes over each cycle's steps, and then discards them."""
+
+    @jax.named_scope("update")
+    def learn(self, state: StepState, steps: Steps, cycle: jax.Array) -> tuple[StepState, tuple]:
+        agent, schedule = state.agent, self.schedule
+        agent = self.agent.observe_steps(agent, steps)
+        samples = self.agent.prepare(agent, steps)
+        keys = jax.random.split(key_for(self.seed, Purpose.LEARNING, cycle), schedule.passes)
+        orders = jax.vmap(lambda key: jax.random.permutation(key, schedule.steps_per_cycle))(keys)
+        minibatches = orders.reshape(-1, schedule.batch_size)
+
+        def gradient_step(agent: Any, turn: tuple) -> tuple[Any, Metrics]:
+            number, rows = turn
+            key = key_for(self.seed, Purpose.MINIBATCH, cycle, number)
+            return self.agent.update(
+                agent, take(samples, rows), self._progress(state, cycle, number), key
+            )
+
+        turns = jnp.arange(len(minibatches)), minibatches
+        agent, losses = jax.lax.scan(gradient_step, agent, turns)
+        return state._replace(agent=agent), (losses, None)
+
+
+class GoalFreeTrainer(StepTrainer):
+    """A run that starts with random actions, stores single steps and replays them uniformly."""
+
+    def init(self) -> StepState:
+        state = super().init()
+        example, _ = jax.eval_shape(self._transitions, state.streams.recent)
+        return state._replace(buffer=Ring.empty(example, self.schedule.buffer_size))
+
+    def explore(self, state: StepState, obs: Any, cycle: jax.Array, key: jax.Array) -> jax.Array:
+        action = super().explore(state, obs, cycle, key)
+        is_early = cycle < self.schedule.random_steps / self.schedule.steps_per_cycle
+        return jnp.where(is_early, jax.random.uniform(key, action.shape, minval=-1), action)
+
+    def learn(self, state: StepState, steps: Steps, cycle: jax.Array) -> tuple[StepState, tuple]:
+        with jax.named_scope("store"):
+            assert state.buffer is not None
+            new, valid = self._transitions(steps)
+            buffer, span = state.buffer.insert(new, valid), reward_span(new.reward, valid)
+        agent, losses = self._update(state, buffer, cycle)
+        return state._replace(agent=agent, buffer=buffer), (losses, span)
+
+    @jax.named_scope("update")
+    def _update(self, state: StepState, buffer: Ring, cycle: jax.Array) -> tuple[Any, Metrics]:
+        agent, schedule = state.agent, self.schedule
+        key = key_for(self.seed, Purpose.LEARNING, cycle)
+        if schedule.normalize_inputs:
+            agent = self.agent.observe(agent, buffer.sample(_NORMALIZER_SAMPLE, key))
+
+        def gradient_step(agent: Any, number: jax.Array) -> tuple[Any, Metrics]:
+            sample_key, agent_key = jax.random.split(jax.random.fold_in(key, number))
+            batch = buffer.sample(schedule.batch_size, sample_key)
+            return self.agent.learn(agent, batch, self._progress(state, cycle, number), agent_key)
+
+        agent, losses = jax.lax.scan(gradient_step, agent, jnp.arange(schedule.updates_per_cycle))
+        return agent, jax.tree.map(jnp.mean, losses)
 
     def _transitions(self, steps: Steps) -> tuple[Batch, jax.Array]:
         reward = jnp.maximum(steps.outcome.reward, -self.schedule.largest_penalty)

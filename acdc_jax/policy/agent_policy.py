@@ -51,7 +51,7 @@ class AgentPolicy:
     def action(self, obs: Observation) -> jax.Array:
         """Return the noise-free action for one observation. This can be traced."""
         action = AgentAsStudent(self.agent, self.state).action(obs)
-        return to_outer_range(action, self.agent.task.outer_action_range)
+        return to_outer_range(action, self.agent.task.spec.outer_action_range)
 
     def act(self, obs: Observation, explore: jax.Array, key: jax.Array) -> jax.Array:
         """Return the action for one observation, with the policy's noise if `explore`."""

@@ -18,6 +18,7 @@ from acdc_jax.config.config import Config
 from acdc_jax.config.methods import PLUGGABLE
 from acdc_jax.config.stored import require_trust, settings_to_repeat
 from acdc_jax.core.data import Batch, Episodes
+from acdc_jax.core.inputs import to_outer_range
 from acdc_jax.host.console import say
 from acdc_jax.policy.loading import load_policy
 from acdc_jax.policy.numpy_policy import Policy, as_fields
@@ -74,10 +75,11 @@ class StoredRun:
     @functools.cached_property
     def buffer(self) -> Episodes | Batch:
         """The stored episodes, oldest first. Without goals, they are single transitions."""
-        stored = self._state.buffer
-        return self._oldest_first(
+        stored, spec = self._state.buffer, self._trainer.agent.task.spec
+        rows = self._oldest_first(
             stored.episodes if isinstance(stored, Buffer) else stored and stored.rows
         )
+        return rows._replace(action=to_outer_range(rows.action, spec.outer_action_range))
 
     @functools.cached_property
     def scores(self) -> dict[str, np.ndarray]:
@@ -98,14 +100,13 @@ class StoredRun:
         }
         return self._oldest_first(scores)
 
-    def _over_rows(self, function: Callable, observation: Any, *action: Any) -> Any:
+    def _over_rows(self, function: Callable, observation: Any, action: Any = None) -> Any:
         """Apply `function` to flat rows of the arguments, and give its result their batch axes."""
-        task, fields = self._trainer.agent.task, vars(as_fields(observation))
+        spec, fields = self._trainer.agent.task.spec, vars(as_fields(observation))
         parts = {name: fields.get(name, np.zeros(())) for name in Observation._fields}
-        for given in map(np.asarray, action):
-            low, high = (-1, 1) if task.outer_action_range is None else task.outer_action_range
-            parts["action"] = 2 * (given - low) / (high - low) - 1
-        spec = task.spec
+        low, high = (-1, 1) if spec.outer_action_range is None else spec.outer_action_range
+        if action is not None:
+            parts["action"] = 2 * (np.asarray(action) - low) / (high - low) - 1
         sizes = spec.observation_size, spec.goal_size, spec.goal_size, spec.action_size
         for (name, part), size in zip(parts.items(), sizes, strict=False):
             if part.shape[-1:] != (size,):

@@ -12,6 +12,7 @@ from acdc_envs.errors import UsageError
 from acdc_envs.settings import setting
 from acdc_jax.core.data import Episodes, Metrics, Progress
 from acdc_jax.replay import contrastive
+from acdc_jax.replay.base import feature_size
 from acdc_jax.replay.buffer import Buffer
 from acdc_jax.replay.curriculum import Curriculum, CurriculumState
 from acdc_jax.replay.encoder import Encoder, key_frame_times, random_key_frame_times
@@ -89,7 +90,7 @@ class Acdc(Curriculum):
     def init(self, capacity: int, key: jax.Array) -> CurriculumState:
         """Return the curriculum's first state, with a new encoder as its `learner`."""
         state = super().init(capacity, key)
-        features = self.task.feature_size * (1 + self.encoder_goal)
+        features = feature_size(self.task) * (1 + self.encoder_goal)
         frames = jnp.zeros((capacity, self.key_frames, features))
         params = Encoder(self.encoder_cell).init(key, frames[:1], state.quality_weight)
         names = (
@@ -213,9 +214,9 @@ class Acdc(Curriculum):
                 return goals[times.clip(max=min(horizon, _AUTHORS_LAST_FRAME))]
             return goals[key_frame_times(horizon, self.key_frames)]
 
-        goals = self._features(episodes.achieved_goal)
+        goals = self.goal_features(episodes.achieved_goal)
         frames = jax.vmap(choose)(goals, jax.random.split(key, len(goals)))
-        to_goal = self._features(episodes.desired_goal)[:, None] - frames
+        to_goal = self.goal_features(episodes.desired_goal)[:, None] - frames
         if self.encoder_input == "displacement":
             frames = (frames - frames[:, :1]) / self.displacement_scale
         if self.encoder_goal:

@@ -6,11 +6,11 @@ import jax
 import jax.numpy as jnp
 
 from acdc_envs.settings import setting
-from acdc_envs.task import Observation
-from acdc_envs.tasks.gym.rewards import Terms
+from acdc_envs.task import Observation, Task
 from acdc_jax.core.component import Component
 from acdc_jax.core.data import Batch, Episodes, Metrics, NStep, Progress
 from acdc_jax.replay.buffer import Buffer
+from acdc_jax.replay.endings import as_paid
 
 
 class Strategy(Component):
@@ -82,12 +82,12 @@ class Strategy(Component):
         """Return the scalars to log at the end of an epoch, by name."""
         return {}
 
-    def _features(self, goals: jax.Array) -> jax.Array:
-        """In metres, for which the papers chose their widths and cells."""
+    def goal_features(self, goals: jax.Array) -> jax.Array:
+        """Return the part of `goals` by which episodes are compared, in metres as in the papers."""
         return self.task.goal_features(goals) / self.goal_unit
 
-    def _draw(self, buffer: Buffer, cumulative: jax.Array, size: int, key: jax.Array) -> Batch:
-        """From episodes in proportion to the weights that `buffer.cumulate` was given."""
+    def draw(self, buffer: Buffer, cumulative: jax.Array, size: int, key: jax.Array) -> Batch:
+        """Return `size` transitions, from episodes drawn by the weights given to `cumulate`."""
         slot_key, transition_key = jax.random.split(key)
         return self.transitions(buffer, buffer.draw(cumulative, size, slot_key), transition_key)
 
@@ -97,17 +97,8 @@ class Strategy(Component):
         `slots` has the shape [transitions], and may repeat. Each transition keeps its episode's
         goal. Override this to relabel goals.
         """
-        steps = jax.random.randint(key, slots.shape, 0, self.episode_lengths(buffer, slots))
+        steps = jax.random.randint(key, slots.shape, 0, buffer.lengths(slots))
         return self.batch(buffer, slots, steps, buffer.episodes.desired_goal[slots])
-
-    def episode_lengths(self, buffer: Buffer, slots: jax.Array) -> Any:
-        """Return the steps of each episode in `slots`, beyond which the buffer holds padding.
-
-        Only a Gymnasium environment may end an episode before the task's horizon.
-        """
-        if not self.task.marks_ends:
-            return self.task.spec.horizon
-        return jnp.maximum(buffer.episodes.length[slots], 1)
 
     def batch(self, buffer: Buffer, slots: jax.Array, steps: jax.Array, goals: jax.Array) -> Batch:
         """Return the transitions at `steps` of the episodes in `slots`, with `goals` as desired.
@@ -117,42 +108,32 @@ class Strategy(Component):
         Gymnasium environment paid. With `return_steps` above 1, the batch also holds the later
         steps of each n-step return. A task's waypoint replaces a goal.
         """
-        stored, ends = buffer.episodes, self.episode_lengths(buffer, slots)
-        steps = steps % ends if self.task.marks_ends else steps
+        stored, ends = buffer.episodes, buffer.lengths(slots)
+        steps = steps % ends if stored.ending else steps  # Never a step of padding.
         goals = self.task.waypoint_towards(stored.achieved_goal[slots, steps], goals)
 
         def obs_at(times: jax.Array) -> Observation:
             seen = stored.observation[slots, times], stored.achieved_goal[slots, times]
             return Observation(*seen, goals)
 
-        def plain_at(times: jax.Array) -> jax.Array:
+        def reward_at(times: jax.Array) -> jax.Array:
             achieved = stored.achieved_goal[slots, times]
             return self.task.replay_reward(achieved, goals).astype(jnp.float32)
 
-        def terms_at(times: jax.Array) -> Terms:
-            return Terms(*stored.reward_terms[slots, times - 1].T)
-
-        def reward_at(times: jax.Array, plain: jax.Array) -> jax.Array:
-            if not self.task.marks_ends:
-                return plain
-            return terms_at(times).of(plain, (goals == stored.desired_goal[slots]).all(axis=1))
-
-        action, after = stored.action[slots, steps], steps + 1
-        length, plain = jnp.minimum(self.return_steps - 1, ends - after), plain_at(after)
-        batch = Batch(obs_at(steps), action, reward_at(after, plain), obs_at(after))
+        after = steps + 1
+        batch = Batch(obs_at(steps), stored.action[slots, steps], reward_at(after), obs_at(after))
         if self.return_steps > 1:
             ahead = jnp.arange(1, self.return_steps)
-            times = after[:, None] + ahead
-            plains = jax.vmap(plain_at, 1, 1)(times)
-            rewards = jnp.where(
-                ahead <= length[:, None], jax.vmap(reward_at, 1, 1)(times, plains), 0
-            )
+            length = jnp.minimum(self.return_steps - 1, ends - after)
+            rewards = jax.vmap(reward_at, 1, 1)(after[:, None] + ahead)
+            rewards = jnp.where(ahead <= length[:, None], rewards, 0)
             batch = batch._replace(sequel=NStep(rewards, length, obs_at(after + length)))
-            plain = jnp.column_stack([plain, plains])[jnp.arange(len(slots)), length]
-        if not self.task.marks_ends:
+        if not stored.ending:
             return batch
-        # Only a failure ends the return for every goal. After a success it goes on.
-        terminated = stored.terminated[slots] & (after + length == ends)
-        # The last step's own terms hold the failure's penalty, which is paid once.
-        lingering = jnp.where(ends > 1, terms_at(ends - 1).of(plain), plain)
-        return batch._replace(terminated=terminated, lingering=lingering)
+        is_own_goal = (goals == stored.desired_goal[slots]).all(axis=1)
+        return as_paid(batch, stored.ending, slots, steps, is_own_goal)
+
+
+def feature_size(task: Task) -> int:
+    """Return the length of the vector that the task's `goal_features` gives for one goal."""
+    return jax.eval_shape(task.goal_features, jnp.zeros(task.spec.goal_size)).size

@@ -1,14 +1,14 @@
 """A ring of whole episodes on the device, and drawing its slots by weight."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import chex
 import jax
 import jax.numpy as jnp
 
 from acdc_envs.task import TaskSpec
-from acdc_envs.tasks.gym.rewards import Terms
 from acdc_jax.core.data import Episodes
+from acdc_jax.replay.endings import plain_ending
 
 # XLA divides by multiplying with the reciprocal, which above this is flushed to zero.
 _HEAVIEST = 8e37
@@ -26,23 +26,15 @@ class Buffer(NamedTuple):
     cursor: jax.Array
 
     @classmethod
-    def empty(cls, spec: TaskSpec, capacity: int, marks_ends: bool = False) -> "Buffer":
-        """Return an empty buffer for `capacity` episodes with the shapes that `spec` gives.
-
-        If the task `marks_ends`, they have the fields of a Gymnasium environment's too.
-        """
+    def empty(cls, spec: TaskSpec, capacity: int) -> "Buffer":
+        """Return an empty buffer for `capacity` episodes with the shapes that `spec` gives."""
         episodes = Episodes(
             observation=jnp.zeros((capacity, spec.horizon + 1, spec.observation_size)),
             achieved_goal=jnp.zeros((capacity, spec.horizon + 1, spec.goal_size)),
             action=jnp.zeros((capacity, spec.horizon, spec.action_size)),
             desired_goal=jnp.zeros((capacity, spec.goal_size)),
+            ending=jax.tree.map(jnp.zeros_like, plain_ending(spec, capacity)),
         )
-        if marks_ends:
-            episodes = episodes._replace(
-                length=jnp.zeros(capacity, jnp.int32),
-                terminated=jnp.zeros(capacity, bool),
-                reward_terms=jnp.zeros((capacity, spec.horizon, len(Terms._fields))),
-            )
         return cls(episodes, jnp.zeros((), jnp.int32), jnp.zeros((), jnp.int32))
 
     @property
@@ -54,6 +46,11 @@ class Buffer(NamedTuple):
     def filled(self) -> jax.Array:
         """A mask of shape [capacity], which is true for the slots that hold an episode."""
         return jnp.arange(self.capacity) < self.size
+
+    def lengths(self, slots: jax.Array) -> Any:
+        """Return the steps of the episodes in `slots`: just the horizon, if none can end early."""
+        ending = self.episodes.ending
+        return jnp.maximum(ending.length[slots], 1) if ending else self.episodes.action.shape[1]
 
     def insert(self, episodes: Episodes, keep: jax.Array) -> tuple["Buffer", jax.Array]:
         """Store the `episodes` that the mask `keep` marks. Return the new buffer and the slots.

@@ -9,6 +9,7 @@ from acdc_envs.errors import UsageError
 from acdc_envs.settings import setting, settings_of
 from acdc_jax.core.data import Batch, Episodes, Metrics, Progress
 from acdc_jax.replay import scores
+from acdc_jax.replay.base import feature_size
 from acdc_jax.replay.buffer import Buffer, sampling_metrics
 from acdc_jax.replay.hindsight import Hindsight
 
@@ -58,10 +59,10 @@ class Curriculum(Hindsight):
     growth_mastering: float = setting(2.0, "factor on η_base while mastering", at_least=0)
 
     def check(self) -> None:
-        if self.window > self.task.feature_size and "window" not in self.ignores:
+        if self.window > feature_size(self.task) and "window" not in self.ignores:
             raise UsageError(
                 f"window {self.window} always scores zero on this task's goals: "
-                f"use at most their dimension, {self.task.feature_size}"
+                f"use at most their dimension, {feature_size(self.task)}"
             )
         if self.lambda_initial > self.lambda_max:
             raise UsageError(
@@ -121,7 +122,7 @@ class Curriculum(Hindsight):
     def sample(
         self, state: CurriculumState, buffer: Buffer, size: int, progress: Progress, key: jax.Array
     ) -> tuple[CurriculumState, Batch]:
-        return state, self._draw(buffer, state.cumulative, size, key)
+        return state, self.draw(buffer, state.cumulative, size, key)
 
     def end_epoch(self, state: CurriculumState, success_rate: jax.Array) -> CurriculumState:
         target = scores.growth_rate(
@@ -137,8 +138,8 @@ class Curriculum(Hindsight):
         return curriculum | sampling_metrics(buffer, state.weights)
 
     def _score(self, episodes: Episodes) -> tuple[jax.Array, jax.Array]:
-        achieved = self._features(episodes.achieved_goal)
-        desired = self._features(episodes.desired_goal)
+        achieved = self.goal_features(episodes.achieved_goal)
+        desired = self.goal_features(episodes.desired_goal)
         diversity = jax.vmap(lambda goals: scores.diversity_score(goals, self.window))(achieved)
         if self.diversity_scaling == "pair":
             # Min-max over the two episodes that one worker stores together.

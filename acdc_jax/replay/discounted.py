@@ -18,7 +18,7 @@ class DiscountedFuture(Strategy):
     goal_discount: float = setting(0.99, "γ, by which later goals get rarer", above=0, below=1)
 
     def transitions(self, buffer: Buffer, slots: jax.Array, key: jax.Array) -> Batch:
-        (step_key, offset_key), horizon = jax.random.split(key), self.episode_lengths(buffer, slots)
+        (step_key, offset_key), horizon = jax.random.split(key), buffer.lengths(slots)
         steps = jax.random.randint(step_key, slots.shape, 0, horizon)
         # The inverse of the distribution function of a geometric law, cut at the episode's end.
         log_discount = jnp.log(self.goal_discount)

@@ -35,7 +35,7 @@ class Hindsight(Strategy):
         goal becomes one that its episode achieved later, and its reward is computed for that goal.
         """
         step_key, time_key, choice_key = jax.random.split(key, 3)
-        horizon, achieved = self.episode_lengths(buffer, slots), buffer.episodes.achieved_goal
+        horizon, achieved = buffer.lengths(slots), buffer.episodes.achieved_goal
         steps = jax.random.randint(step_key, (self.relabel_tries, len(slots)), 0, horizon)
         earliest = steps + 1 if self.relabel_with == "future" else horizon
         goals = achieved[slots, jax.random.randint(time_key, steps.shape, earliest, horizon + 1)]

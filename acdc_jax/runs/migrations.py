@@ -10,12 +10,13 @@ from acdc_envs.errors import UsageError
 from acdc_envs.tasks.gym.rewards import Terms
 
 _ADAM = r"^agent\.optimizer\.inner_states\.(\w+)\.inner_state\.0\."
-# Format 1's names of arrays in a state, and today's. No later name matches one of the patterns.
+# Earlier names of arrays in a state, and today's. No later name matches one of the patterns.
 _RENAMED = {
     _ADAM + r"(mu|nu)\.\1": r"agent.optimizer.\1.0.\2",
     _ADAM + "count": r"agent.optimizer.\1.0.count",
     r"^streams\.lanes\.": "streams.envs.",
     r"^streams\.recent\.sound$": "streams.recent.valid",
+    r"^(buffer\.episodes)\.(length|terminated|reward_terms)$": r"\1.ending.\2",
 }
 _ADDED_AS_ZEROS = (
     r"^streams\.envs\.state\.sim\.(ticket|status\.(scale|offset|bonus|lingering))$"
@@ -130,14 +131,14 @@ def with_gym_arrays(arrays: Mapping[str, Any], wanted: Mapping[str, Any]) -> dic
     """
     current, episodes = dict(arrays), "buffer.episodes."
     missing = {name: leaf for name, leaf in wanted.items() if name not in arrays}
-    if episodes + "length" in missing:  # The actions beyond an episode's end were marks.
+    if episodes + "ending.length" in missing:  # The actions beyond an episode's end were marks.
         actions = arrays[episodes + "action"]
         is_real = actions[..., 0] < _STOPPED
         current |= {
             episodes + "action": actions * is_real[..., None],
-            episodes + "length": is_real.sum(axis=1, dtype=np.int32),
-            episodes + "terminated": actions[:, -1, 0] == _FAILED,
-            episodes + "reward_terms": np.tile(np.array(Terms(), "f"), (*is_real.shape, 1)),
+            episodes + "ending.length": is_real.sum(axis=1, dtype=np.int32),
+            episodes + "ending.terminated": actions[:, -1, 0] == _FAILED,
+            episodes + "ending.reward_terms": np.tile(np.array(Terms(), "f"), (*is_real.shape, 1)),
         }
     for name, leaf in missing.items():
         # Without a ticket, an episode under way is played again from its seed.

@@ -209,7 +209,7 @@ class Run:
         work_after = self.trainer.schedule.work_after
         work = work_after(len(self.history) + 1)
         steps = work_after(1)["env_steps"]
-        if self.trainer.schedule.task.marks_ends:  # What pads a short episode is no step.
+        if self.trainer.schedule.task.spec.ends_early:  # What pads a short episode is no step.
             steps -= int(measured.get("padded_steps", 0))
             work["env_steps"] = steps + (self.history[-1]["env_steps"] if self.history else 0)
         timings = {
@@ -378,7 +378,7 @@ class Run:
         below, above = (_REWARD_ROUNDING * max(1, abs(bound)) for bound in (low, high))
         if lowest < low - below or highest > high + above:
             remedy = f"Define `reward_range = (low, high)` on {type(task).__name__}"
-            remedy = "Set reward_floor and reward_ceiling" if task.marks_ends else remedy
+            remedy = "Set reward_floor and reward_ceiling" if task.spec.ends_early else remedy
             raise SimulationError(
                 f"the task gave rewards from {lowest:g} to {highest:g} in epoch "
                 f"{metrics['epoch']}, outside its reward_range of {low:g} to {high:g}, to which "

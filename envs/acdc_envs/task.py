@@ -2,7 +2,6 @@
 
 import abc
 import dataclasses
-import functools
 import math
 from collections.abc import Mapping
 from typing import Any, ClassVar, Literal, NamedTuple, dataclass_transform, final
@@ -14,9 +13,6 @@ import numpy as np
 from acdc_envs.contexts import ContextSpace
 from acdc_envs.settings import setting
 from acdc_envs.symmetry import Symmetry
-
-# How a Gymnasium episode has ended: by a termination without success, or in any other way.
-STOPPED, FAILED = 2.0, 3.0
 
 
 def unit_of(length: float) -> float:
@@ -35,6 +31,9 @@ class TaskSpec:
 
     A task without goals has a `goal_size` of 0, and is scored by return. If it declares that no
     episode ends before `shortest_episode` steps, fewer start states are prepared in vain.
+
+    The last two facts are a Gymnasium environment's. It `ends_early`, and then stands still until
+    the horizon. If its lowest and highest action are not ±1, they are the `outer_action_range`.
     """
 
     observation_size: int
@@ -45,6 +44,8 @@ class TaskSpec:
     step_seconds: float = 0.04
     action_limit: float = 1.0
     shortest_episode: int = 1
+    ends_early: bool = False
+    outer_action_range: np.ndarray | None = dataclasses.field(default=None, compare=False)
 
     def clip_action(self, action: jax.Array) -> jax.Array:
         """Return `action` with each entry clipped to ±`action_limit`."""
@@ -113,8 +114,6 @@ class Task(_Settable, abc.ABC):
     return_with_noise: ClassVar[bool] = False
     # Inherited settings that cannot affect this task. Giving one is an error.
     ignores: ClassVar[frozenset[str]] = frozenset()
-    # Whether `end_mark` can be above 0, and `reward_terms` gives any.
-    marks_ends: ClassVar[bool] = False
 
     backend: str = "native"
     reward_type: Literal["sparse", "dense"] = setting(
@@ -159,23 +158,10 @@ class Task(_Settable, abc.ABC):
         goals = state.obs.achieved_goal, state.obs.desired_goal
         return Outcome(self.reward(*goals), self.success(*goals), jnp.zeros((), bool))
 
-    def end_mark(self, state: State) -> jax.Array:
-        """Return 0, unless `state` is the end of a Gymnasium episode that `STOPPED` or `FAILED`."""
-        return jnp.zeros(())
-
-    def reward_terms(self, state: State) -> jax.Array | None:
-        """Return None, or the `gym.rewards.Terms` of the Gymnasium step that led to `state`."""
-        return None
-
     @property
     def goal_unit(self) -> float:
         """The length that plays the part of a metre: 1,000 if `tolerance` suggests millimetres."""
         return max(1.0, unit_of(self.tolerance / Task.tolerance))
-
-    @property
-    def outer_action_range(self) -> np.ndarray | None:
-        """The lowest and the highest action of a Gymnasium environment, if they are not ±1."""
-        return None
 
     @property
     def has_goals(self) -> bool:
@@ -322,11 +308,6 @@ class Task(_Settable, abc.ABC):
         is the quaternion of a `rotation` goal, and the whole of any other goal.
         """
         return goals[..., 3:] if self.spec.goal_type == "rotation" else goals
-
-    @functools.cached_property
-    def feature_size(self) -> int:
-        """The length of the vector that `goal_features` returns for one goal."""
-        return jax.eval_shape(self.goal_features, jnp.zeros(self.spec.goal_size)).size
 
     @property
     def symmetry(self) -> Symmetry:

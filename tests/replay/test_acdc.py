@@ -5,6 +5,7 @@ import pytest
 
 import oracles
 from acdc_jax import Progress
+from acdc_jax.replay.base import feature_size
 from probes import START, assert_drawn_from, sample, store, strategy, walks
 
 ACHIEVED, DESIRED = walks(20)
@@ -65,7 +66,7 @@ def test_eta_follows_algorithm_1(settings, share):
 
 def test_goal_features_and_thresholds_follow_the_goal_type():
     full, rotate = strategy("acdc", "hand_egg_full"), strategy("acdc", "hand_pen_rotate")
-    assert (full.task.feature_size, full.threshold_low, full.threshold_high) == (7, 0.3, 0.65)
+    assert (feature_size(full.task), full.threshold_low, full.threshold_high) == (7, 0.3, 0.65)
     assert (rotate.threshold_low, rotate.threshold_high) == (0.25, 0.35)
     assert rotate.task.goal_features(jnp.arange(7)).tolist() == [3, 4, 5, 6]
 

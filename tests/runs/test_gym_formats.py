@@ -37,9 +37,9 @@ def test_format_2_s_marks_become_lengths():
     buffer, marked = run.buffer, saved_state(run.path, 1)["buffer.episodes.action"][:8]
     assert buffer.length.sum() == run.metrics[-1]["env_steps"] < 8 * 7
     fell = np.abs(buffer.observation[:, -1]).max(axis=1) > 1000
-    assert (buffer.terminated == (fell & (buffer.length < 7))).all()
+    assert (buffer.ending.terminated == (fell & (buffer.length < 7))).all()
     assert (buffer.action == np.where(marked > 1, 0, marked)).all()
-    assert (buffer.reward_terms == [1, 0, 0]).all()
+    assert (buffer.ending.reward_terms == [1, 0, 0]).all()
 
 
 def test_format_2_s_networks_start_a_new_run():

@@ -74,7 +74,7 @@ def test_an_environment_that_ignores_its_seed_still_gives_whole_episodes():
 def test_replay_skips_padding_and_stops_bootstrapping_only_at_a_fall(name):
     task = make(f"gym:own_envs:{name}", max_episode_steps=12, env_processes=1)
     attempts, _ = random_attempts(task)
-    buffer, _ = Buffer.empty(task.spec, 24, True).insert(Episodes.of(attempts), jnp.ones(24, bool))
+    buffer, _ = Buffer.empty(task.spec, 24).insert(Episodes.of(attempts), jnp.ones(24, bool))
     slots = jnp.arange(960) % 24
     draw = jax.jit(Hindsight(task=task, relabel_tries=2).transitions)
     batch = jax.device_get(draw(buffer, slots, jax.random.key(0)))

@@ -40,7 +40,7 @@ def replayed(name, **settings):
     replay = config_of(name, **settings).trainer().replay
 
     def draw(episodes, key):
-        empty, progress = Buffer.empty(replay.task.spec, EPISODES, True), Progress.none()
+        empty, progress = Buffer.empty(replay.task.spec, EPISODES), Progress.none()
         buffer, slots = empty.insert(episodes, jnp.ones(EPISODES, bool))
         state = replay.observe(replay.init(EPISODES, key), buffer, episodes, slots, progress, key)
         return replay.sample(state, buffer, 512, progress, key)[1]

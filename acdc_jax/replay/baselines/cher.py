@@ -81,8 +81,8 @@ class Cher(Hindsight):
             slot_key, transition_key, greedy_key = jax.random.split(key, 3)
             slots = buffer.draw_evenly(CANDIDATES, slot_key)
             batch = self.transitions(buffer, slots, transition_key)
-            goals = self._features(batch.obs.desired_goal)
-            remaining = goals - self._features(batch.obs.achieved_goal)
+            goals = self.goal_features(batch.obs.desired_goal)
+            remaining = goals - self.goal_features(batch.obs.achieved_goal)
             gain = coverage_gain(goals) - weight * jnp.linalg.norm(remaining, axis=1)
             return take(batch, lazy_greedy(gain, GROUP, greedy_key))
 

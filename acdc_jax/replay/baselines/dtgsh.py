@@ -52,7 +52,7 @@ class Dtgsh(Hindsight):
         progress: Progress,
         key: jax.Array,
     ) -> DtgshState:
-        diversity = jax.vmap(diversity_score)(self._features(episodes.achieved_goal))
+        diversity = jax.vmap(diversity_score)(self.goal_features(episodes.achieved_goal))
         weights = state.weights.at[slots].set(jnp.minimum(diversity, self.dtgsh_cap))
         return state._replace(weights=weights, cumulative=buffer.cumulate(weights))
 
@@ -67,7 +67,7 @@ class Dtgsh(Hindsight):
             slot_key, transition_key, subset_key = jax.random.split(key, 3)
             slots = buffer.draw(state.cumulative, CANDIDATES, slot_key)
             batch = relabeller.transitions(buffer, slots, transition_key)
-            kernel = goal_kernel(self._features(batch.obs.desired_goal), self.dtgsh_width)
+            kernel = goal_kernel(self.goal_features(batch.obs.desired_goal), self.dtgsh_width)
             chosen, exact = sample_k_dpp(kernel, GROUP, subset_key)
             return take(batch, chosen), jnp.arange(GROUP) >= exact
 

@@ -75,7 +75,7 @@ class Ebp(Hindsight):
     def sample(
         self, state: EbpState, buffer: Buffer, size: int, progress: Progress, key: jax.Array
     ) -> tuple[EbpState, Batch]:
-        return state, self._draw(buffer, state.cumulative, size, key)
+        return state, self.draw(buffer, state.cumulative, size, key)
 
     def metrics(self, state: EbpState, buffer: Buffer) -> Metrics:
         return sampling_metrics(buffer, state.weights)

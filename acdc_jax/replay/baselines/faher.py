@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from acdc_envs.errors import UsageError
 from acdc_envs.settings import setting
 from acdc_jax.core.data import Batch, Episodes, Metrics, Progress
+from acdc_jax.replay.base import feature_size
 from acdc_jax.replay.baselines.groups import in_groups
 from acdc_jax.replay.baselines.kmeans import k_means, nearest_centre
 from acdc_jax.replay.buffer import Buffer, sampling_metrics
@@ -41,9 +42,9 @@ class Faher(Hindsight):
 
     def init(self, capacity: int, key: jax.Array) -> FaherState:
         return FaherState(
-            failed_goals=jnp.zeros((self.faher_goals, self.task.feature_size)),
+            failed_goals=jnp.zeros((self.faher_goals, feature_size(self.task))),
             failures=jnp.zeros((), jnp.int32),
-            centres=jnp.zeros((self.faher_clusters, self.task.feature_size)),
+            centres=jnp.zeros((self.faher_clusters, feature_size(self.task))),
             by_cluster=jnp.arange(capacity),
             members=jnp.zeros(self.faher_clusters, jnp.int32),
         )
@@ -61,7 +62,7 @@ class Faher(Hindsight):
         state = self._remember_failures(state, episodes, slots < buffer.capacity)
         fresh = k_means(state.failed_goals, self.faher_clusters, key)
         centres = jnp.where(self._fits(state) > fits_before, fresh, state.centres)
-        finals = self._features(buffer.episodes.achieved_goal[:, -1])
+        finals = self.goal_features(buffer.episodes.achieved_goal[:, -1])
         is_assigned = buffer.filled & (self._fits(state) > 0)
         cluster = jnp.where(is_assigned, nearest_centre(finals, centres), self.faher_clusters)
         members = jnp.bincount(cluster, length=self.faher_clusters)
@@ -110,5 +111,5 @@ class Faher(Hindsight):
         counts = state.failures + jnp.cumsum(failed)
         stays = failed & (counts > counts[-1] - self.faher_goals)  # A wide cycle laps the ring.
         places = jnp.where(stays, (counts - 1) % self.faher_goals, self.faher_goals)
-        goals = state.failed_goals.at[places].set(self._features(episodes.desired_goal))
+        goals = state.failed_goals.at[places].set(self.goal_features(episodes.desired_goal))
         return state._replace(failed_goals=goals, failures=counts[-1])

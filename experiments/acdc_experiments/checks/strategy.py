@@ -8,13 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from acdc_envs.plugins.locations import at_method
-from acdc_envs.tasks.gym.rewards import Terms
+from acdc_envs.tasks.gym.task import GymTask
 from acdc_experiments.checks import SHAPES, Check, host_callback_problem
 from acdc_jax.config.config import Config
 from acdc_jax.core.data import Batch, Episodes, Metrics, Progress
 from acdc_jax.loop import EpisodeTrainer, stack
 from acdc_jax.replay import Strategy
 from acdc_jax.replay.buffer import Buffer
+from acdc_jax.replay.endings import plain_ending
 
 _CAPACITY = 10
 _WIDTH = 4
@@ -102,7 +103,7 @@ class StrategyChecks:
 
     def no_host_callback(self) -> str | None:
         """Check that the strategy never calls the host, which would stall a GPU."""
-        if self._task.marks_ends:  # Its rewards come from the host, whatever the strategy does.
+        if isinstance(self._task, GymTask):  # Its rewards come from the host, with any strategy.
             return None
         return host_callback_problem(_exercise, self._trainer.replay, 0.02, _WIDTH, 0)
 
@@ -132,18 +133,12 @@ def made_up_episodes(
     spec, count = strategy.task.spec, len(serials)
     walk_key, goal_key = jax.random.split(key)
     steps = speed * jax.random.normal(walk_key, (count, spec.horizon + 1, spec.goal_size))
-    episodes = Episodes(
+    return Episodes(
         observation=serials[:, None, None] * jnp.ones((spec.horizon + 1, spec.observation_size)),
         achieved_goal=0.5 + jnp.cumsum(steps, axis=1),
         action=jnp.zeros((count, spec.horizon, spec.action_size)),
         desired_goal=0.5 + 5 * speed * jax.random.normal(goal_key, (count, spec.goal_size)),
-    )
-    if not strategy.task.marks_ends:
-        return episodes
-    return episodes._replace(
-        length=jnp.full(count, spec.horizon),
-        terminated=jnp.zeros(count, bool),
-        reward_terms=jnp.tile(jnp.array(Terms()), (count, spec.horizon, 1)),
+        ending=plain_ending(spec, count),
     )
 
 
@@ -166,6 +161,6 @@ def _exercise(strategy: Strategy, speed: Any, kept: Any, episodes_before: Any) -
         trace = Trace(batch, strategy.metrics(state, buffer), newest - buffer.size + 1, newest)
         return (strategy.end_epoch(state, jnp.ones(())), buffer), trace
 
-    buffer = Buffer.empty(strategy.task.spec, _CAPACITY, strategy.task.marks_ends)
+    buffer = Buffer.empty(strategy.task.spec, _CAPACITY)
     start = strategy.init(_CAPACITY, jax.random.key(0)), buffer
     return jax.lax.scan(cycle, start, jnp.arange(_CYCLES))[1]

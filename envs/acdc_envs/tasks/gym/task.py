@@ -17,7 +17,7 @@ from acdc_envs.physics.host_call import host_function
 from acdc_envs.plugins import loading
 from acdc_envs.plugins.locations import explain
 from acdc_envs.settings import setting
-from acdc_envs.task import FAILED, STOPPED, Observation, Outcome, State, Task, TaskSpec, unit_of
+from acdc_envs.task import Observation, Outcome, State, Task, TaskSpec, unit_of
 from acdc_envs.tasks.gym import stepper
 from acdc_envs.tasks.gym.factories import Factory, factory_of, ingredients_of, make_env
 from acdc_envs.tasks.gym.probe import KEYS, Probe, probe
@@ -50,7 +50,6 @@ class GymTask(Task):
 
     family = "gym"
     ignores = frozenset({"reward_type"})
-    marks_ends = True
     factory: ClassVar[Factory]
     probe: ClassVar[Probe]
     ingredients: ClassVar[list]  # As `ingredients_of` gives them.
@@ -80,12 +79,11 @@ class GymTask(Task):
                 "max_episode_steps cannot be less"
             )
         sizes = found.observation_size, found.goal_size, found.actions.shape[0]
-        return TaskSpec(*sizes, horizon, shortest_episode=horizon)
-
-    @property
-    def outer_action_range(self) -> np.ndarray | None:
-        bounds = np.array([self.probe.actions.low, self.probe.actions.high], np.float32)
-        return None if (bounds == [[-1], [1]]).all() else bounds
+        bounds = np.array([found.actions.low, found.actions.high], np.float32)
+        outer = None if (bounds == [[-1], [1]]).all() else bounds
+        return TaskSpec(
+            *sizes, horizon, shortest_episode=horizon, ends_early=True, outer_action_range=outer
+        )
 
     @property
     def reward_range(self) -> tuple[float, float]:
@@ -135,14 +133,6 @@ class GymTask(Task):
 
     def outcome(self, state: State) -> Outcome:
         return Outcome(state.sim.status.reward, state.sim.status.success > 0, jnp.zeros((), bool))
-
-    def end_mark(self, state: State) -> jax.Array:
-        status = state.sim.status
-        return jnp.where(status.failed > 0, FAILED, STOPPED * (status.stopped > 0))
-
-    def reward_terms(self, state: State) -> jax.Array:
-        status = state.sim.status
-        return jnp.stack([status.scale, status.offset, status.bonus])
 
     def reward(self, achieved: jax.Array, desired: jax.Array) -> jax.Array:
         """Return what the environment's own `compute_reward` gives for the goals."""
