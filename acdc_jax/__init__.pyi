@@ -12,7 +12,7 @@ from .core.data import Batch as Batch
 from .core.data import Episodes as Episodes
 from .core.data import Progress as Progress
 from .core.data import Steps as Steps
-from .core.inputs import Inputs as Inputs
+from .features.inputs import Inputs as Inputs
 from .networks.base import Actor as Actor
 from .networks.base import Critic as Critic
 from .networks.layers import Layers as Layers

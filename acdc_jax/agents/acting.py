@@ -1,47 +1,92 @@
-"""The part of an agent's state that acting reads. A checkpoint keeps it as the policy."""
+"""Acting, and the part of an agent's state that it reads, which is stored as the policy."""
 
-import functools
 from typing import Any
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 
-from acdc_jax.agents.base import Agent, blank_observation
+from acdc_envs.task import Observation
+from acdc_jax.agents.base import Agent
+from acdc_jax.agents.off_policy import AgentState, OffPolicyAgent
+from acdc_jax.agents.ppo import Ppo, PpoState
+from acdc_jax.core.component import inherits
 from acdc_jax.core.data import Progress
 from acdc_jax.core.trees import named_leaves
+from acdc_jax.features.inputs import keeps_observation
+from acdc_jax.networks import MlpActor
 
 PREFIX = "agent."
 
 
+def choose_action(
+    agent: Agent, state: Any, obs: Observation, explore: Any, progress: Progress, key: jax.Array
+) -> jax.Array:
+    """Return the exploring action if `explore`, which may be traced, or else the plain one."""
+    return jnp.where(explore, agent.explore(state, obs, progress, key), agent.action(state, obs))
+
+
 def acting_leaves(agent: Agent, state: Any) -> dict[str, Any]:
-    """Return, by their names in a checkpoint, the leaves of `state` that evaluation reads.
-
-    Tracing the agent finds them, so no agent has to list them. They may be arrays or shapes.
-    """
-    leaves = named_leaves(state)
-    shapes = tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves.values())
-    is_read = _is_read(jax.tree.structure((agent, state)), shapes)
-    pairs = zip(leaves.items(), is_read, strict=True)
-    return {PREFIX + name: leaf for (name, leaf), read in pairs if read and leaf.size}
-
-
-@functools.cache  # Every run of a wave asks after every epoch.
-def _is_read(structure: Any, shapes: tuple) -> list[bool]:
-    def evaluate(*leaves: Any) -> jax.Array:
-        agent, state = jax.tree.unflatten(structure, leaves)
-        obs = blank_observation(agent.task)
-        if not agent.task.return_with_noise:
-            return agent.action(state, obs)
-        return agent.act(state, obs, True, Progress.none(), jax.random.key(0))
-
-    settings = [1.0] * (structure.num_leaves - len(shapes))  # Traced, so any numbers serve.
-    program = jax.make_jaxpr(evaluate)(*settings, *shapes).jaxpr
-    read = {id(var) for step in program.eqns for var in step.invars} | {*map(id, program.outvars)}
-    return [id(var) in read for var in program.invars[len(settings) :]]
+    """Return the leaves of `state` that the agent `acts_with`, by their names in a checkpoint."""
+    declarer = next(cls for cls in type(agent).__mro__ if "acts_with" in vars(cls))
+    # An on-policy agent may be scored with its noise.
+    readers = "action", "inputs" if agent.replays else "explore"
+    parts = agent.acts_with if inherits(agent, declarer, *readers) else None
+    return {
+        PREFIX + name: leaf
+        for name, leaf in named_leaves(state).items()
+        if leaf.size and (parts is None or any(f"{name}.".startswith(f"{one}.") for one in parts))
+    }
 
 
 def policy_arrays(agent: Agent, state: Any) -> dict[str, Any]:
     """Return a checkpoint's policy: the acting leaves, and an export's arrays if it has any."""
-    plain = agent.mlp_arrays(state) or {}
-    if plain and (bounds := agent.task.spec.outer_action_range) is not None:
-        plain["action_range"] = bounds
-    return acting_leaves(agent, state) | plain
+    return acting_leaves(agent, state) | (mlp_arrays(agent, state) or {})
+
+
+def mlp_arrays(agent: Agent, state: Any) -> dict[str, Any] | None:
+    """Return the arrays of an `.npz` export, or None if that format cannot hold the policy."""
+    if isinstance(agent, OffPolicyAgent) and _has_plain_actor(agent):
+        arrays = _actor_arrays(agent, state)
+    elif isinstance(agent, Ppo) and _is_plain_ppo(agent):
+        arrays = _ppo_arrays(agent, state)
+    else:
+        return None
+    bounds = agent.task.spec.outer_action_range
+    return arrays if bounds is None else arrays | {"action_range": bounds}
+
+
+def _has_plain_actor(agent: OffPolicyAgent) -> bool:
+    acting = "action", "actor_action", "actor_outputs", "inputs", "features", "layers"
+    is_mlp = inherits(agent.actor_network, MlpActor, "forward")
+    return is_mlp and inherits(agent, OffPolicyAgent, *acting) and agent.features.are_plain
+
+
+def _is_plain_ppo(agent: Ppo) -> bool:
+    acting = "action", "explore", "_inputs", "_raw_inputs", "_outputs", "_network"
+    return inherits(agent, Ppo, *acting) and keeps_observation(agent.task)
+
+
+def _actor_arrays(agent: OffPolicyAgent, state: AgentState) -> dict[str, Any]:
+    arrays = _layer_arrays(agent, state.actor["params"])
+    return arrays | agent.features.export(state.normalizer, arrays["weight_0"])
+
+
+def _ppo_arrays(agent: Ppo, state: PpoState) -> dict[str, Any]:
+    arrays = _layer_arrays(agent, params := state.params["params"])
+    if known := state.normalizer:  # The first layer takes over the standardising.
+        arrays["weight_0"] = arrays["weight_0"] / known.std[:, None]
+        arrays["bias_0"] = arrays["bias_0"] - known.mean @ arrays["weight_0"]
+    limit = agent.task.spec.action_limit
+    return arrays | {"action_std": np.exp(params["log_std"]), "action_limit": limit}
+
+
+def _layer_arrays(agent: Agent, layers: dict[str, Any]) -> dict[str, Any]:
+    """Of the last layer's outputs, only the first are the action."""
+    arrays = {}
+    for index in range(agent.hidden_layers + 1):
+        layer = layers[f"layer_{index}"]
+        kept = slice(agent.task.spec.action_size if index == agent.hidden_layers else None)
+        arrays[f"weight_{index}"] = layer["kernel"][:, kept]
+        arrays[f"bias_{index}"] = layer["bias"][kept]
+    return arrays

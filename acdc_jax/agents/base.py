@@ -1,14 +1,12 @@
 """What every agent offers to a training loop, a teacher and an export."""
 
 import abc
-from collections.abc import Callable
-from typing import Any, ClassVar, Literal, NamedTuple, final
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import jax
-import jax.numpy as jnp
 
 from acdc_envs.settings import setting
-from acdc_envs.task import Observation, Task
+from acdc_envs.task import Observation
 from acdc_jax.core.component import Component
 from acdc_jax.core.data import Metrics, Progress, Steps
 
@@ -28,6 +26,9 @@ class Agent(Component, abc.ABC):
     estimates_returns: ClassVar[bool] = True
     # Metrics of `update`. If one turns non-finite, the run fails.
     vital_metrics: ClassVar[tuple[str, ...]] = ("critic_loss", "actor_loss")
+    # The parts of the state that acting reads, which each epoch's policy keeps. None means all.
+    # It lapses in a subclass that overrides how the agent acts, unless that declares it again.
+    acts_with: ClassVar[tuple[str, ...] | None] = None
 
     hidden_size: int = setting(256, "units in each hidden layer", at_least=1)
     hidden_layers: int = setting(
@@ -55,27 +56,6 @@ class Agent(Component, abc.ABC):
     @abc.abstractmethod
     def value(self, state: Any, obs: Observation) -> jax.Array:
         """Return the discounted return that the agent expects from one observation."""
-
-    @final
-    def act(
-        self, state: Any, obs: Observation, explore: Any, progress: Progress, key: jax.Array
-    ) -> jax.Array:
-        """Return the exploring action if `explore`, which may be traced, or else the plain one."""
-        obs = self.towards_waypoint(obs)
-        return jnp.where(explore, self.explore(state, obs, progress, key), self.action(state, obs))
-
-    @final
-    def towards_waypoint(self, obs: Observation) -> Observation:
-        """Return `obs` with the task's waypoint as its goal, if this agent replays."""
-        if not self.replays:
-            return obs
-        return obs._replace(
-            desired_goal=self.task.waypoint_towards(obs.achieved_goal, obs.desired_goal)
-        )
-
-    def mlp_arrays(self, state: Any) -> dict[str, Any] | None:
-        """Return the arrays of an `.npz` export, or None if that format cannot hold the policy."""
-        return None
 
     def working_bytes(self, batch_size: int) -> int:
         """Return the memory that an update needs beside its networks' activations, for planning."""
@@ -119,22 +99,8 @@ class AgentAsStudent(NamedTuple):
 
     def action(self, obs: Observation) -> jax.Array:
         """Return the noise-free action for one observation, clipped to the task's range."""
-        action = self.agent.action(self.state, self.agent.towards_waypoint(obs))
-        return self.agent.task.spec.clip_action(action)
+        return self.agent.task.spec.clip_action(self.agent.action(self.state, obs))
 
     def value(self, obs: Observation) -> jax.Array:
         """Return the discounted return that the agent expects from one observation."""
-        return self.agent.value(self.state, self.agent.towards_waypoint(obs))
-
-
-def blank_observation(task: Task, *batch: int) -> Observation:
-    """Return an observation of zeros for `task`, with these leading axes."""
-    goal = jnp.zeros((*batch, task.spec.goal_size))
-    return Observation(jnp.zeros((*batch, task.spec.observation_size)), goal, goal)
-
-
-def over_batch_axes(function: Callable[[Observation], Any], obs: Observation) -> Any:
-    """Apply `function`, which takes one observation, to `obs` with any leading batch axes."""
-    for _ in obs.observation.shape[:-1]:
-        function = jax.vmap(function)
-    return function(obs)
+        return self.agent.value(self.state, obs)

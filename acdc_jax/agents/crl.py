@@ -13,7 +13,7 @@ from acdc_jax.agents.base import Params
 from acdc_jax.agents.off_policy import AgentState
 from acdc_jax.agents.sac import Sac
 from acdc_jax.core.data import Batch, Metrics
-from acdc_jax.core.inputs import Inputs
+from acdc_jax.features.inputs import Inputs
 from acdc_jax.networks.base import as_module
 
 
@@ -36,11 +36,11 @@ class Crl(Sac):
     target_parts = ()
     estimates_returns = False
     required_replay = "discounted"
-    # Those of the second set would let the goal's encoder see the state, or rely on one that does.
+    # The goal's encoder must not see the state, and the settings of the second set would show it.
+    plain_inputs = True
     ignores = frozenset(
-        {"discount", "return_steps", "target_rate", "target_period", "tolerance_share"}
-        | {"goal_difference", "relative_inputs", "mirror", "pose_inputs", "waypoint_angle"}
-        | {"critic_hints", "shaped_reward"}
+        {"discount", "return_steps", "target_rate", "target_period"}
+        | {"goal_difference", "relative_inputs", "mirror", "critic_hints"}
     )
 
     embedding_size: int = setting(64, "outputs of each of CRL's two encoders", at_least=1)
@@ -57,7 +57,7 @@ class Crl(Sac):
     def init_params(self, key: jax.Array) -> Params:
         actor_key, *keys = jax.random.split(key, 3)
         encoder = as_module(self.critic_network, self.layers)
-        blanks = self._encoder_inputs(self.blank_inputs, jnp.zeros(self.task.spec.action_size))
+        blanks = self._encoder_inputs(self.features.blank, jnp.zeros(self.task.spec.action_size))
         return {
             "actor": self.init_actor(actor_key),
             "critic": [encoder.init(key, *blank) for key, blank in zip(keys, blanks, strict=True)],

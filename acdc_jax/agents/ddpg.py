@@ -76,7 +76,7 @@ class Ddpg(OffPolicyAgent):
         self, state: AgentState, obs: Observation, progress: Progress, key: jax.Array
     ) -> jax.Array:
         noise_key, uniform_key, choice_key = jax.random.split(key, 3)
-        action, left = self.action(state, obs), self.annealed(self.final_noise_share, progress)
+        action, left = self.action(state, obs), self._annealed(self.final_noise_share, progress)
         noise = left * self.action_noise * jax.random.normal(noise_key, action.shape)
         uniform = jax.random.uniform(uniform_key, action.shape, minval=-1)
         is_random = jax.random.bernoulli(choice_key, left * self.random_action_rate)

@@ -18,11 +18,11 @@ import jax.numpy as jnp
 import optax
 
 from acdc_envs.task import Observation, Task
-from acdc_jax.agents.base import Params, blank_observation
-from acdc_jax.agents.off_policy import AgentState, OffPolicyAgent
-from acdc_jax.core.data import Batch, Metrics
-from acdc_jax.core.inputs import Inputs
+from acdc_jax.agents.base import Params
+from acdc_jax.agents.off_policy import AgentState, OffPolicyAgent, return_range
+from acdc_jax.core.data import Batch, Metrics, blank_observation
 from acdc_jax.core.statistics import RunningStatistics
+from acdc_jax.features.inputs import Inputs
 from acdc_jax.networks.base import as_module
 from acdc_jax.networks.lookahead import LookaheadCritic
 
@@ -44,7 +44,7 @@ class Lookahead(NamedTuple):
 
     def init_model(self, change_key: jax.Array, reward_key: jax.Array) -> Params:
         """Return the first weights of f and R, and of E if the task needs it."""
-        (state, goal), layers = self.agent.blank_inputs, self.agent.layers
+        (state, goal), layers = self.agent.features.blank.for_critic, self.agent.layers
         acting = jnp.append(state, jnp.zeros(self.task.spec.action_size))
         reward_model = self.network.reward_model(layers)
         model = {
@@ -100,10 +100,10 @@ class Lookahead(NamedTuple):
     def state_value(self, critic: Params, inputs: Inputs) -> jax.Array:
         """Return V(s, g) with the weights `critic`. It starts amid the possible returns."""
         module = as_module(self.network, self.agent.layers)
-        output = jnp.asarray(module.apply(critic, *inputs, jnp.zeros(0), 1))[..., 0]
+        output = jnp.asarray(module.apply(critic, *inputs.for_critic, jnp.zeros(0), 1))[..., 0]
         if not math.isfinite(sum(self.task.reward_range)):
             return output
-        worst, best = self.agent.return_range()
+        worst, best = return_range(self.agent)
         return worst + (best - worst) * (0.5 + _VALUE_SCALE * output)
 
     def predict(self, model: Params, inputs: Inputs, action: jax.Array) -> Any:
@@ -120,7 +120,7 @@ class Lookahead(NamedTuple):
     def predict_rest(self, model: Params, inputs: Inputs, action: jax.Array) -> jax.Array:
         """Return E(s, a, g): what arriving at a state by `action` is worth beyond r + γV."""
         network = self.network.reward_model(self.agent.layers)
-        joined = jnp.concatenate([inputs.state, action, inputs.goal], axis=-1)
+        joined = jnp.concatenate([inputs.state, action, inputs.goal, inputs.hints], axis=-1)
         return jnp.asarray(network.apply(model["rest"], joined))[..., 0]
 
     def reward_loss(self, model: Params, state: AgentState, batch: Batch) -> jax.Array:
@@ -183,7 +183,7 @@ class Lookahead(NamedTuple):
         target += self.network.stored_target_share * (stored - target)
         if batch.sequel:
             target += self._stored_target(state, batch) - stored
-        return self._unless_dropped(batch.obs, target).clip(*self.agent.return_range(batch))
+        return self._unless_dropped(batch.obs, target).clip(*return_range(self.agent, batch))
 
     def _expected_pay(self, state: AgentState, inputs: Inputs, action: jax.Array) -> jax.Array:
         model = state.params["model"]

@@ -3,24 +3,22 @@
 import abc
 import dataclasses
 from collections.abc import Callable, Iterable
-from typing import Any, ClassVar, Literal, NamedTuple, final
+from typing import Any, ClassVar, NamedTuple, final
 
 import chex
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 
 from acdc_envs.errors import UsageError
-from acdc_envs.settings import setting
+from acdc_envs.settings import setting, settings_of
 from acdc_envs.task import Observation
-from acdc_jax.agents.base import Agent, AgentAsStudent, Params, blank_observation, over_batch_axes
-from acdc_jax.agents.mirroring import mirrored
-from acdc_jax.core.component import inherits
+from acdc_jax.agents.base import Agent, Params
 from acdc_jax.core.data import Batch, Metrics, Progress
-from acdc_jax.core.inputs import RAW_LIMIT, Inputs, raw_inputs, standardize
-from acdc_jax.core.statistics import SMALLEST_STD, RunningStatistics
-from acdc_jax.networks import ACTORS, CRITICS, Actor, Critic, LookaheadCritic, MlpActor
+from acdc_jax.core.statistics import RunningStatistics
+from acdc_jax.features.inputs import Features, FeatureSettings, Inputs
+from acdc_jax.features.waypoints import towards_waypoint
+from acdc_jax.networks import ACTORS, CRITICS, Actor, Critic, LookaheadCritic
 from acdc_jax.networks.base import as_module
 from acdc_jax.networks.layers import Layers
 
@@ -37,20 +35,26 @@ class AgentState(NamedTuple):
     changes: Any = None  # The lookahead's `RunningStatistics` of how a step changes the state.
 
 
-class OffPolicyAgent(Agent):
+class OffPolicyAgent(FeatureSettings, Agent):
     """An actor-critic that learns from a replay buffer.
 
     A subclass defines `init_params`, `explore` and `update`. This class supplies the networks that
     `--actor` and `--critic` choose, standardised inputs, target networks and optimisers.
+
+    `action`, `explore`, `value` and `action_value` take an observation with its real goal. Inside
+    them, even if a subclass wrote them, the task's waypoint stands in its place.
     """
 
     replays = True
+    acts_with = ("actor", "normalizer.mean", "normalizer.std")
     # The parts of the parameters that have a target network.
     target_parts: ClassVar[tuple[str, ...]] = ("actor", "critic")
     # The actor's outputs for each action dimension. The first of them, squashed, are the action.
     outputs_per_action: ClassVar[int] = 1
     # The one built-in replay strategy that suits the agent, if the others do not.
     required_replay: ClassVar[str | None] = None
+    # Whether it does without the inputs and waypoints of built-in tasks.
+    plain_inputs: ClassVar[bool] = False
 
     actor_network: Actor
     critic_network: Critic
@@ -73,19 +77,11 @@ class OffPolicyAgent(Agent):
     actor_averaging: float = setting(
         0.0, "act with a running average of the actor, which keeps this share", at_least=0, below=1
     )
-    raw_input_limit: float = setting(
-        RAW_LIMIT,
-        "clip of inputs before they are standardised; 0 for none",
-        static=True,
-        at_least=0,
-    )
-    normalizer_data: Literal["buffer", "new"] = setting(
-        "buffer", "whether input statistics sample the whole buffer or each cycle's new episodes"
-    )
-    goal_difference: bool = setting(False, "also give the networks desired minus achieved goal")
-    relative_inputs: bool = setting(False, "hide from the networks where on the table things are")
-    critic_hints: bool = setting(False, "also give the critic the features that the task suggests")
-    mirror: bool = setting(False, "also learn from the task's mirror images of each transition")
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        for name in ("action", "explore", "value", "action_value"):
+            setattr(cls, name, towards_waypoint(getattr(cls, name)))
 
     @abc.abstractmethod
     def init_params(self, key: jax.Array) -> Params:
@@ -107,49 +103,36 @@ class OffPolicyAgent(Agent):
             )
         if self.task.return_with_noise:
             raise UsageError("this task is scored with the policy's noise: use ppo")
-        self.actor_network.check()
-        self.critic_network.check()
+        if taken := settings_of(type(self)).keys() & {"features", "lookahead"}:
+            raise UsageError(f"{type(self).__name__} and acdc both use {min(taken)}: rename yours")
+        for part in (self.actor_network, self.critic_network, self.features):
+            part.check()
         if isinstance(self.critic_network, LookaheadCritic) and not self._can_look_ahead:
             raise needs_q_network(self, "is built on Q networks")
-        mirrors = self.task.symmetry.mirrors if self.mirror else ()
-        sizes = {len(mirror.observation.signs) for mirror in mirrors}
-        if self.mirror and sizes != {self.task.spec.observation_size}:
-            raise UsageError("mirror needs mirrors of the task's observation, and it has none")
-        if self.critic_hints and not self._hint_size:
-            raise UsageError("critic_hints needs a task that gives some, and this one gives none")
-        if self.relative_inputs and not self.task.symmetry.absolute_goals:
-            raise UsageError("relative_inputs needs a task that declares its absolute coordinates")
-        if self.relative_inputs and not self.task.has_plain_inputs:
-            raise UsageError("relative_inputs cannot hide parts of a task's own network_inputs")
-        if self.relative_inputs and not self.goal_difference:
-            raise UsageError(
-                "without goal_difference, relative_inputs would hide the goal: set it to false too"
-            )
 
     def init(self, key: jax.Array) -> AgentState:
         params = self.init_params(key)
         targets = {part: params[part] for part in self.target_parts}
         optimizer = {part: self._adam(part).init(params[part]) for part in params}
-        raw, _ = self._raw_inputs(blank_observation(self.task))
-        normalizer = RunningStatistics.empty(len(raw))
+        normalizer = RunningStatistics.empty(sum(map(len, self.features.blank)))
         return AgentState(params, targets, params["actor"], optimizer, normalizer)
 
+    @towards_waypoint
     def action(self, state: AgentState, obs: Observation) -> jax.Array:
-        agent, state = self._for_acting(state)
-        return agent.actor_action(state.actor, agent.inputs(state, obs))
+        return self.actor_action(state.actor, self.inputs(state, obs))
 
+    @towards_waypoint
     def value(self, state: AgentState, obs: Observation) -> jax.Array:
-        action = AgentAsStudent(self, state).action(obs)
-        return self.q_value(state.params["critic"], self.inputs(state, obs), action)
+        return self.action_value(state, obs, self.task.spec.clip_action(self.action(state, obs)))
 
+    @towards_waypoint
     def action_value(self, state: AgentState, obs: Observation, action: jax.Array) -> jax.Array:
         """Return Q for a batch of observations and actions, as the agent's critic estimates it."""
         return self.q_value(state.params["critic"], self.inputs(state, obs), action)
 
     def observe(self, state: AgentState, batch: Batch) -> AgentState:
         """Add `batch` to the statistics that standardise inputs. The loop calls it each cycle."""
-        seen, _ = self._raw_inputs(self._augmented(batch).obs)
-        return state._replace(normalizer=state.normalizer.including(seen, SMALLEST_STD))
+        return state._replace(normalizer=self.features.observe(state.normalizer, batch))
 
     @final
     def learn(
@@ -157,26 +140,24 @@ class OffPolicyAgent(Agent):
     ) -> tuple[AgentState, Metrics]:
         """Mirror `batch` if asked, call `update`, and move the weights that act. Loops call it."""
         shares = self._final_shares.items() if self.anneal_episodes else ()
-        now = {name: self.annealed(final, progress) * getattr(self, name) for name, final in shares}
+        now = {
+            name: self._annealed(final, progress) * getattr(self, name) for name, final in shares
+        }
         agent = dataclasses.replace(self, **now)
-        state, metrics = agent.update(state, self._augmented(batch), progress, key)
+        state, metrics = agent.update(state, self.features.for_learning(batch), progress, key)
         share = 1 - self.actor_averaging
         actor = optax.incremental_update(state.params["actor"], state.actor, share)
         return state._replace(actor=actor), metrics
 
-    def annealed(self, final_share: float, progress: Progress) -> Any:
-        """Return a factor that falls from 1 to `final_share` over `anneal_episodes`, if any."""
-        if not self.anneal_episodes:
-            return 1.0
-        return optax.linear_schedule(1.0, final_share, self.anneal_episodes)(progress.episodes)
-
     def inputs(self, state: AgentState, obs: Observation) -> Inputs:
-        """Return the standardised state and goal vectors of `obs`, which may have batch axes."""
-        raw, state_size = self._raw_inputs(obs)
-        seen = self._shown(raw.shape[-1]) * standardize(
-            raw, state.normalizer.mean, state.normalizer.std
-        )
-        return Inputs(seen[..., :state_size], seen[..., state_size:])
+        """Return the standardised vectors of `obs`, which may have batch axes."""
+        return self.features.inputs(state.normalizer, obs)
+
+    @property
+    def features(self) -> Features:
+        """The way from an observation to the networks' inputs, from the agent's settings."""
+        values = {name: getattr(self, name) for name in settings_of(FeatureSettings)}
+        return Features(task=self.task, plain=self.plain_inputs, **values)
 
     @property
     def layers(self) -> Layers:
@@ -184,21 +165,15 @@ class OffPolicyAgent(Agent):
         earlier = (self.hidden_size,) * (self.hidden_layers - 1)
         return Layers((*earlier, self.last_hidden_size or self.hidden_size), self.network_precision)
 
-    @property
-    def blank_inputs(self) -> Inputs:
-        """Inputs of the right shapes for one observation, with which to initialise a network."""
-        raw, state_size = self._raw_inputs(blank_observation(self.task))
-        return Inputs(raw[:state_size], raw[state_size:])
-
     def init_actor(self, key: jax.Array) -> Params:
         """Return new weights for the network that `--actor` chose."""
         module = as_module(self.actor_network, self.layers)
-        return dict(module.init(key, *self._without_hints(self.blank_inputs), self._actor_size))
+        return dict(module.init(key, *self.features.blank[:2], self._actor_size))
 
     def actor_outputs(self, actor: Params, inputs: Inputs) -> Any:
         """Return the unsquashed outputs of the actor with the weights `actor`."""
         module = as_module(self.actor_network, self.layers)
-        return module.apply(actor, *self._without_hints(inputs), self._actor_size)
+        return module.apply(actor, inputs.state, inputs.goal, self._actor_size)
 
     def actor_action(self, actor: Params, inputs: Inputs) -> jax.Array:
         """Return the noise-free action, within ±1, of the actor with the weights `actor`."""
@@ -208,7 +183,7 @@ class OffPolicyAgent(Agent):
         """Return new weights for one of the networks that `--critic` chose."""
         action = jnp.zeros(self.task.spec.action_size)
         module = as_module(self.critic_network, self.layers)
-        return dict(module.init(key, *self.blank_inputs, action, outputs))
+        return dict(module.init(key, *self.features.blank.for_critic, action, outputs))
 
     def critic_outputs(
         self, critic: Params, inputs: Inputs, action: jax.Array, outputs: int = 1
@@ -216,7 +191,8 @@ class OffPolicyAgent(Agent):
         """Return the values, of shape [..., outputs], of one critic with the weights `critic`."""
         if isinstance(self.critic_network, LookaheadCritic):
             raise needs_q_network(self, "calls `q_value`, `q_values` or `critic_outputs`")
-        return as_module(self.critic_network, self.layers).apply(critic, *inputs, action, outputs)
+        module = as_module(self.critic_network, self.layers)
+        return module.apply(critic, *inputs.for_critic, action, outputs)
 
     def q_value(self, critic: Any, inputs: Inputs, action: jax.Array) -> jax.Array:
         """Estimate Q from `critic`, the whole of `params["critic"]` or of its target.
@@ -243,7 +219,7 @@ class OffPolicyAgent(Agent):
         if later := batch.sequel:
             discounts = self.discount ** jnp.arange(later.rewards.shape[1])
             value = (discounts * later.rewards).sum(1) + self.discount**later.length * value
-        return jnp.clip(batch.reward + self.discount * value, *self.return_range(batch))
+        return jnp.clip(batch.reward + self.discount * value, *return_range(self, batch))
 
     def minimize(
         self,
@@ -285,25 +261,11 @@ class OffPolicyAgent(Agent):
         )
         return state._replace(targets=targets)
 
-    def mlp_arrays(self, state: AgentState) -> dict[str, Any] | None:
-        acting = "action", "actor_action", "actor_outputs", "inputs", "layers"
-        if not (
-            type(self.actor_network) is MlpActor
-            and inherits(self, OffPolicyAgent, *acting)
-            and self.task.has_plain_inputs
-        ):
-            return None
-        mean, std, *_ = self._for_acting(state)[1].normalizer
-        arrays = {"input_mean": mean, "input_std": std, "goal_difference": self.goal_difference}
-        if self.raw_input_limit != RAW_LIMIT:
-            arrays["raw_input_limit"] = self.raw_input_limit
-        for index in range(self.hidden_layers + 1):
-            layer = state.actor["params"][f"layer_{index}"]
-            kept = slice(self.task.spec.action_size if index == self.hidden_layers else None)
-            arrays[f"weight_{index}"] = layer["kernel"][:, kept]
-            arrays[f"bias_{index}"] = layer["bias"][kept]
-        arrays["weight_0"] = arrays["weight_0"] * self._shown(len(mean))[:, None]
-        return arrays
+    def _annealed(self, final_share: float, progress: Progress) -> Any:
+        """A factor that falls from 1 to `final_share` over `anneal_episodes`, if any."""
+        if not self.anneal_episodes:
+            return 1.0
+        return optax.linear_schedule(1.0, final_share, self.anneal_episodes)(progress.episodes)
 
     @property
     def _final_shares(self) -> dict[str, float]:
@@ -318,55 +280,20 @@ class OffPolicyAgent(Agent):
     def _can_look_ahead(self) -> bool:
         return False
 
-    def return_range(self, batch: Batch | None = None) -> tuple[Any, Any]:
-        """Return the lowest and the highest return. If `batch` can terminate, a step may be all."""
-        low, high = self.task.reward_range
-        lowest, highest = low / (1 - self.discount), high / (1 - self.discount)
-        if batch is None or batch.terminated is None:
-            return lowest, highest
-        return jnp.minimum(low, lowest), jnp.maximum(high, highest)
-
-    def _augmented(self, batch: Batch) -> Batch:
-        return mirrored(batch, self.task.symmetry.mirrors) if self.mirror else batch
-
-    def _shown(self, size: int) -> np.ndarray:
-        """Which of the inputs the networks see."""
-        shown, goal_start = np.ones(size, bool), self.task.spec.observation_size
-        if self.relative_inputs:
-            shown[list(self.task.symmetry.absolute_observations)] = False
-            shown[goal_start + np.array(self.task.symmetry.absolute_goals)] = False
-        return shown
-
-    def _raw_inputs(self, obs: Observation) -> tuple[jax.Array, int]:
-        """The joined inputs, and how many of them are the state's."""
-        state, goal = map(jnp.asarray, over_batch_axes(self.task.network_inputs, obs))
-        raw = raw_inputs(state, goal, obs, self.goal_difference, self.raw_input_limit)
-        if self.critic_hints:
-            raw = jnp.concatenate([raw, over_batch_axes(self.task.critic_hints, obs)], axis=-1)
-        return raw, state.shape[-1]
-
-    @property
-    def _hint_size(self) -> int:
-        if not self.critic_hints:
-            return 0
-        return jax.eval_shape(self.task.critic_hints, blank_observation(self.task)).size
-
-    def _for_acting(self, state: AgentState) -> tuple["OffPolicyAgent", AgentState]:
-        """The agent and its state without the critic's hints, which no export should compute."""
-        if not self.critic_hints:
-            return self, state
-        seen, known = slice(-self._hint_size), state.normalizer
-        normalizer = known._replace(mean=known.mean[seen], std=known.std[seen])
-        return dataclasses.replace(self, critic_hints=False), state._replace(normalizer=normalizer)
-
-    def _without_hints(self, inputs: Inputs) -> Inputs:
-        return inputs._replace(goal=inputs.goal[..., : -self._hint_size or None])
-
     def _adam(self, part: str) -> optax.GradientTransformation:
         if not hasattr(self, f"{part}_lr"):
             name = type(self).__name__
             raise UsageError(f"{name} has the part {part}, so it must declare a setting {part}_lr")
         return optax.adam(getattr(self, f"{part}_lr"))
+
+
+def return_range(agent: Agent, batch: Batch | None = None) -> tuple[Any, Any]:
+    """Return the lowest and the highest return. If `batch` can terminate, one step may be all."""
+    low, high = agent.task.reward_range
+    lowest, highest = low / (1 - agent.discount), high / (1 - agent.discount)
+    if batch is None or batch.terminated is None:
+        return lowest, highest
+    return jnp.minimum(low, lowest), jnp.maximum(high, highest)
 
 
 def needs_q_network(agent: OffPolicyAgent, reason: str) -> UsageError:

@@ -11,8 +11,8 @@ import optax
 
 from acdc_envs.settings import setting
 from acdc_envs.task import Observation
-from acdc_jax.agents.base import OnPolicyAgent, Params, blank_observation, over_batch_axes
-from acdc_jax.core.data import Metrics, Progress, Steps
+from acdc_jax.agents.base import OnPolicyAgent, Params
+from acdc_jax.core.data import Metrics, Progress, Steps, blank_observation, over_batch_axes
 from acdc_jax.core.statistics import SMALLEST_STD, RunningStatistics
 
 
@@ -80,6 +80,8 @@ def clipped_objective(ratio: jax.Array, advantage: jax.Array, clip: float) -> ja
 
 class Ppo(OnPolicyAgent):
     """A Gaussian policy and a value on one shared trunk, trained on the clipped objective."""
+
+    acts_with = ("params", "normalizer.mean", "normalizer.std")
 
     ppo_lr: float = setting(3e-4, "Adam step size of PPO's network", above=0)
     gae_lambda: float = setting(0.99, "λ of the advantage estimate", at_least=0, at_most=1)
@@ -165,20 +167,6 @@ class Ppo(OnPolicyAgent):
             "entropy": entropy,
             "clipped_share": mean_of(jnp.abs(ratio - 1) > self.ratio_clip),
         }
-
-    def mlp_arrays(self, state: PpoState) -> dict[str, Any] | None:
-        if type(self) is not Ppo or not self.task.has_plain_inputs:
-            return None
-        params = state.params["params"]
-        arrays = {"action_std": np.exp(params["log_std"])}
-        arrays["action_limit"] = self.task.spec.action_limit
-        for index in range(self.hidden_layers + 1):
-            layer = params[f"layer_{index}"]
-            arrays |= {f"weight_{index}": layer["kernel"], f"bias_{index}": layer["bias"]}
-        if known := state.normalizer:  # The first layer takes over the standardising.
-            arrays["weight_0"] = arrays["weight_0"] / known.std[:, None]
-            arrays["bias_0"] = arrays["bias_0"] - known.mean @ arrays["weight_0"]
-        return arrays
 
     def _inputs(self, state: PpoState, obs: Observation) -> jax.Array:
         raw, known = self._raw_inputs(obs), state.normalizer

@@ -14,7 +14,7 @@ from acdc_envs.task import Observation
 from acdc_jax.agents.base import Params
 from acdc_jax.agents.off_policy import AgentState, OffPolicyAgent
 from acdc_jax.core.data import Batch, Metrics, Progress
-from acdc_jax.core.inputs import Inputs
+from acdc_jax.features.inputs import Inputs
 
 
 class Sac(OffPolicyAgent):

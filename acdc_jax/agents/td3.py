@@ -12,7 +12,7 @@ from acdc_jax.agents.ddpg import Ddpg
 from acdc_jax.agents.off_policy import AgentState
 from acdc_jax.core.component import inherits
 from acdc_jax.core.data import Batch, Metrics, Progress
-from acdc_jax.core.inputs import Inputs
+from acdc_jax.features.inputs import Inputs
 
 
 class Td3(Ddpg):

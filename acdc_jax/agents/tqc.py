@@ -13,7 +13,7 @@ from acdc_jax.agents.base import Params
 from acdc_jax.agents.off_policy import AgentState
 from acdc_jax.agents.sac import Sac
 from acdc_jax.core.data import Batch, Metrics
-from acdc_jax.core.inputs import Inputs
+from acdc_jax.features.inputs import Inputs
 
 
 def quantile_huber_loss(quantiles: jax.Array, targets: jax.Array) -> jax.Array:

@@ -64,4 +64,5 @@ class Component(_Pytree):
 
 def inherits(instance: Any, base: type, *members: str) -> bool:
     """Say whether `instance` still has `base`'s own version of each of these members."""
-    return all(getattr(type(instance), name) is getattr(base, name) for name in members)
+    own = type(instance)
+    return all(getattr(own, name, None) is getattr(base, name, None) for name in members)

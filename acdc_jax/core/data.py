@@ -1,11 +1,12 @@
 """What passes between the loop, the agents, the replay strategies and the teachers."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from acdc_envs.task import Observation, Outcome
+from acdc_envs.task import Observation, Outcome, Task
 
 
 class Ending(NamedTuple):
@@ -138,3 +139,16 @@ class Progress(NamedTuple):
 
 
 Metrics = dict[str, jax.Array]
+
+
+def blank_observation(task: Task, *batch: int) -> Observation:
+    """Return an observation of zeros for `task`, with these leading axes."""
+    goal = jnp.zeros((*batch, task.spec.goal_size))
+    return Observation(jnp.zeros((*batch, task.spec.observation_size)), goal, goal)
+
+
+def over_batch_axes(function: Callable[[Observation], Any], obs: Observation) -> Any:
+    """Apply `function`, which takes one observation, to `obs` with any leading batch axes."""
+    for _ in obs.observation.shape[:-1]:
+        function = jax.vmap(function)
+    return function(obs)

@@ -1,5 +1,6 @@
 """The training loops, as pure functions of one run. `train_epoch` maps them over many."""
 
+import dataclasses
 from typing import Any
 
 import jax
@@ -41,6 +42,7 @@ def trainer_of(schedule: Any, agent: Any, teacher: Any, seed: int, replay: Any =
     if replay is None:
         steps = GoalFreeTrainer if isinstance(schedule, GoalFreeSchedule) else OnPolicyTrainer
         return steps(schedule, agent, teacher, seed)
+    replay = dataclasses.replace(replay, uses_waypoints=agent.features.has_waypoints)
     episodes = OverlappedTrainer if schedule.overlap else EpisodeTrainer
     return episodes(schedule, agent, replay, teacher, seed)
 

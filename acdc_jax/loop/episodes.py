@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from acdc_jax.agents.acting import choose_action
 from acdc_jax.agents.base import AgentAsStudent
 from acdc_jax.agents.off_policy import AgentState, OffPolicyAgent
 from acdc_jax.core.data import Attempt, Batch, Episodes, Metrics, Progress
@@ -79,7 +80,8 @@ class EpisodeTrainer(NamedTuple):
         state, slots = self.store(state, episodes, training & valid)
         learned = only_if(training, self.learn, state, episodes, slots, progress)
         state, teaching = self.teach(learned.onto(state), attempts, training & valid, progress)
-        return state, RoundLog.of(attempts, faults, training, valid, *learned.log, teaching)
+        losses, span = learned.log
+        return state, RoundLog.of(attempts, faults, training, valid, losses, span, teaching)
 
     def learn(
         self, state: RunState, episodes: Episodes, slots: jax.Array, progress: Progress
@@ -109,7 +111,9 @@ class EpisodeTrainer(NamedTuple):
 
             return run_episode(
                 task,
-                lambda obs, key: self.agent.act(state.agent, obs, training, progress, key),
+                lambda obs, key: choose_action(
+                    self.agent, state.agent, obs, training, progress, key
+                ),
                 key_for(self.seed, purpose, epoch, first + env),
                 self.schedule.noise_hold,
                 choose_context,

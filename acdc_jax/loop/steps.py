@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from acdc_jax.agents.acting import choose_action
 from acdc_jax.agents.base import AgentAsStudent
 from acdc_jax.core.data import Batch, Metrics, Progress, Steps
 from acdc_jax.core.trees import take
@@ -112,7 +113,7 @@ class StepTrainer(NamedTuple):
         keys = jax.vmap(lambda n: key_for(self.seed, Purpose.EVALUATION, epoch, n))(numbers)
 
         def act(obs: Any, explore: jax.Array, key: jax.Array) -> jax.Array:
-            return self.agent.act(state.agent, obs, explore, Progress.none(), key)
+            return choose_action(self.agent, state.agent, obs, explore, Progress.none(), key)
 
         with jax.named_scope("evaluate"):
             evaluated = evaluate_policy(schedule.task, act, keys, schedule.eval_envs)

@@ -5,22 +5,23 @@ from collections.abc import Mapping
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from acdc_envs.errors import UsageError
 from acdc_envs.task import Observation
-from acdc_jax.agents.acting import PREFIX, acting_leaves
-from acdc_jax.agents.base import Agent, AgentAsStudent, over_batch_axes
-from acdc_jax.core.data import Progress
-from acdc_jax.core.inputs import to_outer_range
+from acdc_jax.agents.acting import PREFIX, acting_leaves, choose_action
+from acdc_jax.agents.base import Agent, AgentAsStudent
+from acdc_jax.core.data import Progress, blank_observation, over_batch_axes
 from acdc_jax.core.trees import named_leaves
+from acdc_jax.features.scaling import to_outer_range
 from acdc_jax.policy.numpy_policy import as_fields
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class AgentPolicy:
-    """An agent with a state, in which all that acting does not read may be zeros."""
+    """An agent with a state, in which all that acting does not read may be NaN."""
 
     agent: Agent
     state: Any
@@ -30,17 +31,22 @@ class AgentPolicy:
         """Give `agent` the state in a checkpoint's `arrays`, or refuse if they are not its own."""
         shapes = jax.eval_shape(agent.init, jax.random.key(0))
         needed = acting_leaves(agent, shapes)
-        for name, leaf in needed.items():
-            if name not in arrays or arrays[name].shape != leaf.shape:
-                raise UsageError(
-                    f"the checkpoint has no {name} of shape {leaf.shape}: the agent's code or "
-                    "settings are not those that it was trained with"
-                )
+        kept = {name: arrays[name] for name in needed if name in arrays}
         leaves = [
-            arrays[PREFIX + name] if PREFIX + name in needed else np.zeros(leaf.shape, leaf.dtype)
-            for name, leaf in named_leaves(shapes).items()
+            kept.get(PREFIX + name, np.full(x.shape, np.nan if x.dtype.kind == "f" else 0, x.dtype))
+            for name, x in named_leaves(shapes).items()
         ]
-        return cls(agent, jax.device_put(jax.tree.unflatten(jax.tree.structure(shapes), leaves)))
+        policy = cls(agent, jax.device_put(jax.tree.unflatten(jax.tree.structure(shapes), leaves)))
+        wrong = [name for name, array in kept.items() if array.shape != needed[name].shape]
+        # A policy need hold only what acting really reads. A NaN tells if it holds less.
+        if not wrong and len(kept) < len(needed) and not _acts_finitely(policy):
+            wrong = [name for name in needed if name not in kept]
+        if wrong:
+            raise UsageError(
+                f"the checkpoint has no {wrong[0]} of shape {needed[wrong[0]].shape}: the agent's "
+                "code or settings are not those that it was trained with"
+            )
+        return policy
 
     def __call__(self, obs: Any) -> np.ndarray:
         """Return the action for a Gymnasium observation or an `Observation`, batched or not."""
@@ -55,9 +61,16 @@ class AgentPolicy:
 
     def act(self, obs: Observation, explore: jax.Array, key: jax.Array) -> jax.Array:
         """Return the action for one observation, with the policy's noise if `explore`."""
-        return self.agent.act(self.state, obs, explore, Progress.none(), key)
+        return choose_action(self.agent, self.state, obs, explore, Progress.none(), key)
 
 
 @jax.jit
 def _actions(policy: AgentPolicy, obs: Observation) -> jax.Array:
     return over_batch_axes(policy.action, obs)
+
+
+@jax.jit
+def _acts_finitely(policy: AgentPolicy) -> jax.Array:
+    task, key = policy.agent.task, jax.random.key(0)
+    obs = jax.tree.map(lambda blank: jax.random.normal(key, blank.shape), blank_observation(task))
+    return jnp.isfinite(policy.act(obs, jnp.asarray(task.return_with_noise), key)).all()

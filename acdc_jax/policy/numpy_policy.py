@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from acdc_envs.errors import UsageError
-from acdc_jax.core.inputs import RAW_LIMIT, raw_inputs, standardize, to_outer_range
+from acdc_jax.features.scaling import RAW_LIMIT, raw_inputs, standardize, to_outer_range
 
 # A function from an observation, batched or not, to the noise-free action.
 Policy = Callable[[Any], np.ndarray]

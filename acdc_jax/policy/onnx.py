@@ -10,11 +10,13 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.extend.core import ClosedJaxpr
+from jax.interpreters.partial_eval import dce_jaxpr
 
 from acdc_envs.errors import UsageError
 from acdc_envs.plugins.locations import explain
 from acdc_envs.task import Observation, Task
-from acdc_jax.agents.base import blank_observation
+from acdc_jax.core.data import blank_observation
 from acdc_jax.episodes.rollout import run_episode
 from acdc_jax.policy.agent_policy import AgentPolicy
 from acdc_jax.policy.npz import TASK_RECORD
@@ -79,6 +81,8 @@ def _convert(policy: AgentPolicy, record: Mapping[str, Any]) -> bytes:
     blank = blank_observation(policy.agent.task)
     # Traced beforehand, so that the converter meets JAX's primitives and none of Flax's layers.
     traced = jax.make_jaxpr(policy.action)(blank)
+    # The critic's hints are among an agent's inputs, and no action depends on them.
+    traced = ClosedJaxpr(dce_jaxpr(traced.jaxpr, True, instantiate=True)[0], traced.consts)
     from jax2onnx import to_onnx
 
     model = to_onnx(

@@ -12,13 +12,13 @@ import numpy as np
 
 from acdc_envs.errors import UsageError
 from acdc_envs.task import Observation
-from acdc_jax.agents.base import AgentAsStudent
 from acdc_jax.config.code import warn_of_changed_code
 from acdc_jax.config.config import Config
 from acdc_jax.config.methods import PLUGGABLE
 from acdc_jax.config.stored import require_trust, settings_to_repeat
 from acdc_jax.core.data import Batch, Episodes
-from acdc_jax.core.inputs import to_outer_range
+from acdc_jax.features.scaling import to_outer_range
+from acdc_jax.features.waypoints import towards_waypoint
 from acdc_jax.host.console import say
 from acdc_jax.policy.loading import load_policy
 from acdc_jax.policy.numpy_policy import Policy, as_fields
@@ -152,15 +152,15 @@ def load_run(path: str | os.PathLike[str], import_code: bool = False) -> StoredR
 
 @jax.jit
 def _q(agent: Any, state: Any, obs: Observation, actions: jax.Array) -> jax.Array:
-    return agent.action_value(state, jax.vmap(agent.towards_waypoint)(obs), actions)
+    return agent.action_value(state, obs, actions)
 
 
 @jax.jit
 def _value(agent: Any, state: Any, obs: Observation) -> jax.Array:
-    return jax.vmap(AgentAsStudent(agent, state).value)(obs)
+    return jax.vmap(agent.value, (None, 0))(state, obs)
 
 
 @jax.jit
 def _predict(agent: Any, state: Any, obs: Observation, actions: jax.Array) -> Observation:
-    later = agent.lookahead.imagine(state, jax.vmap(agent.towards_waypoint)(obs), actions)
-    return later._replace(desired_goal=obs.desired_goal)
+    imagine = towards_waypoint(lambda agent, *rest: agent.lookahead.imagine(*rest))
+    return imagine(agent, state, obs, actions)._replace(desired_goal=obs.desired_goal)

@@ -22,6 +22,7 @@ class Strategy(Component):
     collecting episodes and then taking gradient steps.
     """
 
+    uses_waypoints: bool = True  # The trainer sets it from the agent's features.
     return_steps: int = setting(1, "rewards in a critic's target, before it bootstraps", at_least=1)
     goal_unit: float = setting(
         1.0, "the length that counts as a metre when episodes are scored", static=True, above=0
@@ -110,7 +111,8 @@ class Strategy(Component):
         """
         stored, ends = buffer.episodes, buffer.lengths(slots)
         steps = steps % ends if stored.ending else steps  # Never a step of padding.
-        goals = self.task.waypoint_towards(stored.achieved_goal[slots, steps], goals)
+        if self.uses_waypoints:
+            goals = self.task.waypoint_towards(stored.achieved_goal[slots, steps], goals)
 
         def obs_at(times: jax.Array) -> Observation:
             seen = stored.observation[slots, times], stored.achieved_goal[slots, times]

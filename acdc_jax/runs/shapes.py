@@ -11,9 +11,8 @@ from acdc_envs.plugins import shapes as task_shapes
 from acdc_envs.plugins.inheritance import USES
 from acdc_envs.plugins.locations import at_method, explain, is_ours
 from acdc_envs.task import Outcome
-from acdc_jax.agents.base import blank_observation
 from acdc_jax.agents.off_policy import needs_q_network
-from acdc_jax.core.data import Batch, Metrics, Progress, Steps
+from acdc_jax.core.data import Batch, Metrics, Progress, Steps, blank_observation
 from acdc_jax.loop import Trainer
 from acdc_jax.networks.base import as_module
 
@@ -114,11 +113,11 @@ def _state_problem(agent: Any, state: Any) -> str | None:
 
 def _network_problem(agent: Any) -> str | None:
     actions, key = agent.task.spec.action_size, jax.random.key(0)
-    inputs = jax.tree.map(lambda one: jnp.zeros((_ROWS, len(one))), agent.blank_inputs)
+    inputs = jax.tree.map(lambda one: jnp.zeros((_ROWS, len(one))), agent.features.blank)
     of_actor = jax.eval_shape(lambda: agent.actor_outputs(agent.init_actor(key), inputs))
     of_critic = jax.eval_shape(
         lambda: as_module(agent.critic_network, agent.layers).apply(
-            agent.init_critic(key, 3), *inputs, jnp.zeros((_ROWS, actions)), 3
+            agent.init_critic(key, 3), *inputs.for_critic, jnp.zeros((_ROWS, actions)), 3
         )
     )
     for network, shape, outputs in [

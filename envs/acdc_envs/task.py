@@ -204,12 +204,6 @@ class Task(_Settable, abc.ABC):
         """
         return jnp.zeros(0)
 
-    @property
-    def has_plain_inputs(self) -> bool:
-        """Whether the networks see just the observation and the desired goal."""
-        names = "network_inputs", "waypoint_towards"
-        return all(getattr(type(self), name) is getattr(Task, name) for name in names)
-
     def waypoint_towards(self, achieved: jax.Array, desired: jax.Array) -> jax.Array:
         """Return the goal to head for from `achieved`, on the way to `desired`; by default that.
 

@@ -8,6 +8,7 @@ from scipy import stats
 
 from acdc_envs import Observation
 from acdc_jax import Config
+from acdc_jax.agents.acting import choose_action, mlp_arrays
 from acdc_jax.core.data import NStep
 from acdc_jax.policy.agent_policy import AgentPolicy
 from learners import agent_and_state, mlp, random_batch, trained
@@ -118,7 +119,7 @@ def test_the_agent_heads_for_the_task_s_waypoint_and_has_no_plain_export():
     policy, obs = AgentPolicy(agent, state), random_batch().obs
     near, far = (policy(obs._replace(desired_goal=obs.achieved_goal + gap)) for gap in (0.3, 2))
     np.testing.assert_allclose(far, near, atol=1e-6)
-    assert not np.allclose(policy(obs), near, atol=1e-3) and agent.mlp_arrays(state) is None
+    assert not np.allclose(policy(obs), near, atol=1e-3) and mlp_arrays(agent, state) is None
 
 
 def test_targets_are_clipped_to_the_possible_returns():
@@ -194,9 +195,9 @@ def test_the_numpy_policy_is_the_noise_free_actor(name):
     agent, state = agent_and_state(name, goal_difference=True)
     batch = random_batch()
     state = agent.observe(state, batch)
-    actions = jax.vmap(lambda obs: agent.act(state, obs, False, START, jax.random.key(0)))(
-        batch.obs
-    )
+    actions = jax.vmap(
+        lambda obs: choose_action(agent, state, obs, False, START, jax.random.key(0))
+    )(batch.obs)
     np.testing.assert_allclose(numpy_policy(agent, state)(batch.obs), actions, atol=1e-5)
 
 
@@ -206,7 +207,7 @@ def test_ddpg_explores_with_noise_and_uniform_actions():
         Observation(*np.zeros((3, 3), np.float32)),
         jax.random.split(jax.random.key(0), 5000),
     )
-    actions = jax.vmap(lambda key: agent.act(state, obs, True, START, key))(keys)
+    actions = jax.vmap(lambda key: choose_action(agent, state, obs, True, START, key))(keys)
     normal, uniform = stats.norm(numpy_policy(agent, state)(obs)[0], 0.2), stats.uniform(-1, 2)
     assert (
         stats.kstest(actions[:, 0], lambda x: 0.7 * normal.cdf(x) + 0.3 * uniform.cdf(x))[1] > 1e-3

@@ -6,6 +6,7 @@ import pytest
 
 from acdc_envs import Observation, UsageError, make
 from acdc_jax import Config, Progress
+from acdc_jax.agents.acting import mlp_arrays
 from acdc_jax.core.statistics import RunningStatistics
 from acdc_jax.policy.numpy_policy import NumpyPolicy
 from learners import agent_and_state, random_batch
@@ -46,7 +47,7 @@ def test_hints_reach_the_critic_and_leave_the_policy_plain():
     inputs = {k: state.params[k]["params"]["layer_0"]["kernel"].shape[0] for k in state.params}
     assert inputs == {"actor": 25 + 3 + 3, "critic": 25 + 3 + 3 + 14 + 4}
     obs = Observation(*np.split(np.float32(np.random.default_rng(0).normal(size=31)), [25, 28]))
-    exported = NumpyPolicy(jax.device_get(agent.mlp_arrays(state)))
+    exported = NumpyPolicy(jax.device_get(mlp_arrays(agent, state)))
     np.testing.assert_allclose(exported(obs), agent.action(state, obs), atol=1e-6)
     with pytest.raises(UsageError, match="gives none"):
         Config("fetch_reach", critic_hints=True)

@@ -232,5 +232,5 @@ def test_fast_gives_it_to_ddpg_on_the_hand_s_objects_and_paper_has_none_of_our_a
     fast, paper = (Config("hand_egg_full", preset=preset) for preset in ("fast", "paper"))
     assert fast["critic"] == "lookahead" and Config("hand_egg_full", agent="td3")["critic"] == "mlp"
     assert fast.folder.name == "hand_egg_full-ddpg-acdc-fast-seed0"
-    assert paper["critic"] == "mlp" and paper.make_task().has_plain_inputs
+    assert paper["critic"] == "mlp" and paper.trainer().agent.features.are_plain
     assert (paper["tolerance_share"], paper["drop_height"], paper["anneal_episodes"]) == (1, 0, 0)

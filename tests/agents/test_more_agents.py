@@ -110,7 +110,9 @@ def test_crl_s_goal_encoder_never_sees_the_state_whatever_the_preset():
     config = Config("fetch_push", agent="crl")
     assert config["replay"] == "discounted" and config["return_steps"] == 1
     assert not (config["goal_difference"] or config["relative_inputs"] or config["mirror"])
-    assert Config("hand_egg_full", agent="crl").make_task().has_plain_inputs
+    trainer = Config("hand_egg_full", agent="crl").trainer()
+    assert trainer.agent.task.pose_inputs and trainer.agent.task.waypoint_angle
+    assert trainer.agent.features.are_plain and not trainer.replay.uses_waypoints
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from scipy import stats
 
 from acdc_envs import make
 from acdc_jax import Config, load_policy
+from acdc_jax.agents.acting import choose_action
 from acdc_jax.episodes.streams import Segment, Streams
 from acdc_jax.runs.folder import RunFolder
 from probes import START, numpy_policy
@@ -128,9 +129,11 @@ def test_the_loss_is_the_clipped_objective_and_the_value_s_error(streamed):
 def test_the_numpy_policy_acts_as_the_agent_does():
     agent, state = ppo()
     obs, policy = TASK.start(KEY).obs, numpy_policy(agent, state)
-    np.testing.assert_allclose(policy(obs), agent.act(state, obs, False, START, KEY), atol=1e-6)
+    np.testing.assert_allclose(
+        policy(obs), choose_action(agent, state, obs, False, START, KEY), atol=1e-6
+    )
     noisy = policy.with_noise(obs, np.array(jax.random.normal(KEY, (2,))))
-    np.testing.assert_allclose(noisy, agent.act(state, obs, True, START, KEY), atol=1e-6)
+    np.testing.assert_allclose(noisy, choose_action(agent, state, obs, True, START, KEY), atol=1e-6)
 
 
 def test_point_mass_picks_ppo_trains_and_is_scored_alike_afterwards(acdc, tmp_path):

@@ -7,8 +7,9 @@ from acdc_envs import Observation, UsageError, make
 from acdc_envs.tasks.fetch.model import OBJECT_JOINT
 from acdc_experiments.fidelity.scripted import push
 from acdc_jax import Batch, Config
-from acdc_jax.agents.mirroring import mirrored
+from acdc_jax.agents.acting import choose_action
 from acdc_jax.core.data import NStep
+from acdc_jax.features.mirroring import mirrored
 from acdc_jax.policy.scoring import episode_keys, play
 from probes import START, numpy_policy
 
@@ -82,7 +83,9 @@ def test_with_relative_inputs_moving_everything_along_the_table_changes_no_actio
     state, obs, shift = agent.init(jax.random.key(0)), random_obs(0), np.float32([0.3, -0.2, 0])
     offsets = np.pad(np.r_[shift, shift], (0, 19)), shift, shift
     moved = Observation(*(part + offset for part, offset in zip(obs, offsets, strict=True)))
-    actions = jax.vmap(lambda obs: agent.act(state, obs, False, START, jax.random.key(0)))(obs)
+    actions = jax.vmap(
+        lambda obs: choose_action(agent, state, obs, False, START, jax.random.key(0))
+    )(obs)
     policy = numpy_policy(agent, state)
     np.testing.assert_allclose(policy(moved), actions, atol=1e-5)
     assert np.abs(policy(obs._replace(desired_goal=moved.desired_goal)) - actions).max() > 1e-3

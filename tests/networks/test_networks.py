@@ -6,6 +6,7 @@ import pytest
 
 from acdc_envs import UsageError
 from acdc_jax import Config, Inputs
+from acdc_jax.agents.acting import choose_action, mlp_arrays
 from learners import agent_and_state, dense, mlp, normalized_mlp, random_batch
 from probes import START
 
@@ -70,11 +71,13 @@ def test_mrn_matches_numpy_and_has_a_gradient_where_the_embeddings_meet():
 @pytest.mark.parametrize("name", ["ddpg", "ppo"])
 def test_the_networks_see_only_the_inputs_that_the_task_supplies(name):
     agent, state = agent_and_state(name, "probes:PointSeenFromItsGoal")
-    act = jax.jit(jax.vmap(lambda obs: agent.act(state, obs, False, START, jax.random.key(0))))
+    act = jax.jit(
+        jax.vmap(lambda obs: choose_action(agent, state, obs, False, START, jax.random.key(0)))
+    )
     shifted = jax.tree.map(lambda field: field + 0.5, BATCH.obs)
     np.testing.assert_allclose(act(shifted), act(BATCH.obs), atol=1e-6)
     assert np.ptp(act(BATCH.obs), axis=0).min() > 1e-4
-    assert agent.mlp_arrays(state) is None
+    assert mlp_arrays(agent, state) is None
 
 
 def test_relative_inputs_are_refused_beside_a_task_s_own():

@@ -11,6 +11,7 @@ import pytest
 from acdc_envs import Observation, UsageError
 from acdc_jax import Config, load_policy, train
 from acdc_jax.agents import AGENTS
+from acdc_jax.agents.acting import mlp_arrays
 from acdc_jax.networks import CRITICS
 from acdc_jax.policy.agent_policy import AgentPolicy
 from acdc_jax.policy.saved import SavedPolicy
@@ -110,7 +111,7 @@ def test_an_actor_with_the_mlp_s_layer_names_acts_as_itself_and_is_no_npz(acdc, 
 @pytest.mark.parametrize(("name", "is_plain"), [("Tuned", True), ("Cautious", False)])
 def test_an_agent_that_changes_how_it_acts_has_no_plain_arrays(name, is_plain):
     agent = Config(**SMALL, agent=f"own_agents:{name}").trainer().agent
-    assert (agent.mlp_arrays(jax.jit(agent.init)(jax.random.key(0))) is not None) == is_plain
+    assert (mlp_arrays(agent, jax.jit(agent.init)(jax.random.key(0))) is not None) == is_plain
 
 
 @pytest.mark.slow

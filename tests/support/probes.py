@@ -8,6 +8,7 @@ from scipy import stats
 from acdc_envs import ContextSpace, Observation, Outcome, State, Task, TaskSpec, setting
 from acdc_envs.tasks.fetch.tasks import FetchPush
 from acdc_jax import Buffer, Config, Episodes, Hindsight, Progress
+from acdc_jax.agents.acting import mlp_arrays
 from acdc_jax.policy.numpy_policy import NumpyPolicy
 
 START = Progress(*jnp.zeros(3, jnp.int32))
@@ -141,7 +142,7 @@ class Clashing(Hindsight):
 
 
 def numpy_policy(agent, state):
-    return NumpyPolicy(jax.device_get(agent.mlp_arrays(state)))
+    return NumpyPolicy(jax.device_get(mlp_arrays(agent, state)))
 
 
 def strategy(name, task="probes:Point", **settings):

@@ -9,9 +9,8 @@ import numpy as np
 
 from acdc_envs.plugins.locations import at_method
 from acdc_experiments.checks import SHAPES, Check, host_callback_problem
-from acdc_jax.agents.base import blank_observation
 from acdc_jax.config.config import Config
-from acdc_jax.core.data import Batch, Metrics, Progress
+from acdc_jax.core.data import Batch, Metrics, Progress, blank_observation
 from acdc_jax.loop import stack
 from acdc_jax.runs.shapes import trainer_problem, update_once, value_problem
 

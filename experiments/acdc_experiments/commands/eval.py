@@ -13,9 +13,9 @@ from acdc_envs.task import Task
 from acdc_envs.tasks.gym.task import GymTask
 from acdc_experiments.cli.arguments import Parser, Report, add_epoch_flag, add_import_flag, at_least
 from acdc_experiments.filming import film
-from acdc_jax.agents.base import blank_observation
 from acdc_jax.config.code import warn_of_changed_code
 from acdc_jax.config.stored import require_trust, stored_task
+from acdc_jax.core.data import blank_observation
 from acdc_jax.host.compile_cache import use_compile_cache
 from acdc_jax.host.console import say
 from acdc_jax.policy import scoring

@@ -96,12 +96,6 @@ class Manipulate(Hand):
         state = [changes.joints_and_motion(obs.observation), self._orientation(quat)]
         return jnp.concatenate(state), jnp.concatenate(to_goal)
 
-    @property
-    def has_plain_inputs(self) -> bool:
-        names = "network_inputs", "waypoint_towards"
-        ours = all(getattr(type(self), name) is getattr(Manipulate, name) for name in names)
-        return ours and not (self.pose_inputs or self.waypoint_angle)
-
     def waypoint_towards(self, achieved: jax.Array, desired: jax.Array) -> jax.Array:
         """With `waypoint_angle`, return `desired` with the turn to it cut down to that angle."""
         if not self.waypoint_angle:

@@ -3,18 +3,11 @@
 An agent calls these functions with JAX's arrays, and an exported policy with NumPy's.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 # The clip of the papers' code, and of every run and export that names no other.
 RAW_LIMIT = 200.0
 _STANDARD_LIMIT = 5.0
-
-
-class Inputs(NamedTuple):
-    """The standardised vectors that an actor and a critic see, over any leading batch axes."""
-
-    state: Any
-    goal: Any
 
 
 def raw_inputs(state: Any, goal: Any, obs: Any, goal_difference: bool, limit: float) -> Any:

@@ -1,0 +1,174 @@
+"""What the networks see of an observation, in an agent that replays."""
+
+import functools
+from typing import Any, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from acdc_envs.errors import UsageError
+from acdc_envs.plugins.locations import is_ours
+from acdc_envs.settings import setting
+from acdc_envs.task import Observation, Task
+from acdc_jax.core.component import Component, inherits
+from acdc_jax.core.data import Batch, blank_observation, over_batch_axes
+from acdc_jax.core.statistics import SMALLEST_STD, RunningStatistics
+from acdc_jax.features.mirroring import mirrored
+from acdc_jax.features.scaling import RAW_LIMIT, raw_inputs, standardize
+from acdc_jax.features.waypoints import Steered
+
+_NO_HINTS = np.zeros(0)
+
+
+class Inputs(NamedTuple):
+    """The standardised vectors that the networks see, over any leading batch axes."""
+
+    state: Any
+    goal: Any
+    hints: Any = _NO_HINTS  # For the critic alone.
+
+    @property
+    def for_critic(self) -> tuple[Any, Any]:
+        """The two vectors that a critic takes: the state, and the goal followed by the hints."""
+        if not self.hints.shape[-1]:
+            return self.state, self.goal
+        return self.state, jnp.concatenate([self.goal, self.hints], axis=-1)
+
+
+class FeatureSettings(Component):
+    """The settings of `Features`. An agent inherits them, and hands them on."""
+
+    raw_input_limit: float = setting(
+        RAW_LIMIT,
+        "clip of inputs before they are standardised; 0 for none",
+        static=True,
+        at_least=0,
+    )
+    normalizer_data: Literal["buffer", "new"] = setting(
+        "buffer", "whether input statistics sample the whole buffer or each cycle's new episodes"
+    )
+    goal_difference: bool = setting(False, "also give the networks desired minus achieved goal")
+    relative_inputs: bool = setting(False, "hide from the networks where on the table things are")
+    critic_hints: bool = setting(False, "also give the critic the features that the task suggests")
+    mirror: bool = setting(False, "also learn from the task's mirror images of each transition")
+
+
+class Features(FeatureSettings):
+    """Turns observations into `Inputs`: it joins the task's vectors, adds to them, and scales them.
+
+    `statistics` covers the state, the goal and the hints, in that order.
+    """
+
+    # Do without the inputs and waypoints of built-in tasks, whose goal vectors show the state.
+    plain: bool = False
+
+    def check(self) -> None:
+        mirrors = self.task.symmetry.mirrors if self.mirror else ()
+        sizes = {len(mirror.observation.signs) for mirror in mirrors}
+        if self.mirror and sizes != {self.task.spec.observation_size}:
+            raise UsageError("mirror needs mirrors of the task's observation, and it has none")
+        if self.critic_hints and not self.blank.hints.size:
+            raise UsageError("critic_hints needs a task that gives some, and this one gives none")
+        if self.relative_inputs and not self.task.symmetry.absolute_goals:
+            raise UsageError("relative_inputs needs a task that declares its absolute coordinates")
+        if self.relative_inputs and not self.are_plain:
+            raise UsageError("relative_inputs cannot hide parts of a task's own network_inputs")
+        if self.relative_inputs and not self.goal_difference:
+            raise UsageError(
+                "without goal_difference, relative_inputs would hide the goal: set it to false too"
+            )
+
+    def inputs(self, statistics: RunningStatistics, obs: Observation) -> Inputs:
+        """Return the inputs of `obs`, which may have batch axes. Its goal is taken as it is."""
+        state, goal, hints = self._raw(obs)
+        joined, mean, std = jnp.concatenate([state, goal], axis=-1), statistics.mean, statistics.std
+        size, state_size = joined.shape[-1], state.shape[-1]
+        seen = self._shown(size) * standardize(joined, mean[:size], std[:size])
+        hints = standardize(hints, mean[size:], std[size:]) if self.critic_hints else hints
+        return Inputs(seen[..., :state_size], seen[..., state_size:], hints)
+
+    def observe(self, statistics: RunningStatistics, batch: Batch) -> RunningStatistics:
+        """Return `statistics` with the observations of `batch` added."""
+        raw = jnp.concatenate(self._raw(self.for_learning(batch).obs), axis=-1)
+        return statistics.including(raw, SMALLEST_STD)
+
+    def for_learning(self, batch: Batch) -> Batch:
+        """Return a replayed `batch`, mirrored if asked. Replay has made its goals waypoints."""
+        batch = mirrored(batch, self.task.symmetry.mirrors) if self.mirror else batch
+        if not self.has_waypoints:
+            return batch
+        sequel = batch.sequel and batch.sequel._replace(last_obs=Steered(*batch.sequel.last_obs))
+        return batch._replace(
+            obs=Steered(*batch.obs), next_obs=Steered(*batch.next_obs), sequel=sequel
+        )
+
+    def export(self, statistics: RunningStatistics, first_layer: Any) -> dict[str, Any]:
+        """Return the arrays with which an `.npz` export makes plain inputs, and its first layer."""
+        size, limit = len(first_layer), self.raw_input_limit
+        return ({} if limit == RAW_LIMIT else {"raw_input_limit": limit}) | {
+            "input_mean": statistics.mean[:size],
+            "input_std": statistics.std[:size],
+            "goal_difference": self.goal_difference,
+            "weight_0": first_layer * self._shown(size)[:, None],
+        }
+
+    @property
+    def blank(self) -> Inputs:
+        """Inputs of zeros for one observation, with which to initialise a network."""
+        return _blank(self)
+
+    @property
+    def has_waypoints(self) -> bool:
+        """Whether the agent acts and learns with the task's waypoints in place of its goals."""
+        return self._uses("waypoint_towards")
+
+    @property
+    def are_plain(self) -> bool:
+        """Whether the actor's inputs start from the observation and the real goal as they are."""
+        return keeps_observation(self.task, self._uses("network_inputs"), self.has_waypoints)
+
+    def _raw(self, obs: Observation) -> Inputs:
+        """The inputs before they are standardised."""
+        vectors = obs.observation, obs.desired_goal
+        if self._uses("network_inputs"):
+            vectors = over_batch_axes(self.task.network_inputs, obs)
+        state, goal = map(jnp.asarray, vectors)
+        joined = raw_inputs(state, goal, obs, self.goal_difference, self.raw_input_limit)
+        hints = over_batch_axes(self._hints, obs) if self.critic_hints else joined[..., :0]
+        return Inputs(joined[..., : state.shape[-1]], joined[..., state.shape[-1] :], hints)
+
+    def _hints(self, obs: Observation) -> jax.Array:
+        """All that only the critic sees of one observation."""
+        return self.task.critic_hints(obs)
+
+    def _shown(self, size: int) -> np.ndarray:
+        """Which entries of the state and the goal the networks see."""
+        shown, goal_start = np.ones(size, bool), self.task.spec.observation_size
+        if self.relative_inputs:
+            shown[list(self.task.symmetry.absolute_observations)] = False
+            shown[goal_start + np.array(self.task.symmetry.absolute_goals)] = False
+        return shown
+
+    def _uses(self, hook: str) -> bool:
+        is_left_out = self.plain and is_ours(getattr(self.task, hook).__module__)
+        return not (is_left_out or inherits(self.task, Task, hook))
+
+
+@functools.cache
+def keeps_observation(task: Task, own_inputs: bool = True, waypoints: bool = False) -> bool:
+    """Say whether the task's inputs and waypoints, as far as they are used, change nothing."""
+
+    def unchanged(obs: Observation) -> Observation | None:
+        seen, achieved, desired = obs
+        state, goal = task.network_inputs(obs) if own_inputs else (seen, desired)
+        ahead = task.waypoint_towards(achieved, desired) if waypoints else desired
+        return obs if state is seen and goal is ahead is desired else None
+
+    return jax.eval_shape(unchanged, blank_observation(task)) is not None
+
+
+@functools.cache
+def _blank(features: Features) -> Inputs:
+    shapes = jax.eval_shape(features._raw, blank_observation(features.task))
+    return jax.tree.map(lambda vector: np.zeros(vector.shape, np.float32), shapes)
