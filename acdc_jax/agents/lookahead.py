@@ -66,9 +66,13 @@ class Lookahead(NamedTuple):
         held = held.at[0].set(True)  # With no row at all, the statistics would divide by zero.
         return changes.including(change, _SMALLEST_CHANGE, held)
 
+    def expected(self, state: AgentState, obs: Observation, action: jax.Array) -> Observation:
+        """Return the observations that the model alone expects after a batch of actions."""
+        return self.imagine(state, obs, self.agent.inputs(state, obs), action, 0.0)
+
     def action_value(self, state: AgentState, obs: Observation, action: jax.Array) -> jax.Array:
-        """Return R(ŝ, g) + γV(ŝ, g), where ŝ is what the model alone expects after `action`."""
-        later = self.agent.inputs(state, self.imagine(state, obs, action))
+        """Return R(ŝ, g) + γV(ŝ, g), where ŝ is what is `expected` after `action`."""
+        later = self.agent.inputs(state, self.expected(state, obs, action))
         ahead = self.state_value(state.params["critic"], later)
         return self._expected_pay(state, later, action) + self.agent.discount * ahead
 
@@ -84,7 +88,8 @@ class Lookahead(NamedTuple):
         reward_loss = self.reward_loss(params["model"], state, batch)
 
         action = self.agent.actor_action(params["actor"], inputs)
-        imagined = self.imagine(state, batch.obs, action, jax.lax.stop_gradient(change - predicted))
+        error = jax.lax.stop_gradient(change - predicted)
+        imagined = self.imagine(state, batch.obs, inputs, action, error)
         later = self.agent.inputs(state, imagined)
         ahead = self.state_value(state.targets["critic"], later)
         q = self._expected_pay(state, later, action) + self.agent.discount * ahead
@@ -144,7 +149,7 @@ class Lookahead(NamedTuple):
         return jnp.mean(errors * held[:, None] * self.task.change_weights)
 
     def imagine(
-        self, state: AgentState, obs: Observation, action: jax.Array, error: Any = 0.0
+        self, state: AgentState, obs: Observation, inputs: Inputs, action: jax.Array, error: Any
     ) -> Observation:
         """Return ŝ = s′ + f(s, π) − f(s, a), the state after `action`, which is π, in place of a.
 
@@ -152,7 +157,7 @@ class Lookahead(NamedTuple):
         the difference between the two actions' effects.
         """
         chex.assert_rank(action, 2)
-        change = self.predict(state.params["model"], self.agent.inputs(state, obs), action) + error
+        change = self.predict(state.params["model"], inputs, action) + error
         return jax.vmap(self.task.apply_change)(obs, state.changes.std * change)
 
     def value_target(

@@ -81,16 +81,15 @@ class Features(FeatureSettings):
 
     def inputs(self, statistics: RunningStatistics, obs: Observation) -> Inputs:
         """Return the inputs of `obs`, which may have batch axes. Its goal is taken as it is."""
-        state, goal, hints = self._raw(obs)
-        joined, mean, std = jnp.concatenate([state, goal], axis=-1), statistics.mean, statistics.std
-        size, state_size = joined.shape[-1], state.shape[-1]
+        state, joined, hints = self._raw(obs)
+        mean, std, size = statistics.mean, statistics.std, joined.shape[-1]
         seen = self._shown(size) * standardize(joined, mean[:size], std[:size])
         hints = standardize(hints, mean[size:], std[size:]) if self.critic_hints else hints
-        return Inputs(seen[..., :state_size], seen[..., state_size:], hints)
+        return Inputs(seen[..., : state.shape[-1]], seen[..., state.shape[-1] :], hints)
 
     def observe(self, statistics: RunningStatistics, batch: Batch) -> RunningStatistics:
         """Return `statistics` with the observations of `batch` added."""
-        raw = jnp.concatenate(self._raw(self.for_learning(batch).obs), axis=-1)
+        raw = jnp.concatenate(self._raw(self.for_learning(batch).obs)[1:], axis=-1)
         return statistics.including(raw, SMALLEST_STD)
 
     def for_learning(self, batch: Batch) -> Batch:
@@ -128,15 +127,15 @@ class Features(FeatureSettings):
         """Whether the actor's inputs start from the observation and the real goal as they are."""
         return keeps_observation(self.task, self._uses("network_inputs"), self.has_waypoints)
 
-    def _raw(self, obs: Observation) -> Inputs:
-        """The inputs before they are standardised."""
+    def _raw(self, obs: Observation) -> tuple[jax.Array, jax.Array, jax.Array]:
+        """The task's state vector, all that the actor sees, which begins with it, and the hints."""
         vectors = obs.observation, obs.desired_goal
         if self._uses("network_inputs"):
             vectors = over_batch_axes(self.task.network_inputs, obs)
         state, goal = map(jnp.asarray, vectors)
         joined = raw_inputs(state, goal, obs, self.goal_difference, self.raw_input_limit)
         hints = over_batch_axes(self._hints, obs) if self.critic_hints else joined[..., :0]
-        return Inputs(joined[..., : state.shape[-1]], joined[..., state.shape[-1] :], hints)
+        return state, joined, hints
 
     def _hints(self, obs: Observation) -> jax.Array:
         """All that only the critic sees of one observation."""
@@ -170,5 +169,6 @@ def keeps_observation(task: Task, own_inputs: bool = True, waypoints: bool = Fal
 
 @functools.cache
 def _blank(features: Features) -> Inputs:
-    shapes = jax.eval_shape(features._raw, blank_observation(features.task))
-    return jax.tree.map(lambda vector: np.zeros(vector.shape, np.float32), shapes)
+    state, joined, hints = jax.eval_shape(features._raw, blank_observation(features.task))
+    sizes = state.size, joined.size - state.size, hints.size
+    return Inputs(*(np.zeros(size, np.float32) for size in sizes))

@@ -162,5 +162,5 @@ def _value(agent: Any, state: Any, obs: Observation) -> jax.Array:
 
 @jax.jit
 def _predict(agent: Any, state: Any, obs: Observation, actions: jax.Array) -> Observation:
-    imagine = towards_waypoint(lambda agent, *rest: agent.lookahead.imagine(*rest))
-    return imagine(agent, state, obs, actions)._replace(desired_goal=obs.desired_goal)
+    expected = towards_waypoint(lambda agent, *rest: agent.lookahead.expected(*rest))
+    return expected(agent, state, obs, actions)._replace(desired_goal=obs.desired_goal)
