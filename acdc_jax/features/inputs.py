@@ -64,20 +64,19 @@ class Features(FeatureSettings):
     plain: bool = False
 
     def check(self) -> None:
-        mirrors = self.task.symmetry.mirrors if self.mirror else ()
+        task, blank = self.task, blank_observation(self.task)
+        mirrors = task.symmetry.mirrors if self.mirror else ()
         sizes = {len(mirror.observation.signs) for mirror in mirrors}
-        if self.mirror and sizes != {self.task.spec.observation_size}:
-            raise UsageError("mirror needs mirrors of the task's observation, and it has none")
-        if self.critic_hints and not self.blank.hints.size:
-            raise UsageError("critic_hints needs a task that gives some, and this one gives none")
-        if self.relative_inputs and not self.task.symmetry.absolute_goals:
-            raise UsageError("relative_inputs needs a task that declares its absolute coordinates")
-        if self.relative_inputs and not self.are_plain:
-            raise UsageError("relative_inputs cannot hide parts of a task's own network_inputs")
+        if self.mirror and sizes != {task.spec.observation_size}:
+            raise _unusable("mirror", "needs mirrors of the task's observation, and it has none")
+        if self.critic_hints and not jax.eval_shape(self._hints, blank).size:
+            raise _unusable("critic_hints", "needs a task that gives some, and this one gives none")
+        if self.relative_inputs and not task.symmetry.absolute_goals:
+            raise _unusable("relative_inputs", "needs the task's absolute coordinates")
+        if self.relative_inputs and (self._uses("network_inputs") or self.has_waypoints):
+            raise _unusable("relative_inputs", "cannot hide parts of a task's own network_inputs")
         if self.relative_inputs and not self.goal_difference:
-            raise UsageError(
-                "without goal_difference, relative_inputs would hide the goal: set it to false too"
-            )
+            raise _unusable("relative_inputs", "would hide the goal, without goal_difference")
 
     def inputs(self, statistics: RunningStatistics, obs: Observation) -> Inputs:
         """Return the inputs of `obs`, which may have batch axes. Its goal is taken as it is."""
@@ -172,3 +171,7 @@ def _blank(features: Features) -> Inputs:
     state, joined, hints = jax.eval_shape(features._raw, blank_observation(features.task))
     sizes = state.size, joined.size - state.size, hints.size
     return Inputs(*(np.zeros(size, np.float32) for size in sizes))
+
+
+def _unusable(name: str, reason: str) -> UsageError:
+    return UsageError(f"{name} {reason}. Give --{name.replace('_', '-')} false")

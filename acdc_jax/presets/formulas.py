@@ -4,6 +4,7 @@ import math
 
 from acdc_envs.contexts import ContextSpace
 from acdc_envs.task import Task
+from acdc_jax.core.component import inherits
 
 
 def goal_unit(task: Task) -> float:
@@ -64,3 +65,14 @@ def smoke_cycle(task: Task) -> int:
 def _contexts(task: Task) -> ContextSpace:
     assert task.context_space is not None  # A teacher with such a setting needs the box.
     return task.context_space
+
+
+def has_mirrors(task: Task) -> bool:
+    """Say whether the task declares mirrors, which a subclass may have given up."""
+    return bool(task.symmetry.mirrors)
+
+
+def has_absolute_inputs(task: Task) -> bool:
+    """Say whether the networks would see coordinates that the task declares to be absolute."""
+    is_plain = inherits(task, Task, "network_inputs", "waypoint_towards")
+    return is_plain and bool(task.symmetry.absolute_goals)

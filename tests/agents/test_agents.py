@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from acdc_envs import Observation
-from acdc_jax import Config
-from acdc_jax.agents.acting import choose_action, mlp_arrays
+from acdc_envs import Observation, UsageError
+from acdc_jax import Config, Ddpg
+from acdc_jax.agents.acting import acting_leaves, choose_action, mlp_arrays
 from acdc_jax.core.data import NStep
 from acdc_jax.policy.agent_policy import AgentPolicy
 from learners import agent_and_state, mlp, random_batch, trained
-from probes import START, numpy_policy
+from probes import START, Point, numpy_policy
 
 
 @pytest.mark.parametrize(
@@ -120,6 +120,51 @@ def test_the_agent_heads_for_the_task_s_waypoint_and_has_no_plain_export():
     near, far = (policy(obs._replace(desired_goal=obs.achieved_goal + gap)) for gap in (0.3, 2))
     np.testing.assert_allclose(far, near, atol=1e-6)
     assert not np.allclose(policy(obs), near, atol=1e-3) and mlp_arrays(agent, state) is None
+
+
+class Halfway(Point):
+    """Its waypoint would move again if it were applied twice."""
+
+    def waypoint_towards(self, achieved, desired):
+        return (achieved + desired) / 2
+
+
+class ShowsItsGoal(Ddpg):
+    def action(self, state, obs):
+        return obs.desired_goal
+
+    def update(self, state, batch, progress, key):
+        return state, {"goal": self.action(state, batch.next_obs)}
+
+
+def test_a_waypoint_replaces_the_goal_once_in_any_override_and_never_again_in_a_batch():
+    quiet = {"action_noise": 0, "random_action_rate": 0}
+    (agent, state), batch = agent_and_state(ShowsItsGoal, Halfway, **quiet), random_batch()
+    obs, key = jax.tree.map(lambda x: x[0], batch.obs), jax.random.key(0)
+    for action in (agent.action(state, obs), agent.explore(state, obs, START, key)):
+        np.testing.assert_allclose(action, np.mean(obs[1:], axis=0), atol=1e-6)
+    replayed = jax.jit(agent.learn)(state, batch, START, key)[1]["goal"]
+    np.testing.assert_array_equal(replayed, batch.next_obs.desired_goal)
+
+
+class ActsWithItsTarget(Ddpg):
+    def action(self, state, obs):
+        return self.actor_action(state.targets["actor"], self.inputs(state, obs))
+
+
+class DeclaresItsTarget(ActsWithItsTarget):
+    acts_with = ("targets.actor", "normalizer")
+
+
+def test_a_policy_holds_what_its_agent_declares_or_else_everything_and_is_refused_with_less():
+    (usual, state), obs = agent_and_state("ddpg"), random_batch().obs
+    own, declared = ActsWithItsTarget(**vars(usual)), DeclaresItsTarget(**vars(usual))
+    kept = [acting_leaves(agent, state) for agent in (usual, declared, own)]
+    assert [len(arrays) for arrays in kept] == [8 + 2, 8 + 4, len(jax.tree.leaves(state))]
+    restored = AgentPolicy.restored(own, kept[1])
+    np.testing.assert_array_equal(restored(obs), AgentPolicy(own, state)(obs))
+    with pytest.raises(UsageError, match="not those that it was trained with"):
+        AgentPolicy.restored(own, kept[0])
 
 
 def test_targets_are_clipped_to_the_possible_returns():

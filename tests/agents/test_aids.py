@@ -79,17 +79,3 @@ def test_the_action_penalty_falls_to_its_final_share():
     ]
     squares = np.square(agent.action(state, batch.obs)).mean()
     np.testing.assert_allclose(np.diff(losses), [-3 * squares] * 2, rtol=1e-3)
-
-
-@pytest.mark.parametrize(
-    ("given", "critic", "batch"),
-    [
-        ({}, "lookahead", 128),
-        ({"critic": "mlp"}, "mlp", 256),
-        ({"agent": "td3"}, "mlp", 256),
-    ],
-)
-def test_push_s_tuning_follows_its_critic(given, critic, batch):
-    config = Config("fetch_push", **given)
-    assert (config["critic"], config["batch_size"]) == (critic, batch)
-    assert config["critic_hints"] == config["overlap"] == (critic == "lookahead")

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
-from acdc_envs import Observation, UsageError, make
+from acdc_envs import FetchPush, Observation, Symmetry, UsageError, make
 from acdc_envs.tasks.fetch.model import OBJECT_JOINT
 from acdc_experiments.fidelity.scripted import push
 from acdc_jax import Batch, Config
@@ -104,5 +104,14 @@ def test_a_symmetry_that_cannot_be_used_is_refused(task, settings, reason):
         Config(task, **settings)
 
 
-def test_a_user_s_subclass_is_not_taken_to_be_symmetric():
-    assert Config("fetch_push")["mirror"] and not Config("probes:FarGoals")["mirror"]
+class Lopsided(FetchPush):
+    symmetry = Symmetry()
+
+
+@pytest.mark.parametrize(
+    ("task", "mirror", "relative"),
+    [("probes:FarGoals", 1, 1), ("probes:PushSeenFromItsGoal", 1, 0), (Lopsided, 0, 0)],
+)
+def test_a_subclass_of_push_keeps_the_symmetries_that_it_can_use(task, mirror, relative):
+    config = Config(task)
+    assert (config["mirror"], config["relative_inputs"]) == (mirror, relative)

@@ -33,9 +33,9 @@ def test_the_residual_networks_match_numpy():
     agent, state = agent_and_state("ddpg", actor="residual", critic="residual")
     params = jax.device_get(jax.tree.map(lambda leaf: leaf + 0.03, state.params))
     actions = jax.jit(agent.actor_action)(params["actor"], INPUTS)
-    np.testing.assert_allclose(actions, np.tanh(residual(params["actor"], *INPUTS)), atol=1e-5)
+    np.testing.assert_allclose(actions, np.tanh(residual(params["actor"], *INPUTS[:2])), atol=1e-5)
     values = jax.jit(agent.q_value)(params["critic"], INPUTS, BATCH.action)
-    expected = residual(params["critic"], *INPUTS, BATCH.action)[:, 0]
+    expected = residual(params["critic"], *INPUTS[:2], BATCH.action)[:, 0]
     np.testing.assert_allclose(values, expected, atol=1e-5)
 
 
@@ -43,9 +43,9 @@ def test_the_normalised_networks_match_numpy():
     agent, state = agent_and_state("ddpg", actor="normalized", critic="normalized")
     actor, critic = state.params["actor"], state.params["critic"]
     actions = jax.jit(agent.actor_action)(actor, INPUTS)
-    np.testing.assert_allclose(actions, np.tanh(normalized_mlp(actor, *INPUTS)), atol=1e-5)
+    np.testing.assert_allclose(actions, np.tanh(normalized_mlp(actor, *INPUTS[:2])), atol=1e-5)
     values = jax.jit(agent.q_value)(critic, INPUTS, BATCH.action)
-    expected = normalized_mlp(critic, *INPUTS, BATCH.action)[:, 0]
+    expected = normalized_mlp(critic, *INPUTS[:2], BATCH.action)[:, 0]
     np.testing.assert_allclose(values, expected, atol=1e-5)
 
 

@@ -43,7 +43,9 @@ def test_inputs_are_standardised_whole(preset):
 def test_the_paper_s_tasks_keep_the_published_clip():
     agent = Config("fetch_reach", preset="paper", hidden_size=4).trainer().agent
     state = jax.eval_shape(agent.init, jax.random.key(0))
-    state = state._replace(normalizer=state.normalizer._replace(mean=0.0, std=100.0))
+    state = state._replace(
+        normalizer=state.normalizer._replace(mean=np.zeros(13), std=np.full(13, 100))
+    )
     obs = Observation(jnp.full(10, 300.0), jnp.zeros(3), jnp.full(3, -300.0))
     assert np.hstack(agent.inputs(state, obs)).tolist() == [2] * 10 + [-2] * 3
 
