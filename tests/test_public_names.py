@@ -1,4 +1,4 @@
-"""Names that users rely on. A documented one leaves `public_names.json` only by CHANGELOG.md."""
+"""What the written manual and the examples show. A name leaves the list only by CHANGELOG.md."""
 
 import importlib
 import inspect

@@ -196,6 +196,21 @@ def test_the_hand_s_learner_sees_and_predicts_appended_entries():
     np.testing.assert_allclose(np.hstack(predicted), np.hstack(later), atol=1e-4)
 
 
+@pytest.mark.parametrize(
+    ("parent", "given", "flag"),
+    [
+        (FetchPush, ["--mirror", "false"], "--critic-hints false"),
+        (EggFull, [], "--pose-inputs false"),
+        (EggFull, ["--pose-inputs", "false"], "--critic mlp"),
+    ],
+)
+def test_an_observation_too_short_to_trace_gets_its_remedy_too(parent, given, flag, acdc):
+    cls = observing(parent, lambda seen: seen[:9], 9 - parent.spec.observation_size)
+    small = ["--start-pool", 32] if parent is EggFull else []
+    code, _, error = acdc("train", give("mine:Short", cls), *given, *small, "--dry-run")
+    assert code == 2 and f"Give {flag}" in error
+
+
 def test_a_subclass_that_overrides_nothing_simulates_nothing():
     class Same(FetchPush):
         """Only its name differs."""

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import mujoco
 import numpy as np
 
+from acdc_envs.errors import UsageError
 from acdc_envs.plugins.locations import is_ours
 from acdc_envs.robot import MujocoTask
 
@@ -47,6 +48,15 @@ class PortedTask(MujocoTask):
     def built_in(self) -> Any:
         """The built-in class that this task's is, or descends from."""
         return next(cls for cls in type(self).__mro__ if is_ours(cls.__module__))
+
+    def _require_entries(self, member: str, flag: str) -> None:
+        """Refuse a subclass whose observation is too short for the `member` that it inherits."""
+        own, parent = self.spec.observation_size, self.built_in
+        if own < (size := getattr(parent, "spec", self.spec).observation_size):
+            raise UsageError(
+                f"{type(self).__name__} observes {own} entries, and {parent.__name__}'s {member} "
+                f"reads {size}. Give {flag}, or define its own {member}"
+            )
 
     @functools.cached_property
     def _unedited(self) -> mujoco.MjModel | None:

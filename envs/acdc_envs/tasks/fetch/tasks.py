@@ -189,6 +189,7 @@ class FetchWithObject(Fetch):
         return self.reward(desired + (achieved - desired) / self.tolerance_share, desired)
 
     def critic_hints(self, obs: Observation) -> jax.Array:
+        self._require_entries("critic_hints", "--critic-hints false")
         friction = fetch.settled_stock(self.scene).model.geom("object0").friction[0]
         return aiming_hints(obs, braking=friction * -self.model.opt.gravity[2])
 

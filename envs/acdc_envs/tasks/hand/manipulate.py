@@ -90,6 +90,7 @@ class Manipulate(Hand):
         """
         if not self.pose_inputs:
             return super().network_inputs(obs)
+        self._require_entries("network_inputs", "--pose-inputs false")
         (position, quat), goal = jnp.split(obs.achieved_goal, [3]), obs.desired_goal
         to_goal = [self._turn_inputs(quat, goal[3:])]
         to_goal += [poses.offset_inputs(position, goal[:3])] if self._has_position_goal else []
@@ -104,6 +105,7 @@ class Manipulate(Hand):
         return jnp.concatenate([desired[..., :3], quat], axis=-1)
 
     def state_change(self, obs: Observation, later: Observation) -> jax.Array:
+        self._require_entries("state_change", "--critic mlp")
         return changes.change(obs.observation, later.observation)
 
     def apply_change(self, obs: Observation, change: jax.Array) -> Observation:
