@@ -19,7 +19,7 @@ RUNS = [
     ("hand_egg_full", "ddpg", "normalized", "lookahead", "acdc", "default"),
     ("hand_pen_rotate", "crl", "residual", "residual", "discounted", "default"),
     ("hand_reach", "sac", "mlp", "normalized", "uniform", "default"),
-    ("walker_trivial", "sac", "mlp", "mlp", "uniform", "acl"),
+    ("walker_trivial", "sac", "mlp", "mlp", None, "acl"),
     ("fetch_reach", "td3", "mlp", "mrn", "dher", "plr"),
     ("fetch_slide", "tqc", "mlp", "mlp", "ebp", "vds"),
     ("fetch_pick_and_place", "ddpg", "mlp", "mlp", "cher", "goal_gan"),
