@@ -64,12 +64,12 @@ class Features(FeatureSettings):
     plain: bool = False
 
     def check(self) -> None:
-        task, blank = self.task, blank_observation(self.task)
+        task = self.task
         mirrors = task.symmetry.mirrors if self.mirror else ()
         sizes = {len(mirror.observation.signs) for mirror in mirrors}
         if self.mirror and sizes != {task.spec.observation_size}:
             raise _unusable("mirror", "needs mirrors of the task's observation, and it has none")
-        if self.critic_hints and not jax.eval_shape(self._hints, blank).size:
+        if self.critic_hints and not jax.eval_shape(self._hints, blank_observation(task)).size:
             raise _unusable("critic_hints", "needs a task that gives some, and this one gives none")
         if self.relative_inputs and not task.symmetry.absolute_goals:
             raise _unusable("relative_inputs", "needs the task's absolute coordinates")

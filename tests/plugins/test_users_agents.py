@@ -53,7 +53,7 @@ def test_correct_agents_and_networks_pass_the_check(target, acdc):
 @pytest.mark.parametrize(
     ("role", "name", "cause"),
     [
-        ("agent", "NoStepSize", "model_lr"),
+        ("agent", "NoStepSize", "memory_lr"),
         ("agent", "NoMetrics", "lack actor_loss, critic_loss"),
         ("agent", "TakenName", "itself logs success_rate"),
         ("agent", "OwnLambda", "itself logs lambda"),

@@ -49,7 +49,7 @@ class OwnPpo(Ppo):
 
 class NoStepSize(Ddpg):
     def init_params(self, key):
-        return super().init_params(key) | {"model": jnp.zeros(3)}
+        return super().init_params(key) | {"memory": jnp.zeros(3)}
 
 
 class NoMetrics(Ddpg):

@@ -32,8 +32,11 @@ class AgentChecks:
     """The checks of the class `name` in the `role` of agent, actor or critic, on `task`."""
 
     def __init__(self, role: str, name: str, task: str = "fetch_push", **settings: Any) -> None:
-        settings |= {role: name, "preset": "smoke", "backend": "native"}
-        self._trainer = Config(task, **settings).trainer()
+        settings |= {role: name, "backend": "native"}
+        # It is checked at a tiny size, but with the critic that it would train with.
+        if critic := Config(task, **settings).get("critic"):
+            settings["critic"] = critic
+        self._trainer = Config(task, preset="smoke", **settings).trainer()
         self._agent = self._trainer.agent
 
     def all(self) -> dict[str, Check]:
