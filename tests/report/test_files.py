@@ -23,7 +23,7 @@ def test_linked_runs_and_sweeps_count_once_and_a_broken_link_is_listed(tmp_path)
     for name, target in (links | {"gone": tmp_path / "gone", "up": shown, "loop": "loop"}).items():
         (shown / name).symlink_to(target)
     (condition,), problems = read_results(shown, None)
-    assert condition.scores.tolist() == [0.5] * 3  # The linked study's window.
+    assert condition.scores().tolist() == [0.5] * 3  # The linked study's window.
     assert [problem[:2] for problem in problems] == [
         (name, "missing") for name in ("b/next", "gone", "loop")
     ]
@@ -57,7 +57,7 @@ def test_a_damaged_run_is_listed_with_its_file_and_the_others_are_scored(file, d
     (path := tmp_path / "hurt" / file).touch()
     path.unlink() if (text := damage(path.read_bytes())) is None else path.write_bytes(text)
     (condition,), ((run, state, detail),) = read_results(tmp_path, None)
-    assert (condition.scores.tolist(), run, state) == ([1], "hurt", "unreadable")
+    assert (condition.scores().tolist(), run, state) == ([1], "hurt", "unreadable")
     assert file in detail and str(tmp_path) not in detail
 
 

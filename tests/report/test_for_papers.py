@@ -92,7 +92,7 @@ def test_curves_csv_holds_what_is_drawn(axis, times, labelled, acdc):
     ],
 )
 def test_a_band_is_named_in_its_figure(band, named, point, labelled):
-    drawn = curves.success_curves(conditions(labelled), "steps", band)
+    drawn = curves.curves_by_figure(conditions(labelled), "steps", band)["curves"]
     last = curves.curve_rows(drawn)[-1]
     assert [last[key] for key in ("value", "low", "high")] == pytest.approx(point)
     (legend,) = figures.learning_curves(drawn, Layout(methods=("Plain", OURS))).legends
@@ -126,7 +126,7 @@ def test_savings_are_reckoned_on_the_baseline_where_it_ran(labelled, acdc):
 
 
 def test_a_method_keeps_its_style_in_every_panel(labelled):
-    drawn = curves.success_curves(conditions(labelled), "steps")
+    drawn = curves.curves_by_figure(conditions(labelled), "steps", "range")["curves"]
     figure = figures.learning_curves(drawn, Layout(methods=("Plain", OURS)))
     plain, ours, ours_alone = [
         (line.get_color(), line.get_linestyle()) for panel in figure.axes for line in panel.lines

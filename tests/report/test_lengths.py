@@ -17,12 +17,12 @@ RISING = [0.1] * 10 + [0.9, 1.0]
 def test_the_final_score_averages_the_last_fifth(epochs, window, tmp_path):
     write_run(tmp_path / "run", [0] * (epochs - window) + [1] * window)
     (condition,) = conditions(tmp_path)
-    assert (condition.last_epochs, condition.scores.tolist()) == (window, [1])
+    assert (condition.last_epochs, condition.scores().tolist()) == (window, [1])
 
 
 def test_a_run_under_way_is_scored_on_the_last_fifth_of_what_it_has_done(tmp_path):
     write_run(tmp_path / "run", RISING, epochs=100)
-    assert conditions(tmp_path)[0].scores == pytest.approx([0.95])
+    assert conditions(tmp_path)[0].scores() == pytest.approx([0.95])
 
 
 def test_every_form_of_the_report_says_the_window(tmp_path, acdc):
@@ -120,7 +120,9 @@ def test_curves_are_against_steps_unless_another_axis_is_asked_for(unequal):
         ("steps", "Environment steps", [1500, 2000]),
         ("epochs", "Epochs", [15, 2]),
     ]:
-        (panel,) = figures.learning_curves(curves.success_curves([acdc, her], axis), layout).axes
+        (panel,) = figures.learning_curves(
+            curves.curves_by_figure([acdc, her], axis, "range")["curves"], layout
+        ).axes
         assert panel.get_xlabel() == title
         assert [line.get_xdata()[-1] for line in panel.lines] == ends
     panels = curricula.context_paths([acdc, her], layout).axes[:2]

@@ -10,9 +10,10 @@ import pytest
 
 from acdc_experiments.report import published
 from acdc_experiments.report.labels import physics_notes
+from acdc_experiments.report.rankings import ranking_rows
 from acdc_experiments.report.results import read_results
-from acdc_experiments.report.searches import Searches, search_table
-from acdc_experiments.report.summaries import contests, efficiency_row, final_row
+from acdc_experiments.report.searches import search_rows, search_table
+from acdc_experiments.report.summaries import efficiency_row, final_row
 from acdc_experiments.sweeps.manifest import write_manifest
 from acdc_experiments.sweeps.ranges import Range
 from acdc_experiments.sweeps.study import Study
@@ -63,7 +64,7 @@ def test_a_seed_added_by_another_command_joins_the_earlier_ones(tmp_path):
         write_run(tmp_path / names[0], [0, 1], seed=seed)
         write_manifest(tmp_path, "study", [{"out": tmp_path / n, "epochs": 2} for n in names], 1)
     (condition,), (problem,) = read_results(tmp_path, None)
-    assert condition.scores.tolist() == [1, 1] and problem[:2] == ("never", "missing")
+    assert condition.scores().tolist() == [1, 1] and problem[:2] == ("never", "missing")
 
 
 def test_studies_that_score_different_windows_are_not_mixed(tmp_path, acdc):
@@ -72,7 +73,7 @@ def test_studies_that_score_different_windows_are_not_mixed(tmp_path, acdc):
         write_manifest(tmp_path, name, [{"out": tmp_path / "run", "epochs": epochs}], window)
     code, _, error = acdc("report", tmp_path)
     assert code == 2 and "last 1 and 2 epochs: choose with --last-epochs" in error
-    assert conditions(tmp_path, 1)[0].scores.tolist() == [1]
+    assert conditions(tmp_path, 1)[0].scores().tolist() == [1]
 
 
 def test_an_unfinished_sweep(unfinished, acdc):
@@ -212,15 +213,16 @@ def test_a_search_counts_each_trial_s_failed_seeds(tmp_path):
         write_run(tmp_path / str(seed), [1], seed=seed).write_failure("diverged" if seed else None)
     trial = Trial({"actor_lr": 0.1}, {tmp_path / str(seed): 1 for seed in range(3)})
     Trials({"actor_lr": Range(0.1, 1.0, False)}, [trial], {}).write(tmp_path / "a.search.json")
-    (row,) = Searches.under(tmp_path, 0).trials
+    (row,) = search_rows(tmp_path, 0)["search"]
     assert row["failed_seeds"] == 2 and search_table([row]).rows[0]["Score"] == "2 of 3 failed"
 
 
 def test_a_method_is_scored_over_all_tasks_only_if_it_has_them_all(tmp_path):
     for task, replay in (("fetch_push", "her"), ("fetch_push", "acdc"), ("hand_reach", "acdc")):
         write_run(tmp_path / task / replay, [1], task=task, replay=replay)
-    (entrant,) = contests(conditions(tmp_path))["all tasks"]
-    assert entrant.label == "DDPG+ACDC" and len(entrant.scores) == 2
+    ranked = ranking_rows(conditions(tmp_path))["interquartile"]
+    overall = [(row["method"], row["runs"]) for row in ranked if row["task"] == "all tasks"]
+    assert overall == [("DDPG+ACDC", 2)]
 
 
 def test_a_sweep_that_has_not_begun_and_one_of_the_first_format(acdc, tmp_path):

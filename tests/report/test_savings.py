@@ -1,11 +1,13 @@
 """Steps saved, on runs whose true saving is known."""
 
+import collections
+
 import numpy as np
 import pytest
 from scipy import optimize, stats
 
 from acdc_experiments.report.savings import Crossings, saving_rows
-from acdc_experiments.report.tables import saving_table
+from acdc_experiments.report.tables import tables_of
 from made_up_runs import conditions, write_run
 
 STEPS = 100 * np.arange(1, 11)
@@ -24,7 +26,7 @@ def saved(folder):
     found = conditions(folder)
     baseline = next(one.label for one in found if "HER" in one.label)
     rows = saving_rows(found, 0.5, baseline)
-    return rows[0], saving_table(rows).rows[0]
+    return rows[0], tables_of(collections.defaultdict(list, savings=rows))["savings"].rows[0]
 
 
 def test_a_short_run_of_another_method_changes_nothing(tmp_path):

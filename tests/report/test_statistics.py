@@ -9,10 +9,8 @@ from scipy import stats
 from acdc_experiments.report import intervals, statistics
 
 
-def test_final_scores_and_their_deviation():
-    curves = np.array([[0, 0.2, 0.4], [1, 0.4, 0.6], [0, 0.6, 0.8]])
-    scores = statistics.final_scores(curves, 2)
-    assert scores == pytest.approx([0.3, 0.5, 0.7])
+def test_the_deviation_is_that_of_a_sample():
+    scores = np.array([0.3, 0.5, 0.7])
     assert statistics.deviation(scores) == pytest.approx(0.2)
     assert statistics.deviation(scores[:1]) is None
 

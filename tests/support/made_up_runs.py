@@ -23,7 +23,7 @@ def write_run(folder, curve, stored=(), task="fetch_push", epoch_steps=10, **set
 
 def conditions(folder, last_epochs=None):
     found = read_results(folder, last_epochs).conditions
-    label_all(found)
+    label_all(found, {})
     return found
 
 

@@ -29,6 +29,11 @@ class Parser(argparse.ArgumentParser):
         self.flags += tuple(name for name in names if name.startswith("--"))
         return super().add_argument(*names, **options)
 
+    def add_count(self, flag: str, default: int | None, meaning: str, least: int = 1) -> None:
+        """Add a `flag` for a whole number from `least` up. Its help shows any `default`."""
+        shown = meaning if default is None else f"{meaning} [{default}]"
+        self.add_argument(flag, type=at_least(least), default=default, metavar="N", help=shown)
+
     def format_help(self) -> str:
         """Return argparse's help, followed by the text that `more_help` gives."""
         return super().format_help() + self.more_help()

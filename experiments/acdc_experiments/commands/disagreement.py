@@ -7,8 +7,7 @@ from acdc_experiments.cli.arguments import Parser, Report, at_least
 from acdc_experiments.disagreement import protocol
 from acdc_experiments.disagreement.figure import disagreement_curves
 from acdc_experiments.report.style import render
-from acdc_experiments.report.tables import csv_text
-from acdc_experiments.tables import markdown_table
+from acdc_experiments.rows import csv_text, markdown_table
 from acdc_jax.host.compile_cache import use_compile_cache
 from acdc_jax.host.console import say
 from acdc_jax.host.files import replace_file, require_replaceable
@@ -37,7 +36,7 @@ def run(args: argparse.Namespace) -> Report:
         measured[name] = protocol.measure(variant, args.seeds, args.training_steps)
     rows = [row for name, values in measured.items() for row in protocol.rows(name, values)]
     files = render(lambda: disagreement_curves(measured), "disagreement")
-    for name, content in ({_TABLE: csv_text(rows, ()).encode()} | files).items():
+    for name, content in ({_TABLE: csv_text(rows).encode()} | files).items():
         replace_file(out / name, content)
     return Report(rows, f"{markdown_table(rows)}\n{out / 'disagreement.png'}")
 

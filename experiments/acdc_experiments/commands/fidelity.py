@@ -7,7 +7,7 @@ from acdc_envs.errors import UsageError
 from acdc_envs.robot import MujocoTask
 from acdc_experiments.cli.arguments import Parser, Report, at_least
 from acdc_experiments.fidelity import agreement, robots
-from acdc_experiments.tables import markdown_table
+from acdc_experiments.rows import markdown_table
 from acdc_jax.host.compile_cache import use_compile_cache
 from acdc_jax.host.console import say
 

@@ -17,7 +17,7 @@ from acdc_experiments.benchmarks.figures_file import FiguresFile, describe_machi
 from acdc_experiments.benchmarks.isolation import Ending, Worker
 from acdc_experiments.benchmarks.measuring import Budget, Row, Rows, installed_backends
 from acdc_experiments.cli.arguments import Parser, Report, at_least
-from acdc_experiments.tables import markdown_table
+from acdc_experiments.rows import markdown_table
 from acdc_jax.host.console import say
 
 PAPER_TASKS = (

@@ -11,7 +11,7 @@ from acdc_envs.machine.devices import CARD_FACTS
 from acdc_experiments.cards.census import census
 from acdc_experiments.cli.arguments import Parser, Report, at_least
 from acdc_experiments.commands import train
-from acdc_experiments.tables import markdown_table
+from acdc_experiments.rows import markdown_table
 from acdc_jax.host.console import say
 from acdc_jax.runs.display import describe_method
 

@@ -62,9 +62,7 @@ def rows(name: str, values: np.ndarray) -> list[dict]:
     return [
         {"variant": name, "term": term}
         | {f"T{task}": float(mean) for task, mean in enumerate(means[:, index], start=1)}
-        | dict(
-            zip(("growth", "low", "high"), intervals.Estimate.of(*growth[:, index]), strict=True)
-        )
+        | intervals.Estimate.of(*growth[:, index]).columns("growth")
         | {"rises": bool(np.all(np.diff(means[:, index]) > 0) and growth[1, index] > 0)}
         for index, term in enumerate(TERMS)
     ]

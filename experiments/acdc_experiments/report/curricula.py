@@ -6,9 +6,9 @@ from matplotlib.figure import Figure
 from acdc_envs.registry import TASKS
 from acdc_envs.tasks.walker.tasks import MASTERED_RETURN
 from acdc_experiments.report.labels import seeded, task_title
+from acdc_experiments.report.rankings import MOST_COMPARED
 from acdc_experiments.report.results import Condition, share_epochs
 from acdc_experiments.report.style import Layout, wrapped
-from acdc_experiments.report.summaries import MOST_COMPARED
 
 _POOLED_SEEDS = 3
 

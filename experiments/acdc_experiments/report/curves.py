@@ -7,14 +7,15 @@ import numpy as np
 
 from acdc_envs.errors import UsageError
 from acdc_experiments.report import intervals
-from acdc_experiments.report.labels import grouped
-from acdc_experiments.report.records import OPTIONAL_SERIES
-from acdc_experiments.report.results import Condition
-from acdc_experiments.report.summaries import MOST_COMPARED, Row
+from acdc_experiments.report.rankings import MOST_COMPARED
+from acdc_experiments.report.records import OPTIONAL_SERIES, SUCCESS
+from acdc_experiments.report.results import Condition, by_task
+from acdc_experiments.rows import Row
 
 # What a curve may be drawn against, and the title of that axis.
 AXES = {"steps": "Environment steps", "seconds": "Seconds", "epochs": "Epochs"}
-SUCCESS = "success_rate"
+# The metrics that each figure draws. The first one ranks the methods.
+_FIGURES = {"curves": [SUCCESS], "returns": [*OPTIONAL_SERIES]}
 
 
 class Band(NamedTuple):
@@ -54,23 +55,16 @@ class Curve(NamedTuple):
     high: np.ndarray
 
 
-def success_curves(conditions: list[Condition], axis: str, band: str = "range") -> list[Curve]:
-    """Return the success rate of each task's best methods, in a band that is one of `BANDS`."""
-    return [
-        Curve(one, SUCCESS, axis, band, _times(one, axis), *BANDS[band].summarise(one.curves))
-        for one in _best(conditions, lambda one: one.scores)
-    ]
-
-
-def return_curves(conditions: list[Condition], axis: str, band: str) -> list[Curve]:
-    """Return each optional series on tasks scored by return, in a band that is one of `BANDS`."""
-    by_return = [condition for condition in conditions if condition.logs("eval_return")]
-    return [
-        Curve(one, key, axis, band, _times(one, axis), *BANDS[band].summarise(one.series(key)))
-        for one in _best(by_return, lambda one: one.returns)
-        for key in OPTIONAL_SERIES
-        if one.logs(key)
-    ]
+def curves_by_figure(conditions: list[Condition], axis: str, band: str) -> dict[str, list[Curve]]:
+    """Return the curves of each task's best methods, against one of `AXES` in one of `BANDS`."""
+    return {
+        figure: [
+            Curve(one, key, axis, band, _times(one, axis), *BANDS[band].summarise(one.series(key)))
+            for one in _best(conditions, metrics[0])
+            for key in filter(one.logs, metrics)
+        ]
+        for figure, metrics in _FIGURES.items()
+    }
 
 
 def curve_rows(curves: list[Curve]) -> list[Row]:
@@ -92,14 +86,12 @@ def _times(condition: Condition, axis: str) -> np.ndarray:
         return condition.steps if axis == "steps" else np.arange(1, condition.epochs + 1)
     if not condition.logs("seconds"):
         raise UsageError(f"the runs of {condition.label} logged no seconds")
-    return np.median(condition.series("seconds"), axis=0)
+    return condition.median("seconds")
 
 
-def _best(
-    conditions: list[Condition], scores: Callable[[Condition], np.ndarray]
-) -> list[Condition]:
-    """Each task's `MOST_COMPARED` with the highest mean `scores`, in their given order."""
-    tasks = grouped(conditions, lambda condition: condition.task).values()
-    ranked = [sorted(rivals, key=lambda one: -scores(one).mean()) for rivals in tasks]
+def _best(conditions: list[Condition], metric: str) -> list[Condition]:
+    """Each task's `MOST_COMPARED` with the highest final `metric`, in their given order."""
+    tasks = by_task([one for one in conditions if one.logs(metric)]).values()
+    ranked = [sorted(rivals, key=lambda one: -one.scores(metric).mean()) for rivals in tasks]
     leaders = {one for rivals in ranked for one in rivals[:MOST_COMPARED]}
     return [condition for condition in conditions if condition in leaders]

@@ -1,17 +1,16 @@
 """The report's figures of learning curves and final scores."""
 
-from collections.abc import Mapping
-
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from acdc_experiments.report import intervals
-from acdc_experiments.report.curves import AXES, BANDS, SUCCESS, Curve
-from acdc_experiments.report.labels import grouped, seeded, task_title
-from acdc_experiments.report.records import OPTIONAL_SERIES
+from acdc_experiments.report.curves import AXES, BANDS, Curve
+from acdc_experiments.report.labels import seeded, task_title
+from acdc_experiments.report.rankings import MOST_COMPARED
+from acdc_experiments.report.records import OPTIONAL_SERIES, SUCCESS
 from acdc_experiments.report.results import Condition
 from acdc_experiments.report.style import LINE_INCHES, Layout, add_legend, wrapped
-from acdc_experiments.report.summaries import MOST_COMPARED, Row
+from acdc_experiments.rows import Row, grouped
 
 _METRICS = {SUCCESS: "Success rate"} | OPTIONAL_SERIES
 
@@ -24,9 +23,8 @@ def learning_curves(curves: list[Curve], layout: Layout) -> Figure:
     for panel, ((task, metric), group) in zip(panels, groups.items(), strict=True):
         for curve in group:
             style = layout.look(curve.condition.label, len(curve.x))
-            panel.fill_between(
-                curve.x, curve.low, curve.high, color=style["color"], alpha=0.16, lw=0
-            )
+            colour = style["color"]
+            panel.fill_between(curve.x, curve.low, curve.high, color=colour, alpha=0.16, lw=0)
             (lines[curve.condition.label],) = panel.plot(curve.x, curve.value, **style)
         panel.set(xlabel=AXES[group[0].axis], ylabel=wrapped(_METRICS[metric]))
         panel.set_title(wrapped(task_title(task)))
@@ -35,17 +33,15 @@ def learning_curves(curves: list[Curve], layout: Layout) -> Figure:
         panel.xaxis.set_major_formatter(EngFormatter(sep=""))
         if metric == SUCCESS:
             panel.set_ylim(-0.02, 1.02)
-    drawn = grouped(list({curve.condition for curve in curves}), lambda one: one.label)
+    drawn = grouped({curve.condition for curve in curves}, lambda one: one.label)
     legend = {_with_seeds(drawn[name]): lines[name] for name in layout.methods if name in lines}
     add_legend(figure, legend, BANDS[curves[0].band].caption)
     return figure
 
 
-def interquartile_means(rankings: Mapping[str, list[Row]], layout: Layout) -> Figure:
-    """Return a figure of each method's interquartile mean on its interval, from `rankings`.
-
-    Each task has a panel.
-    """
+def interquartile_means(ranked: list[Row], layout: Layout) -> Figure:
+    """Return a figure of the `ranked` interquartile means and their intervals, by task."""
+    rankings = grouped(ranked, lambda row: row["task"])
     drawn = {task: rows[:MOST_COMPARED] for task, rows in rankings.items()}
     names = {task: _entrant_names(rows) for task, rows in drawn.items()}
     lines = max(len(own) * max(name.count("\n") + 1 for name in own) for own in names.values())

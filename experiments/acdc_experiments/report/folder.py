@@ -3,25 +3,27 @@
 import contextlib
 import shutil
 import tempfile
-from collections.abc import Collection, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from acdc_envs.errors import UsageError
 from acdc_jax.host.files import write_through
 
-PAGE, DOCUMENT = "index.html", "tables.tex"
+PAGE = "index.html"
 _PAGE_MARK = b'<meta name="generator" content="acdc-jax">'
 _DRAFT = ".report-draft-"
 
 
 def require_replaceable(out: Path) -> None:
     """Refuse `out` unless it is new, empty or a report."""
-    if out.exists() and (out.is_file() or not _holds_a_report_or_nothing(out)):
+    is_report = (out / PAGE).is_file() and _PAGE_MARK in (out / PAGE).read_bytes()
+    is_empty = not out.is_file() and all(one.name.startswith(_DRAFT) for one in out.glob("*"))
+    if not (is_report or is_empty):
         raise UsageError(f"{out} is neither a report nor an empty folder. Choose another --out.")
 
 
-def publish(out: Path, files: Mapping[str, bytes], names: Collection[str]) -> None:
-    """Write `files` into `out`, and drop an earlier report's other `names`. The rest is kept."""
+def publish(out: Path, files: Mapping[str, bytes], stale: Iterable[str]) -> None:
+    """Write `files` into `out`, and drop the `stale` ones of an earlier report. Others stay."""
     try:
         out.mkdir(parents=True, exist_ok=True)
         for abandoned in out.glob(f"{_DRAFT}*"):
@@ -36,12 +38,5 @@ def publish(out: Path, files: Mapping[str, bytes], names: Collection[str]) -> No
         with contextlib.suppress(OSError):
             out.rmdir()
         raise OSError(f"cannot write the report to {out}: {error.strerror}") from error
-    for name in {*names} - {*files}:
+    for name in stale:
         (out / name).unlink(missing_ok=True)
-
-
-def _holds_a_report_or_nothing(out: Path) -> bool:
-    held = {item.name for item in out.iterdir() if not item.name.startswith(_DRAFT)}
-    if not (out / PAGE).is_file():
-        return not held
-    return _PAGE_MARK in (out / PAGE).read_bytes()

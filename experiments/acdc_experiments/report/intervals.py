@@ -22,14 +22,18 @@ _DRAWS = 4000
 class Estimate(NamedTuple):
     """A statistic and the ends of its interval. Whatever the seeds cannot tell is None."""
 
-    value: float | None
-    low: float | None
-    high: float | None
+    value: float | None = None
+    low: float | None = None
+    high: float | None = None
 
     @classmethod
     def of(cls, *numbers: float) -> "Estimate":
         """Return the estimate that holds the finite ones of these three `numbers`."""
         return cls(*(float(number) if np.isfinite(number) else None for number in numbers))
+
+    def columns(self, name: str) -> dict[str, float | None]:
+        """Return this estimate as part of a row, with its value under `name`."""
+        return {name: self.value, "low": self.low, "high": self.high}
 
 
 def median(samples: np.ndarray) -> np.ndarray:
@@ -68,7 +72,7 @@ def probability_of_beating(ours: Sequence[np.ndarray], theirs: Sequence[np.ndarr
     # Pairs share seeds, but their mean varies no more than that of so many disjoint pairs.
     trials = len(ours) * (fewest := min(map(len, [*ours, *theirs])))
     if fewest < 2:
-        return Estimate(share, None, None)
+        return Estimate(share)
     low, high = 1 - _highest_probability(1 - share, trials), _highest_probability(share, trials)
     return Estimate(share, float(low), float(high))
 
@@ -79,10 +83,10 @@ def interquartile_mean(tasks: Sequence[np.ndarray], limits: tuple[float, float])
     `limits` are the lowest and the highest score that a run could have, and may be infinite.
     """
     if (fewest := min(map(len, tasks))) == 0:
-        return Estimate(None, None, None)
+        return Estimate()
     value = stats.trim_mean(np.concatenate(tasks), 0.25)
     if fewest < 2:
-        return Estimate(float(value), None, None)
+        return Estimate(float(value))
     low, high = (np.sort(_reweighted_middles(tasks, limit)) for limit in limits)
     rank = round(_TAIL * _DRAWS)
     return Estimate.of(value, low[rank - 1], high[-rank])

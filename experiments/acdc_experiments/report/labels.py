@@ -1,17 +1,15 @@
 """Short names that tell a report's conditions apart."""
 
-import collections
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, TypeVar
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from acdc_envs.errors import choose
 from acdc_envs.plugins.loading import GYM
 from acdc_envs.registry import TASKS
-from acdc_experiments.report.results import Condition
+from acdc_experiments.report.results import Condition, by_task
+from acdc_experiments.rows import grouped
 from acdc_jax.config.naming import ROLES
 
-Key = TypeVar("Key", bound=Hashable)
-Item = TypeVar("Item")
 _UNSAID = ("uniform", "none", "default")
 # Whether or not they were given, a reader must know if these differ.
 _ALWAYS_SHOWN = ("preset", "backend", "epochs", "task code")
@@ -22,21 +20,13 @@ _TITLES = {
 }
 
 
-def grouped(items: Sequence[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
-    """Return `items` in lists by their value of `key`, keeping their order."""
-    groups = collections.defaultdict(list)
-    for item in items:
-        groups[key(item)].append(item)
-    return dict(groups)
-
-
-def label_all(conditions: list[Condition], renames: Mapping[str, str] | None = None) -> None:
+def label_all(conditions: list[Condition], renames: Mapping[str, str]) -> None:
     """Name and sort `conditions` in place, so that no two of a task have the same label.
 
     One that its study did not label is named by its method and by the settings that differ in a
     task. `renames` then replaces labels.
     """
-    unnamed, renames = [one for one in conditions if not one.label], renames or {}
+    unnamed = [one for one in conditions if not one.label]
     for condition in unnamed:
         condition.label = _method(condition.settings)
     shown = _set_apart(unnamed, _ALWAYS_SHOWN)
@@ -46,13 +36,8 @@ def label_all(conditions: list[Condition], renames: Mapping[str, str] | None = N
     for condition in conditions:
         condition.label = renames.get(condition.label, condition.label)
     _part_namesakes(conditions)
-    conditions.sort(
-        key=lambda one: [
-            one.task,
-            one.place,
-            *(_order(one.settings.get(key)) for key in (*ROLES, *shown)),
-        ]
-    )
+    keys = (*ROLES, *shown)
+    conditions.sort(key=lambda one: [one.task, one.place, *(_order(one, key) for key in keys)])
 
 
 def task_title(task: str) -> str:
@@ -70,7 +55,7 @@ def seeded(label: str, seeds: int | str, failed: int) -> str:
 def physics_notes(conditions: list[Condition]) -> list[str]:
     """Return a sentence for each task whose `conditions` ran on different physics models."""
     notes = []
-    for task, rivals in grouped(conditions, lambda one: one.task).items():
+    for task, rivals in by_task(conditions).items():
         models = grouped(rivals, lambda one: str(one.settings.get("model_hash", "unrecorded")))
         if len(models) > 1:
             users = (f"{key} for {'; '.join(c.label for c in own)}" for key, own in models.items())
@@ -88,7 +73,7 @@ def _part_namesakes(conditions: list[Condition]) -> None:
 
 def _set_apart(conditions: list[Condition], first: Sequence[str]) -> list[str]:
     """Add to each label the settings that differ within a task, and return their names."""
-    tasks = grouped(conditions, lambda condition: condition.task).values()
+    tasks = by_task(conditions).values()
     given = {key for one in conditions for key in one.records[0].config["given"]}
     chosen = [*first, *sorted(given - {*ROLES, *first})]
     shown = [key for key in chosen if any(_varies(key, task) for task in tasks)]
@@ -118,5 +103,6 @@ def _label(condition: Condition, shown: list[str]) -> str:
     return ", ".join([condition.label, *(f"{key}={own[key]}" for key in shown if key in own)])
 
 
-def _order(value: Any) -> tuple[float, str]:
+def _order(condition: Condition, key: str) -> tuple[float, str]:
+    value = condition.settings.get(key)
     return (value, "") if isinstance(value, int | float) else (0, str(value))

@@ -16,15 +16,33 @@ _ESCAPES = str.maketrans(
     | {"[": "{[}", "]": "{]}", "*": "{*}", "\n": " ", "\r": " "}
     | {character: f"$\\{name}$" for character, name in _SYMBOLS.items()}
 )
-_EMPTY = "% No results yet.\n"
+_DOCUMENT = r"""\documentclass{article}
+\usepackage[T1]{fontenc}
+\usepackage[landscape,margin=1cm]{geometry}
+\usepackage{booktabs,longtable}
+\begin{document}
+\small
+Results of acdc-jax.
+%s
+\end{document}
+"""
 # About as many as fit in one column of a page, in small type.
 _LETTERS_IN_A_COLUMN = 52
 
 
-def long_table(table: Table) -> str:
-    """Return `table` as a `longtable`, which needs that package and `booktabs`."""
-    if not table.rows:
-        return _EMPTY
+def latex_files(tables: dict[str, Table], notes: list[str]) -> dict[str, str]:
+    """Return a file for each of `tables`, with `notes` in its caption, and a document of them all.
+
+    They need `booktabs`. The table "scores" is a float, and the others need `longtable` too.
+    """
+    files = {"tables.tex": _DOCUMENT % "\n".join(rf"\input{{{name}}}" for name in tables)}
+    for name, table in tables.items():
+        typeset = _floating_table if name == "scores" else _long_table
+        files[f"{name}.tex"] = typeset(table.noting(notes)) if table.rows else "% No results yet.\n"
+    return files
+
+
+def _long_table(table: Table) -> str:
     alignment, heading, body = _parts(table)
     opening = [rf"\begin{{longtable}}{{{alignment}}}", rf"{_caption(table)} \\", *heading]
     return "\n".join(
@@ -32,21 +50,16 @@ def long_table(table: Table) -> str:
     )
 
 
-def floating_table(table: Table, label: str) -> str:
-    """Return `table` as a `tabular` in a float with this `label`. It needs `booktabs`.
-
-    The float spans both columns of a page if one would be too narrow.
-    """
-    if not table.rows:
-        return _EMPTY
+def _floating_table(table: Table) -> str:
+    """It spans both columns of a page if one would be too narrow."""
     widths = [max(len(key), *(len(row[key]) for row in table.rows)) + 2 for key in table.columns]
     kind = "table" if sum(widths) <= _LETTERS_IN_A_COLUMN else "table*"
     alignment, heading, body = _parts(table)
     if widths[0] > _LETTERS_IN_A_COLUMN:  # A long name is wrapped.
         alignment = r"p{0.5\linewidth}" + alignment[1:]
-    opening = [rf"\begin{{{kind}}}[t]", r"\centering\small", _caption(table), rf"\label{{{label}}}"]
+    opening = [rf"\begin{{{kind}}}[t]", r"\centering\small", _caption(table)]
     tabular = [rf"\begin{{tabular}}{{{alignment}}}", *heading, *body, r"\end{tabular}"]
-    return "\n".join([*opening, *tabular, f"\\end{{{kind}}}\n"])
+    return "\n".join([*opening, r"\label{tab:final-scores}", *tabular, f"\\end{{{kind}}}\n"])
 
 
 def _parts(table: Table) -> tuple[str, list[str], list[str]]:

@@ -10,9 +10,13 @@ from acdc_jax.config.config import Config
 from acdc_jax.config.declared import HOST_ONLY
 
 _PUBLISHED = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
-THRESHOLDS: dict[str, float] = _PUBLISHED["thresholds"]
 # These change neither the task nor the method.
 _FREE = {*HOST_ONLY, "seed", "sizes", "backend", "contact_slots", "constraint_rows"} - {"epochs"}
+
+
+def usual_threshold(task: str) -> float:
+    """Return the success rate that is timed on `task` by default: the paper's, or else 0.9."""
+    return _PUBLISHED["thresholds"].get(task, 0.9)
 
 
 def published(condition: Condition, figure: str) -> dict[str, Any]:

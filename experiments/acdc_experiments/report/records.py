@@ -12,9 +12,10 @@ from acdc_jax.config.naming import ROLES, recipe
 from acdc_jax.config.stored import with_missing_defaults
 from acdc_jax.runs.folder import RunFolder
 
+SUCCESS, RETURN, STEPS = "success_rate", "eval_return", "env_steps"
 # Metrics that are drawn if a run logs them, and their axes.
 OPTIONAL_SERIES = {
-    "eval_return": "Return in evaluation",
+    RETURN: "Return in evaluation",
     "gate_position_distance": "Median distance to the target gate's position",
     "gate_width_distance": "Median distance to the target gate's width",
 }
@@ -28,17 +29,16 @@ class Record(NamedTuple):
 
     path: Path
     config: dict[str, Any]
-    success: np.ndarray
-    env_steps: np.ndarray
+    epochs: int  # That it has logged.
     failure: str | None
-    series: dict[str, np.ndarray]  # The optional and sampling series that it logs, and seconds.
+    series: dict[str, np.ndarray]  # Each metric that a report uses and the run logs.
     contexts: np.ndarray  # Each row is an epoch, then a context that a teacher chose in it.
     tests: np.ndarray  # Each row is a test context, then its return in the last epoch.
 
     @property
     def is_finished(self) -> bool:
         """Whether the run has logged all of its planned epochs without failing."""
-        return len(self.success) >= self.config["epochs"] and not self.failure
+        return self.epochs >= self.config["epochs"] and not self.failure
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -57,17 +57,18 @@ def read_record(run: RunFolder, planned_epochs: int | None, first_epochs: int | 
     if first_epochs:
         config["epochs"] = min(config["epochs"], first_epochs)
     with _blaming("metrics.jsonl"):
-        success, steps, series = _curves(run)
+        series = _series(run)
+        epochs = len(series[SUCCESS])
     with _blaming("failure.txt"):
         # An epoch that fails is logged, so a failure beyond the last one asked for does not count.
-        failure = run.read_failure() if len(success) <= config["epochs"] else None
+        failure = run.read_failure() if epochs <= config["epochs"] else None
     with _blaming("contexts.jsonl"):
-        lines = run.read_points("contexts")[: len(success)]
+        lines = run.read_points("contexts")[:epochs]
         contexts = _rows([[line["epoch"], *one] for line in lines for one in line["contexts"]])
     with _blaming("test_returns.jsonl"):
         lines = run.read_points("test_returns")[: config["epochs"]]
         tests = _rows(lines[-1]["test_returns"] if lines else [])
-    return Record(run.path, config, success, steps, failure, series, contexts, tests)
+    return Record(run.path, config, epochs, failure, series, contexts, tests)
 
 
 @contextlib.contextmanager
@@ -93,22 +94,18 @@ def _config(run: RunFolder, planned_epochs: int | None) -> dict[str, Any]:
     return config
 
 
-def _curves(run: RunFolder) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]:
+def _series(run: RunFolder) -> dict[str, np.ndarray]:
     lines = run.read_metrics()
     if [line["epoch"] for line in lines] != list(range(1, len(lines) + 1)):
         raise UsageError("metrics.jsonl should hold each epoch once, in order")
-
-    def column(key: str) -> np.ndarray:
-        return np.array([line[key] for line in lines], float).reshape(len(lines))
-
-    success, steps = column("success_rate"), column("env_steps")
+    optional = (*OPTIONAL_SERIES, *SAMPLING_SERIES, "seconds")
+    keys = [SUCCESS, STEPS, *(key for key in optional if lines and key in lines[0])]
+    found = {key: np.array([one[key] for one in lines], float).reshape(len(lines)) for key in keys}
+    success, steps = found[SUCCESS], found[STEPS]
     is_counting = np.isfinite(steps).all() and np.all(np.diff(steps, prepend=0) >= 0)
     if not (np.all((success >= 0) & (success <= 1)) and is_counting):
         raise UsageError("metrics.jsonl holds an impossible success_rate or env_steps")
-    logged = [
-        key for key in (*OPTIONAL_SERIES, *SAMPLING_SERIES, "seconds") if lines and key in lines[0]
-    ]
-    return success, steps, {key: column(key) for key in logged}
+    return found
 
 
 def _rows(rows: list) -> np.ndarray:

@@ -5,8 +5,8 @@ import dataclasses
 import functools
 import json
 import math
-import os
 from collections.abc import Iterator
+from os.path import exists, islink, realpath
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -14,7 +14,8 @@ import numpy as np
 
 from acdc_envs.errors import UsageError
 from acdc_experiments.report import statistics
-from acdc_experiments.report.records import Record, read_record
+from acdc_experiments.report.records import RETURN, STEPS, SUCCESS, Record, read_record
+from acdc_experiments.rows import grouped
 from acdc_experiments.sweeps.manifest import MANIFEST_SUFFIX, Manifest, read_manifest
 from acdc_jax.host.files import find_files
 from acdc_jax.runs.folder import find_runs
@@ -57,22 +58,17 @@ class Condition:
         """The runs that stopped with a failure."""
         return [record for record in self.records if record.failure]
 
-    @property
-    def has_ended(self) -> bool:
-        """Whether a run has finished or all have failed, so that it can be compared with others."""
-        return self.is_finished or len(self.failed) == len(self.records)
-
     @functools.cached_property
     def counted(self) -> list[Record]:
         """The runs that are scored: the finished ones or, until there is one, those under way."""
         if self.is_finished:
             return [record for record in self.records if record.is_finished]
-        return [record for record in self.records if record.success.size and not record.failure]
+        return [record for record in self.records if record.epochs and not record.failure]
 
     @functools.cached_property
     def epochs(self) -> int:
         """The number of epochs that every counted run has reached, up to the number planned."""
-        reached = min((len(record.success) for record in self.counted), default=0)
+        reached = min((record.epochs for record in self.counted), default=0)
         return min(reached, self.settings["epochs"])
 
     @property
@@ -83,23 +79,18 @@ class Condition:
     @functools.cached_property
     def steps(self) -> np.ndarray:
         """The environment steps by the end of each epoch. If seeds differ, it is their median."""
-        steps = [record.env_steps[: self.epochs] for record in self.counted]
-        return np.median(steps, axis=0).round() if steps else np.zeros(0)
+        return self.median(STEPS).round()
 
     @property
     def total_steps(self) -> int:
         """The environment steps that one run has taken by the last counted epoch."""
         return int(self.steps[-1]) if self.epochs else 0
 
-    @functools.cached_property
-    def curves(self) -> np.ndarray:
-        """The success rate of each counted run at each epoch, with shape [seeds, epochs]."""
-        return np.array([record.success[: self.epochs] for record in self.counted])
-
-    @functools.cached_property
-    def scores(self) -> np.ndarray:
-        """Each counted run's success rate, averaged over its last epochs."""
-        return self._final(self.curves)
+    @property
+    def metric(self) -> str:
+        """What the runs are scored by: their return in evaluation if they log it, else success."""
+        by_return = all(RETURN in record.series for record in self.counted or self.records)
+        return RETURN if by_return else SUCCESS
 
     def logs(self, key: str) -> bool:
         """Return whether there are counted runs and all of them log the metric `key`."""
@@ -109,18 +100,13 @@ class Condition:
         """Return the metric `key` of the counted runs, with shape [seeds, epochs]."""
         return np.array([record.series[key][: self.epochs] for record in self.counted])
 
-    @functools.cached_property
-    def returns(self) -> np.ndarray:
-        """Each counted run's return in evaluation, averaged over its last epochs."""
-        return self._final(self.series("eval_return"))
+    def median(self, key: str) -> np.ndarray:
+        """Return the median of the metric `key` over the counted runs, at each epoch."""
+        return np.median(self.series(key), axis=0) if self.counted else np.zeros(0)
 
-    @property
-    def is_scored_by_return(self) -> bool:
-        """Whether the runs log a return in evaluation, which then is their score."""
-        return all("eval_return" in record.series for record in self.counted or self.records)
-
-    def _final(self, curves: np.ndarray) -> np.ndarray:
-        return statistics.final_scores(curves, self.last_epochs) if self.counted else np.zeros(0)
+    def scores(self, key: str = SUCCESS) -> np.ndarray:
+        """Return each counted run's metric `key`, averaged over its last epochs."""
+        return np.array([curve[-self.last_epochs :].mean() for curve in self.series(key)])
 
 
 class Results(NamedTuple):
@@ -128,6 +114,16 @@ class Results(NamedTuple):
 
     conditions: list[Condition]
     problems: list[Problem]
+
+
+def by_task(conditions: list[Condition]) -> dict[str, list[Condition]]:
+    """Return `conditions` in a list for each task."""
+    return grouped(conditions, lambda one: one.task)
+
+
+def ended(conditions: list[Condition]) -> list[Condition]:
+    """Return the `conditions` that can be compared: a run has finished, or all have failed."""
+    return [one for one in conditions if one.is_finished or len(one.failed) == len(one.records)]
 
 
 def share_epochs(conditions: list[Condition]) -> bool:
@@ -144,12 +140,12 @@ def read_results(folder: Path, last_epochs: int | None, first_epochs: int | None
     """
     runs, files = find_runs(folder), find_files(folder, "*")
     manifests, problems = _read_manifests(files)
-    # Links give a run several names, so runs are matched by their real paths. Of two studies
-    # that share a run, the longer counts.
+    # Links give a run several names, so runs are matched by `realpath`, which accepts a loop of
+    # links where `resolve` does not. Of two studies that share a run, the longer counts.
     plans = sorted((epochs, path) for one in manifests for path, epochs in one.epochs.items())
-    planned = {_real(path): (epochs, path) for epochs, path in plans}
-    found = {_real(run.path) for run in runs}
-    lost = {_real(path): (path, *why) for path, *why in _lost_runs(files, found)}
+    planned = {realpath(path): (epochs, path) for epochs, path in plans}
+    found = {realpath(run.path) for run in runs}
+    lost = {realpath(path): (path, *why) for path, *why in _lost_runs(files, found)}
     absent = {real: (path, "missing", "not started") for real, (_, path) in planned.items()}
     problems += [problem for real, problem in (absent | lost).items() if real not in found]
     if not runs and not problems:
@@ -158,7 +154,7 @@ def read_results(folder: Path, last_epochs: int | None, first_epochs: int | None
     pools: dict[str, dict[int, Record]] = collections.defaultdict(dict)
     for run in runs:
         try:
-            record = read_record(run, planned.get(_real(run.path), (None,))[0], first_epochs)
+            record = read_record(run, planned.get(realpath(run.path), (None,))[0], first_epochs)
         except UsageError as error:
             problems.append((run.path, "unreadable", str(error)))
             continue
@@ -174,7 +170,7 @@ def read_results(folder: Path, last_epochs: int | None, first_epochs: int | None
         if record.failure:
             problems.append((record.path, "failed", record.failure))
         elif not record.is_finished:
-            progress = f"{len(record.success)} of {record.config['epochs']} epochs"
+            progress = f"{record.epochs} of {record.config['epochs']} epochs"
             problems.append((record.path, "unfinished", progress))
     window = last_epochs or _common_window(manifests, records, folder)
     conditions = [Condition(list(pool.values()), window) for pool in pools.values()]
@@ -183,10 +179,10 @@ def read_results(folder: Path, last_epochs: int | None, first_epochs: int | None
 
 
 def _give_labels(conditions: list[Condition], manifests: list[Manifest]) -> None:
-    labels = {_real(run): label for one in manifests for run, label in one.labels.items()}
+    labels = {realpath(run): label for one in manifests for run, label in one.labels.items()}
     places = {label: place for place, label in enumerate(dict.fromkeys(labels.values()))}
     for condition in conditions:
-        given = (labels.get(_real(record.path)) for record in condition.records)
+        given = (labels.get(realpath(record.path)) for record in condition.records)
         if label := next(filter(None, given), None):
             condition.label, condition.place = label, places[label]
 
@@ -202,14 +198,14 @@ def _read_manifests(files: list[Path]) -> tuple[list[Manifest], list[tuple]]:
     return manifests, problems
 
 
-def _lost_runs(files: list[Path], found: set[Path]) -> Iterator[tuple[Path, str, str]]:
+def _lost_runs(files: list[Path], found: set[str]) -> Iterator[tuple[Path, str, str]]:
     """What is left of runs that have no metrics to be found by."""
     for file in files:
         if file.name == "config.json" and (file.parent / "checkpoints").is_dir():
             yield file.parent, "unreadable", "metrics.jsonl is gone"
-        is_broken_link = os.path.islink(file) and not os.path.exists(file)  # noqa: PTH110, PTH114
+        is_broken_link = islink(file) and not exists(file)  # noqa: PTH110, PTH114
         # A run's own files and wandb's hold links that are no runs.
-        if is_broken_link and "wandb" not in file.parts and _real(file.parent) not in found:
+        if is_broken_link and "wandb" not in file.parts and realpath(file.parent) not in found:
             yield file, "missing", "the link leads nowhere"
 
 
@@ -224,10 +220,6 @@ def _common_window(manifests: list[Manifest], records: list[Record], folder: Pat
                 f"the studies in {folder} score the last {named} epochs: choose with --last-epochs"
             )
     return windows[0]
-
-
-def _real(path: Path) -> Path:
-    return Path(os.path.realpath(path))  # Unlike `resolve`, it accepts a loop of links.
 
 
 def _relative(folder: Path, path: Path, state: Any, detail: str) -> Problem:

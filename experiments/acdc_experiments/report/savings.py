@@ -7,9 +7,11 @@ from scipy import stats
 
 from acdc_experiments.report import intervals, statistics
 from acdc_experiments.report.intervals import Estimate
-from acdc_experiments.report.labels import grouped
-from acdc_experiments.report.results import Condition
-from acdc_experiments.report.summaries import Row, identity, usual_threshold
+from acdc_experiments.report.published import usual_threshold
+from acdc_experiments.report.records import STEPS, SUCCESS
+from acdc_experiments.report.results import Condition, by_task, ended
+from acdc_experiments.report.summaries import identity
+from acdc_experiments.rows import Row
 
 # With a smaller share of its seeds reaching, a mean would rest on the fit more than on the runs.
 _LEAST_REACHING = 2 / 3
@@ -30,7 +32,7 @@ class Crossings(NamedTuple):
         """
         seeds, epochs = [], condition.settings["epochs"]
         for run in condition.counted + condition.failed:
-            curve, steps = run.success[:epochs], run.env_steps[:epochs]
+            curve, steps = run.series[SUCCESS][:epochs], run.series[STEPS][:epochs]
             needed = statistics.steps_to_reach(curve, steps, threshold)
             had = max(steps.max(initial=0), condition.total_steps if run.failure else 0)
             at_once = statistics.time_to_threshold(curve, threshold) == 1
@@ -78,20 +80,19 @@ def saving_rows(conditions: list[Condition], threshold: float | None, baseline: 
     `baseline` is a method's label, and only the tasks on which it has ended get rows.
     """
     rows = []
-    ended = [condition for condition in conditions if condition.has_ended]
-    for task, rivals in grouped(ended, lambda one: one.task).items():
+    for task, rivals in by_task(ended(conditions)).items():
         level = threshold or usual_threshold(task)
         crossings = {one.label: Crossings.of(one, level) for one in rivals}
         for one in rivals if baseline in crossings else ():
             ours, theirs = crossings[one.label], crossings[baseline]
-            saved = (None,) * 3 if one.label == baseline else _saving(ours, theirs)
+            saved = Estimate() if one.label == baseline else _saving(ours, theirs)
             rows.append(
                 identity(one)
                 | {"baseline": baseline, "threshold": level}
                 | {"seeds_reaching": int(ours.reached.sum())}
                 | {"steps_to_reach": _whole(ours.geometric_mean())}
                 | {"quickest": _whole(ours.most.min()), "slowest": _whole(ours.most.max())}
-                | dict(zip(("saving", "low", "high"), saved, strict=True))
+                | saved.columns("saving")
             )
     return rows
 

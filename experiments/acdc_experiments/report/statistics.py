@@ -13,12 +13,6 @@ def window_length(epochs: int, window: int) -> int:
     return min(epochs, window or max(1, round(epochs / 5)))
 
 
-def final_scores(curves: np.ndarray, last_epochs: int) -> np.ndarray:
-    """Return each seed's mean over the final `last_epochs` of `curves`, shaped [seeds, epochs]."""
-    chex.assert_rank(curves, 2)
-    return curves[:, -last_epochs:].mean(axis=1)
-
-
 def deviation(scores: np.ndarray) -> float | None:
     """Return the sample standard deviation of `scores`, or None if there are fewer than two."""
     return float(scores.std(ddof=1)) if len(scores) > 1 else None

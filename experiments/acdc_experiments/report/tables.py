@@ -1,16 +1,36 @@
-"""The report's rows as tables for people, and as CSV. Users' text stays text."""
+"""The report's rows as tables for people."""
 
-import csv
-import io
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 from acdc_experiments.report import intervals, statistics
-from acdc_experiments.report.labels import grouped, task_title
+from acdc_experiments.report.labels import task_title
+from acdc_experiments.report.records import RETURN
 from acdc_experiments.report.results import Condition
-from acdc_experiments.report.summaries import Row
+from acdc_experiments.rows import Row, grouped
 
 _INTERVAL = intervals.NAME
+_CAPTIONS = {
+    "final": "Final success rate. Each seed is averaged over its last epochs; "
+    "then the mean ± the standard deviation between seeds.",
+    "returns": "Final return in evaluation. Each seed is averaged over its last epochs; then the "
+    f"mean, and the median with its {_INTERVAL}, which needs five seeds.",
+    "efficiency": "Sample efficiency of the median curve: when it first reaches the threshold, and "
+    "the regret, which sums one minus the success rate over the epochs.",
+    "savings": "The steps that a seed needs to reach the threshold, as a geometric mean, and the "
+    "share of the baseline's steps that the method saves. A seed that falls short or fails is "
+    "censored: it is only known to need more than its run's steps. If over a third are, the mean "
+    f"is unknown. The {_INTERVAL} is that of the median saving over all pairs of seeds, and "
+    "needs five seeds of each method.",
+    "interquartile": "Interquartile mean of the seeds' final success, or of their return on a task "
+    f"scored by it, with its {_INTERVAL}. Failed seeds are not in it.",
+    "comparisons": "The probability that a run of the method ends above a run of its rival, with "
+    f"its {_INTERVAL}. A tie counts half, and a failed run ends below any that finished.",
+}
+_UNEQUAL_EPOCHS = (
+    "Where a task's methods differ in the length or the number of their epochs, the "
+    "regret is the area above the curve, over the steps that all of them took."
+)
 
 
 class Table(NamedTuple):
@@ -31,15 +51,34 @@ class Table(NamedTuple):
         return self._replace(caption=" ".join([self.caption, *notes]))
 
 
+def tables_of(rows: dict[str, list[Row]]) -> dict[str, Table]:
+    """Return a table for each of the CSV files' `rows` that people read, by the file's name."""
+
+    def table(name: str, cells: Callable[[Row], dict[str, str]], text_columns: int = 2) -> Table:
+        return Table(
+            _CAPTIONS[name], [_names(row) | cells(row) for row in rows[name]], text_columns
+        )
+
+    notes = [] if all(row["equal_epochs"] for row in rows["efficiency"]) else [_UNEQUAL_EPOCHS]
+    return {
+        "final": table("final", _final),
+        "returns": table("returns", _returns),
+        "efficiency": table("efficiency", _efficiency).noting(notes),
+        "savings": table("savings", _savings),
+        "interquartile": table("interquartile", _interquartile),
+        "comparisons": table("comparisons", _comparisons, text_columns=3),
+    }
+
+
 def main_table(conditions: list[Condition]) -> Table:
     """Return the compact table of final scores, with a row for each method and a column a task."""
 
     def cell(condition: Condition) -> str:
-        scores = condition.returns if condition.is_scored_by_return else condition.scores
+        scores = condition.scores(condition.metric)
         if not condition.counted:
             return f"{len(condition.failed)} of {len(condition.records)} failed"
         spread = _spread(scores.mean(), statistics.deviation(scores))
-        return with_failed(spread + "*" * _is_under_way(condition), len(condition.failed))
+        return _with_failed(spread + "*" * _is_under_way(condition), len(condition.failed))
 
     blank = dict.fromkeys((task_title(one.task) for one in conditions), "")
     rows = [
@@ -48,7 +87,7 @@ def main_table(conditions: list[Condition]) -> Table:
     ]
     scored = [one for one in conditions if one.counted]
     kinds = dict.fromkeys(
-        "return" if one.is_scored_by_return else "success rate" for one in scored or conditions
+        "return" if one.metric == RETURN else "success rate" for one in scored or conditions
     )
     caption = (
         f"Final {' or '.join(kinds)}: the mean ± the standard deviation over "
@@ -62,118 +101,78 @@ def main_table(conditions: list[Condition]) -> Table:
     return Table(caption, rows, text_columns=1)
 
 
-def final_table(rows: list[Row]) -> Table:
-    """Return the table of final success rates, from `rows` that `final_row` made."""
-    caption = (
-        "Final success rate. Each seed is averaged over its last epochs; "
-        "then the mean ± the standard deviation between seeds."
-    )
-    cells = [
-        _names(row)
-        | {
-            "Success": _spread(row["mean"], row["deviation"]),
-            "Averaged over": _window(row["last_epochs"]),
-            "The paper's": _spread(row["paper_mean"], row["paper_deviation"]),
-            "From": row["paper_source"] or "",
-        }
-        for row in rows
-    ]
-    return Table(caption, cells)
+def _names(row: Row) -> dict[str, str]:
+    return {"Task": task_title(row["task"]), "Method": row["method"]}
 
 
-def return_table(rows: list[Row]) -> Table:
-    """Return the table of final returns, from `rows` that `return_row` made."""
-    caption = (
-        "Final return in evaluation. Each seed is averaged over its last epochs; then the mean, "
-        f"and the median with its {_INTERVAL}, which needs five seeds."
-    )
-    cells = [
-        _names(row)
-        | {"Mean": _number(row["mean"]), "Median": _number(row["median"])}
-        | {_INTERVAL: _interval(row), "Averaged over": _window(row["last_epochs"])}
-        for row in rows
-    ]
-    return Table(caption, cells)
+def _effort(row: Row) -> dict[str, str]:
+    seeds = _with_failed(row["seeds"], row["failed_seeds"])
+    so_far = f" of {row['planned_epochs']}" if row["epochs"] < row["planned_epochs"] else ""
+    return {"Seeds": seeds, "Epochs": f"{row['epochs']}{so_far}", "Steps": _count(row["steps"])}
 
 
-def efficiency_table(rows: list[Row]) -> Table:
-    """Return the table of sample efficiency, from `rows` that `efficiency_rows` made."""
-    caption = (
-        "Sample efficiency of the median curve: when it first reaches the threshold, and the "
-        "regret, which sums one minus the success rate over the epochs."
-    )
-    if not all(row["equal_epochs"] for row in rows):
-        caption += (
-            " Where a task's methods differ in the length or the number of their epochs, the "
-            "regret is the area above the curve, over the steps that all of them took."
-        )
-    return Table(caption, list(map(_efficiency_cells, rows)))
+def _final(row: Row) -> dict[str, str]:
+    return _effort(row) | {
+        "Success": _spread(row["mean"], row["deviation"]),
+        "Averaged over": _window(row["last_epochs"]),
+        "The paper's": _spread(row["paper_mean"], row["paper_deviation"]),
+        "From": row["paper_source"] or "",
+    }
 
 
-def saving_table(rows: list[Row]) -> Table:
-    """Return the table of steps saved on a baseline, from `rows` that `saving_rows` made."""
-    caption = (
-        "The steps that a seed needs to reach the threshold, as a geometric mean, and the share of "
-        "the baseline's steps that the method saves. A seed that falls short or fails is censored: "
-        "it is only known to need more than its run's steps. If over a third are, the mean "
-        f"is unknown. The {_INTERVAL} is that of the median saving over all pairs of seeds, and "
-        "needs five seeds of each method."
-    )
-    cells = [
-        {"Task": task_title(row["task"]), "Method": row["method"]}
-        | {"Threshold": f"{row['threshold']:g}", "Seeds reaching": _reaching(row)}
-        | {"Quickest seed": _count(row["quickest"])}
-        | {"Slowest seed": _count(row["slowest"]) or "fell short"}
-        | {"Steps to reach": _count(row["steps_to_reach"]) or "unknown"}
-        | {"Saving": _saving(row), _INTERVAL: _interval(row, ".0%")}
-        for row in rows
-    ]
-    return Table(caption, cells)
+def _returns(row: Row) -> dict[str, str]:
+    scores = {"Mean": _number(row["mean"]), "Median": _number(row["median"])}
+    return _effort(row) | scores | _interval(row) | {"Averaged over": _window(row["last_epochs"])}
 
 
-def interquartile_table(rows: list[Row]) -> Table:
-    """Return the table of interquartile means, from `rows` that `interquartile_rows` made."""
-    caption = (
-        "Interquartile mean of the seeds' final success, or of their return on a task scored by "
-        f"it, with its {_INTERVAL}. Failed seeds are not in it."
-    )
-    cells = [
-        {"Task": task_title(row["task"]), "Method": row["method"], "Runs": _runs(row)}
-        | {"Interquartile mean": _number(row["interquartile_mean"]), _INTERVAL: _interval(row)}
-        | {"Averaged over": _window(row["last_epochs"]), "Steps": _count(row["steps"])}
-        for row in rows
-    ]
-    return Table(caption, cells)
+def _efficiency(row: Row) -> dict[str, str]:
+    """Where epochs are unequal, a figure in epochs appears only beside the paper's own."""
+    in_epochs = row["equal_epochs"] or row["paper_regret"] is not None
+    area = "" if row["equal_epochs"] else _number(row["regret_in_steps"], ",.0f")
+    epoch, never = row["time_to_threshold"], "never" if row["seeds"] else ""
+    return _effort(row) | {
+        "Threshold": f"{row['threshold']:g}",
+        "Steps to reach": f"{row['steps_to_threshold']:,}" if epoch else never,
+        "Epoch": str(epoch or never) if in_epochs else "",
+        "The paper's epoch": str(row["paper_time_to_threshold"] or ""),
+        "Seeds reaching": _reaching(row),
+        "Regret": _number(row["regret"], ".1f") if in_epochs else "",
+        "The paper's regret": str(row["paper_regret"] or ""),
+        "Regret in steps": area and f"{area} of {row['shared_steps']:,}",
+    }
 
 
-def comparison_table(rows: list[Row]) -> Table:
-    """Return the table of methods compared in pairs, from `rows` that `comparison_rows` made."""
-    caption = (
-        "The probability that a run of the method ends above a run of its rival, with its "
-        f"{_INTERVAL}. A tie counts half, and a failed run ends below any that finished."
-    )
-    cells = [
-        {"Task": task_title(row["task"]), "Method": row["method"], "Rival": row["rival"]}
-        | {"Runs": f"{_runs(row)}, {_runs(row, 'rival_')}"}
-        | {"Probability": f"{row['probability']:.2f}", _INTERVAL: _interval(row)}
-        | {
-            "Averaged over": _pair(row, "last_epochs", _window),
-            "Steps": _pair(row, "steps", _count),
-        }
-        for row in rows
-    ]
-    return Table(caption, cells, text_columns=3)
+def _savings(row: Row) -> dict[str, str]:
+    is_baseline = row["method"] == row["baseline"]
+    return {
+        "Threshold": f"{row['threshold']:g}",
+        "Seeds reaching": _reaching(row),
+        "Quickest seed": _count(row["quickest"]),
+        "Slowest seed": _count(row["slowest"]) or "fell short",
+        "Steps to reach": _count(row["steps_to_reach"]) or "unknown",
+        "Saving": "baseline" if is_baseline else _number(row["saving"], ".0%") or "unknown",
+    } | _interval(row, ".0%")
 
 
-def csv_text(rows: list[Row], key_columns: Sequence[str]) -> str:
-    """Return `rows` as CSV. Without rows, the header is `key_columns`, those that name a row."""
-    lines = [rows[0] if rows else key_columns, *(map(_csv_cell, row.values()) for row in rows)]
-    csv.writer(stream := io.StringIO()).writerows(lines)
-    return stream.getvalue()
+def _interquartile(row: Row) -> dict[str, str]:
+    mean = {"Runs": _runs(row), "Interquartile mean": _number(row["interquartile_mean"])}
+    return mean | _interval(row) | _lengths(row, "")
 
 
-def with_failed(text: object, failed: int) -> str:
-    """Return `text`, followed by the number of `failed` seeds that it leaves out, if any."""
+def _comparisons(row: Row) -> dict[str, str]:
+    rival = {"Rival": row["rival"], "Runs": f"{_runs(row)}, {_runs(row, 'rival_')}"}
+    chance = {"Probability": _number(row["probability"])}
+    return rival | chance | _interval(row) | _lengths(row, "", "rival_")
+
+
+def _lengths(row: Row, *whose: str) -> dict[str, str]:
+    """The method's window and steps, and the rival's where they differ."""
+    windows = dict.fromkeys(_window(row[f"{one}last_epochs"]) for one in whose)
+    steps = dict.fromkeys(_count(row[f"{one}steps"]) for one in whose)
+    return {"Averaged over": "; ".join(windows), "Steps": "; ".join(steps)}
+
+
+def _with_failed(text: object, failed: int) -> str:
     return f"{text} (+{failed} failed)" if failed else str(text)
 
 
@@ -182,45 +181,12 @@ def _is_under_way(condition: Condition) -> bool:
 
 
 def _runs(row: Row, whose: str = "") -> str:
-    return with_failed(row[f"{whose}runs"], row[f"{whose}failed_seeds"])
+    return _with_failed(row[f"{whose}runs"], row[f"{whose}failed_seeds"])
 
 
 def _reaching(row: Row) -> str:
     failed = f" ({row['failed_seeds']} failed)" if row["failed_seeds"] else ""
     return f"{row['seeds_reaching']} of {row['seeds'] + row['failed_seeds']}{failed}"
-
-
-def _saving(row: Row) -> str:
-    if row["method"] == row["baseline"]:
-        return "baseline"
-    return _number(row["saving"], ".0%") or "unknown"
-
-
-def _names(row: Row) -> dict[str, str]:
-    seeds = with_failed(row["seeds"], row["failed_seeds"])
-    so_far = f" of {row['planned_epochs']}" if row["epochs"] < row["planned_epochs"] else ""
-    names = {"Task": task_title(row["task"]), "Method": row["method"]}
-    names |= {"Seeds": seeds, "Epochs": f"{row['epochs']}{so_far}"}
-    return names | {"Steps": _count(row["steps"])}
-
-
-def _efficiency_cells(row: Row) -> dict[str, str]:
-    """Where epochs are unequal, a figure in epochs appears only beside the paper's own."""
-    in_epochs = row["equal_epochs"] or row["paper_regret"] is not None
-    in_steps = not row["equal_epochs"] and row["regret_in_steps"] is not None
-    epoch, never = row["time_to_threshold"], "never" if row["seeds"] else ""
-    return _names(row) | {
-        "Threshold": f"{row['threshold']:g}",
-        "Steps to reach": f"{row['steps_to_threshold']:,}" if epoch else never,
-        "Epoch": str(epoch or never) if in_epochs else "",
-        "The paper's epoch": str(row["paper_time_to_threshold"] or ""),
-        "Seeds reaching": _reaching(row),
-        "Regret": _number(row["regret"], ".1f") if in_epochs else "",
-        "The paper's regret": str(row["paper_regret"] or ""),
-        "Regret in steps": (
-            f"{row['regret_in_steps']:,.0f} of {row['shared_steps']:,}" if in_steps else ""
-        ),
-    }
 
 
 def _span(counts: list[int], noun: str) -> str:
@@ -238,11 +204,6 @@ def _count(number: int | None) -> str:
     return f"{number:,}" if number else ""
 
 
-def _pair(row: Row, key: str, show: Callable[[Any], str]) -> str:
-    """The method's value, and the rival's if it differs."""
-    return "; ".join(dict.fromkeys(show(row[name]) for name in (key, f"rival_{key}")))
-
-
 def _spread(mean: float | None, deviation: float | None) -> str:
     return " ± ".join(f"{value:.2f}" for value in (mean, deviation) if value is not None)
 
@@ -251,16 +212,7 @@ def _number(value: float | None, form: str = ".2f") -> str:
     return "" if value is None else f"{value:z{form}}"
 
 
-def _interval(row: Row, form: str = ".2f") -> str:
+def _interval(row: Row, form: str = ".2f") -> dict[str, str]:
     low, high = _number(row["low"], form), _number(row["high"], form)
-    if low and high:
-        return f"{low} to {high}"
-    return f"at least {low}" if low else high and f"at most {high}"
-
-
-def _csv_cell(value: Any) -> Any:
-    if isinstance(value, float):
-        return round(value, 6)
-    # A spreadsheet would run such text as a formula.
-    is_formula = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
-    return f"'{value}" if is_formula else value
+    bound = f"at least {low}" if low else high and f"at most {high}"
+    return {_INTERVAL: f"{low} to {high}" if low and high else bound}

@@ -1,19 +1,24 @@
-"""Writing a report's files."""
+"""Putting a report together: its rows, tables and figures, and the files that hold them."""
 
 import base64
 import functools
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jinja2
 
-from acdc_envs.errors import choose
-from acdc_experiments.report import curricula, curves, figures, folder, latex, summaries, tables
-from acdc_experiments.report.labels import grouped, label_all, physics_notes
+from acdc_experiments.report import curricula, figures, folder, summaries
+from acdc_experiments.report.curves import BANDS, Curve, curve_rows
+from acdc_experiments.report.labels import physics_notes
+from acdc_experiments.report.latex import latex_files
+from acdc_experiments.report.rankings import MOST_COMPARED, ranking_rows
+from acdc_experiments.report.records import RETURN
 from acdc_experiments.report.results import Condition, Problem, Results
 from acdc_experiments.report.savings import saving_rows
-from acdc_experiments.report.searches import Searches, score_by_setting, search_table
+from acdc_experiments.report.searches import score_by_setting, search_table
 from acdc_experiments.report.style import Layout, render
+from acdc_experiments.report.tables import Table, main_table, tables_of
+from acdc_experiments.rows import Row, csv_text
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).parent),
@@ -22,147 +27,93 @@ _TEMPLATES = jinja2.Environment(
     lstrip_blocks=True,
     undefined=jinja2.StrictUndefined,
 )
-_TABLES = {
-    "final": tables.final_table,
-    "returns": tables.return_table,
-    "efficiency": tables.efficiency_table,
-    "savings": tables.saving_table,
-    "interquartile": tables.interquartile_table,
-    "comparisons": tables.comparison_table,
-    "search": search_table,
-}
 # The headers of empty files, where they are not the task and the method.
 _KEYS = {
     "problems": Problem._fields,
     "search": ("search", "trial"),
     "importance": ("search", "setting"),
 }
-_DOCUMENT = r"""\documentclass{article}
-\usepackage[T1]{fontenc}
-\usepackage[landscape,margin=1cm]{geometry}
-\usepackage{booktabs,longtable}
-\begin{document}
-\small
-Results of acdc-jax.
-%s
-\end{document}
-"""
-_FIGURES = ("curves", "interquartile", "returns", "contexts", "mastered", "search")
-_FILES = {
-    folder.PAGE,
-    folder.DOCUMENT,
-    *(f"{name}.csv" for name in (*_TABLES, "sampling", "problems", "curves", "importance")),
-    *(f"{name}.tex" for name in (*_TABLES, "scores")),
-    *(f"{name}.{kind}" for name in _FIGURES for kind in ("pdf", "png")),
-}
 
 
-class Choices(NamedTuple):
-    """What a user may choose about a report."""
+def rows_of(results: Results, threshold: float | None, baseline: str) -> dict[str, list[Row]]:
+    """Return the rows of the CSV files about `results`, by the files' names.
 
-    threshold: float | None  # The success rate to time, or None for each task's own.
-    axis: str  # One of `curves.AXES`.
-    band: str  # One of `curves.BANDS`.
-    columns: int  # Of a page, that a figure spans, or 0 to choose by its panels.
-    renames: dict[str, str]
-    baseline: str = ""  # The label of the method on which the others' savings are reckoned.
+    `threshold` is the success rate to time, or None for each task's own. `baseline` is the label of
+    the method on which the others' savings are reckoned, if any.
+    """
+    conditions, begun = results.conditions, _begun(results.conditions)
+    return {
+        "final": [summaries.final_row(one) for one in conditions],
+        "returns": [summaries.return_row(one) for one in begun if one.metric == RETURN],
+        "efficiency": summaries.efficiency_rows(begun, threshold),
+        **ranking_rows(conditions),
+        "sampling": [row for one in begun for row in summaries.sampling_rows(one)],
+        "problems": [problem._asdict() for problem in results.problems],
+        "savings": saving_rows(conditions, threshold, baseline),
+    }
 
 
 def write_report(
-    results: Results, searches: Searches, title: str, out: Path, choices: Choices
-) -> dict[str, Any]:
-    """Write all of the report into `out` or none of it, and return its rows and notes.
+    results: Results,
+    rows: dict[str, list[Row]],
+    curves: dict[str, list[Curve]],
+    title: str,
+    columns: int,
+    out: Path,
+) -> dict[str, Table]:
+    """Write all of the report into `out` or none of it, and return its tables.
 
-    `title` heads the page.
+    `title` heads the page. Each figure spans so many `columns` of a page, or with 0 what suits it.
     """
-    folder.require_replaceable(out)
-    label_all(results.conditions, choices.renames)
-    scored = [condition for condition in results.conditions if condition.counted]
-    drawn = {
-        "curves": curves.success_curves(scored, choices.axis, choices.band),
-        "returns": curves.return_curves(scored, choices.axis, choices.band),
-    }
-    rows = _rows(results, choices.threshold)
-    labels = dict.fromkeys(condition.label for condition in results.conditions)
-    baseline = choices.baseline and choose("baseline", choices.baseline, labels)
-    rows["savings"] = saving_rows(results.conditions, choices.threshold, baseline)
-    rows |= {"search": searches.trials, "importance": searches.importances}
-    shown = {name: table(rows[name]) for name, table in _TABLES.items()}
-    pictures = _pictures(scored, drawn, rows["interquartile"], searches, choices.columns)
+    conditions, lines = results.conditions, curves["curves"] + curves["returns"]
+    tables = {"scores": main_table(_begun(conditions)), **tables_of(rows)}
+    tables["search"], notes = search_table(rows["search"]), physics_notes(conditions)
+    texts = latex_files(tables, notes)
+    for name, own in (rows | {"curves": curve_rows(lines)}).items():
+        texts[f"{name}.csv"] = csv_text(own, _KEYS.get(name, ("task", "method")))
 
-    main, notes = tables.main_table(_begun(results)), physics_notes(results.conditions)
-    texts = {"scores.tex": latex.floating_table(main.noting(notes), "tab:final-scores")}
-    texts |= {f"{name}.tex": latex.long_table(one.noting(notes)) for name, one in shown.items()}
-    inputs = (rf"\input{{{name}}}" for name in ("scores", *shown))
-    texts[folder.DOCUMENT] = _DOCUMENT % "\n".join(inputs)
-    points = curves.curve_rows(drawn["curves"] + drawn["returns"])
-    for name, own in (rows | {"curves": points}).items():
-        texts[f"{name}.csv"] = tables.csv_text(own, _KEYS.get(name, ("task", "method")))
+    scored = [one for one in conditions if one.counted]
+    # Those that are drawn come first, so that they get the most distinct styles.
+    first = sorted((line.condition for line in lines), key=lambda one: one.place)
+    layout = Layout(columns, tuple(dict.fromkeys(one.label for one in first + scored)))
+    files: dict[str, bytes] = {}
+    pictures, stale = {}, []
+    for name, (plot, content) in _plots(scored, rows, curves).items():
+        if content:
+            files |= render(functools.partial(plot, content, layout), name)
+            pictures[name] = base64.b64encode(files[f"{name}.png"]).decode()
+        else:
+            stale += [f"{name}.pdf", f"{name}.png"]
+
     texts[folder.PAGE] = _TEMPLATES.get_template("page.html").render(
         title=title,
         results=results,
-        tables=shown | {"main": main},
-        pictures={name: _address(pictures.get(f"{name}.png")) for name in _FIGURES},
+        tables=tables,
+        pictures=pictures,
         notes=notes,
-        band=curves.BANDS[choices.band].caption,
-        most=summaries.MOST_COMPARED,
+        band=lines and BANDS[lines[0].band].caption,
+        most=MOST_COMPARED,
     )
-    folder.publish(out, pictures | {name: _utf8(text) for name, text in texts.items()}, _FILES)
-    return rows | {"notes": notes}
+    folder.publish(out, files | {name: _utf8(text) for name, text in texts.items()}, stale)
+    return tables
 
 
-def _begun(results: Results) -> list[Condition]:
+def _begun(conditions: list[Condition]) -> list[Condition]:
     """A method whose seeds all failed has no score, but must not vanish from a table."""
-    return [one for one in results.conditions if one.counted or one.failed]
+    return [one for one in conditions if one.counted or one.failed]
 
 
-def _rows(results: Results, threshold: float | None) -> dict[str, list[summaries.Row]]:
-    begun = _begun(results)
-    contests = summaries.contests(results.conditions)
-    rankings = {task: summaries.interquartile_rows(task, contests[task]) for task in contests}
-    return {
-        "final": [summaries.final_row(condition) for condition in results.conditions],
-        "returns": [summaries.return_row(one) for one in begun if one.is_scored_by_return],
-        "efficiency": summaries.efficiency_rows(begun, threshold),
-        "interquartile": [row for ranking in rankings.values() for row in ranking],
-        "comparisons": [
-            row
-            for task in contests
-            for row in summaries.comparison_rows(task, contests[task], rankings[task])
-        ],
-        "sampling": [row for condition in begun for row in summaries.sampling_rows(condition)],
-        "problems": [problem._asdict() for problem in results.problems],
-    }
-
-
-def _pictures(
-    scored: list[Condition],
-    drawn: dict[str, list[curves.Curve]],
-    ranked: list[summaries.Row],
-    searches: Searches,
-    columns: int,
-) -> dict[str, bytes]:
-    """The files of each figure that has something to show."""
-    # Those that are drawn come first, so that they get the most distinct styles.
-    first = sorted((c.condition for own in drawn.values() for c in own), key=lambda one: one.place)
-    layout = Layout(columns, tuple(dict.fromkeys(one.label for one in first + scored)))
+def _plots(scored: list[Condition], rows: Row, curves: Row) -> dict[str, tuple[Any, list]]:
+    """Each figure's function, and what it has to show."""
     taught = [one for one in scored if all(run.contexts.size for run in one.counted)]
-    plots: dict[str, tuple[Any, Any]] = {
-        "curves": (figures.learning_curves, drawn["curves"]),
-        "interquartile": (figures.interquartile_means, grouped(ranked, lambda row: row["task"])),
-        "returns": (figures.learning_curves, drawn["returns"]),
+    return {
+        "curves": (figures.learning_curves, curves["curves"]),
+        "interquartile": (figures.interquartile_means, rows["interquartile"]),
+        "returns": (figures.learning_curves, curves["returns"]),
         "contexts": (curricula.context_paths, taught),
-        "mastered": (curricula.mastery_maps, [c for c in scored if curricula.has_mastery_map(c)]),
-        "search": (score_by_setting, searches.importances and searches),
+        "mastered": (curricula.mastery_maps, list(filter(curricula.has_mastery_map, scored))),
+        "search": (functools.partial(score_by_setting, rows["search"]), rows["importance"]),
     }
-    files: dict[str, bytes] = {}
-    for name, (plot, content) in plots.items():
-        files |= render(functools.partial(plot, content, layout), name) if content else {}
-    return files
-
-
-def _address(png: bytes | None) -> str | None:
-    return f"data:image/png;base64,{base64.b64encode(png).decode()}" if png else None
 
 
 def _utf8(text: str) -> bytes:

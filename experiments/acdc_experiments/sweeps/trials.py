@@ -30,10 +30,14 @@ class Trial(NamedTuple):
         """Whether any of the trial's runs has begun."""
         return any(RunFolder(path).has_run for path in self.runs)
 
+    @property
+    def failed_seeds(self) -> int:
+        """The number of the trial's runs that have failed."""
+        return sum(bool(RunFolder(path).read_failure()) for path in self.runs)
+
     def standing(self, window: int) -> float | None:
         """Return the score, or −∞ if the trial failed, or None if it has not finished."""
-        has_failed = not self.runs or any(RunFolder(path).read_failure() for path in self.runs)
-        return -math.inf if has_failed else self.score(window)
+        return -math.inf if self.failed_seeds or not self.runs else self.score(window)
 
     def score(self, window: int) -> float | None:
         """Return the mean of the runs' final scores, or None unless all of them have finished.
