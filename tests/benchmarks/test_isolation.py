@@ -14,7 +14,6 @@ import psutil
 import pytest
 
 from acdc_envs.machine.devices import CARDS
-from acdc_experiments.benchmarks.isolation import Ending
 from acdc_experiments.commands import gpu_check
 
 # The command with stand-in parts, in a process that has not used JAX as the tests' has.
@@ -72,15 +71,18 @@ def started(acdc, tmp_path, monkeypatch):
     """The batches of parts that a command starts together. None of them runs."""
 
     class Idle(contextlib.nullcontext):
-        def __init__(self, measure):
+        error = peak_gb = None
+
+        def __init__(self, work, **environment):
             super().__init__(self)
 
+        def result(self, patience):
+            return {"planned_for": CARDS["h100"]}
+
         def listen(self, on_row, patience):
-            on_row({"device": CARDS["h100"], "machine": {}})
-            return Ending("finished")
+            return True
 
     monkeypatch.setattr(gpu_check, "Worker", Idle)
-    monkeypatch.setattr(gpu_check.FiguresFile, "add", lambda *_: None)
     monkeypatch.setattr(gpu_check.FiguresFile, "tables", lambda *_: "")
 
     def batches(*words, jobs=100):

@@ -12,7 +12,8 @@ from acdc_envs import UsageError, make
 from acdc_envs.machine.devices import local_device
 from acdc_experiments.benchmarks import gpu, physics, profile
 from acdc_experiments.benchmarks.figures_file import FiguresFile
-from acdc_experiments.benchmarks.measuring import Budget, OutOfTime
+from acdc_experiments.benchmarks.measuring import Budget
+from acdc_experiments.processes import OutOfTime
 from acdc_jax import Config
 
 

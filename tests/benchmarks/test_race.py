@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from acdc_envs.machine.devices import CARDS
-from acdc_experiments.benchmarks import race
+from acdc_experiments.benchmarks import measuring, race
 from acdc_experiments.benchmarks.measuring import Budget
 from acdc_experiments.cli.arguments import Parser
 from acdc_experiments.commands import train
@@ -32,8 +32,8 @@ def config_of(command):
     ],
 )
 def test_the_fastest_entrant_that_agrees_is_recommended(rates, inexact, winner, monkeypatch):
-    def epochs(task, num_envs, **settings):
-        rate = rates.get(entrant, 1) if num_envs > 512 else 1 + (entrant == "native")
+    def epochs(config):
+        rate = rates.get(entrant, 1) if config["num_envs"] > 512 else 1 + (entrant == "native")
         warm_up = 1e9 if entrant == "native" else 0
         return [{"steps_per_second": speed} for speed in (warm_up, rate)]
 
@@ -42,7 +42,7 @@ def test_the_fastest_entrant_that_agrees_is_recommended(rates, inexact, winner, 
 
     monkeypatch.setattr(agreement, "one_step_errors", errors)
     monkeypatch.setattr(race, "temporary_epochs", epochs)
-    monkeypatch.setattr(race, "compile_ahead", lambda config: None)
+    monkeypatch.setattr(measuring, "compile_ahead", lambda config: None)
     rows = []
     for entrant in race.ENTRANTS:
         rows += race.heats("fetch_push", entrant, Budget(H100, math.inf, False, None))

@@ -78,7 +78,6 @@ def test_warp_starts_there_too(python):
 # The signals come from inside the first epoch, as from Slurm, while Python can run no handler.
 PRE_EMPTED = """
 import os, signal, sys, time, jax, probes
-from acdc_experiments.sweeps.plan import Shard, WaveLimits
 from acdc_experiments.sweeps.slurm import ShardJob
 from acdc_experiments.sweeps.study import Study
 
@@ -96,7 +95,7 @@ def signalling_step(self, state, action):
 probes.Point.step = signalling_step
 signal.signal(signal.SIGTERM, lambda *_: None)  # As submitit does.
 signal.signal(signal.SIGUSR2, lambda *_: sys.exit("requeued"))
-ShardJob(Study.read("study.toml", {{}}), Shard(0, 1), WaveLimits(1))()
+ShardJob(Study.read("study.toml", {{}}))()
 """
 
 

@@ -37,13 +37,13 @@ def test_mjx_can_collide_every_pair_and_the_run_records_any_substitute(name):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [*PAPER_TASKS, "fetch_slide"])
 def test_mjx_agrees_with_native_for_one_step(name):
-    assert agreement.agrees(agreement.one_step_errors(name, "mjx"))
+    assert agreement.summarize(agreement.one_step_errors(name, "mjx"))["passed"]
 
 
 @pytest.mark.slow
 def test_so_it_does_with_loops_in_graphs():
     errors = agreement.one_step_errors("fetch_push", "mjx", loops_in_graphs=True)
-    assert agreement.agrees(errors)
+    assert agreement.summarize(errors)["passed"]
 
 
 @pytest.mark.slow
@@ -133,7 +133,7 @@ def test_gymnasium_on_mjx():
 @pytest.mark.parametrize("name", ["fetch_push", "fetch_slide", "hand_egg_full"])
 def test_warp_steps_the_true_shapes_as_native_does(name):
     assert make(name, "warp").substitute is None
-    assert agreement.agrees(agreement.one_step_errors(name, "warp"))
+    assert agreement.summarize(agreement.one_step_errors(name, "warp"))["passed"]
 
 
 @pytest.mark.slow

@@ -7,8 +7,7 @@ import resource
 import pytest
 
 from acdc_experiments.report.results import read_results
-from acdc_experiments.sweeps.manifest import write_manifest
-from made_up_runs import rows, write_run
+from made_up_runs import rows, write_manifest, write_run
 from run_files import contents
 
 

@@ -10,9 +10,8 @@ from PIL import Image
 from acdc_envs import UsageError
 from acdc_experiments.report import curves, figures
 from acdc_experiments.report.style import Layout
-from acdc_experiments.sweeps.manifest import write_manifest
 from acdc_experiments.sweeps.study import Study
-from made_up_runs import conditions, rows, write_run
+from made_up_runs import conditions, rows, write_manifest, write_run
 
 OURS = r"_Ours & $\frac{ 5% <b> λ=0.3"
 
@@ -41,12 +40,12 @@ def labelled(tmp_path):
 def test_a_study_labels_its_runs_without_changing_them(tmp_path):
     def read(runs):
         (file := tmp_path / "study.toml").write_text(f'task = "fetch_reach"\nruns = {runs}')
-        return Study.read(str(file), {"out": str(tmp_path)}).labelled_configs()
+        return Study.read(str(file), {"out": str(tmp_path)}).resolve()
 
-    named = read('[{label = " A\\nB ", replay = "her", seed = [0, 1]}, {replay = "ac"}]')
-    plain = read('[{replay = "her", seed = [0, 1]}, {replay = "ac"}]')
-    assert [label for _, label in named] == ["A B", "A B", ""]
-    assert [dict(config) for config, _ in named] == [dict(config) for config, _ in plain]
+    named, manifest = read('[{label = " A\\nB ", replay = "her", seed = [0, 1]}, {replay = "ac"}]')
+    plain, _ = read('[{replay = "her", seed = [0, 1]}, {replay = "ac"}]')
+    assert [*manifest.labels.values()] == ["A B", "A B", ""]
+    assert [dict(config) for config in named] == [dict(config) for config in plain]
     with pytest.raises(UsageError, match="label must be text"):
         read("[{label = 3}]")
 

@@ -7,8 +7,7 @@ import pytest
 
 from acdc_experiments.report import curricula, curves, figures, summaries
 from acdc_experiments.report.style import Layout
-from acdc_experiments.sweeps.manifest import write_manifest
-from made_up_runs import conditions, rows, write_run
+from made_up_runs import conditions, rows, write_manifest, write_run
 
 RISING = [0.1] * 10 + [0.9, 1.0]
 

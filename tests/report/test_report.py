@@ -14,11 +14,10 @@ from acdc_experiments.report.rankings import ranking_rows
 from acdc_experiments.report.results import read_results
 from acdc_experiments.report.searches import search_rows, search_table
 from acdc_experiments.report.summaries import efficiency_row, final_row
-from acdc_experiments.sweeps.manifest import write_manifest
 from acdc_experiments.sweeps.ranges import Range
 from acdc_experiments.sweeps.study import Study
 from acdc_experiments.sweeps.trials import Trial, Trials
-from made_up_runs import conditions, rows, write_run
+from made_up_runs import conditions, rows, write_manifest, write_run
 
 AWKWARD = r"=a_b&$\frac{$ 5% <script>#~^[é]:X"
 

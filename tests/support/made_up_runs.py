@@ -4,6 +4,7 @@ import csv
 
 from acdc_experiments.report.labels import label_all
 from acdc_experiments.report.results import read_results
+from acdc_experiments.sweeps.manifest import Manifest
 from acdc_jax import Config
 from acdc_jax.runs.folder import RunFolder
 
@@ -19,6 +20,11 @@ def write_run(folder, curve, stored=(), task="fetch_push", epoch_steps=10, **set
         [{"epoch": n, "env_steps": epoch_steps * n, "success_rate": s} for n, s in lines]
     )
     return run
+
+
+def write_manifest(out, name, runs, last_epochs, labels=()):
+    epochs = {run["out"]: run["epochs"] for run in runs}
+    Manifest(last_epochs, epochs, {}, dict(labels), {}).add_to(out / f"{name}.sweep.json")
 
 
 def conditions(folder, last_epochs=None):

@@ -8,7 +8,6 @@ import pytest
 from acdc_envs import UsageError
 from acdc_envs.machine.devices import CARDS, Device
 from acdc_experiments.sweeps import search
-from acdc_experiments.sweeps.manifest import write_manifest
 from acdc_experiments.sweeps.plan import Plan, Shard, WaveLimits
 from acdc_experiments.sweeps.study import Study
 from acdc_experiments.sweeps.trials import Trials
@@ -35,8 +34,7 @@ def chosen(study):
 
 
 def record(study):
-    labelled, choices = study.resolve()
-    write_manifest(study.out, study.file.stem, [one for one, _ in labelled], 0, choices=choices)
+    study.resolve()[1].add_to(study.manifest_file)
 
 
 def begin(config):
@@ -51,15 +49,15 @@ def begin(config):
         (26, {}, "mjx"),
         (32, {"limits": WaveLimits(31)}, "native"),  # Two waves of 16.
         (32, {"limits": WaveLimits(memory_bytes=4e9)}, "native"),
-        (32, {"shards": 2}, "native"),
-        (52, {"shards": 2}, "mjx"),
+        (32, {"shard": Shard(0, 2)}, "native"),
+        (52, {"shard": Shard(0, 2)}, "mjx"),
     ],
 )
 def test_the_backend_goes_by_the_wave_that_is_then_planned(study, seeds, split, backend):
     planned = study(seed=[*range(seeds)], split=split)
     configs = planned.configs()
     assert {config["backend"] for config in configs} == {backend}
-    plan = Plan.of(Shard(0, planned.shards).take(configs), planned.limits)
+    plan = Plan.of(planned.shard.take(configs), planned.limits)
     episodes = 20 * max(plan.wave_sizes.values())
     assert (episodes >= 512) == (backend == "mjx")
     assert f"{episodes} episodes at once" in configs[0].backend_reason
@@ -97,7 +95,7 @@ def test_a_recorded_choice_outlasts_more_seeds_and_shards(study, tmp_path):
     assert chosen(study(seed=MANY)) == {("native", "cpu")}
     elsewhere = {"seed": MANY, "out": str(tmp_path / "wide")}
     record(study(**elsewhere))
-    assert chosen(study(**elsewhere, split={"shards": 32})) == {("mjx", "cpu")}
+    assert chosen(study(**elsewhere, split={"shard": Shard(0, 32)})) == {("mjx", "cpu")}
 
 
 @pytest.mark.parametrize("is_recorded", [True, False])
@@ -124,10 +122,10 @@ def test_an_older_sweep_on_two_backends_keeps_each_run_where_it_is(study):
 
 def test_a_job_that_chose_otherwise_at_the_same_moment_is_stopped(study):
     late = study(seed=MANY, device=CPU)
-    choices = late.resolve().choices
+    _, manifest = late.resolve()
     record(study(seed=MANY))
     with pytest.raises(UsageError, match="just chosen mjx"):
-        write_manifest(late.out, "study", [], 0, choices=choices)
+        manifest.add_to(late.manifest_file)
 
 
 def test_a_damaged_record_is_refused_by_name(study):

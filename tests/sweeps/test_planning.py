@@ -156,7 +156,8 @@ def test_shards_take_every_run_once_and_evenly(first, parts, study):
 @pytest.mark.parametrize("shard", [Shard(), Shard(1, 3), Shard(5, 5)])
 def test_a_shard_splits_among_gpus_into_exactly_its_own_runs(shard, study):
     configs = Study.read(study(), {}).configs()
-    parts = [config["out"] for part in shard.split(2) for config in part.take(configs)]
+    on_two = dataclasses.replace(Study.read(study(), {}), shard=shard, gpus=("0", "1"))
+    parts = [config["out"] for part in on_two.shards for config in part.take(configs)]
     assert sorted(parts) == sorted(config["out"] for config in shard.take(configs))
 
 

@@ -82,7 +82,7 @@ def test_a_cpu_job_gets_memory_for_a_wave_of_up_to_16_gb(submit, task, waves):
     options, job = submit(PUSH.format("paper").replace("fetch_push", task))
     node = Device("cpu", "cpu", bytes_of(options))
     configs = [Config(device=node, **config.asked) for config in job.study.configs()]
-    plan = Plan.of(configs, job.limits)
+    plan = Plan.of(configs, job.study.limits)
     plan.require_fit()
     assert plan.summary()["waves"] == waves
 

@@ -55,7 +55,7 @@ def test_each_gpu_trains_its_share_and_the_ends_are_merged(two_gpus, acdc, tmp_p
         study.write("critic_lr = [1e30, 1e-3]")
     (tmp_path / "crash5").touch()
     code, _, error = acdc("sweep", "study.toml")
-    assert code == 1 and "GPU 5: its process died with status 9" in error
+    assert code == 1 and "GPU 5: its process stopped early, with exit code 9" in error
     assert "[GPU 3] epoch 2/2" in error
 
     (tmp_path / "crash5").unlink()

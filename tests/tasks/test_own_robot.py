@@ -16,7 +16,7 @@ def test_it_passes_the_checks(acdc):
 
 @pytest.mark.slow
 def test_a_step_on_mjx_is_c_mujoco_s():
-    assert agreement.agrees(agreement.one_step_errors(ARM, "mjx"))
+    assert agreement.summarize(agreement.one_step_errors(ARM, "mjx"))["passed"]
 
 
 @pytest.mark.slow

@@ -10,8 +10,7 @@ from pathlib import Path
 
 from acdc_envs.errors import UsageError
 from acdc_envs.machine.devices import usable_cores
-from acdc_experiments.benchmarks.measuring import Row
-from acdc_experiments.rows import markdown_table
+from acdc_experiments.rows import Row, markdown_table
 from acdc_jax.host.console import say
 from acdc_jax.host.files import replace_file
 from acdc_jax.runs.run import environment

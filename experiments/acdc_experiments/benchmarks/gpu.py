@@ -1,10 +1,9 @@
 """The parts of `acdc gpu-check`, but for the smoke test and the race."""
 
 import contextlib
-import dataclasses
 import math
 import tempfile
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -14,7 +13,6 @@ from acdc_envs.registry import make
 from acdc_experiments.benchmarks import learner, physics, profile, walker
 from acdc_experiments.benchmarks.measuring import (
     Budget,
-    Row,
     Rows,
     compile_ahead,
     installed_backends,
@@ -22,8 +20,9 @@ from acdc_experiments.benchmarks.measuring import (
     temporary_epochs,
 )
 from acdc_experiments.fidelity import agreement
-from acdc_experiments.sweeps.plan import Plan, Program, WaveLimits
-from acdc_experiments.sweeps.study import Study
+from acdc_experiments.rows import Row
+from acdc_experiments.sweeps.plan import Program, WaveLimits
+from acdc_experiments.sweeps.study import ReportSettings, Study
 from acdc_jax.config.config import Config
 from acdc_jax.policy.saved import SavedPolicy
 from acdc_jax.policy.scoring import episode_keys, evaluate_in_stock
@@ -34,6 +33,7 @@ from acdc_jax.runs.wandb_logger import WandbLogger
 
 SUCCESS_TARGETS = {"fetch_push": 0.95, "hand_block_full": None, "hand_egg_full": 0.69}
 _WIDTHS = (256, 2048, 8192)
+_TEACHERS = ("cp_drl", "currot")
 _SWEPT_RUNS = 32
 _TIMED_EPOCHS = 3
 _STOCK_EPISODES = 200
@@ -51,8 +51,7 @@ def agreement_and_speed(task: str, budget: Budget) -> Rows:
             for width in widths
             for backend in ("mjx", "native")
         ]
-        errors = agreement.one_step_errors(task, "mjx")
-        yield agreement.summarize(errors) | {"passed": agreement.agrees(errors)}
+        yield agreement.summarize(agreement.one_step_errors(task, "mjx"))
     yield from budget.turn()
     for timer in timers:
         budget.check()
@@ -66,16 +65,13 @@ def learning(task: str, budget: Budget) -> Rows:
     or after a few epochs if it has none. If `budget` runs out first, the next command resumes it.
     """
     target = None if budget.toy else SUCCESS_TARGETS[task]
-    config = _kept_config(
-        task, _SLACK * Config(task)["epochs"] if target else _TIMED_EPOCHS, budget
-    )
-    compile_ahead(config)
-    yield from budget.turn()
+    epochs = _SLACK * Config(task)["epochs"] if target else _TIMED_EPOCHS
+    yield from budget.turn(config := _kept_config(task, epochs, budget))
     spent, is_reached = 0.0, False
     with contextlib.closing(_kept_run(config, budget)) as history:
         for metrics in history:
             spent += metrics["epoch_seconds"]
-            row: Row = {key: metrics.get(key) for key in ("backend", *_SHOWN)}
+            row: Row = {"backend": config["backend"]} | {key: metrics.get(key) for key in _SHOWN}
             row["seconds_after_compiling"] = spent
             if target and metrics["success_rate"] >= target:
                 row["success_in_stock"] = _success_in_stock(config, metrics["epoch"])
@@ -95,8 +91,7 @@ def _success_in_stock(config: Config, epoch: int) -> float:
 def walking(task: str, budget: Budget) -> Rows:
     """Yield the walker `task`'s agreement with the CPU, its speed, and its epochs under `fast`."""
     yield agreement.walker_on_two_devices(make(task), 4 if budget.toy else 256)
-    compile_ahead(config := _kept_config(task, Config(task)["epochs"], budget))
-    yield from budget.turn()
+    yield from budget.turn(config := _kept_config(task, Config(task)["epochs"], budget))
     for width in (2,) if budget.toy else _WIDTHS:
         yield walker.speed(width, 3)
     for metrics in _kept_run(config, budget):
@@ -107,21 +102,15 @@ def teaching(task: str, budget: Budget) -> Rows:
     """Yield the time of a cycle on `task` under `fast` with no curriculum, CP-DRL and CURROT."""
     sizes: Row = {"preset": "smoke" if budget.toy else "fast", "epochs": 1 + _TIMED_EPOCHS}
     # Behind a closed gate the particles stay still, and the costliest work is skipped.
-    taught: Row = sizes | {"wait_for_gate": False}
-    teachers = {"default": sizes, "cp_drl": taught, "currot": taught}
-    for teacher, settings in teachers.items():
-        compile_ahead(Config(task, teacher=teacher, **settings))
-    yield from budget.turn()
-    untaught = None
-    for teacher, settings in teachers.items():
-        if untaught:
-            budget.check()
-        config = Config(task, teacher=teacher, **settings)
-        cycles = _cycles_per_epoch(config)
-        _, *timed = temporary_epochs(task, teacher=teacher, **settings)
+    taught = [Config(task, teacher=name, wait_for_gate=False, **sizes) for name in _TEACHERS]
+    configs, untaught = [Config(task, teacher="default", **sizes), *taught], None
+    yield from budget.turn(*configs)
+    for config in configs:
+        budget.check()
+        timed, cycles = temporary_epochs(config)[1:], _cycles_per_epoch(config)
         cycle = summary("cycle_seconds", [epoch["epoch_seconds"] / cycles for epoch in timed])
         untaught = untaught or cycle["cycle_seconds"]
-        row = {"teacher": teacher, "backend": config["backend"], "width": config["num_envs"]}
+        row = {key: config[key] for key in ("teacher", "backend")} | {"width": config["num_envs"]}
         yield row | cycle | {"over_default": cycle["cycle_seconds"] / untaught}
 
 
@@ -132,15 +121,11 @@ def run_twice(task: str, budget: Budget) -> Rows:
     """
     sizes: Row = {"num_envs": 256, "episodes_per_epoch": 256, "buffer_size": 50_000}
     configs = [
-        Config(
-            task, preset="smoke", backend=backend, deterministic=on, **{} if budget.toy else sizes
-        )
-        for backend in (["native"] if budget.toy else installed_backends())
+        Config(task, preset="smoke", backend=name, deterministic=on, **{} if budget.toy else sizes)
+        for name in (["native"] if budget.toy else installed_backends())
         for on in (True, False)
     ]
-    for config in configs:
-        compile_ahead(config)
-    yield from budget.turn()
+    yield from budget.turn(*configs)
     for config in configs:
         budget.check()
         first, second = (_short_run(config) for _ in range(2))
@@ -163,21 +148,12 @@ def _kept_config(task: str, epochs: int, budget: Budget) -> Config:
 
 def _kept_run(config: Config, budget: Budget) -> Generator[Row, None, None]:
     """Yield the epochs that earlier commands trained, and then new ones while there is time."""
-    folder, shown = RunFolder(config.folder), 0
-
-    def unseen() -> list[Row]:
-        # A resumed run keeps its backend, whatever `auto` would choose today.
-        backend = {"backend": folder.read_config()["backend"]}
-        return [metrics | backend for metrics in folder.read_metrics()[shown:]]
-
-    if folder.has_run:
-        yield from (earlier := unseen())
-        shown = len(earlier)
+    folder = RunFolder(config.folder)
+    yield from (earlier := folder.read_metrics() if folder.has_run else [])
     with contextlib.closing(train_epochs(config)) as trained:
         for metrics in trained:
-            if metrics["epoch"] > shown:
-                yield from unseen()
-                shown = int(metrics["epoch"])
+            if metrics["epoch"] > len(earlier):
+                yield metrics
             if metrics["epoch"] < config["epochs"]:
                 budget.check()
 
@@ -191,14 +167,11 @@ def _short_run(config: Config) -> Row:
 
 def sweep_gain(task: str, budget: Budget) -> Rows:
     """Yield the speed of a `paper` epoch on `task`, alone and in one program with other seeds."""
-    with (
-        _compiled_wave(task, 1, budget.toy) as one,
-        _compiled_wave(task, 2 if budget.toy else _SWEPT_RUNS, budget.toy) as many,
-    ):
-        yield from budget.turn()
-        yield (alone := _first_epoch(one))
-        budget.check()
-        swept = _first_epoch(many)
+    one, many = (_compiled_wave(task, n, budget.toy) for n in (1, 2 if budget.toy else _SWEPT_RUNS))
+    yield from budget.turn()
+    yield (alone := _first_epoch(one))
+    budget.check()
+    swept = _first_epoch(many)
     yield swept | {"gain": swept["steps_per_second"] / alone["steps_per_second"]}
 
 
@@ -208,10 +181,9 @@ def table1_share(task: str, budget: Budget) -> Rows:
     The projection assumes that every epoch of every method takes as long as ACDC's first.
     """
     configs = [config for config in Study.read("table1", {}).configs() if config["task"] == task]
-    seeds = len({config["seed"] for config in configs})
-    with _compiled_wave(task, seeds, budget.toy) as program:
-        yield from budget.turn()
-        measured = _first_epoch(program)
+    program = _compiled_wave(task, len({config["seed"] for config in configs}), budget.toy)
+    yield from budget.turn()
+    measured = _first_epoch(program)
     epochs = sum(config["epochs"] for config in configs) / measured["runs"]
     yield measured | {"projected_hours": epochs * measured["epoch_seconds"] / 3600}
 
@@ -235,19 +207,20 @@ def scopes(task: str, budget: Budget) -> Rows:
         yield from ({"program": name} | row for row in profiler.by_scope())
 
 
-@contextlib.contextmanager
-def _compiled_wave(task: str, runs: int, toy: bool) -> Iterator[Program]:
-    """Give the program that `acdc sweep` would plan for `runs` seeds, in a temporary folder."""
-    with tempfile.TemporaryDirectory() as folder:
-        file = Path(folder, "study.toml")
-        file.write_text(f'task = "{task}"\nepochs = 2\n[grid]\nseed = {list(range(runs))}')
-        study = Study.read(str(file), {"preset": "smoke" if toy else "paper", "out": folder})
-        limits = WaveLimits(runs)
-        plan = Plan.of(dataclasses.replace(study, limits=limits).configs(), limits)
-        plan.require_fit()
-        wave = plan.programs[0].waves[0]
-        compile_ahead(wave.runs[0].config, wave.size)
-        yield plan.programs[0]
+def study_of_seeds(runs: int, **settings: object) -> Study:
+    """Return a study of `runs` seeds in one wave, in a folder that goes when the worker does."""
+    out, shared = Path(tempfile.mkdtemp()), settings | {"seed": list(range(runs))}
+    return Study(out / "seeds", shared, [{}], ReportSettings(), out, limits=WaveLimits(runs))
+
+
+def _compiled_wave(task: str, runs: int, toy: bool) -> Program:
+    """The program that `acdc sweep` would plan for `runs` seeds."""
+    study = study_of_seeds(runs, task=task, epochs=2, preset="smoke" if toy else "paper")
+    (plan,) = study.plans(study.shards)
+    plan.require_fit()
+    wave = plan.programs[0].waves[0]
+    compile_ahead(wave.runs[0].config, wave.size)
+    return plan.programs[0]
 
 
 def _first_epoch(program: Program) -> Row:

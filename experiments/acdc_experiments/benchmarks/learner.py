@@ -6,19 +6,18 @@ from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from acdc_experiments.benchmarks.measuring import (
     Effort,
-    Row,
     Rows,
     apart,
     compile_timed,
+    in_turns,
     plain_learner,
     seconds,
-    summary,
 )
 from acdc_experiments.checks.strategy import made_up_episodes
+from acdc_experiments.rows import Row
 from acdc_jax.config.config import Config
 from acdc_jax.core.data import Episodes, Progress
 from acdc_jax.loop import stack
@@ -34,7 +33,7 @@ def strategies(effort: Effort) -> Rows:
     preset = "smoke" if effort.toy else "paper"
     for name in ["acdc"] if effort.toy else [name for name in STRATEGIES if name != "her"]:
         pair = [{"preset": preset, "replay": replay} for replay in (name, "her")]
-        yield {"replay": name} | apart(_in_turns, *pair, effort.repeats)
+        yield {"replay": name} | apart(_against_baseline, *pair, effort.repeats)
 
 
 def buffer_growth(effort: Effort) -> Rows:
@@ -42,7 +41,7 @@ def buffer_growth(effort: Effort) -> Rows:
     small = 1000 if effort.toy else 1_000_000
     for preset in _presets(effort):
         pair = [{"preset": preset, "buffer_size": size} for size in (10 * small, small)]
-        yield pair[0] | apart(_in_turns, *pair, effort.repeats)
+        yield pair[0] | apart(_against_baseline, *pair, effort.repeats)
 
 
 def efficiency(effort: Effort) -> Rows:
@@ -66,8 +65,8 @@ class UpdateTimer:
         self._cycle, self.compile_seconds = compile_timed(learn, self.runs, self.state, 0)
         self._numbers = itertools.count()
 
-    def seconds_per_update(self) -> float:
-        """Return the mean seconds per update, over enough cycles to include all periodic work."""
+    def update_ms(self) -> float:
+        """Return an update's mean milliseconds, over enough cycles to include all periodic work."""
         schedule = self.trainer.schedule
         period = getattr(self.trainer.replay, "cycles_per_rescoring", lambda episodes: 1)
         cycles = int(period(schedule.capacity))
@@ -77,7 +76,7 @@ class UpdateTimer:
                 self.state = self._cycle(self.runs, self.state, number)
             return self.state
 
-        return seconds(work) / (cycles * schedule.updates_per_cycle)
+        return 1000 * seconds(work) / (cycles * schedule.updates_per_cycle)
 
 
 def _presets(effort: Effort) -> tuple[str, ...]:
@@ -88,31 +87,19 @@ def _on_push(settings: Row) -> Config:
     return Config("fetch_push", **plain_learner(settings["preset"]) | settings)
 
 
-def _in_turns(settings: Row, baseline: Row, repeats: int) -> Row:
-    """Taking turns, a change in the machine's load hits both."""
-    timers = [UpdateTimer(_on_push(given)) for given in (settings, baseline)]
-    turns = [[1000 * timer.seconds_per_update() for timer in timers] for _ in range(repeats)]
-    own, other = np.median(turns, axis=0)
-    return {
-        "update_ms": own,
-        "baseline_ms": other,
-        **summary("ratio", [first / second for first, second in turns]),
-        "compile_seconds": timers[0].compile_seconds,
-    }
+def _against_baseline(settings: Row, baseline: Row, repeats: int) -> Row:
+    own, other = (UpdateTimer(_on_push(given)) for given in (settings, baseline))
+    times = {"update_ms": own.update_ms, "baseline_ms": other.update_ms}
+    return in_turns(times, "ratio", repeats) | {"compile_seconds": own.compile_seconds}
 
 
 def _against_products(settings: Row, repeats: int) -> Row:
     timer = UpdateTimer(_on_push(settings))
-    work, product_rate = _update_flops(timer.trainer) / 1e9, _product_rate(timer.trainer)
-    turns = [(work / timer.seconds_per_update(), product_rate() / 1e9) for _ in range(repeats)]
-    own, bare = np.median(turns, axis=0)
-    return {
-        "update_gflop": work,
-        "gflop_per_second": own,
-        "products_gflop_per_second": bare,
-        **summary("share", [first / second for first, second in turns]),
-        "compile_seconds": timer.compile_seconds,
-    }
+    work = _update_flops(timer.trainer) / 1e9
+    rates = {"gflop_per_second": lambda: 1000 * work / timer.update_ms()}
+    rates["products_gflop_per_second"] = _product_rate(timer.trainer)
+    rest = {"compile_seconds": timer.compile_seconds}
+    return {"update_gflop": work} | in_turns(rates, "share", repeats) | rest
 
 
 def _update_flops(trainer: EpisodeTrainer) -> float:
@@ -127,7 +114,7 @@ def _update_flops(trainer: EpisodeTrainer) -> float:
 
 
 def _product_rate(trainer: EpisodeTrainer) -> Callable[[], float]:
-    """FLOPs a second in a chain of products of a hidden layer's shape and precision."""
+    """GFLOPs a second in a chain of products of a hidden layer's shape and precision."""
     agent, rows = trainer.agent, trainer.schedule.batch_size
     inputs = jax.random.normal(jax.random.key(0), (rows, agent.hidden_size))
     turn = jax.random.orthogonal(jax.random.key(1), agent.hidden_size)
@@ -138,7 +125,7 @@ def _product_rate(trainer: EpisodeTrainer) -> Callable[[], float]:
             return jax.lax.fori_loop(0, _PRODUCTS, lambda _, x: x @ turn, inputs, unroll=2)
 
     chain(inputs, turn).block_until_ready()
-    return lambda: 2 * rows * turn.size * _PRODUCTS / seconds(lambda: chain(inputs, turn))
+    return lambda: 2e-9 * rows * turn.size * _PRODUCTS / seconds(lambda: chain(inputs, turn))
 
 
 def _filled(trainer: EpisodeTrainer) -> RunState:

@@ -1,13 +1,12 @@
 """What every measurement shares."""
 
 import dataclasses
+import functools
 import importlib.util
 import math
-import multiprocessing
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,13 +14,12 @@ import jax
 import numpy as np
 
 from acdc_envs.machine.devices import Device
+from acdc_experiments.processes import OutOfTime, Worker
+from acdc_experiments.rows import Row
 from acdc_jax import loop
 from acdc_jax.config.config import Config
-from acdc_jax.host.compile_cache import use_compile_cache
-from acdc_jax.runs import memory
 from acdc_jax.runs.training import train_epochs
 
-Row = dict[str, Any]
 Rows = Iterator[Row]
 
 
@@ -30,10 +28,6 @@ class Effort(NamedTuple):
 
     repeats: int
     toy: bool  # Tiny sizes, whose figures mean nothing.
-
-
-class OutOfTime(Exception):
-    """A part of `acdc gpu-check` has work left, and may start nothing new."""
 
 
 @dataclasses.dataclass
@@ -46,11 +40,13 @@ class Budget:
     runs: Path  # Keeps the runs that take more than one command.
     _deadline: float = math.inf
 
-    def turn(self) -> Rows:
+    def turn(self, *configs: Config) -> Rows:
         """Yield an empty row, which holds the part until it has the machine to itself.
 
-        What a part does before this, such as compiling, it does beside other parts.
+        What a part does before that, it does beside other parts. So `configs` are compiled first.
         """
+        for config in configs:
+            compile_ahead(config)
         yield {}
         self._deadline = time.monotonic() + self.seconds
 
@@ -79,10 +75,15 @@ def installed_backends() -> list[str]:
     return ["native", "mjx", *(["warp"] if importlib.util.find_spec("warp") else [])]
 
 
-def temporary_epochs(task: str, **settings: Any) -> Rows:
-    """Train `task` with `settings` in a temporary folder, and yield each epoch's metrics."""
+def temporary_epochs(config: Config) -> list[Row]:
+    """Train `config` in a temporary folder, and return each epoch's metrics."""
     with tempfile.TemporaryDirectory() as folder:
-        yield from train_epochs(Config(task, out=folder, **settings))
+        return list(train_epochs(config.moved_to(Path(folder))))
+
+
+def training_speed(epochs: list[Row]) -> Row:
+    """Return the steps a second of `epochs`, without the first and its warm-ups."""
+    return summary("steps_per_second", [epoch["steps_per_second"] for epoch in epochs[1:]])
 
 
 def seconds(work: Callable[[], Any]) -> float:
@@ -104,21 +105,17 @@ def summary(name: str, values: Sequence[float]) -> Row:
     return {name: median, "spread": float(np.ptp(values)) / median}
 
 
-def apart(measure: Callable[..., Row], *arguments: Any) -> Row:
-    """Call `measure` on `arguments` in a new process, and return its row with its peak memory.
+def in_turns(measures: dict[str, Callable[[], float]], ratio: str, repeats: int) -> Row:
+    """Return the medians of two `measures` by name, and under `ratio` the first over the second.
 
-    The process has its own threads, caches and peak of memory.
+    They take turns, so that a change in the machine's load hits both.
     """
-    return together(1, measure, *arguments)[0]
+    turns = np.array([[measure() for measure in measures.values()] for _ in range(repeats)]).T
+    medians = dict(zip(measures, np.median(turns, axis=1), strict=True))
+    return medians | summary(ratio, turns[0] / turns[1])
 
 
-def together(copies: int, measure: Callable[..., Row], *arguments: Any) -> list[Row]:
-    """Call `measure` on `arguments` in `copies` new processes at once, and return their rows."""
-    with ProcessPoolExecutor(copies, multiprocessing.get_context("spawn")) as processes:
-        results = [processes.submit(_with_peak, measure, *arguments) for _ in range(copies)]
-        return [result.result() for result in results]
-
-
-def _with_peak(measure: Callable[..., Row], *arguments: Any) -> Row:
-    use_compile_cache()
-    return measure(*arguments) | {"peak_gb": memory.peak_bytes() / 1e9}
+def apart(measure: Callable[..., Row], *arguments: Any) -> Row:
+    """Call `measure` on `arguments` in a new process, and return its row with its peak memory."""
+    with Worker(functools.partial(measure, *arguments)) as worker:
+        return worker.result() | {"peak_gb": worker.peak_gb}

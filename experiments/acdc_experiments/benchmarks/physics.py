@@ -2,11 +2,11 @@
 
 import functools
 import time
-from typing import Self
+from typing import Any, Self
 
 import jax
 import numpy as np
-from gymnasium.vector import SyncVectorEnv, VectorEnv
+from gymnasium.vector import SyncVectorEnv
 
 from acdc_envs.adapters.gymnasium_vector import make_vector
 from acdc_envs.adapters.stock import make_stock
@@ -18,12 +18,13 @@ from acdc_envs.robot import MujocoTask
 from acdc_envs.task import State, Task
 from acdc_experiments.benchmarks.measuring import (
     Effort,
-    Row,
     Rows,
     apart,
+    in_turns,
     seconds,
     summary,
 )
+from acdc_experiments.rows import Row
 from acdc_jax.policy.scoring import episode_keys
 
 # One task for each model of the paper's.
@@ -33,7 +34,7 @@ TASKS = ("fetch_push", "hand_reach", "hand_block_full", "hand_egg_full", "hand_p
 def beside_peers(effort: Effort) -> Rows:
     """Yield each task's steps a second in our port, in stock Gymnasium-Robotics and in EnvPool."""
     for name in TASKS[:1] if effort.toy else TASKS:
-        rows = [apart(measure, name, effort) for measure in (_ours, _stock, _envpool)]
+        rows = [apart(measure, name, effort) for measure in (_ours, stock_speed, _envpool)]
         for row in rows:
             ratio = rows[0]["steps_per_second"] / row["steps_per_second"]
             yield {"task": name, **row, "ours_over_this": ratio}
@@ -43,7 +44,7 @@ def mjx_beside_native(effort: Effort) -> Rows:
     """Yield each task's speed on both backends, and their ratio in steps a CPU second."""
     for name in TASKS[:1] if effort.toy else TASKS:
         width = 2 if effort.toy else 64
-        mjx, native = (apart(_episode, name, on, width, effort) for on in ("mjx", "native"))
+        mjx, native = (apart(_ours, name, effort, on, width) for on in ("mjx", "native"))
         ratio = mjx["steps_per_cpu_second"] / native["steps_per_cpu_second"]
         yield {"task": name, **mjx, "mjx_over_native": ratio}
         yield {"task": name, **native}
@@ -94,51 +95,20 @@ class SpeedTimer:
         }
 
 
-def stock_rates(task: Task, episodes: int, repeats: int) -> list[float]:
-    """Return `repeats` measurements of stock `task`'s steps a second, each over `episodes`."""
-    actions = _actions(task, episodes, task.spec.horizon)
+def stock_speed(name: str, effort: Effort, episodes: int = 10) -> Row:
+    """Return a row with the steps a second of the stock task `name`, over `episodes` at a time."""
+    task = make(name)
+    actions = _actions(task, 1 if effort.toy else episodes, task.spec.horizon)
     with make_stock(task) as env:
-
-        def episode_seconds(episode: int) -> float:
-            env.reset(seed=episode)
-            return seconds(lambda: [env.step(action)[1] for action in actions[episode]])
-
-        totals = [sum(map(episode_seconds, range(episodes))) for _ in range(repeats)]
-    return [episodes * task.spec.horizon / total for total in totals]
-
-
-def _both_vector_envs(width: int, repeats: int) -> Row:
-    """They take turns, and each timing spans an episode and the restart after it."""
-    task, stock = make("fetch_push"), functools.partial(make_stock, "fetch_push")
-    envs = make_vector("fetch_push", width), SyncVectorEnv([stock] * width)
-    actions = _actions(task, task.spec.horizon + 1, width)
-
-    def rate(env: VectorEnv) -> float:
-        return len(actions) * width / seconds(lambda: [env.step(batch)[1] for batch in actions])
-
-    for env in envs:
         env.reset(seed=0)
-    rate(envs[0])  # It compiles.
-    ours, theirs = np.array([[rate(env) for env in envs] for _ in range(repeats)]).T
-    rates = {"steps_per_second": np.median(ours), "stock_steps_per_second": np.median(theirs)}
-    return {"width": width, **rates, **summary("ratio", ours / theirs)}
-
-
-def _ours(name: str, effort: Effort) -> Row:
-    backend = make(name).backend
-    return _episode(
-        name, backend, 4 if effort.toy else 128 if backend == "native" else 4096, effort
-    )
-
-
-def _episode(name: str, backend: str, width: int, effort: Effort) -> Row:
-    task = make(name, backend)
-    return SpeedTimer(task, width, task.spec.horizon).compile().speed(effort.repeats)
-
-
-def _stock(name: str, effort: Effort) -> Row:
-    rates = stock_rates(make(name), 1 if effort.toy else 10, effort.repeats)
+        rates = [_rate(env, actions) for _ in range(effort.repeats)]
     return {"simulator": "stock", "width": 1} | summary("steps_per_second", rates)
+
+
+def _ours(name: str, effort: Effort, backend: str = "auto", width: int = 0) -> Row:
+    task = make(name, backend)
+    width = width or (4 if effort.toy else 128 if task.backend == "native" else 4096)
+    return SpeedTimer(task, width, task.spec.horizon).compile().speed(effort.repeats)
 
 
 def _envpool(name: str, effort: Effort) -> Row:
@@ -147,14 +117,32 @@ def _envpool(name: str, effort: Effort) -> Row:
     task, width = make(name), 2 if effort.toy else 16 * usable_cores()
     assert task.stock_id is not None
     pool = envpool.make_gymnasium(task.stock_id, num_envs=width, num_threads=usable_cores())
-    actions = _actions(task, task.spec.horizon, width)
-
-    def rate() -> float:
-        pool.reset()
-        return len(actions) * width / seconds(lambda: [pool.step(batch)[1] for batch in actions])
-
-    rates = [rate() for _ in range(effort.repeats)]
+    actions = _actions(task, 1, task.spec.horizon, width)
+    rates = [_rate(pool, actions) for _ in range(effort.repeats)]
     return {"simulator": "envpool", "width": width} | summary("steps_per_second", rates)
+
+
+def _both_vector_envs(width: int, repeats: int) -> Row:
+    """Each timing spans an episode and the restart after it."""
+    task, stock = make("fetch_push"), functools.partial(make_stock, "fetch_push")
+    ours, theirs = make_vector("fetch_push", width), SyncVectorEnv([stock] * width)
+    actions = _actions(task, 1, task.spec.horizon + 1, width)
+    for env in (ours, theirs):
+        env.reset(seed=0)
+    _rate(ours, actions)  # It compiles.
+    rates = {"steps_per_second": lambda: _rate(ours, actions)}
+    rates["stock_steps_per_second"] = lambda: _rate(theirs, actions)
+    return {"width": width} | in_turns(rates, "ratio", repeats)
+
+
+def _rate(env: Any, episodes: np.ndarray) -> float:
+    """The steps a second of a Gymnasium environment, which is reset before each of `episodes`."""
+
+    def seconds_of(actions: np.ndarray) -> float:
+        env.reset()
+        return seconds(lambda: [env.step(action)[1] for action in actions])
+
+    return episodes[..., 0].size / sum(map(seconds_of, episodes))
 
 
 def _seconds_in_mujoco(task: Task) -> float:

@@ -10,13 +10,13 @@ from collections.abc import Iterable
 from acdc_envs.machine.devices import Device
 from acdc_experiments.benchmarks.measuring import (
     Budget,
-    Row,
     Rows,
-    compile_ahead,
-    summary,
     temporary_epochs,
+    training_speed,
 )
+from acdc_experiments.cli.settings_input import flag_of
 from acdc_experiments.fidelity import agreement
+from acdc_experiments.rows import Row
 from acdc_jax.config.config import Config
 
 ENTRANTS: dict[str, Row] = {
@@ -39,19 +39,16 @@ def heats(task: str, entrant: str, budget: Budget) -> Rows:
     or the run diverges.
     """
     settings = ENTRANTS[entrant]
-    errors = agreement.one_step_errors(task, **settings)
-    yield {"entrant": entrant} | agreement.summarize(errors) | {"passed": agreement.agrees(errors)}
-    if not agreement.agrees(errors):
+    test = agreement.summarize(agreement.one_step_errors(task, **settings))
+    yield {"entrant": entrant} | test
+    if not test["passed"]:
         return
-    shared = courses(task, budget.device, budget.toy)
-    for course in shared:
-        compile_ahead(Config(task, **settings, **course))
-    yield from budget.turn()
-    for course in shared:
+    configs = [Config(task, **settings, **one) for one in courses(task, budget.device, budget.toy)]
+    yield from budget.turn(*configs)
+    for config in configs:
         budget.check()
-        _, *timed = temporary_epochs(task, **settings, **course)
-        row = {"entrant": entrant, **{key: course[key] for key in ("preset", "sizes", "num_envs")}}
-        yield row | summary("steps_per_second", [epoch["steps_per_second"] for epoch in timed])
+        row = {"entrant": entrant, **{key: config[key] for key in ("preset", "sizes", "num_envs")}}
+        yield row | training_speed(temporary_epochs(config))
 
 
 def courses(task: str, device: Device, toy: bool) -> list[Row]:
@@ -86,16 +83,8 @@ def recommendations(task: str, rows: Iterable[Row]) -> list[Row]:
     for width in sorted({row["num_envs"] for row in timed}, reverse=True):
         winner, *losers = sorted((r for r in timed if r["num_envs"] == width), key=merit)[::-1]
         settings = {key: winner[key] for key in ("preset", "sizes")} | ENTRANTS[winner["entrant"]]
-        flags = [
-            f"--{key.replace('_', '-')} {value}".removesuffix(" True")
-            for key, value in settings.items()
-        ]
+        flags = [f"{flag_of(key)} {value}".removesuffix(" True") for key, value in settings.items()]
         command = " ".join(["acdc train", task, *flags])
-        found.append(
-            {
-                "width": width,
-                "command": command,
-                "ahead_of": ", ".join(r["entrant"] for r in losers),
-            }
-        )
+        ahead_of = ", ".join(row["entrant"] for row in losers)
+        found.append({"width": width, "command": command, "ahead_of": ahead_of})
     return found

@@ -10,26 +10,29 @@ from pathlib import Path
 
 from acdc_envs.errors import SimulationError
 from acdc_experiments import cli
-from acdc_experiments.benchmarks.measuring import Budget, Row, Rows, temporary_epochs
-from acdc_experiments.sweeps.plan import Shard, WaveLimits
-from acdc_experiments.sweeps.study import Study
+from acdc_experiments.benchmarks.gpu import study_of_seeds
+from acdc_experiments.benchmarks.measuring import (
+    Budget,
+    temporary_epochs,
+)
+from acdc_experiments.rows import Row
 from acdc_experiments.sweeps.sweep import sweep
+from acdc_jax.config.config import Config
 from acdc_jax.runs.folder import RunFolder, find_runs
 from acdc_jax.runs.training import train
 
 _TASK = "fetch_push"
-_WAVE = f'task = "{_TASK}"\npreset = "smoke"\nbackend = "mjx"\n[grid]\nseed = [0, 1]'
 # The shipped policy solves nearly every episode, and an idle arm about one in fifteen.
 _LEAST_SUCCESS = 0.8
 
 
-def try_path(path: str, budget: Budget) -> Rows:
-    """Take the `path` of this name in a temporary folder, and yield what came of it."""
-    with tempfile.TemporaryDirectory() as folder:
-        yield PATHS[path](Path(folder))
+def try_path(path: str, budget: Budget) -> Row:
+    """Take the `path` of this name, and return what came of it."""
+    return PATHS[path]()
 
 
-def _resuming(backend: str, folder: Path) -> Row:
+def _resuming(backend: str) -> Row:
+    folder = Path(tempfile.mkdtemp())  # It goes when the worker does.
     settings = {"task": _TASK, "preset": "smoke", "backend": backend, "out": folder}
     epochs: list[float] = []
 
@@ -44,24 +47,26 @@ def _resuming(backend: str, folder: Path) -> Row:
     return {"tried": f"training on {backend}, saving, resuming, eval in stock", "passed": is_whole}
 
 
-def _wave(folder: Path) -> Row:
-    (study := folder / "study.toml").write_text(_WAVE)
-    plan = sweep(Study.read(str(study), {"out": str(folder / "runs")}), Shard(0, 1), WaveLimits(2))
-    losses = {run.read_metrics()[-1]["critic_loss"] for run in find_runs(folder / "runs")}
-    passed = plan.summary()["waves"] == 1 and len(losses) == 2 and not plan.failed
+def _wave() -> Row:
+    outcome = sweep(study := study_of_seeds(2, task=_TASK, preset="smoke", backend="mjx"))
+    losses = {run.read_metrics()[-1]["critic_loss"] for run in find_runs(study.out)}
+    passed = outcome["waves"] == 1 and len(losses) == 2 and not outcome["failed"]
     return {"tried": "a wave of two seeds on mjx", "passed": passed}
 
 
-def _evaluation(_: Path) -> Row:
+def _evaluation() -> Row:
     scores = _acdc("eval", f"trained:{_TASK}", "--backend", "mjx", "--episodes", 20)
     rate = scores["success_rate"]
     tried = "eval of the shipped Push policy on mjx"
     return {"tried": tried, "passed": rate >= _LEAST_SUCCESS, "success_rate": rate}
 
 
-def _teacher(_: Path) -> Row:
-    epochs = temporary_epochs("point_mass", preset="smoke", teacher="cp_drl", wait_for_gate=False)
-    return {"tried": "training point_mass with CP-DRL", "passed": len(list(epochs)) == 2}
+def _teacher() -> Row:
+    config = Config("point_mass", preset="smoke", teacher="cp_drl", wait_for_gate=False)
+    return {
+        "tried": "training point_mass with CP-DRL",
+        "passed": len(temporary_epochs(config)) == 2,
+    }
 
 
 def _acdc(*words: object) -> Row:
@@ -71,7 +76,7 @@ def _acdc(*words: object) -> Row:
     return json.loads(printed.getvalue())
 
 
-PATHS: dict[str, Callable[[Path], Row]] = {
+PATHS: dict[str, Callable[[], Row]] = {
     "native": functools.partial(_resuming, "native"),
     "teacher": _teacher,
     "eval": _evaluation,

@@ -1,6 +1,5 @@
 """Whole training on Push: its speed beside Stable-Baselines3's, and the waits that a user sees."""
 
-import contextlib
 import re
 import subprocess
 import sys
@@ -15,20 +14,20 @@ import psutil
 from acdc_envs.adapters.stock import make_stock
 from acdc_envs.errors import SimulationError
 from acdc_envs.machine.devices import usable_cores
-from acdc_envs.registry import make
 from acdc_experiments.benchmarks.measuring import (
     Effort,
-    Row,
     Rows,
     apart,
     plain_learner,
     seconds,
     summary,
+    temporary_epochs,
+    training_speed,
 )
-from acdc_experiments.benchmarks.physics import stock_rates
+from acdc_experiments.benchmarks.physics import stock_speed
+from acdc_experiments.rows import Row
 from acdc_jax.config.config import Config
 from acdc_jax.runs.folder import RunFolder
-from acdc_jax.runs.training import train_epochs
 
 _ACDC = (sys.executable, "-m", "acdc_experiments")
 _TARGET = 0.95
@@ -48,7 +47,8 @@ def beside_peer(effort: Effort) -> Rows:
 def time_to_solution(effort: Effort) -> Rows:
     """Yield, for each seed, the default command's time from its start to 95% evaluation success."""
     for seed in range(_FIRST_SEED, _FIRST_SEED + effort.repeats):
-        stock_seconds = _STOCK_STEPS / apart(_stock_rate, effort)["steps_per_second"]
+        stock = apart(stock_speed, "fetch_push", effort._replace(repeats=3), 20)
+        stock_seconds = _STOCK_STEPS / stock["steps_per_second"]
         with tempfile.TemporaryDirectory() as folder:
             for waited, busy, line in _command_lines(folder, effort, "--seed", str(seed)):
                 if line.startswith("compiled"):
@@ -114,21 +114,12 @@ def _preset(effort: Effort) -> str:
     return "smoke" if effort.toy else "fast"
 
 
-def _stock_rate(effort: Effort) -> Row:
-    return summary("steps_per_second", stock_rates(make("fetch_push"), 1 if effort.toy else 20, 3))
-
-
 def _ours(replay: str, effort: Effort) -> Row:
-    """Evaluation takes time and adds no steps. The first epoch, with its warm-ups, is left out."""
-    with tempfile.TemporaryDirectory() as folder:
-        settings = plain_learner(_preset(effort)) | {"replay": replay, "epochs": effort.repeats + 1}
-        with contextlib.closing(train_epochs(Config("fetch_push", out=folder, **settings))) as run:
-            first, *rest = run
-    return {
-        "trainer": f"ours, {replay}",
-        **summary("steps_per_second", [epoch["steps_per_second"] for epoch in rest]),
-        "compile_seconds": first["seconds"] - first["epoch_seconds"],
-    }
+    """Evaluation takes time and adds no steps."""
+    settings = plain_learner(_preset(effort)) | {"replay": replay, "epochs": effort.repeats + 1}
+    epochs = temporary_epochs(Config("fetch_push", **settings))
+    rest = {"compile_seconds": epochs[0]["seconds"] - epochs[0]["epoch_seconds"]}
+    return {"trainer": f"ours, {replay}"} | training_speed(epochs) | rest
 
 
 def _stable_baselines3(effort: Effort) -> Row:

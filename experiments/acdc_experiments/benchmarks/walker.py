@@ -1,7 +1,8 @@
 """The walker's steps a second beside Box2D's: random actions, with resets and observations."""
 
+import contextlib
+import functools
 import time
-from collections.abc import Callable
 
 import jax
 import numpy as np
@@ -10,13 +11,13 @@ from acdc_envs.machine.devices import usable_cores
 from acdc_envs.registry import make
 from acdc_experiments.benchmarks.measuring import (
     Effort,
-    Row,
     Rows,
     compile_timed,
     seconds,
     summary,
-    together,
 )
+from acdc_experiments.processes import Worker
+from acdc_experiments.rows import Row
 from acdc_jax.episodes.streams import Streams
 
 _STRETCH, _SEGMENTS = 32, 10
@@ -28,9 +29,13 @@ def beside_box2d(effort: Effort) -> Rows:
     Neither uses a second core well, so each runs in one process for each core.
     """
     copies = 1 if effort.toy else usable_cores()
+    ours = functools.partial(speed, 2 if effort.toy else 256, effort.repeats)
     rows: list[Row] = []
-    for name, measure in {"ours": _ours, "box2d": _box2d}.items():
-        parts = together(copies, _on_a_cpu, measure, effort)
+    for name, measure in {"ours": ours, "box2d": functools.partial(_box2d, effort)}.items():
+        with contextlib.ExitStack() as cleanup:
+            on_cpus = (Worker(measure, JAX_PLATFORMS="cpu") for _ in range(copies))
+            workers = [cleanup.enter_context(worker) for worker in on_cpus]
+            parts: list[Row] = [worker.result() | {"peak_gb": worker.peak_gb} for worker in workers]
         rates = {key: sum(part[key] for part in parts) for key in parts[0] if "per_second" in key}
         rows.append({"simulator": name, "processes": copies} | parts[0] | rates)
         yield rows[-1] | {"ours_over_this": rows[0]["steps_per_second"] / rates["steps_per_second"]}
@@ -60,15 +65,6 @@ def speed(width: int, repeats: int) -> Row:
     rates = [width * _STRETCH * _SEGMENTS / seconds(lambda: compiled(key)) for _ in range(repeats)]
     rest = {"compile_seconds": compile_seconds, "passed": passed}
     return {"width": width} | summary("steps_per_second", rates) | rest
-
-
-def _on_a_cpu(measure: Callable[[Effort], Row], effort: Effort) -> Row:
-    jax.config.update("jax_platforms", "cpu")
-    return measure(effort)
-
-
-def _ours(effort: Effort) -> Row:
-    return speed(2 if effort.toy else 256, effort.repeats)
 
 
 def _box2d(effort: Effort) -> Row:

@@ -7,8 +7,9 @@ from pathlib import Path
 from acdc_envs.errors import UsageError, choose
 from acdc_experiments.benchmarks import learner, physics, training, walker
 from acdc_experiments.benchmarks.figures_file import FiguresFile, describe_machine
-from acdc_experiments.benchmarks.measuring import Effort, apart
-from acdc_experiments.cli.arguments import Parser, Report, at_least
+from acdc_experiments.benchmarks.measuring import Effort
+from acdc_experiments.cli.arguments import Parser, Report
+from acdc_experiments.processes import Worker
 
 _PARTS = {
     "physics": physics.beside_peers,
@@ -29,7 +30,7 @@ def configure(parser: Parser, argv: list[str]) -> None:
     """Add the arguments of `acdc bench` to `parser`."""
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(_PARTS)} [all]")
     parser.add_argument("--out", type=Path, default=Path("bench.json"), help="[%(default)s]")
-    parser.add_argument("--repeats", type=at_least(1), default=3, metavar="N", help="[3]")
+    parser.add_count("--repeats", 3, "of each measurement")
     parser.add_argument("--toy", action="store_true", help="tiny sizes, to try the command")
 
 
@@ -41,9 +42,8 @@ def run(args: argparse.Namespace) -> Report:
             raise UsageError(
                 f"{part} needs {_PEERS[part]}: install the dev and peers extras, or `make bench`"
             )
-    machine = apart(describe_machine) | {"toy": args.toy}
-    del machine["peak_gb"]
-    figures = FiguresFile(args.out, machine)
+    with Worker(describe_machine) as survey:
+        figures = FiguresFile(args.out, survey.result() | {"toy": args.toy})
     for part in dict.fromkeys(parts):
         for row in _PARTS[part](Effort(args.repeats, args.toy)):
             figures.add(part, row)

@@ -6,18 +6,18 @@ import functools
 import itertools
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
-from acdc_envs.errors import SimulationError, choose
+from acdc_envs.errors import choose
 from acdc_envs.machine import cuda
 from acdc_envs.machine.devices import Device, host_bytes, local_device, usable_cores
 from acdc_experiments.benchmarks import gpu, race, smoke
 from acdc_experiments.benchmarks.figures_file import FiguresFile, describe_machine
-from acdc_experiments.benchmarks.isolation import Ending, Worker
-from acdc_experiments.benchmarks.measuring import Budget, Row, Rows, installed_backends
-from acdc_experiments.cli.arguments import Parser, Report, at_least
-from acdc_experiments.rows import markdown_table
+from acdc_experiments.benchmarks.measuring import Budget, installed_backends
+from acdc_experiments.cli.arguments import Parser, Report
+from acdc_experiments.processes import Hung, OutOfTime, Worker
+from acdc_experiments.rows import Row, markdown_table
 from acdc_jax.host.console import say
 
 PAPER_TASKS = (
@@ -50,6 +50,7 @@ _FIRST_STAGES = (
 )
 _SECONDS = 420
 _PATIENCE = 900
+_SHARING: Row = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}  # Parts share the card.
 # The room left for each part that compiles beside others, in main memory and on the card.
 _CORES_PER_PART, _BYTES_PER_PART = 2, 6 * 10**9
 
@@ -60,58 +61,44 @@ def configure(parser: Parser, argv: list[str]) -> None:
     add = parser.add_argument
     add("parts", nargs="*", metavar="PART", help="KIND:TASK, or all of a KIND or TASK [all]")
     add("--out", type=Path, default=Path("gpu-check.json"), help="[%(default)s]")
-    add(
-        "--seconds",
-        type=at_least(1),
-        help=f"until a part starts nothing new [{_SECONDS}, and no limit for a race]",
-    )
-    add(
-        "--patience",
-        type=at_least(1),
-        default=_PATIENCE,
-        metavar="SECONDS",
-        help="until a process that gives no figure is ended [%(default)s]",
-    )
-    add("--jobs", type=at_least(1), metavar="N", help="parts that compile at once [as many as fit]")
+    until = f"until a part starts nothing new [{_SECONDS}, and no limit for a race]"
+    parser.add_count("--seconds", None, until)
+    parser.add_count("--patience", _PATIENCE, "seconds until a part that gives no figure is ended")
+    parser.add_count("--jobs", None, "parts that compile at once [as many as fit]")
     add("--toy", action="store_true", help="tiny sizes, on any device")
 
 
 def run(args: argparse.Namespace) -> Report:
     """Run the GPU checks that `args` names, and return a report of their figures and outcomes."""
     parts = [part for part in _parts(args.parts) if not (args.toy and part.endswith(":warp"))]
-    found: list[Row] = []
-    with Worker(_survey) as survey:
-        ending = survey.listen(found.append, max(args.patience, _PATIENCE))
-    if not found:
-        raise SimulationError(f"JAX did not start: {ending.reason}")
-    device, machine = found[0]["device"], found[0]["machine"]
+    with Worker(_survey, **_SHARING) as survey:
+        machine = survey.result(max(args.patience, _PATIENCE))
+    device = machine.pop("planned_for")
     if device.platform != "gpu" and not args.toy:
         message = "JAX found no GPU, so nothing was measured. --toy tries the parts on this CPU."
         return Report({"gpu": None}, f"{message}\n{cuda.unused_card() or ''}".strip(), exit_code=1)
 
     figures = FiguresFile(args.out, machine | {"toy": args.toy})
-    endings: dict[str, Ending] = {}
-    for batch in _batches(parts, args.jobs or _most_at_once(device)):
-        endings |= _run_batch(batch, device, figures, args)
-    return _report(endings, figures)
+    batches = _batches(parts, args.jobs or _most_at_once(device))
+    faults = [_run_batch(batch, device, figures, args) for batch in batches]
+    return _report(parts, figures)._replace(exit_code=int(any(faults)))
 
 
-def _report(endings: dict[str, Ending], figures: FiguresFile) -> Report:
+def _report(parts: list[str], figures: FiguresFile) -> Report:
     # The smoke test's paths share a table, and so do a race's entrants.
-    shared = ("smoke" if "smoke:" in part else ":".join(part.split(":")[:2]) for part in endings)
-    outcomes = [{"part": part} | figures.content["outcomes"][part] for part in endings]
+    shared = ("smoke" if "smoke:" in part else ":".join(part.split(":")[:2]) for part in parts)
+    outcomes = [{"part": part} | figures.content["outcomes"][part] for part in parts]
     text, data = [figures.tables(shared), markdown_table(outcomes)], dict(figures.content)
     races = (race.recommendations(t, figures.new_rows_of(f"race:{t}")) for t in PAPER_TASKS)
     if advice := list(itertools.chain(*races)):
         text.append(f"Recommended flags\n{markdown_table(advice)}")
         data["recommended"] = advice
-    lists = {
-        heading: [part for part, ending in endings.items() if ending.verdict == heading.lower()]
+    verdicts = [
+        f"{heading}: {', '.join(named)}"
         for heading in ("FAILED", "Unfinished")
-    }
-    verdict = [f"{heading}: {', '.join(named)}" for heading, named in lists.items() if named]
-    is_faulty = any(ending.status in ("failed", "hung") for ending in endings.values())
-    return Report(data, "\n\n".join([*text, *(verdict or ["Passed"])]), exit_code=int(is_faulty))
+        if (named := [one["part"] for one in outcomes if one["status"] == heading.lower()])
+    ]
+    return Report(data, "\n\n".join([*text, *(verdicts or ["Passed"])]))
 
 
 def _parts(words: list[str]) -> list[str]:
@@ -149,41 +136,44 @@ def _most_at_once(device: Device) -> int:
     return max(1, min(usable_cores() // _CORES_PER_PART, room))
 
 
-def _survey() -> Rows:
-    yield {"device": local_device(), "machine": describe_machine()}
+def _survey() -> Row:
+    return describe_machine() | {"planned_for": local_device()}
 
 
 def _run_batch(
     parts: list[str], device: Device, figures: FiguresFile, args: argparse.Namespace
-) -> dict[str, Ending]:
-    """Let `parts` compile side by side, and then give each the machine to itself."""
-    started, endings = time.monotonic(), {}
+) -> bool:
+    """Let `parts` compile side by side, then give each the machine, and say if any is at fault."""
+    started, waiting, is_faulty = time.monotonic(), [], False
+    runs = args.out.with_name(f"{args.out.stem}-runs")
     say(f"Starting {', '.join(parts)}")
     with contextlib.ExitStack() as cleanup:
-        workers = {}
         for part in parts:
             figures.set_outcome(part, {"status": "unfinished", "reason": "the command was stopped"})
-            workers[part] = cleanup.enter_context(Worker(_measure(part, device, args)))
-        while waiting := [part for part in parts if part not in endings]:
-            for part in waiting:
-                ending = workers[part].listen(functools.partial(figures.add, part), args.patience)
-                if ending.status != "waiting":
-                    endings[part] = _record(part, ending, time.monotonic() - started, figures)
-    return {part: endings[part] for part in parts}
+            kind, *arguments = part.split(":")
+            seconds = args.seconds or (math.inf if kind == "race" else _SECONDS)
+            budget = Budget(device, seconds, args.toy, runs)
+            worker = Worker(functools.partial(KINDS[kind][0], *arguments, budget), **_SHARING)
+            waiting.append((part, cleanup.enter_context(worker)))
+        for turn, (part, worker) in enumerate(waiting):  # One that waits joins the end of the list.
+            if turn >= len(parts):
+                worker.resume()
+            if worker.listen(functools.partial(figures.add, part), args.patience):
+                is_faulty |= _record(part, worker, time.monotonic() - started, figures)
+            else:
+                waiting.append((part, worker))
+    return is_faulty
 
 
-def _measure(part: str, device: Device, args: argparse.Namespace) -> Callable[[], Rows]:
-    kind, *arguments = part.split(":")
-    seconds = args.seconds or (math.inf if kind == "race" else _SECONDS)
-    budget = Budget(device, seconds, args.toy, runs=args.out.with_name(f"{args.out.stem}-runs"))
-    return functools.partial(KINDS[kind][0], *arguments, budget)
-
-
-def _record(part: str, ending: Ending, seconds: float, figures: FiguresFile) -> Ending:
+def _record(part: str, worker: Worker, seconds: float, figures: FiguresFile) -> bool:
+    """Save how `part` ended, and return whether it failed or hung."""
+    error, reason = worker.error, " ".join(str(worker.error or "").split())
+    is_cut = isinstance(error, OutOfTime | Hung)
+    status = "unfinished" if is_cut else "failed" if error else "passed"
     rows = figures.new_rows.get(part, [])
-    if ending.status != "failed" and not all(row.get("passed", True) for row in rows):
-        ending = ending._replace(status="failed", reason="a check in its table did not pass")
-    outcome = {"status": ending.verdict, "seconds": seconds}
-    figures.set_outcome(part, outcome | {"peak_gb": ending.peak_gb, "reason": ending.reason})
-    say(f"{part}: {ending.verdict}. {ending.reason}".strip())
-    return ending
+    if status != "failed" and not all(row.get("passed", True) for row in rows):
+        status, reason = "failed", "a check in its table did not pass"
+    outcome = {"status": status, "seconds": seconds, "peak_gb": worker.peak_gb, "reason": reason}
+    figures.set_outcome(part, outcome)
+    say(f"{part}: {status}. {reason}".strip())
+    return status == "failed" or isinstance(error, Hung)

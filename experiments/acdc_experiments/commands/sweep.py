@@ -4,18 +4,18 @@ import argparse
 import dataclasses
 import math
 import re
-from collections.abc import Mapping
 
 from acdc_envs.errors import UsageError, choose
-from acdc_envs.machine.devices import CARDS, Device
+from acdc_envs.machine.devices import CARDS
 from acdc_envs.settings import Setting
 from acdc_experiments.cli import settings_input
 from acdc_experiments.cli.arguments import Parser, Report, at_least, preview
-from acdc_experiments.sweeps import search, slurm, workers
+from acdc_experiments.sweeps import search, slurm
 from acdc_experiments.sweeps.gpus import several_gpus
 from acdc_experiments.sweeps.plan import MOST_RUNS_IN_A_WAVE, Plan, Shard, WaveLimits
 from acdc_experiments.sweeps.study import SHIPPED, Study
-from acdc_experiments.sweeps.sweep import describe_plan, notes_on, outcome_of, sweep
+from acdc_experiments.sweeps.sweep import notes_on, sweep
+from acdc_experiments.sweeps.workers import sweep_on_gpus
 from acdc_jax.config.declared import built_in_settings
 from acdc_jax.runs import disk
 
@@ -34,17 +34,11 @@ def configure(parser: Parser, argv: list[str]) -> None:
     add("--dry-run", action="store_true", help="show the plan and write nothing")
     add("--card", metavar="|".join(CARDS), help="with --dry-run, plan for this GPU without one")
     add("--memory", type=_gigabytes, metavar="GB", help="for one wave [most of the device's]")
-    add(
-        "--wave",
-        type=at_least(1),
-        default=MOST_RUNS_IN_A_WAVE,
-        metavar="N",
-        help="most runs in one wave [%(default)s]",
-    )
+    parser.add_count("--wave", MOST_RUNS_IN_A_WAVE, "most runs in one wave")
     split = parser.add_mutually_exclusive_group().add_argument
     split("--shard", type=_shard, default=Shard(), metavar="I/N", help="run one of N parts")
     split("--slurm", type=at_least(1), metavar="N", help="submit N parts as a Slurm array")
-    add("--minutes", type=at_least(1), metavar="N", help="time limit of each Slurm job [1440]")
+    parser.add_count("--minutes", None, "time limit of each Slurm job [1440]")
     add(
         "--sbatch",
         action="append",
@@ -64,7 +58,7 @@ def configure(parser: Parser, argv: list[str]) -> None:
 def run(args: argparse.Namespace) -> Report:
     """Train, plan or submit to Slurm the study `args.study`, and return a report of the outcome."""
     flags = {key: value for key, value in vars(args).items() if key not in _OWN}
-    study, limits = Study.read(args.study, flags), WaveLimits(args.wave, args.memory)
+    study = Study.read(args.study, flags)
     if (args.sbatch or args.minutes) and not args.slurm:
         raise UsageError("--sbatch and --minutes have no effect without --slurm")
     if args.card is not None and not args.dry_run:
@@ -72,22 +66,23 @@ def run(args: argparse.Namespace) -> Report:
     if study.search and (args.slurm or args.shard.parts > 1):
         raise UsageError("a search waits for its trials' scores, so it runs as one job, unsplit")
     gpus = {} if args.slurm or args.card else several_gpus()
-    shards = (args.slurm or args.shard.parts) * max(len(gpus), 1)
-    study = dataclasses.replace(study, limits=limits, shards=shards)
-    study = workers.sized_for(gpus, study) if gpus else study
-    if args.card is not None:
-        study = dataclasses.replace(study, device=CARDS[choose("card", args.card, CARDS)])
+    # The smallest card sizes every wave, so that all agree on the shards.
+    smallest = min(gpus.values(), key=lambda gpu: gpu.memory_bytes, default=None)
+    study = dataclasses.replace(
+        study,
+        device=smallest if args.card is None else CARDS[choose("card", args.card, CARDS)],
+        limits=WaveLimits(args.wave, args.memory),
+        shard=Shard(0, args.slurm) if args.slurm else args.shard,
+        gpus=tuple(gpus),
+    )
     if args.dry_run:
-        return _dry_run(study, args.shard, gpus)
+        return _dry_run(study, every_shard=bool(args.slurm))
     if args.slurm:
-        jobs = slurm.submit(study, limits, args.slurm, args.minutes or 1440, args.sbatch)
+        jobs = slurm.submit(study, args.minutes or 1440, args.sbatch)
         return Report({"jobs": jobs}, f"Submitted {', '.join(jobs)}. Logs: {study.out / 'slurm'}")
 
     for part in search.rounds(study) if study.search else [study]:
-        if gpus:
-            outcome = workers.sweep_on(gpus, part, args.shard, limits)
-        else:
-            outcome = outcome_of(sweep(part, args.shard, limits))
+        outcome = sweep_on_gpus(part) if gpus else sweep(part)
     failures, runs = outcome["failures"], outcome["runs"]
     lines = [f"Failed: {folder}: {reason}" for folder, reason in failures.items()]
     lines.append(f"Peak memory: {outcome['peak_bytes'] / 1e9:.1f} GB")
@@ -96,19 +91,16 @@ def run(args: argparse.Namespace) -> Report:
     return Report(data, "\n".join(lines), exit_code=1 if failures else 0)
 
 
-def _dry_run(study: Study, shard: Shard, gpus: Mapping[str, Device]) -> Report:
+def _dry_run(study: Study, every_shard: bool) -> Report:
     """Show the plan. What would have no room is named, and is no error, as the plan may move."""
-    limits, lines = study.limits, []
+    lines = []
     if study.search:
         lines.append(f"The search has {study.search.trials} trials. This plans its next round.")
         study = next(search.rounds(study, record=False))
-    if gpus:
-        plan = workers.plan_on(gpus, study, shard, limits)
-    else:
-        plan = Plan.of(shard.take(study.configs()), limits, study.planned_wave_sizes)
+    plan = Plan.side_by_side(study.plans([Shard()] if every_shard else study.shards))
     reasons = {run.config["task"]: run.config.backend_reason for run in plan.runs}
     lines += [f"{task}: {reason}" for task, reason in reasons.items() if reason]
-    lines += [*notes_on(plan, study), describe_plan(plan)]
+    lines += [*notes_on(plan, study), plan.describe()]
     try:
         plan.require_fit()
     except UsageError as error:

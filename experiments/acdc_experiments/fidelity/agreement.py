@@ -13,15 +13,14 @@ from acdc_jax.loop import LOOPS_IN_GRAPHS
 from acdc_jax.policy.scoring import episode_keys, play
 
 TOLERANCE = 1e-3
+_EPISODES, _MOMENTS = 32, (0, 7, 14, 21, 28)
 
 
-def one_step_errors(
-    name: str, backend: str, width: int = 32, moments: int = 5, loops_in_graphs: bool = False
-) -> np.ndarray:
+def one_step_errors(name: str, backend: str, loops_in_graphs: bool = False) -> np.ndarray:
     """Return each state's largest `qpos` difference after one step of `backend` and of C MuJoCo.
 
-    The states are taken at `moments` times from `width` native episodes of the task `name`. Half of
-    the episodes act at random. Where a script exists, the rest push or grasp the object.
+    The states are taken at five times from 32 native episodes of the task `name`. Half of the
+    episodes act at random. Where a script exists, the rest push or grasp the object.
     """
     task = make(name, backend)
     assert isinstance(task, MujocoTask)
@@ -31,19 +30,18 @@ def one_step_errors(
     rng, actions = np.random.default_rng(0), []
 
     def act(obs: Observation) -> np.ndarray:
-        action = rng.uniform(-1, 1, (width, task.spec.action_size)).astype(np.float32)
+        action = rng.uniform(-1, 1, (_EPISODES, task.spec.action_size)).astype(np.float32)
         if name in CONTROLLERS:
             action[::2] = CONTROLLERS[name](obs)[::2]
         actions.append(action)
         return action
 
-    states = list(play(native, act, episode_keys(width, seed=0)))
-    step = jax.jit(
-        jax.vmap(task.step), compiler_options=LOOPS_IN_GRAPHS if loops_in_graphs else None
-    )
+    states = list(play(native, act, episode_keys(_EPISODES, seed=0)))
+    options = LOOPS_IN_GRAPHS if loops_in_graphs else None
+    step = jax.jit(jax.vmap(task.step), compiler_options=options)
     errors = [
         np.abs(step(states[t], actions[t]).sim.qpos - states[t + 1].sim.qpos).max(axis=1)
-        for t in np.linspace(0, 28, moments, dtype=int)
+        for t in _MOMENTS
     ]
     return np.concatenate(errors)
 
@@ -60,19 +58,16 @@ def walker_on_two_devices(task: Task, width: int) -> dict[str, Any]:
         ours = step(jax.device_put(state, jax.devices()[0]), action).sim.motion.pose
         state = step(state, action)
         errors += np.abs(np.array(ours) - np.array(state.sim.motion.pose)).max(axis=(1, 2)).tolist()
-    return summarize(np.array(errors)) | {"passed": agrees(np.array(errors))}
+    return summarize(np.array(errors))
 
 
-def agrees(errors: np.ndarray) -> bool:
-    """Return whether at least 95% of `errors` are within `TOLERANCE`."""
-    return bool(np.mean(errors <= TOLERANCE) >= 0.95)
-
-
-def summarize(errors: np.ndarray) -> dict[str, float]:
-    """Return the count, median and 95th percentile of `errors`, and their share within 1e-3."""
+def summarize(errors: np.ndarray) -> dict[str, Any]:
+    """Return a row on `errors`, which has `passed` if at least 95% are within `TOLERANCE`."""
+    share = float(np.mean(errors <= TOLERANCE))
     return {
         "states": len(errors),
         "median_qpos_error": float(np.median(errors)),
         "p95_qpos_error": float(np.percentile(errors, 95)),
-        "share_within_1e-3": float(np.mean(errors <= TOLERANCE)),
+        "share_within_1e-3": share,
+        "passed": share >= 0.95,
     }

@@ -16,7 +16,7 @@ from acdc_envs.errors import UsageError
 from acdc_experiments.report import statistics
 from acdc_experiments.report.records import RETURN, STEPS, SUCCESS, Record, read_record
 from acdc_experiments.rows import grouped
-from acdc_experiments.sweeps.manifest import MANIFEST_SUFFIX, Manifest, read_manifest
+from acdc_experiments.sweeps.manifest import MANIFEST_SUFFIX, Manifest
 from acdc_jax.host.files import find_files
 from acdc_jax.runs.folder import find_runs
 
@@ -192,7 +192,7 @@ def _read_manifests(files: list[Path]) -> tuple[list[Manifest], list[tuple]]:
     for file in files:
         if file.name.endswith(MANIFEST_SUFFIX) and file.exists():
             try:
-                manifests.append(read_manifest(file))
+                manifests.append(Manifest.read(file))
             except UsageError as error:
                 problems.append((file, "unreadable", str(error)))
     return manifests, problems

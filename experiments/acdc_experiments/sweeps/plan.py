@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import itertools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ import jax
 
 from acdc_envs.errors import UsageError
 from acdc_envs.machine.devices import Device
+from acdc_experiments.rows import grouped
 from acdc_jax.config.config import Config
 from acdc_jax.runs import disk, memory
 from acdc_jax.runs.folder import Damaged
@@ -40,11 +41,6 @@ class Shard(NamedTuple):
         Runs that share a compiled program stay together.
         """
         return _shares(configs, self.parts)[self.number % self.parts]
-
-    def split(self, count: int) -> list["Shard"]:
-        """Return `count` shards that together take exactly this one's runs."""
-        first = self.number % self.parts * count
-        return [Shard(first + number, self.parts * count) for number in range(count)]
 
 
 class WaveLimits(NamedTuple):
@@ -156,6 +152,16 @@ class Plan:
             "disk_bytes": self.disk_need.plain_bytes,
         }
 
+    def describe(self) -> str:
+        """Return a line of text on the plan's runs, compilations, waves, memory and disk space."""
+        figures = self.summary()
+        return (
+            "Runs: {runs:,} ({finished:,} finished, {failed:,} failed). "
+            "Compilations: {compilations:,}. Waves: {waves:,}. "
+            f"Estimated peak memory: {figures['bytes'] / 1e9:.1f} GB, "
+            f"of {self.budget_bytes / 1e9:.1f} GB. "
+        ).format(**figures) + self.disk_need.describe()
+
     def require_fit(self) -> None:
         """Raise `UsageError` if a single run is too large for the memory."""
         for program in self.programs:
@@ -169,7 +175,7 @@ def widest_waves(configs: list[Config], limits: WaveLimits, shards: int) -> dict
     """Return, for each task, the wave that simulates the most episodes at once in a new sweep."""
     widest: dict[str, list[Config]] = {}
     for share in _shares(configs, shards):
-        for cohort in _grouped(share, lambda config: (_program(config), config["epochs"])):
+        for cohort in grouped(share, lambda one: (_program(one), one["epochs"])).values():
             first, trainer = cohort[0], cohort[0].trainer()
             if _episodes(cohort) > _episodes(best := widest.get(first["task"], [])):
                 require_shapes(trainer)
@@ -186,20 +192,13 @@ def _episodes(wave: list[Config]) -> int:
 def _shares(configs: list[Config], parts: int) -> list[list[Config]]:
     if parts == 1:
         return [configs]
-    ordered = [config for group in _grouped(configs, _program) for config in group]
+    ordered = [config for group in grouped(configs, _program).values() for config in group]
     ends = [len(ordered) * number // parts for number in range(parts + 1)]
     return [ordered[start:end] for start, end in itertools.pairwise(ends)]
 
 
 def _program(config: Config) -> Any:
     return jax.tree.structure(config.trainer())
-
-
-def _grouped(configs: list[Config], key: Callable[[Config], Any]) -> list[list[Config]]:
-    groups = collections.defaultdict(list)
-    for config in configs:
-        groups[key(config)].append(config)
-    return list(groups.values())
 
 
 def _mend(run: Run) -> None:

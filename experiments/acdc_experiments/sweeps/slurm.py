@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from acdc_envs.errors import SimulationError, UsageError
-from acdc_experiments.sweeps.plan import Shard, WaveLimits
+from acdc_experiments.sweeps.plan import Shard
 from acdc_experiments.sweeps.slurm_resources import asks_for_a_gpu, resources
 from acdc_experiments.sweeps.study import Study
 from acdc_experiments.sweeps.sweep import sweep
@@ -22,11 +22,9 @@ _MOST_TIMEOUTS = 100
 
 @dataclasses.dataclass(frozen=True)
 class ShardJob:
-    """A Slurm job that, when called, trains one `shard` of `study` within `limits`."""
+    """A Slurm job that, when called, trains the shard of `study`."""
 
     study: Study
-    shard: Shard
-    limits: WaveLimits
 
     def __call__(self) -> dict[str, Any]:
         """Slurm's warning of a pre-emption or time-out stops the sweep as Ctrl-C does."""
@@ -41,14 +39,14 @@ class ShardJob:
         requeue: Any = signal.signal(signal.SIGUSR2, stop)
         try:
             with patiently():
-                plan = sweep(self.study, self.shard, self.limits)
+                outcome = sweep(self.study)
         except KeyboardInterrupt:
             if warnings:
                 requeue(signal.SIGUSR2, None)
             raise
-        if plan.failed:
-            raise SimulationError(f"{len(plan.failed)} of {len(plan.runs)} runs failed")
-        return plan.summary()
+        if outcome["failed"]:
+            raise SimulationError("{failed} of {runs} runs failed".format(**outcome))
+        return outcome
 
     def checkpoint(self) -> Any:
         """Return this same job for submitit to requeue, since the run folders hold the progress."""
@@ -57,12 +55,10 @@ class ShardJob:
         return DelayedSubmission(self)
 
 
-def submit(
-    study: Study, limits: WaveLimits, jobs: int, minutes: int, sbatch: Sequence[str]
-) -> list[str]:
-    """Queue `study` as a Slurm array of up to `jobs` jobs of `minutes` each, and return their ids.
+def submit(study: Study, minutes: int, sbatch: Sequence[str]) -> list[str]:
+    """Queue each shard of `study` as a job of `minutes`, and return the ids of the array's jobs.
 
-    `limits` bounds each wave, and `sbatch` holds options such as `gres=gpu:1`.
+    `sbatch` holds options such as `gres=gpu:1`.
     """
     options = _options(sbatch)
     logs = study.out.resolve() / "slurm"
@@ -76,8 +72,8 @@ def submit(
         raise UsageError('--slurm needs its extra: pip install ".[slurm]"') from error
     if asks_for_a_gpu(options):
         study = dataclasses.replace(study, shared={"require_gpu": True} | study.shared)
-    jobs = min(jobs, len(study.configs()))
-    if asked := resources(study, limits, jobs, options):
+    jobs = min(study.shard.parts, len(study.configs()))
+    if asked := resources(study, jobs, options):
         listing = " and ".join(f"{name}={value}" for name, value in asked.items())
         say(f"Each job asks for {listing}. --sbatch sets other values.")
     options |= asked
@@ -94,7 +90,7 @@ def submit(
         srun_args=cores,
         additional_parameters={"requeue": True} | options,
     )
-    shards = [ShardJob(study, Shard(number, jobs), limits) for number in range(jobs)]
+    shards = [ShardJob(dataclasses.replace(study, shard=Shard(n, jobs))) for n in range(jobs)]
     try:
         return [job.job_id for job in executor.submit_array(shards)]
     except submitit.core.utils.FailedJobError as error:

@@ -42,9 +42,7 @@ def asks_for_a_gpu(options: Mapping[str, Any]) -> bool:
     return False
 
 
-def resources(
-    study: Study, limits: WaveLimits, jobs: int, options: Mapping[str, Any]
-) -> dict[str, Any]:
+def resources(study: Study, jobs: int, options: Mapping[str, Any]) -> dict[str, Any]:
     """Return sbatch's options for each job's cores and memory, where the user has given none.
 
     Slurm refuses a job that no node can hold, so the request stays within the largest node. A
@@ -63,7 +61,7 @@ def resources(
         wanted = least
     else:
         cores = _CORES_TO_COMPUTE
-        least, wanted = _for_waves(kinds, limits, math.ceil(len(configs) / jobs))
+        least, wanted = _for_waves(kinds, study.limits, math.ceil(len(configs) / jobs))
 
     most_cores, most_bytes = _largest_node(given.get("partition"))
     asked: dict[str, Any] = {}

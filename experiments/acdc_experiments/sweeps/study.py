@@ -5,7 +5,7 @@ import itertools
 import math
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from acdc_envs import registry
 from acdc_envs.errors import UsageError, choose
@@ -13,8 +13,9 @@ from acdc_envs.machine.devices import Device
 from acdc_envs.physics import BACKENDS
 from acdc_envs.settings import setting, settings_of
 from acdc_experiments.cli.settings_input import read_toml, with_folded_keys
-from acdc_experiments.sweeps import auto, manifest
-from acdc_experiments.sweeps.plan import WaveLimits
+from acdc_experiments.sweeps import auto
+from acdc_experiments.sweeps.manifest import MANIFEST_SUFFIX, Manifest
+from acdc_experiments.sweeps.plan import Plan, Shard, WaveLimits
 from acdc_experiments.sweeps.ranges import Search
 from acdc_jax.config.backend_choice import Choice
 from acdc_jax.config.config import Config
@@ -39,13 +40,6 @@ class ReportSettings:
     last_epochs: int = setting(0, "final epochs that a run's score averages", at_least=1)
 
 
-class Resolved(NamedTuple):
-    """A study's distinct runs with their labels, and what `auto` gave each of its tasks."""
-
-    labelled: list[tuple[Config, str]]
-    choices: dict[str, Choice]
-
-
 @dataclasses.dataclass(frozen=True)
 class Study:
     """A set of runs, as a study's TOML file describes them.
@@ -63,7 +57,8 @@ class Study:
     search: Search | None = None
     # How the runs will be split, which decides how wide their waves are.
     limits: WaveLimits = dataclasses.field(default_factory=WaveLimits)
-    shards: int = 1
+    shard: Shard = dataclasses.field(default_factory=Shard)
+    gpus: tuple[str, ...] = ()  # If several share the shard, their names in CUDA_VISIBLE_DEVICES.
     # What `auto` means for each task, where that is settled and not yet recorded.
     settled: Mapping[str, Choice] = dataclasses.field(default_factory=dict)
     # The runs in `out`, if they have been read already. A search reads them once.
@@ -96,9 +91,15 @@ class Study:
         return cls(file, top | grid, runs, report, Path(out).expanduser(), search=search)
 
     @property
-    def planned_wave_sizes(self) -> dict[Path, int]:
-        """The size of the wave in which earlier commands put each run, by the run's folder."""
-        return manifest.manifest_of(self.out, self.file.stem).wave_sizes
+    def manifest_file(self) -> Path:
+        """The file in which sweeps list the runs that they have planned."""
+        return self.out / f"{self.file.stem}{MANIFEST_SUFFIX}"
+
+    @property
+    def shards(self) -> list[Shard]:
+        """A shard for each device. Together they take exactly the runs of `shard`."""
+        (number, parts), devices = self.shard, len(self.gpus) or 1
+        return [Shard(number % parts * devices + one, parts * devices) for one in range(devices)]
 
     def values_of(self, key: str) -> list[Any]:
         """Return every value that the study gives the setting `key`."""
@@ -106,14 +107,15 @@ class Study:
 
     def configs(self) -> list[Config]:
         """Return the config of every distinct run in the study, with its folder set."""
-        return [config for config, _ in self.labelled_configs()]
+        return self.resolve()[0]
 
-    def labelled_configs(self) -> list[tuple[Config, str]]:
-        """Return each of `configs` with the label that the study gives it, which may be empty."""
-        return self.resolve().labelled
+    def plans(self, shards: list[Shard]) -> list[Plan]:
+        """Return the plan for each of `shards`, without writing anything."""
+        configs, wave_sizes = self.configs(), Manifest.read(self.manifest_file).wave_sizes
+        return [Plan.of(shard.take(configs), self.limits, wave_sizes) for shard in shards]
 
-    def resolve(self) -> Resolved:
-        """Return the study's runs with their labels, and what `auto` means for each task."""
+    def resolve(self) -> tuple[list[Config], Manifest]:
+        """Return `configs`, and the list of those runs, which has no wave sizes yet."""
         by_folder: dict[Path, tuple[Config, str]] = {}
         try:
             asked = self.asked()
@@ -126,7 +128,10 @@ class Study:
                     raise UsageError(f"one run has two labels, {its_label!r} and {label!r}")
         except UsageError as error:
             raise UsageError(f"in {self.file}: {error}") from error
-        return Resolved(list(by_folder.values()), choices)
+        configs = [config for config, _ in by_folder.values()]
+        epochs = {config.folder: config["epochs"] for config in configs}
+        labels = {folder: label for folder, (_, label) in by_folder.items()}
+        return configs, Manifest(self.report.last_epochs, epochs, {}, labels, choices)
 
     def asked(self) -> list[tuple[Config, str]]:
         """Return the config and label of every combination in the study, without reading `out`."""
@@ -135,12 +140,10 @@ class Study:
 
     def place(self, asked: list[Config]) -> tuple[list[Config], dict[str, Choice]]:
         """Return the `asked` configs with their folders set, and the choices for `auto`."""
-        recorded = manifest.manifest_of(self.out, self.file.stem).choices
+        recorded = Manifest.read(self.manifest_file).choices
         known = {task: Choice.kept(one.backend, one.sizes) for task, one in recorded.items()}
-        begun = self.begun_runs()
-        chosen, choices = auto.settle(
-            asked, {**self.settled, **known}, begun, self.limits, self.shards
-        )
+        begun, shards = self.begun_runs(), self.shards[0].parts
+        chosen, choices = auto.settle(asked, {**self.settled, **known}, begun, self.limits, shards)
         placed = [begun.placed(one, self.out / one["backend"]) for one in chosen]
         first: dict[tuple, Config] = {}  # Giving a setting its default makes no other run.
         return [first.setdefault(_values(config), config) for config in placed], choices
@@ -165,10 +168,8 @@ class Study:
             idle = (self.shared.keys() - used_anywhere) | (run.keys() - used_here)
             for settings, usable in group:
                 label = checked_label(settings.pop(LABEL, ""))
-                yield (
-                    {key: settings[key] for key in settings if key in usable or key in idle},
-                    label,
-                )
+                kept = {key: settings[key] for key in settings if key in usable or key in idle}
+                yield kept, label
 
 
 def checked_label(given: Any) -> str:

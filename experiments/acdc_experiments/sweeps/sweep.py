@@ -2,13 +2,13 @@
 
 import collections
 import re
-from typing import Any
 
 import jax
 
 from acdc_envs.errors import UsageError
-from acdc_experiments.sweeps.manifest import write_manifest
-from acdc_experiments.sweeps.plan import Plan, Shard, WaveLimits
+from acdc_experiments.rows import Row
+from acdc_experiments.sweeps.manifest import Manifest
+from acdc_experiments.sweeps.plan import Plan
 from acdc_experiments.sweeps.study import Study
 from acdc_jax import loop
 from acdc_jax.config.config import Config
@@ -21,20 +21,19 @@ from acdc_jax.runs.wandb_logger import WandbLogger
 from acdc_jax.runs.wave import Wave
 
 
-def sweep(study: Study, shard: Shard, limits: WaveLimits) -> Plan:
-    """Train what is left of this `shard` of `study` on one device, in waves within `limits`.
+def sweep(study: Study) -> Row:
+    """Train what is left of the shard of `study`, on one device.
 
-    Returns the plan, whose runs then say how each ended.
+    Returns the plan's summary, with each failure's reason and the measured peak memory.
     """
     require_32_bits()
-    labelled, choices = study.resolve()
-    configs, labels = [one for one, _ in labelled], {one.folder: name for one, name in labelled}
+    configs, manifest = study.resolve()
     _require_device(configs[0])
-    plan = Plan.of(shard.take(configs), limits, study.planned_wave_sizes, mend=True)
+    wave_sizes = Manifest.read(study.manifest_file).wave_sizes
+    plan = Plan.of(study.shard.take(configs), study.limits, wave_sizes, mend=True)
     require_startable(plan, study)
-    window = study.report.last_epochs
-    write_manifest(study.out, study.file.stem, configs, window, plan.wave_sizes, labels, choices)
-    say("\n".join([*notes_on(plan, study), describe_plan(plan)]))
+    manifest._replace(wave_sizes=plan.wave_sizes).add_to(study.manifest_file)
+    say("\n".join([*notes_on(plan, study), plan.describe()]))
 
     number, total = 0, plan.summary()["waves"]
     with WandbLogger() as wandb:
@@ -46,7 +45,8 @@ def sweep(study: Study, shard: Shard, limits: WaveLimits) -> Plan:
                 say(f"{title}\n{first.backend_reason}".rstrip())
                 _train(wave, wandb)
             loop.forget_programs()
-    return plan
+    failures = {str(run.folder.path): run.failure for run in plan.failed}
+    return plan.summary() | {"failures": failures, "peak_bytes": memory.peak_bytes()}
 
 
 def require_startable(plan: Plan, study: Study) -> None:
@@ -59,18 +59,6 @@ def require_startable(plan: Plan, study: Study) -> None:
     disk.require_space(plan.disk_need, study.out)
 
 
-def describe_plan(plan: Plan) -> str:
-    """Return a line of text on `plan`: its runs, compilations, waves, memory and disk space."""
-    figures = plan.summary()
-    counts = (
-        "Runs: {runs:,} ({finished:,} finished, {failed:,} failed). "
-        "Compilations: {compilations:,}. Waves: {waves:,}."
-    ).format(**figures)
-    needed, available = figures["bytes"] / 1e9, figures["available_bytes"] / 1e9
-    in_memory = f"Estimated peak memory: {needed:.1f} GB, of {available:.1f} GB."
-    return f"{counts} {in_memory} {plan.disk_need.describe()}"
-
-
 def notes_on(plan: Plan, study: Study) -> list[str]:
     """Return what the user should know of the runs that `plan` resumes, or trains for new code."""
     begun, folders = study.begun_runs(), collections.defaultdict(list)
@@ -81,12 +69,6 @@ def notes_on(plan: Plan, study: Study) -> list[str]:
         f"{first}{f' and {len(others)} more' * bool(others)}: {note}"
         for note, (first, *others) in folders.items()
     ]
-
-
-def outcome_of(plan: Plan) -> dict[str, Any]:
-    """Return a trained plan's summary, with each failure's reason and the measured peak memory."""
-    failures = {str(run.folder.path): run.failure for run in plan.failed}
-    return plan.summary() | {"failures": failures, "peak_bytes": memory.peak_bytes()}
 
 
 def _require_device(config: Config) -> None:
