@@ -1,7 +1,6 @@
 """What share of HandReach's goals can the hand meet at all, by inverse kinematics?"""
 
-import argparse
-from typing import Any, NamedTuple
+from typing import Any
 
 import mujoco
 import numpy as np
@@ -10,29 +9,8 @@ from scipy import optimize
 from acdc_envs import make
 from acdc_envs.adapters.stock import make_stock
 from acdc_envs.tasks.hand.model import FINGERTIPS
-from acdc_experiments.cli.arguments import at_least
 
-
-class Ceiling(NamedTuple):
-    """The shares of HandReach's goals that the hand can meet, which bound any success rate."""
-
-    within_limits: float  # The share of goals that are met with every joint within its limits.
-    with_overshoot: float  # The share if each may also pass them as far as its motor drives it.
-    largest_overshoot: float  # In radians.
-
-
-def measure(goals: int) -> Ceiling:
-    """Return the shares that the hand can meet of the goals of stock's first `goals` seeds."""
-    task = make("hand_reach", "native")
-    with make_stock(task) as env:
-        model = env.get_wrapper_attr("model")
-        unmet = [env.reset(seed=seed)[0]["desired_goal"] for seed in range(goals)]
-        stretch = overshoots(env)
-    shares = []
-    for slack in (0.0, stretch):
-        unmet = [goal for goal in unmet if not can_meet(goal, model, slack, task.tolerance)]
-        shares.append(1 - len(unmet) / goals)
-    return Ceiling(shares[0], shares[1], float(stretch.max()))
+_GOALS = 1000
 
 
 def can_meet(goal: np.ndarray, model: mujoco.MjModel, slack: Any, tolerance: float) -> bool:
@@ -78,14 +56,21 @@ def overshoots(env: Any) -> np.ndarray:
 
 
 def main() -> None:
-    """Print the share of HandReach's goals that the hand can meet, out of `--goals` goals."""
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--goals", type=at_least(1), default=1000, metavar="N", help="[1000]")
-    found = measure(goals := parser.parse_args().goals)
+    """Print the share of stock's first goals that the hand can meet, which bounds any success rate.
+
+    Limits are soft, so a second share lets each joint pass them as far as its motor drives it.
+    """
+    task, shares = make("hand_reach", "native"), []
+    with make_stock(task) as env:
+        model = env.get_wrapper_attr("model")
+        unmet = [env.reset(seed=seed)[0]["desired_goal"] for seed in range(_GOALS)]
+        stretch = overshoots(env)
+    for slack in (0.0, stretch):
+        unmet = [goal for goal in unmet if not can_meet(goal, model, slack, task.tolerance)]
+        shares.append(1 - len(unmet) / _GOALS)
     print(
-        f"Of {goals:,} goals the hand meets {found.within_limits:.1%} within its joints' limits, "
-        f"and {found.with_overshoot:.1%} with their overshoot of up to "
-        f"{found.largest_overshoot:.3f} rad."
+        f"Of {_GOALS:,} goals the hand meets {shares[0]:.1%} within its joints' limits, "
+        f"and {shares[1]:.1%} with their overshoot of up to {stretch.max():.3f} rad."
     )
 
 

@@ -41,19 +41,18 @@ def run(args):
 sys.modules["acdc_experiments.commands.list"] = types.SimpleNamespace(
     configure=lambda *_: chatter(), run=run
 )
+atexit.register(chatter)
+cli.main()
 """
 
 
-@pytest.mark.parametrize(
-    ("call", "times"), [("atexit.register(chatter); cli.main()", 3), ("cli.main(sys.argv[1:])", 2)]
-)
-def test_all_chatter_goes_to_standard_error(call, times):
-    command = [sys.executable, "-c", CHATTY + call, "list", "--json"]
+def test_all_chatter_goes_to_standard_error():
+    command = [sys.executable, "-c", CHATTY, "list", "--json"]
     env = {key: value for key, value in os.environ.items() if key != "PYTHONUNBUFFERED"}
     done = subprocess.run(command, capture_output=True, text=True, env=env)
     assert done.stdout == '{"answer": 42}\n'
     sources = ("Python", "a descriptor", "a child", "C")
-    assert [done.stderr.count(f"from {source}") for source in sources] == [times] * 4
+    assert [done.stderr.count(f"from {source}") for source in sources] == [3] * 4
 
 
 @pytest.mark.parametrize(

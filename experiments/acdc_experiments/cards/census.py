@@ -5,7 +5,7 @@ from typing import Any
 
 from acdc_envs.machine.devices import Card
 from acdc_experiments.cards import hlo, launches
-from acdc_experiments.cards.compiler import CardCompiler
+from acdc_experiments.cards.compiler import compile_for
 from acdc_jax import loop
 from acdc_jax.config.config import Config
 from acdc_jax.runs import memory
@@ -16,12 +16,14 @@ def census(config: Config, card: Card, runs: int, dump: Path | None = None) -> d
 
     A count is None if the program has no such loop, as `native` physics has no substeps. Where
     there are host waits, the other counts may be too low, since an open loop counts one turn.
+    The folder `dump` receives XLA's own files.
     """
-    compiler, trainer = CardCompiler(card), config.trainer()
+    trainer = config.trainer()
     trainers = loop.stack([trainer] * runs)
     arguments = trainers, loop.init_runs.eval_shape(trainers), 0
-    options = loop.compiler_options(trainers, card.device)
-    compiled = compiler.compile(loop.train_epoch, arguments, options, dump)
+    options = dict(loop.compiler_options(trainers, card.device))
+    options |= {"xla_dump_to": str(dump), "xla_dump_hlo_as_text": True} if dump else {}
+    compiled = compile_for(card, loop.train_epoch, arguments, options)
     sizes, events = compiled.memory_analysis(), launches.events(hlo.parse(compiled.as_text()))
 
     schedule = trainer.schedule
@@ -48,9 +50,8 @@ def census(config: Config, card: Card, runs: int, dump: Path | None = None) -> d
         inside = launches.in_one_pass(events, scope)
         work = launches.total(inside).times(1 / turns).rounded()
         figures |= {f"{name}_per_{unit}": n if inside else None for name, n in work.items()}
-        scopes[unit] = {
-            name: part.times(1 / turns) for name, part in launches.by_scope(inside).items()
-        }
+        parts = launches.by_scope(inside).items()
+        scopes[unit] = {name: part.times(1 / turns) for name, part in parts}
     figures["scopes"] = [
         {"in_each": unit, "scope": name} | work.rounded()
         for unit, parts in scopes.items()

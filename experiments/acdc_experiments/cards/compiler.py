@@ -1,6 +1,5 @@
 """XLA's CUDA compiler, aimed at a card that it knows only by description."""
 
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -11,29 +10,6 @@ from jax.interpreters import mlir
 from acdc_envs.errors import UsageError
 from acdc_envs.machine.devices import Card
 
-# A GpuTargetConfigProto. Without the driver's and the runtime's versions XLA captures no
-# conditional in a graph, and with a version of CUB a large sort would ask for a driver.
-_TARGET = """
-gpu_device_info {{
-  name: "{card.name}"
-  cuda_compute_capability {{ major: {major} minor: {minor} {features} }}
-  driver_version: "13.0.0" runtime_version: "12.9.0" compile_time_toolkit_version: "12.9.0"
-  dnn_version: "9.10.0"
-  core_count: {card.multiprocessors} fpus_per_core: {lanes} clock_rate_ghz: {card.gigahertz}
-  threads_per_block_limit: 1024 threads_per_warp: 32 threads_per_core_limit: {threads}
-  thread_dim_limit_x: 1024 thread_dim_limit_y: 1024 thread_dim_limit_z: 64
-  block_dim_limit_x: 2147483647 block_dim_limit_y: 65535 block_dim_limit_z: 65535
-  shared_memory_per_block: 49152 shared_memory_per_block_optin: {shared_for_one}
-  shared_memory_per_core: {shared}
-  registers_per_core_limit: 65536 registers_per_block_limit: 65536
-  memory_bandwidth: {card.bytes_per_second} l2_cache_size: {card.l2_cache_bytes}
-  device_memory_size: {card.memory_bytes}
-}}
-platform_name: "CUDA"
-dnn_version_info {{ major: 9 minor: 10 }}
-runtime_version {{ major: 12 minor: 9 }}
-device_description_str: "{card.name}"
-"""
 # For each compute capability, a multiprocessor's float32 lanes, threads and KiB of shared memory.
 _ARCHITECTURES = {
     (8, 0): (64, 2048, 164),
@@ -43,52 +19,59 @@ _ARCHITECTURES = {
 }
 
 
-class CardCompiler:
-    """A compiler of jitted functions for the GPU `card`. Its programs can be inspected, not run."""
+def compile_for(card: Card, function: Any, arguments: tuple, options: dict[str, Any]) -> Any:
+    """Return the jitted `function` compiled for `card` and for the shapes of `arguments`.
 
-    def __init__(self, card: Card) -> None:
-        (major, minor), (lanes, threads, kib) = (
-            card.compute_capability,
-            _ARCHITECTURES[card.compute_capability],
+    `options` go to XLA. The program can be inspected, and not run.
+    """
+    sharding = jax.sharding.SingleDeviceSharding(_device_like(card))
+    _lower_callbacks_without_a_device()
+
+    def on_card(leaf: Any) -> jax.ShapeDtypeStruct:
+        kind = jax.typeof(leaf)
+        return jax.ShapeDtypeStruct(
+            kind.shape, kind.dtype, sharding=sharding, weak_type=kind.weak_type
         )
-        target = _TARGET.format(
-            card=card,
-            major=major,
-            minor=minor,
-            features="feature_extension: ACCELERATED_FEATURES" if major >= 9 else "",
-            lanes=lanes,
-            threads=threads,
-            shared=1024 * kib,
-            shared_for_one=1024 * (kib - 1),
+
+    return function.lower(*jax.tree.map(on_card, arguments)).compile(options or None)
+
+
+def _device_like(card: Card) -> Any:
+    major, minor = card.compute_capability
+    lanes, threads, kib = _ARCHITECTURES[major, minor]
+    features = "feature_extension: ACCELERATED_FEATURES" if major >= 9 else ""
+    # A GpuTargetConfigProto. Without the driver's and the runtime's versions XLA captures no
+    # conditional in a graph, and with a version of CUB a large sort would ask for a driver.
+    target = f"""
+    gpu_device_info {{
+      name: "{card.name}"
+      cuda_compute_capability {{ major: {major} minor: {minor} {features} }}
+      driver_version: "13.0.0" runtime_version: "12.9.0" compile_time_toolkit_version: "12.9.0"
+      dnn_version: "9.10.0"
+      core_count: {card.multiprocessors} fpus_per_core: {lanes} clock_rate_ghz: {card.gigahertz}
+      threads_per_block_limit: 1024 threads_per_warp: 32 threads_per_core_limit: {threads}
+      thread_dim_limit_x: 1024 thread_dim_limit_y: 1024 thread_dim_limit_z: 64
+      block_dim_limit_x: 2147483647 block_dim_limit_y: 65535 block_dim_limit_z: 65535
+      shared_memory_per_block: 49152 shared_memory_per_block_optin: {1024 * (kib - 1)}
+      shared_memory_per_core: {1024 * kib}
+      registers_per_core_limit: 65536 registers_per_block_limit: 65536
+      memory_bandwidth: {card.bytes_per_second} l2_cache_size: {card.l2_cache_bytes}
+      device_memory_size: {card.memory_bytes}
+    }}
+    platform_name: "CUDA"
+    dnn_version_info {{ major: 9 minor: 10 }}
+    runtime_version {{ major: 12 minor: 9 }}
+    device_description_str: "{card.name}"
+    """
+    try:
+        topology = topologies.get_topology_desc(
+            platform="cuda", target_config=target, topology="1x1x1"
         )
-        try:
-            topology = topologies.get_topology_desc(
-                platform="cuda", target_config=target, topology="1x1x1"
-            )
-        except (NotImplementedError, RuntimeError) as error:
-            raise UsageError(
-                f"XLA's CUDA compiler is not installed: `make gpu-compile` installs it. ({error})"
-            ) from error
-        self._sharding = jax.sharding.SingleDeviceSharding(topology.devices[0])
-        _lower_callbacks_without_a_device()
-
-    def compile(
-        self, function: Any, arguments: tuple, options: dict[str, Any], dump: Path | None = None
-    ) -> Any:
-        """Return the jitted `function` compiled for the shapes of `arguments`.
-
-        `options` go to XLA, and the folder `dump` receives XLA's own files.
-        """
-
-        def on_card(leaf: Any) -> jax.ShapeDtypeStruct:
-            kind = jax.typeof(leaf)
-            return jax.ShapeDtypeStruct(
-                kind.shape, kind.dtype, sharding=self._sharding, weak_type=kind.weak_type
-            )
-
-        if dump:
-            options = options | {"xla_dump_to": str(dump), "xla_dump_hlo_as_text": True}
-        return function.lower(*jax.tree.map(on_card, arguments)).compile(options or None)
+    except (NotImplementedError, RuntimeError) as error:
+        raise UsageError(
+            f"XLA's CUDA compiler is not installed: `make gpu-compile` installs it. ({error})"
+        ) from error
+    return topology.devices[0]
 
 
 def _lower_callbacks_without_a_device() -> None:

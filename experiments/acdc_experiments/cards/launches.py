@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from acdc_experiments.cards.hlo import Computation, Instruction, Module
+from acdc_experiments.rows import grouped
 
 # These only name memory that is already there.
 _FREE = (
@@ -56,7 +57,7 @@ class Loop(NamedTuple):
     """A `while` instruction, and how often the program enters it."""
 
     instruction: Instruction
-    starts: int  # How often the program enters it.
+    starts: int
 
 
 def events(module: Module) -> list[Event]:
@@ -96,9 +97,7 @@ def total(some: Iterable[Event]) -> Work:
 
 def by_scope(some: Iterable[Event]) -> dict[str, Work]:
     """Return the summed work of `some` events by outermost named scope, most launches first."""
-    groups = collections.defaultdict(list)
-    for event in some:
-        groups[event.scopes[0] if event.scopes else "other"].append(event)
+    groups = grouped(some, lambda event: event.scopes[0] if event.scopes else "other")
     totals = {scope: total(group) for scope, group in groups.items()}
     return dict(sorted(totals.items(), key=lambda item: item[1], reverse=True))
 

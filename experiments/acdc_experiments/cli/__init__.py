@@ -8,7 +8,7 @@ import sys
 from typing import TextIO
 
 import acdc_jax
-from acdc_experiments.cli.output import chatter_to_stderr, json_text, take_standard_output
+from acdc_experiments.cli.output import json_text, take_standard_output
 
 COMMANDS = {
     "train": "train a policy, or resume a run",
@@ -59,7 +59,8 @@ def _main(argv: list[str], out: TextIO) -> int:
         return code
 
     try:
-        return _run(argv, out)
+        with contextlib.redirect_stdout(sys.stderr):
+            return _run(argv, out)
     except UsageError as error:
         return fail(error, 2, "error: ")
     except (SimulationError, OSError) as error:
@@ -79,12 +80,10 @@ def _run(argv: list[str], out: TextIO) -> int:
     name = choose("command", argv[0], COMMANDS)
     parser = Parser(prog=f"acdc {name}", description=COMMANDS[name], allow_abbrev=False)
     parser.add_argument("--json", action="store_true", help="print one JSON value and nothing else")
-    with chatter_to_stderr():
-        command = importlib.import_module(f"acdc_experiments.commands.{name.replace('-', '_')}")
-        command.configure(parser, argv[1:])
+    command = importlib.import_module(f"acdc_experiments.commands.{name.replace('-', '_')}")
+    command.configure(parser, argv[1:])
     with contextlib.redirect_stdout(out):  # For --help.
         args = parser.parse_strictly(argv[1:])
-    with chatter_to_stderr():
-        report = command.run(args)
+    report = command.run(args)
     print(json_text(report.data) if args.json else report.text, file=out)
     return report.exit_code

@@ -65,20 +65,11 @@ def preview(argv: list[str], switches: Iterable[str] = ()) -> tuple[dict[str, st
     return vars(flags), [word for word in words if not word.startswith("-")]
 
 
-def add_import_flag(parser: Parser) -> None:
-    """Add `--import-code` to `parser`. Without it, no code that a run folder names is imported."""
-    parser.add_argument(
-        "--import-code",
-        action="store_true",
-        help="import the run's own module:Name task, agent and networks",
-    )
-
-
-def add_epoch_flag(parser: Parser) -> None:
-    """Add `--epoch` to `parser`, which chooses among a run's policies."""
-    parser.add_argument(
-        "--epoch", metavar="N|best", help="the epoch whose policy to take [the latest]"
-    )
+def add_policy_flags(parser: Parser) -> None:
+    """Add the flags that choose among a run's policies, and allow the code that it names."""
+    add = parser.add_argument
+    add("--epoch", metavar="N|best", help="the epoch whose policy to take [the latest]")
+    add("--import-code", action="store_true", help="import the run's own module:Name classes")
 
 
 def at_least(lowest: int) -> Any:

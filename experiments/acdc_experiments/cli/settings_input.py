@@ -17,24 +17,16 @@ _MOST_BYTES = 2**20
 PLUGIN_ROLES = ("task", *PLUGGABLE)
 
 
-def add_flags(parser: argparse.ArgumentParser, settings: Iterable[Setting], shown: bool) -> None:
-    """Add to `parser` a flag for each of `settings`, listed in the help only if `shown`.
+def add_flags(parser: argparse.ArgumentParser, settings: Iterable[Setting]) -> None:
+    """Add to `parser` a flag for each of `settings`, which `settings_help` describes.
 
     A flag that is not given stays out of the parsed arguments.
     """
     for setting in settings:
-        options: dict[str, Any] = {"metavar": "|".join(setting.choices) or "VALUE"}
-        if setting.type is bool:
-            options = {"metavar": "true|false"}
+        options: dict[str, Any] = {"default": argparse.SUPPRESS, "help": argparse.SUPPRESS}
         if bare := bare_value(setting):
             options |= {"nargs": "?", "const": bare}
-        described = f"{setting.help} [{setting.default}]".removesuffix(" []").replace("%", "%%")
-        parser.add_argument(
-            flag_of(setting.name),
-            default=argparse.SUPPRESS,
-            help=described if shown else argparse.SUPPRESS,
-            **options,
-        )
+        parser.add_argument(flag_of(setting.name), **options)
 
 
 def bare_value(setting: Setting) -> bool | str | None:

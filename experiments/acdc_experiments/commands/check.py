@@ -48,7 +48,7 @@ def configure(parser: Parser, argv: list[str]) -> None:
     tasks = [*registry.TASKS.values(), *map(_class_of, filter(is_plugin, words[:1]))]
     tasks += [registry.task_class(flags["task"])] if flags.get("task") else []
     settings = {k: v for cls in tasks if issubclass(cls, Task) for k, v in settings_of(cls).items()}
-    settings_input.add_flags(parser, settings.values(), shown=False)
+    settings_input.add_flags(parser, settings.values())
     parser.set_defaults(_task_settings=settings.keys())
 
 

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from acdc_experiments.cli.arguments import Parser, Report, at_least
+from acdc_experiments.cli.arguments import Parser, Report
 from acdc_experiments.disagreement import protocol
 from acdc_experiments.disagreement.figure import disagreement_curves
 from acdc_experiments.report.style import render
@@ -19,8 +19,8 @@ def configure(parser: Parser, argv: list[str]) -> None:
     """Add the arguments of `acdc disagreement` to `parser`."""
     add = parser.add_argument
     add("--out", type=Path, default=Path("runs/disagreement"), metavar="DIR", help="[%(default)s]")
-    add("--seeds", type=at_least(2), default=10, metavar="N", help="[10]")
-    add("--training-steps", type=at_least(1), default=5, metavar="N", help="of the ensembles [5]")
+    parser.add_count("--seeds", 10, "of each variant", least=2)
+    parser.add_count("--training-steps", 5, "of the ensembles")
 
 
 def run(args: argparse.Namespace) -> Report:

@@ -11,7 +11,7 @@ from acdc_envs.errors import SimulationError, UsageError
 from acdc_envs.physics import resolve_backend
 from acdc_envs.task import Task
 from acdc_envs.tasks.gym.task import GymTask
-from acdc_experiments.cli.arguments import Parser, Report, add_epoch_flag, add_import_flag, at_least
+from acdc_experiments.cli.arguments import Parser, Report, add_policy_flags
 from acdc_experiments.filming import film
 from acdc_jax.config.code import warn_of_changed_code
 from acdc_jax.config.stored import require_trust, stored_task
@@ -33,27 +33,16 @@ _REFERENCES = {"walker": "acdc_experiments.fidelity.box2d_scores:evaluate_in_box
 
 def configure(parser: Parser, argv: list[str]) -> None:
     """Add the arguments of `acdc eval` to `parser`."""
-    parser.add_argument(
-        "run", type=Path, metavar="RUN", help="a run folder, an export, or trained:TASK"
-    )
-    add_epoch_flag(parser)
-    parser.add_argument("--task", help="for an export that does not name its task")
-    parser.add_argument("--episodes", type=at_least(1), default=100, metavar="N", help="[100]")
-    parser.add_argument(
-        "--seed", type=at_least(0), default=0, help="chooses the starts and goals [0]"
-    )
-    where = parser.add_mutually_exclusive_group()
-    where.add_argument("--backend", default="auto", help="auto, native, mjx or warp [auto]")
-    where.add_argument(
-        "--reference", action="store_true", help="score in stock Gymnasium-Robotics, or Box2D"
-    )
-    parser.add_argument(
-        "--video",
-        type=Path,
-        metavar="FILE",
-        help=f"film {_FILMED_EPISODES} episodes of the port, as .mp4 or .gif",
-    )
-    add_import_flag(parser)
+    add, where = parser.add_argument, parser.add_mutually_exclusive_group().add_argument
+    add("run", type=Path, metavar="RUN", help="a run folder, an export, or trained:TASK")
+    add_policy_flags(parser)
+    add("--task", help="for an export that does not name its task")
+    parser.add_count("--episodes", 100, "to score")
+    parser.add_count("--seed", 0, "chooses the starts and goals", least=0)
+    where("--backend", default="auto", help="auto, native, mjx or warp [auto]")
+    where("--reference", action="store_true", help="score in stock Gymnasium-Robotics, or Box2D")
+    filmed = f"film {_FILMED_EPISODES} episodes of the port, as .mp4 or .gif"
+    add("--video", type=Path, metavar="FILE", help=filmed)
 
 
 def run(args: argparse.Namespace) -> Report:

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from acdc_experiments.cli.arguments import Parser, Report, add_epoch_flag, add_import_flag
+from acdc_experiments.cli.arguments import Parser, Report, add_policy_flags
 from acdc_jax.policy.export import export_policy
 
 
@@ -11,8 +11,7 @@ def configure(parser: Parser, argv: list[str]) -> None:
     """Add the arguments of `acdc export` to `parser`."""
     parser.add_argument("run", type=Path, metavar="RUN", help="a run folder, or trained:TASK")
     parser.add_argument("file", type=Path, metavar="FILE", help="the .npz or .onnx file to write")
-    add_epoch_flag(parser)
-    add_import_flag(parser)
+    add_policy_flags(parser)
 
 
 def run(args: argparse.Namespace) -> Report:

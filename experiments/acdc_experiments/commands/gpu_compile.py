@@ -9,7 +9,7 @@ import jax
 from acdc_envs.errors import choose
 from acdc_envs.machine.devices import CARD_FACTS
 from acdc_experiments.cards.census import census
-from acdc_experiments.cli.arguments import Parser, Report, at_least
+from acdc_experiments.cli.arguments import Parser, Report
 from acdc_experiments.commands import train
 from acdc_experiments.rows import markdown_table
 from acdc_jax.host.console import say
@@ -34,7 +34,7 @@ def configure(parser: Parser, argv: list[str]) -> None:
     parser.epilog = "It also takes every flag of `acdc train`."
     add = parser.add_argument
     add("--card", default="h100", metavar="NAME", help=f"{', '.join(CARD_FACTS)} [%(default)s]")
-    add("--runs", type=at_least(1), default=1, metavar="N", help="runs in the wave [1]")
+    parser.add_count("--runs", 1, "in the wave")
     add("--dump", type=Path, metavar="DIR", help="where XLA writes the optimised HLO")
 
 

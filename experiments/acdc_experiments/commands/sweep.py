@@ -47,12 +47,11 @@ def configure(parser: Parser, argv: list[str]) -> None:
         help="an option for sbatch, such as gres=gpu:1; repeat it for more",
     )
     built_in = built_in_settings()
-    settings_input.add_flags(parser, [built_in[name] for name in built_in if name != "out"], False)
+    settings_input.add_flags(parser, [built_in[name] for name in built_in if name != "out"])
     flags, words = preview(argv, switches=["--dry-run"])
     if words and flags.keys() - {*_OWN, *built_in}:
         own = _plugin_settings(words[0], flags)
-        shown = [own[name] for name in own if name not in (*_OWN, *built_in)]
-        settings_input.add_flags(parser, shown, shown=True)
+        settings_input.add_flags(parser, [own[name] for name in own.keys() - {*_OWN, *built_in}])
 
 
 def run(args: argparse.Namespace) -> Report:

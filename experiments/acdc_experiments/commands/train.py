@@ -29,9 +29,7 @@ def configure(parser: Parser, argv: list[str]) -> None:
     parser.usage = "acdc train TASK [--config FILE] [--dry-run] [--SETTING VALUE ...]"
     add_settings(parser, argv)
     parser.add_argument(
-        "--dry-run",
-        action="store_true",
-        help="only print each setting's value and where it came from",
+        "--dry-run", action="store_true", help="only print values and their sources"
     )
     parser.more_help = lambda: _settings_help(parser, argv)
 
@@ -61,7 +59,7 @@ def add_settings(parser: Parser, argv: list[str]) -> None:
         metavar="FILE",
         help="a TOML file, or a run to repeat; flags override it",
     )
-    settings_input.add_flags(parser, settings.values(), shown=False)
+    settings_input.add_flags(parser, settings.values())
 
 
 def read_config(args: argparse.Namespace, device: Device | None = None) -> Config:

@@ -1,5 +1,6 @@
 """Measuring a port against stock Gymnasium-Robotics."""
 
+import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -102,17 +103,13 @@ def replay(task: MujocoTask, recording: Recording) -> tuple[Observation, int]:
     start, step = jax.jit(jax.vmap(begin)), jax.jit(jax.vmap(task.step))
     batches, dropped = [], 0
     for first in range(0, len(recording.qpos), _WIDTH):
-        qpos, qvel, actions, obs = jax.tree.map(
-            lambda x, first=first: x[first : first + _WIDTH], recording
-        )
+        rows = slice(first, first + _WIDTH)
+        qpos, qvel, actions, obs = jax.tree.map(operator.itemgetter(rows), recording)
         states = [start(qpos, qvel, jax.tree.map(lambda field: field[:, 0], obs))]
         for action in actions.swapaxes(0, 1):
             states.append(step(states[-1], action))
-        faults = checked_faults(task, states[-1], actions[..., 0].size)
-        dropped += faults["dropped_contacts"]
-        batches.append(
-            jax.tree.map(lambda *steps: np.stack(steps, 1), *[state.obs for state in states])
-        )
+        dropped += checked_faults(task, states[-1], actions[..., 0].size)["dropped_contacts"]
+        batches.append(jax.tree.map(lambda *steps: np.stack(steps, 1), *[s.obs for s in states]))
     return jax.tree.map(lambda *parts: np.concatenate(parts), *batches), dropped
 
 
