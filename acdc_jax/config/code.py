@@ -7,9 +7,9 @@ from typing import Any
 
 from acdc_envs import registry
 from acdc_envs.errors import UsageError
-from acdc_envs.plugins.fingerprint import fingerprint, is_users
+from acdc_envs.plugins.fingerprint import fingerprint
 from acdc_envs.plugins.loading import imports_code
-from acdc_envs.plugins.locations import is_ours
+from acdc_envs.plugins.locations import is_ours, is_users
 from acdc_envs.tasks.gym.task import GymTask
 from acdc_jax.config.methods import PLUGGABLE, part_class
 from acdc_jax.host.console import say

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from acdc_envs.errors import UsageError
 from acdc_envs.plugins import shapes as task_shapes
 from acdc_envs.plugins.inheritance import USES
-from acdc_envs.plugins.locations import at_method, explain, is_ours
+from acdc_envs.plugins.locations import expect, explain, is_ours, problem_in
 from acdc_envs.task import Outcome
 from acdc_jax.agents.off_policy import needs_q_network
 from acdc_jax.core.data import Batch, Metrics, Progress, Steps, blank_observation
@@ -33,51 +33,52 @@ def require_shapes(trainer: Trainer) -> None:
     task_shapes.require_shapes(task, agent.replays, trainer.teacher.needs_context_space, uses)
     parts = [agent, *([agent.actor_network, agent.critic_network] if agent.replays else [])]
     is_users = not all(is_ours(type(part).__module__) for part in parts)
-    problem = trainer_problem(trainer) if is_users else None
+    problem = problem_in(check_agent, trainer) if is_users else None
     if not problem and trainer.teacher.needs_values:
-        problem = value_problem(agent)
+        problem = problem_in(check_value, agent)
     if problem:
         raise UsageError(f"the agent cannot be trained. {problem.rstrip('.')}")
 
 
-def trainer_problem(trainer: Trainer) -> str | None:
-    """Return the first slip in the trainer's agent or networks, with the user's line, or None."""
+def check_agent(trainer: Trainer) -> None:
+    """Raise an error for the first slip in the trainer's agent or networks."""
 
-    def first(agent: Any, state: Any) -> str | None:
-        return (
-            _state_problem(agent, state)
-            or (_network_problem(agent) if agent.replays else None)
-            or _acting_problem(agent, state)
-            or _update_problem(agent, state, _names_of_others(trainer))
-        )
+    def check(agent: Any, state: Any) -> None:
+        check_state(agent, state)
+        if agent.replays:
+            _check_networks(agent)
+        _check_acting(agent, state)
+        _check_update(agent, state, _names_of_others(trainer))
 
-    return _traced(first, trainer.agent)
+    _trace(check, trainer.agent)
 
 
-def value_problem(agent: Any) -> str | None:
-    """Return what stops `agent` from giving a teacher the value of an observation, or None."""
+def check_value(agent: Any) -> None:
+    """Raise `UsageError` if `agent` cannot give a teacher the value of an observation."""
 
-    def problem(agent: Any, state: Any) -> str | None:
+    def check(agent: Any, state: Any) -> None:
         shape = agent.value(state, blank_observation(agent.task)).shape
-        return f"it gives shape {shape}, and must give a scalar" if shape else None
+        expect(shape == (), f"it gives shape {shape}, and must give a scalar")
 
-    found = _traced(problem, agent)
-    return found and f"`value`, which calls `q_value` by default, fails: {found}"
+    problem = problem_in(_trace, check, agent)
+    expect(not problem, f"`value`, which calls `q_value` by default, fails: {problem}")
 
 
-def _traced(check: Callable[[Any, Any], str | None], agent: Any) -> str | None:
+def check_state(part: Any, state: Any) -> None:
+    """Raise `UsageError` if the `state` of `part` holds a random key, which cannot be saved."""
+    keys = [jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key) for leaf in jax.tree.leaves(state)]
+    expect(not any(keys), "the state holds a random key: use each method's own", part, "init")
+
+
+def _trace(check: Callable[[Any, Any], None], agent: Any) -> None:
     """Run `check` on the agent and its state, with its float settings traced as in training."""
-    found = []
     try:
-        state = jax.eval_shape(lambda own: own.init(jax.random.key(0)), agent)
-        jax.eval_shape(lambda *both: found.append(check(*both)), agent, state)
-    except UsageError as error:
-        return str(error)
-    except Exception as error:  # It comes from the user's code, which may raise anything.
-        if getattr(agent, "lookahead", None) and repr(error) == "KeyError('actor')":
-            return f"{explain(error)}. {needs_q_network(agent, 'reads a target actor')}"
-        return explain(error)
-    return found[0]
+        jax.eval_shape(check, agent, jax.eval_shape(lambda own: own.init(jax.random.key(0)), agent))
+    except KeyError as error:
+        if getattr(agent, "lookahead", None) and error.args == ("actor",):
+            advice = needs_q_network(agent, "reads a target actor")
+            raise UsageError(f"{explain(error)}. {advice}") from error
+        raise
 
 
 def _names_of_others(trainer: Any) -> set[str]:
@@ -105,13 +106,7 @@ def update_once(agent: Any, state: Any, batch: Batch, progress: Progress, key: j
     return agent.update(state, samples, progress, key)
 
 
-def _state_problem(agent: Any, state: Any) -> str | None:
-    if any(jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key) for leaf in jax.tree.leaves(state)):
-        return at_method(agent, "init", "the state holds a random key: use each method's own")
-    return None
-
-
-def _network_problem(agent: Any) -> str | None:
+def _check_networks(agent: Any) -> None:
     actions, key = agent.task.spec.action_size, jax.random.key(0)
     inputs = jax.tree.map(lambda one: jnp.zeros((_ROWS, len(one))), agent.features.blank)
     of_actor = jax.eval_shape(lambda: agent.actor_outputs(agent.init_actor(key), inputs))
@@ -124,39 +119,33 @@ def _network_problem(agent: Any) -> str | None:
         (agent.actor_network, of_actor.shape, agent.outputs_per_action * actions),
         (agent.critic_network, of_critic.shape, 3),
     ]:
-        if shape != (_ROWS, outputs):
-            problem = f"forward gives shape {shape} for {_ROWS} rows and outputs={outputs}"
-            return at_method(network, "forward", f"{problem}, and must give {(_ROWS, outputs)}")
-    return None
+        problem = f"forward gives shape {shape} for {_ROWS} rows and outputs={outputs}"
+        wanted = _ROWS, outputs
+        expect(shape == wanted, f"{problem}, and must give {wanted}", network, "forward")
 
 
-def _acting_problem(agent: Any, state: Any) -> str | None:
+def _check_acting(agent: Any, state: Any) -> None:
     obs, wanted = blank_observation(agent.task), (agent.task.spec.action_size,)
     arguments = {"action": (obs,), "explore": (obs, Progress.none(), jax.random.key(0))}
-    for method, rest in arguments.items():
-        if (shape := jax.eval_shape(getattr(agent, method), state, *rest).shape) != wanted:
-            return at_method(agent, method, f"{method} gives shape {shape}, and must give {wanted}")
-    return None
+    for name, rest in arguments.items():
+        shape = jax.eval_shape(getattr(agent, name), state, *rest).shape
+        expect(shape == wanted, f"{name} gives shape {shape}, and must give {wanted}", agent, name)
 
 
-def _update_problem(agent: Any, state: Any, taken_names: set[str]) -> str | None:
+def _check_update(agent: Any, state: Any, taken_names: set[str]) -> None:
     obs, actions = blank_observation(agent.task, _ROWS), agent.task.spec.action_size
     batch = Batch(obs, jnp.zeros((_ROWS, actions)), jnp.zeros(_ROWS), obs)
     result = update_once(agent, state, batch, Progress.none(), jax.random.key(0))
-    if type(result) is not tuple or len(result) != 2 or not isinstance(result[1], dict):
-        return at_method(
-            agent, "update", "update must return the state and a dictionary of metrics"
-        )
+    blamed = agent, "update"
+    is_pair = type(result) is tuple and len(result) == 2 and isinstance(result[1], dict)
+    expect(is_pair, "update must return the state and a dictionary of metrics", *blamed)
     after, metrics = result
     layouts = [jax.tree.map(lambda leaf: (leaf.shape, leaf.dtype), tree) for tree in (state, after)]
-    if layouts[0] != layouts[1]:
-        problem = "update returns a state with other fields, shapes or types than init does"
-    elif missing := sorted({"critic_loss", *agent.vital_metrics} - metrics.keys()):
-        problem = f"update's metrics lack {', '.join(missing)}"
-    elif arrays := [name for name, values in metrics.items() if jnp.ndim(values)]:
-        problem = f"metrics must be scalars: {arrays}"
-    elif taken := sorted(metrics.keys() & taken_names):
-        problem = f"the run itself logs {', '.join(taken)}: rename yours"
-    else:
-        return None
-    return at_method(agent, "update", problem)
+    problem = "update returns a state with other fields, shapes or types than init does"
+    expect(layouts[0] == layouts[1], problem, *blamed)
+    missing = sorted({"critic_loss", *agent.vital_metrics} - metrics.keys())
+    expect(not missing, f"update's metrics lack {', '.join(missing)}", *blamed)
+    arrays = [name for name, values in metrics.items() if jnp.ndim(values)]
+    expect(not arrays, f"metrics must be scalars: {arrays}", *blamed)
+    taken = sorted(metrics.keys() & taken_names)
+    expect(not taken, f"the run itself logs {', '.join(taken)}: rename yours", *blamed)

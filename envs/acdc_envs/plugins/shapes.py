@@ -7,13 +7,14 @@ import numbers
 from collections.abc import Collection
 from typing import Any
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from acdc_envs.errors import UsageError
 from acdc_envs.plugins.inheritance import inheritance_problem
-from acdc_envs.plugins.locations import adds_nothing, at_method, explain, is_ours
+from acdc_envs.plugins.locations import adds_nothing, expect, is_ours, problem_in
 from acdc_envs.robot import MujocoTask
 from acdc_envs.task import Observation, Outcome, Task
 
@@ -44,105 +45,117 @@ def shape_problem(task: Task, replayed: bool = True, taught: bool = True) -> str
 
     `replayed` and `taught` are as for `require_shapes`.
     """
-    batched = replayed and task.has_goals
-    try:
-        if problem := (
-            _spec_problem(task)
-            or (_range_problem(task) if replayed else None)
-            or _context_problem(task, taught)
-        ):
-            return problem
-        key = jax.eval_shape(jax.random.key, 0)
-        first = _trace(task, "reset", key, _trace(task, "sample_context", key))
-        if (problem := _episode_problem(task, first, batched)) or not batched:
-            return problem
-        return batch_problem(task) or _aid_problem(task, first.obs)
-    except UsageError:
-        raise
-    except Exception as error:  # It comes from the user's code, which may raise anything.
-        return explain(error)
+    return problem_in(_check_shapes, task, replayed, taught)
 
 
-def batch_problem(
-    task: Task, method: str = "replay_reward", axes: tuple[int, ...] | None = None
-) -> str | None:
-    """Describe the mistake if `method` does not give one number for each goal, or return None.
+def _check_shapes(task: Task, replayed: bool, taught: bool) -> None:
+    for name in _COUNTS:
+        count = getattr(task.spec, name)
+        expect(isinstance(count, numbers.Integral), f"spec.{name} must be an int, not {count!r}")
+    if replayed:
+        _check_range(task.reward_range)
+    batched, key = replayed and task.has_goals, jax.eval_shape(jax.random.key, 0)
+    context = _trace(task, "sample_context", key)
+    _check_context(task, context, taught)
+    first = _trace(task, "reset", key, context)
+    _check_observation(task, first, "reset")
+    second = _trace(task, "step", first, jax.ShapeDtypeStruct((task.spec.action_size,), "f"))
+    _check_observation(task, second, "step")
+    _check_layout(task, first, second, batched)
+    _check_readings(task, second, batched)
+    if batched:
+        check_batches(task, "replay_reward", axes=1)
+        _check_aids(task, first.obs)
 
-    The task's method is traced on a batch of goals whose leading shape is `axes`.
-    """
+
+def check_batches(task: Task, method: str, axes: int) -> None:
+    """Raise `UsageError` unless `method` gives a number for each goal of a batch with `axes`."""
     size = task.spec.goal_size
-    axes = axes or (size + 1,)  # Never the goal's own size, which would hide a wrong axis.
-    goals = jax.ShapeDtypeStruct((*axes, size), jnp.float32)
-    if _trace(task, method, goals, goals).shape == axes:
-        return None
+    batch = tuple(range(size + 1, size + 1 + axes))  # The goal's own size would hide a wrong axis.
+    goals = jax.ShapeDtypeStruct((*batch, size), jnp.float32)
+    if _trace(task, method, goals, goals).shape == batch:
+        return
     # By default each of these calls the one before it, so the first that is wrong is the cause.
     for name in ("distance", "success", "reward", method):
-        if (shape := _trace(task, name, goals, goals).shape) != axes:
-            break
-    problem = (
-        f"{name} gives shape {shape} for goals of shape {goals.shape}, and must give {axes}, "
-        "one number for each goal. Reduce over axis=-1 alone"
-    )
-    return at_method(task, name, problem)
+        shape = _trace(task, name, goals, goals).shape
+        problem = (
+            f"{name} gives shape {shape} for goals of shape {goals.shape}, and must give {batch}, "
+            "one number for each goal. Reduce over axis=-1 alone"
+        )
+        expect(shape == batch, problem, task, name)
 
 
-def _spec_problem(task: Task) -> str | None:
-    for name in _COUNTS:
-        if not isinstance(count := getattr(task.spec, name), numbers.Integral):
-            return f"spec.{name} must be an int, not {count!r}"
-    return None
-
-
-def _range_problem(task: Task) -> str | None:
-    bounds = task.reward_range
+def _check_range(bounds: Any) -> None:
     with contextlib.suppress(TypeError, ValueError):
         low, high = bounds
         if low <= high:
-            return None
-    return (
+            return
+    raise UsageError(
         f"reward_range is {bounds!r}, and must be two numbers, (lowest, highest). "
         "An infinite one leaves its side open"
     )
 
 
-def _context_problem(task: Task, taught: bool) -> str | None:
-    context = _trace(task, "sample_context", jax.eval_shape(jax.random.key, 0))
-    if not hasattr(context, "shape"):
-        return at_method(task, "sample_context", "sample_context must return one array")
-    if taught and (space := task.context_space) and np.size(space.low) != context.size:
+def _check_context(task: Task, context: Any, taught: bool) -> None:
+    blamed = task, "sample_context"
+    expect(hasattr(context, "shape"), "sample_context must return one array", *blamed)
+    if taught and (space := task.context_space):
         problem = (
             f"sample_context gives shape {context.shape}, and the corners of context_space have "
             f"{np.shape(space.low)}"
         )
-        return at_method(task, "sample_context", problem)
-    return None
+        expect(np.size(space.low) == context.size, problem, *blamed)
 
 
-def _episode_problem(task: Task, first: Any, exact_types: bool) -> str | None:
-    if problem := _observation_problem(task, first):
-        return at_method(task, "reset", f"reset {problem}")
-    action = jax.ShapeDtypeStruct((task.spec.action_size,), jnp.float32)
-    second = _trace(task, "step", first, action)
-    if problem := _observation_problem(task, second) or _change(first, second, exact_types):
-        return at_method(task, "step", f"step {problem}")
-    inputs = _trace(task, "network_inputs", second.obs)
-    if not isinstance(inputs, tuple) or [len(getattr(x, "shape", ())) for x in inputs] != [1, 1]:
-        problem = "network_inputs must return two vectors, the state's and the goal's"
-        return at_method(task, "network_inputs", problem)
-    outcome = _trace(task, "outcome", second)
-    if not all(hasattr(outcome, name) for name in Outcome._fields):
-        return at_method(task, "outcome", "outcome must return an Outcome")
+def _check_observation(task: Task, state: Any, method: str) -> None:
+    is_state = all(hasattr(getattr(state, "obs", None), name) for name in Observation._fields)
+    expect(is_state, f"{method} must return a State whose obs is an Observation", task, method)
+    fields = {"observation": "observation_size", "desired_goal": "goal_size"}
+    if task.has_goals:
+        fields["achieved_goal"] = "goal_size"
+    for name, size_name in fields.items():
+        field, size = getattr(state.obs, name), getattr(task.spec, size_name)
+        problem = f"{method} must give {name} as one array of shape ({size},)"
+        expect(hasattr(field, "shape"), problem, task, method)
+        problem = f"{method} gives {name} the shape {field.shape}, and spec.{size_name} is {size}"
+        expect(field.shape == (size,), problem, task, method)
+
+
+def _check_layout(task: Task, first: Any, second: Any, exact_types: bool) -> None:
+    """A loop needs the state to keep its layout. A Python number takes the type that it meets."""
+    layouts: list[Any] = [jax.tree.structure(state) for state in (first, second)]
+    problem = "step returns a state with other fields than reset does"
+    expect(layouts[0] == layouts[1], problem, task, "step")
+    pairs = zip(jax.tree.leaves_with_path(first), jax.tree.leaves(second), strict=True)
+    for (path, old), new in pairs:
+        fits = old.dtype == new.dtype or old.weak_type
+        if not (fits or exact_types):
+            fits = jnp.promote_types(old.dtype, new.dtype) == old.dtype
+        problem = (
+            f"step returns state{jax.tree_util.keystr(path)} as {new.dtype}{list(new.shape)}, "
+            f"and reset returns it as {old.dtype}{list(old.shape)}"
+        )
+        expect(fits and old.shape == new.shape, problem, task, "step")
+
+
+def _check_readings(task: Task, state: Any, batched: bool) -> None:
+    inputs = _trace(task, "network_inputs", state.obs)
+    ranks = isinstance(inputs, tuple) and [len(getattr(one, "shape", ())) for one in inputs]
+    problem = "network_inputs must return two vectors, the state's and the goal's"
+    expect(ranks == [1, 1], problem, task, "network_inputs")
+    outcome = _trace(task, "outcome", state)
+    is_outcome = all(hasattr(outcome, name) for name in Outcome._fields)
+    expect(is_outcome, "outcome must return an Outcome", task, "outcome")
     for name in Outcome._fields:
-        if (field := getattr(outcome, name)).shape != ():
-            method = name if task.has_goals and hasattr(task, name) else "outcome"
-            return at_method(task, method, f"{name} has shape {field.shape}, and must be a scalar")
+        shape = getattr(outcome, name).shape
+        method = name if task.has_goals and hasattr(task, name) else "outcome"
+        expect(shape == (), f"{name} has shape {shape}, and must be a scalar", task, method)
     # Episodes that run back to back combine this flag with others, which a float cannot do.
-    if not exact_types and jnp.issubdtype(outcome.terminated.dtype, jnp.floating):
-        return at_method(task, "outcome", "terminated must be a bool, not a float")
-    return None
+    is_float = jnp.issubdtype(outcome.terminated.dtype, jnp.floating)
+    expect(batched or not is_float, "terminated must be a bool, not a float", task, "outcome")
 
 
-def _aid_problem(task: Task, obs: Observation) -> str | None:
+def _check_aids(task: Task, obs: Observation) -> None:
     """Only those that the user wrote are tried, since a learner need not call an inherited one."""
     size = task.spec.goal_size
     goals = jax.ShapeDtypeStruct((size + 1, size), jnp.float32)
@@ -154,49 +167,11 @@ def _aid_problem(task: Task, obs: Observation) -> str | None:
         ("is_beyond_recovery", (goals,), (size + 1,)),
         ("goal_features", (goals,), (size + 1, None)),
     ):
-        if is_ours(getattr(task, name).__module__):
-            continue
-        shape: Any = getattr(_trace(task, name, *arguments), "shape", None)
-        fits = shape is not None and len(shape) == len(wanted)
-        if not fits or any(one not in (None, got) for one, got in zip(wanted, shape, strict=True)):
-            given = "no array" if shape is None else f"shape {shape}"
-            expected = str(wanted).replace("None", "any")
-            return at_method(task, name, f"{name} gives {given}, and must give shape {expected}")
-    return None
-
-
-def _observation_problem(task: Task, state: Any) -> str | None:
-    if not all(hasattr(getattr(state, "obs", None), name) for name in Observation._fields):
-        return "must return a State whose obs is an Observation"
-    fields = {"observation": "observation_size", "desired_goal": "goal_size"}
-    if task.has_goals:
-        fields["achieved_goal"] = "goal_size"
-    for name, size_name in fields.items():
-        field, size = getattr(state.obs, name), getattr(task.spec, size_name)
-        if not hasattr(field, "shape"):
-            return f"must give {name} as one array of shape ({size},)"
-        if field.shape != (size,):
-            return f"gives {name} the shape {field.shape}, and spec.{size_name} is {size}"
-    return None
-
-
-def _change(first: Any, second: Any, exact_types: bool) -> str | None:
-    """A loop needs the state to keep its layout. A Python number takes the type that it meets."""
-    layouts: list[Any] = [jax.tree.structure(state) for state in (first, second)]
-    if layouts[0] != layouts[1]:
-        return "returns a state with other fields than reset does"
-    for (path, old), new in zip(
-        jax.tree.leaves_with_path(first), jax.tree.leaves(second), strict=True
-    ):
-        fits = old.dtype == new.dtype or old.weak_type
-        if not (fits or exact_types):
-            fits = jnp.promote_types(old.dtype, new.dtype) == old.dtype
-        if old.shape != new.shape or not fits:
-            return (
-                f"returns state{jax.tree_util.keystr(path)} as {new.dtype}{list(new.shape)}, "
-                f"and reset returns it as {old.dtype}{list(old.shape)}"
-            )
-    return None
+        if not is_ours(getattr(task, name).__module__):
+            result = _trace(task, name, *arguments)
+            given = f"shape {result.shape}" if hasattr(result, "shape") else "no array"
+            problem = f"{name} gives {given}, and must give shape {wanted}".replace("None", "any")
+            expect(not problem_in(chex.assert_shape, result, wanted), problem, task, name)
 
 
 def _trace(task: Task, method: str, *arguments: Any) -> Any:

@@ -1,18 +1,18 @@
 """Checks of a replay strategy, on made-up episodes that carry their own serial numbers."""
 
-import functools
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from acdc_envs.plugins.locations import at_method
+from acdc_envs.plugins.locations import expect
 from acdc_envs.tasks.gym.task import GymTask
-from acdc_experiments.checks import SHAPES, Check, host_callback_problem
+from acdc_experiments.checks import SHAPES, Check, Exercise
 from acdc_jax.config.config import Config
-from acdc_jax.core.data import Batch, Episodes, Metrics, Progress
-from acdc_jax.loop import EpisodeTrainer, stack
+from acdc_jax.core.data import Episodes, Progress
+from acdc_jax.core.trees import named_leaves
+from acdc_jax.loop import EpisodeTrainer
 from acdc_jax.replay import Strategy
 from acdc_jax.replay.buffer import Buffer
 from acdc_jax.replay.endings import plain_ending
@@ -21,105 +21,53 @@ _CAPACITY = 10
 _WIDTH = 4
 _CYCLES = 6
 _BATCH = 96
-# Far enough into a run for any schedule to have reached its end: 250 of the paper's epochs.
-_LATE_EPISODES = 250_000
+_USUAL = "moving episodes"
+# Each case's speed, the episodes that a cycle stores, and those that came before the first cycle.
+_CASES = {
+    _USUAL: (0.02, _WIDTH, 0),
+    "still episodes": (0.0, _WIDTH, 0),
+    "single episodes": (0.02, 1, 0),
+    "late episodes": (0.02, _WIDTH, 250_000),  # Any schedule has then reached its end.
+}
 
 
-class Trace(NamedTuple):
-    """A strategy's batch and metrics in each cycle, and the range of stored serial numbers."""
+def strategy_checks(name: str, task: str = "fetch_push", **settings: Any) -> dict[str, Check]:
+    """Return the checks of the replay strategy `name` on `task`, in order."""
+    config = Config(task, replay=name, preset="smoke", backend="native", **settings)
+    strategy = cast(EpisodeTrainer, config.trainer()).replay
+    exercise, spec = Exercise(strategy, _exercise, _CASES), strategy.task.spec
 
-    batch: Batch
-    metrics: Metrics
-    oldest: Any
-    newest: Any
-
-
-class StrategyChecks:
-    """The checks of the replay strategy `name` on `task`. Each returns a problem, or None."""
-
-    def __init__(self, name: str, task: str = "fetch_push", **settings: Any) -> None:
-        config = Config(task, replay=name, preset="smoke", backend="native", **settings)
-        self._trainer = cast(EpisodeTrainer, config.trainer())
-        self._task = self._trainer.replay.task
-
-    def all(self) -> dict[str, Check]:
-        """Return the checks in order, by the names under which they are reported."""
-        return {
-            SHAPES: self.shapes,
-            "stored episodes only": self.stored_episodes_only,
-            "rewards": self.rewards,
-            "finite with equal scores, one episode, and late": self.finite,
-            "no host callback": self.no_host_callback,
-        }
-
-    def shapes(self) -> str | None:
-        """Check that a batch has the right fields and shapes, and that the metrics are scalars."""
-        spec, batch = self._task.spec, self._traces["moving"].batch
+    def shapes() -> None:
+        batch = exercise.results[_USUAL]["batch"]
+        problem = "return_steps is above 1, and the batch has no sequel: build it with self.batch"
+        expect(batch.sequel is not None or strategy.return_steps == 1, problem)
         obs_shapes = [(spec.observation_size,), (spec.goal_size,), (spec.goal_size,)]
         shapes = [*obs_shapes, (spec.action_size,), (), *obs_shapes]
-        if batch.sequel is None and self._trainer.replay.return_steps > 1:
-            return "return_steps is above 1, and the batch has no sequel: build it with self.batch"
-        fields = jax.tree.leaves_with_path(
-            batch._replace(sequel=None, terminated=None, lingering=None)
-        )
-        for (path, field), shape in zip(fields, shapes, strict=True):
-            if field.shape[1:] != (_BATCH, *shape):
-                name = jax.tree_util.keystr(path)
-                problem = f"batch{name} has shape {field.shape[1:]}, not {(_BATCH, *shape)}"
-                return at_method(self._trainer.replay, "sample", problem)
-        arrays = [
-            name for name, values in self._traces["moving"].metrics.items() if values.ndim != 1
-        ]
-        if arrays:
-            return at_method(self._trainer.replay, "metrics", f"metrics must be scalars: {arrays}")
-        return None
+        fields = named_leaves(batch._replace(sequel=None, terminated=None, lingering=None))
+        for (name, field), shape in zip(fields.items(), shapes, strict=True):
+            problem = f"batch.{name} has shape {field.shape[1:]}, not {(_BATCH, *shape)}"
+            expect(field.shape[1:] == (_BATCH, *shape), problem, strategy, "sample")
+        exercise.scalar_metrics()
 
-    def stored_episodes_only(self) -> str | None:
-        """Check that no transition is drawn from an empty or overwritten slot of the buffer."""
-        for case, trace in self._traces.items():
-            serials = trace.batch.obs.observation[..., 0]
-            if np.any((serials < trace.oldest[:, None]) | (serials > trace.newest[:, None])):
-                problem = f"it drew an empty or overwritten slot ({case} episodes)"
-                return at_method(self._trainer.replay, "sample", problem)
-        return None
+    def stored_episodes_only() -> None:
+        for case, result in exercise.results.items():
+            problem = f"it drew an empty or overwritten slot ({case})"
+            expect(not result["is_stale"].any(), problem, strategy, "sample")
 
-    def rewards(self) -> str | None:
-        """Check that each reward is the task's for the next achieved goal and the batch's goal."""
-        batch = self._traces["moving"].batch
-        expected = jax.vmap(self._task.replay_reward)(
-            batch.next_obs.achieved_goal, batch.obs.desired_goal
-        )
-        if not np.allclose(batch.reward, expected, atol=1e-5):
-            return "rewards are not those of the next state and the batch's goal"
-        return None
+    def rewards() -> None:
+        batch = exercise.results[_USUAL]["batch"]
+        goals = batch.next_obs.achieved_goal, batch.obs.desired_goal
+        agree = np.allclose(batch.reward, jax.vmap(strategy.task.replay_reward)(*goals), atol=1e-5)
+        expect(agree, "rewards are not those of the next state and the batch's goal")
 
-    def finite(self) -> str | None:
-        """Check that batches and metrics are finite, also with still or few episodes, or late."""
-        for case, trace in self._traces.items():
-            for path, leaf in jax.tree.leaves_with_path(trace):
-                if not np.isfinite(leaf).all():
-                    return f"{jax.tree_util.keystr(path)[1:]} is not finite ({case} episodes)"
-        return None
-
-    def no_host_callback(self) -> str | None:
-        """Check that the strategy never calls the host, which would stall a GPU."""
-        if isinstance(self._task, GymTask):  # Its rewards come from the host, with any strategy.
-            return None
-        return host_callback_problem(_exercise, self._trainer.replay, 0.02, _WIDTH, 0)
-
-    @functools.cached_property
-    def _traces(self) -> dict[str, Trace]:
-        """The cases run side by side under `vmap`, as the runs of a sweep would."""
-        cases = {
-            "moving": (0.02, _WIDTH, 0),
-            "still": (0.0, _WIDTH, 0),
-            "single": (0.02, 1, 0),
-            "late": (0.02, _WIDTH, _LATE_EPISODES),
-        }
-        strategies = stack([self._trainer] * len(cases)).replay
-        arguments = map(jnp.array, zip(*cases.values(), strict=True))
-        traces = jax.device_get(jax.jit(jax.vmap(_exercise))(strategies, *arguments))
-        return {case: jax.tree.map(lambda x, i=i: x[i], traces) for i, case in enumerate(cases)}
+    is_on_host = isinstance(strategy.task, GymTask)  # Its rewards are, with any strategy.
+    return {
+        SHAPES: shapes,
+        "stored episodes only": stored_episodes_only,
+        "rewards": rewards,
+        "finite with equal scores, one episode, and late": exercise.finite,
+        "no host callback": lambda: None if is_on_host else exercise.no_host_callback(),
+    }
 
 
 def made_up_episodes(
@@ -142,10 +90,10 @@ def made_up_episodes(
     )
 
 
-def _exercise(strategy: Strategy, speed: Any, kept: Any, episodes_before: Any) -> Trace:
+def _exercise(strategy: Strategy, speed: Any, kept: Any, episodes_before: Any) -> dict:
     """Cycles of every hook in the loop's order, storing `kept` episodes in each."""
 
-    def cycle(carry: tuple[Any, Buffer], number: jax.Array) -> tuple[tuple[Any, Buffer], Trace]:
+    def cycle(carry: tuple[Any, Buffer], number: jax.Array) -> tuple[tuple[Any, Buffer], dict]:
         state, buffer = carry
         keys = jax.random.split(jax.random.fold_in(jax.random.key(0), number), 4)
         progress = Progress(episodes_before + number * _WIDTH, number, number)
@@ -157,9 +105,10 @@ def _exercise(strategy: Strategy, speed: Any, kept: Any, episodes_before: Any) -
         state, batch = strategy.sample(state, buffer, _BATCH, progress, keys[2])
         state = strategy.update(state, buffer, progress, keys[3])
         state = strategy.after_updates(state, buffer, progress, keys[3:])
-        newest = (number + 1) * kept
-        trace = Trace(batch, strategy.metrics(state, buffer), newest - buffer.size + 1, newest)
-        return (strategy.end_epoch(state, jnp.ones(())), buffer), trace
+        ages = (number + 1) * kept - batch.obs.observation[..., 0]
+        is_stale = jnp.any((ages < 0) | (ages >= buffer.size))
+        result = {"batch": batch, "metrics": strategy.metrics(state, buffer), "is_stale": is_stale}
+        return (strategy.end_epoch(state, jnp.ones(())), buffer), result
 
     buffer = Buffer.empty(strategy.task.spec, _CAPACITY)
     start = strategy.init(_CAPACITY, jax.random.key(0)), buffer

@@ -7,10 +7,9 @@ import jax
 import mujoco
 import numpy as np
 
-from acdc_envs.errors import UsageError
 from acdc_envs.plugins.inheritance import inheritance_problem
-from acdc_envs.plugins.locations import adds_nothing, at_method
-from acdc_envs.plugins.shapes import batch_problem, shape_problem
+from acdc_envs.plugins.locations import adds_nothing, expect
+from acdc_envs.plugins.shapes import check_batches, shape_problem
 from acdc_envs.registry import make
 from acdc_envs.robot import MujocoTask
 from acdc_envs.task import Task
@@ -25,144 +24,107 @@ _BATCH_SIZES = (1, 2, 3, 256)
 _MOST_HULL_VERTICES = 200
 
 
-class TaskChecks:
-    """The checks of the task `name`. Each returns a problem, or None."""
+def task_checks(name: str, **settings: Any) -> dict[str, Check]:
+    """Return the checks that apply to the task `name`, in order."""
+    task = make(name, "native", **settings)
+    on_mjx: Any = functools.partial(make, name, "mjx", **settings)
+    episodes = functools.cache(lambda: _roll_out(task))
+    checks: dict[str, Check] = {SHAPES: lambda: _shapes(task)}
+    checks["finite episodes"] = lambda: _finite(task, episodes())
+    if task.has_goals:
+        checks["batched rewards"] = lambda: _batched_rewards(task, episodes())
+    checks["reset variety"] = lambda: _varied(task, episodes())
+    checks["repeatable episodes"] = lambda: _repeatable(episodes(), _roll_out(task))
+    if isinstance(task, PortedTask) and not adds_nothing(type(task)):
+        checks["what it inherits"] = lambda: _refuse(inheritance_problem(task))
+    if space := task.context_space:
+        problem = "sample_context leaves the context_space, so no teacher could reach it"
+        checks["contexts within bounds"] = lambda: expect(
+            space.holds(episodes().context), problem, task, "sample_context"
+        )
+    if isinstance(task, MujocoTask):
+        checks["mjx support"] = lambda: on_mjx().physics  # It refuses any feature that MJX lacks.
+        checks["light meshes"] = lambda: _light_meshes(on_mjx().model)
+    return checks
 
-    def __init__(self, name: str, **settings: Any) -> None:
-        self._make = functools.partial(make, name, **settings)
-        self._task = self._make(backend="native")
 
-    def all(self) -> dict[str, Check]:
-        """Return the checks that apply, in order, by the names under which they are reported."""
-        checks = {
-            SHAPES: self.shapes,
-            "finite episodes": self.finite_episodes,
-            **({"batched rewards": self.batched_rewards} if self._task.has_goals else {}),
-            "reset variety": self.reset_variety,
-            "repeatable episodes": self.repeatable_episodes,
-        }
-        if isinstance(self._task, PortedTask) and not adds_nothing(type(self._task)):
-            checks |= {"what it inherits": lambda: inheritance_problem(self._task)}
-        if self._task.context_space:
-            checks |= {"contexts within bounds": self.contexts_within_bounds}
-        if isinstance(self._task, MujocoTask):
-            checks |= {"mjx support": self.mjx_support, "light meshes": self.light_meshes}
-        return checks
+def _refuse(problem: str | None) -> None:
+    expect(not problem, str(problem))
 
-    def shapes(self) -> str | None:
-        """Check that the task's methods give the right shapes, and that `start` is not replaced."""
-        task = self._task
-        if type(task).start is not Task.start:
-            advice = "training never calls start: override sample_context and reset instead"
-            return at_method(task, "start", advice)
-        if (problem := shape_problem(task)) or not task.has_goals:
-            return problem
-        # Some settings and strategies ask about goals along two batch axes.
-        axes = task.spec.goal_size + 1, task.spec.goal_size + 2
-        problems = (batch_problem(task, name, axes) for name in ("success", "replay_reward"))
-        return next(filter(None, problems), None)
 
-    def finite_episodes(self) -> str | None:
-        """Check that episodes of random actions stay finite and do not explode."""
-        if invalid := int(np.sum(~is_valid(self._episodes, self._task))):
-            problem = f"{invalid} of {_EPISODES} random episodes were non-finite or exploded"
-            return at_method(self._task, "step", problem)
-        return None
+def _shapes(task: Task) -> None:
+    advice = "training never calls start: override sample_context and reset instead"
+    expect(type(task).start is Task.start, advice, task, "start")
+    _refuse(shape_problem(task))
+    if task.has_goals:  # Some settings and strategies ask about goals along two batch axes.
+        check_batches(task, "success", axes=2)
+        check_batches(task, "replay_reward", axes=2)
 
-    def batched_rewards(self) -> str | None:
-        """Check that batching changes no reward or success, and that `reward_range` holds."""
-        achieved, desired = self._goal_pairs(max(_BATCH_SIZES))
-        for function in (self._task.reward, self._task.success):
-            compiled = jax.jit(function)
-            singly = np.array(
-                [compiled(*pair) for pair in zip(achieved, desired, strict=True)], float
-            )
-            for size in _BATCH_SIZES:
-                batched = np.asarray(compiled(achieved[:size], desired[:size]), float)
-                if batched.shape != (size,) or not np.allclose(batched, singly[:size], atol=1e-4):
-                    problem = f"{function.__name__} of a batch of {size} differs from its rows'"
-                    return at_method(self._task, function.__name__, problem)
-        lowest, highest = self._task.reward_range
-        rewards = np.asarray(jax.jit(self._task.reward)(achieved, desired), float)
-        if not np.all((lowest <= rewards) & (rewards <= highest)):
-            problem = (
-                f"rewards from {rewards.min():g} to {rewards.max():g} leave reward_range, "
-                f"({lowest:g}, {highest:g}): set the task's reward_range to bounds that hold them"
-            )
-            return at_method(self._task, "reward", problem)
-        return None
 
-    def reset_variety(self) -> str | None:
-        """Check that resets give more than half as many distinct goals or contexts as episodes."""
-        distinct = len(np.unique(self._episodes.context, axis=0))
-        if distinct <= _EPISODES // 2:
-            noun = "goals" if self._task.has_goals else "contexts"
-            problem = f"{_EPISODES} keys gave only {distinct} distinct {noun}"
-            return at_method(self._task, "sample_context", problem)
-        return None
+def _finite(task: Task, episodes: Attempt) -> None:
+    invalid = int(np.sum(~is_valid(episodes, task)))
+    problem = f"{invalid} of {_EPISODES} random episodes were non-finite or exploded"
+    expect(not invalid, problem, task, "step")
 
-    def contexts_within_bounds(self) -> str | None:
-        """Check that the sampled contexts lie within the task's `context_space`."""
-        space, contexts = self._task.context_space, self._episodes.context
-        if space and not space.holds(contexts):
-            problem = "sample_context leaves the context_space, so no teacher could reach it"
-            return at_method(self._task, "sample_context", problem)
-        return None
 
-    def repeatable_episodes(self) -> str | None:
-        """Check that the same keys and actions give exactly the same observations again."""
-        first, again = self._episodes.obs.observation, self._roll_out().obs.observation
-        if not np.array_equal(first, again, equal_nan=True):
-            return "the same keys and actions gave other episodes"
-        return None
+def _batched_rewards(task: Task, episodes: Attempt) -> None:
+    """Batching must change no reward or success, and `reward_range` must hold."""
+    achieved, desired = _goal_pairs(np.asarray(episodes.obs.achieved_goal), max(_BATCH_SIZES))
+    for name in ("reward", "success"):
+        compiled = jax.jit(getattr(task, name))
+        singly = np.array([compiled(*pair) for pair in zip(achieved, desired, strict=True)], float)
+        for size in _BATCH_SIZES:
+            batched = np.asarray(compiled(achieved[:size], desired[:size]), float)
+            agree = batched.shape == (size,) and np.allclose(batched, singly[:size], atol=1e-4)
+            expect(agree, f"{name} of a batch of {size} differs from its rows'", task, name)
+    lowest, highest = task.reward_range
+    rewards = np.asarray(jax.jit(task.reward)(achieved, desired), float)
+    problem = (
+        f"rewards from {rewards.min():g} to {rewards.max():g} leave reward_range, "
+        f"({lowest:g}, {highest:g}): set the task's reward_range to bounds that hold them"
+    )
+    expect(np.all((lowest <= rewards) & (rewards <= highest)), problem, task, "reward")
 
-    def mjx_support(self) -> str | None:
-        """Check that the task's model uses no feature that MJX lacks."""
-        try:
-            self._on_mjx.physics  # noqa: B018
-        except UsageError as refusal:
-            return str(refusal)
-        return None
 
-    def light_meshes(self) -> str | None:
-        """Check that no colliding mesh has a hull so large that MJX would compile slowly."""
-        model = self._on_mjx.model
-        collides = (model.geom_contype | model.geom_conaffinity).astype(bool)
-        collides[[*model.pair_geom1, *model.pair_geom2]] = True
-        meshes = model.geom_dataid[collides & (model.geom_type == int(mujoco.mjtGeom.mjGEOM_MESH))]
-        heavy = [
-            model.mesh(mesh).name
-            for mesh in np.unique(meshes)
-            if _hull_vertices(model, mesh) > _MOST_HULL_VERTICES
-        ]
-        if heavy:
-            return f"MJX compiles slowly with hulls over {_MOST_HULL_VERTICES} vertices: {heavy}"
-        return None
+def _varied(task: Task, episodes: Attempt) -> None:
+    distinct = len(np.unique(episodes.context, axis=0))
+    noun = "goals" if task.has_goals else "contexts"
+    problem = f"{_EPISODES} keys gave only {distinct} distinct {noun}"
+    expect(distinct > _EPISODES // 2, problem, task, "sample_context")
 
-    @property
-    def _on_mjx(self) -> MujocoTask:
-        task = self._make(backend="mjx")
-        assert isinstance(task, MujocoTask)
-        return task
 
-    @functools.cached_property
-    def _episodes(self) -> Attempt:
-        return self._roll_out()
+def _repeatable(first: Attempt, again: Attempt) -> None:
+    agree = np.array_equal(first.obs.observation, again.obs.observation, equal_nan=True)
+    expect(agree, "the same keys and actions gave other episodes")
 
-    def _roll_out(self) -> Attempt:
-        def act(_: object, key: jax.Array) -> jax.Array:
-            spec = self._task.spec
-            return spec.action_limit * jax.random.uniform(key, (spec.action_size,), minval=-1)
 
-        episodes = jax.jit(jax.vmap(lambda key: run_episode(self._task, act, key)[0]))
-        return jax.device_get(episodes(episode_keys(_EPISODES, seed=0)))
+def _light_meshes(model: mujoco.MjModel) -> None:
+    collides = (model.geom_contype | model.geom_conaffinity).astype(bool)
+    collides[[*model.pair_geom1, *model.pair_geom2]] = True
+    meshes = model.geom_dataid[collides & (model.geom_type == int(mujoco.mjtGeom.mjGEOM_MESH))]
+    heavy = [
+        model.mesh(mesh).name
+        for mesh in np.unique(meshes)
+        if _hull_vertices(model, mesh) > _MOST_HULL_VERTICES
+    ]
+    problem = f"MJX compiles slowly with hulls over {_MOST_HULL_VERTICES} vertices: {heavy}"
+    expect(not heavy, problem)
 
-    def _goal_pairs(self, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """As hindsight makes them: each achieved goal with a later one, so that some succeed."""
-        rng, goals = np.random.default_rng(0), np.asarray(self._episodes.obs.achieved_goal)
-        episode, step = rng.integers(0, goals.shape[:2], (count, 2)).T
-        later = np.minimum(step + rng.geometric(0.2, count) - 1, goals.shape[1] - 1)
-        return goals[episode, step], goals[episode, later]
+
+def _roll_out(task: Task) -> Attempt:
+    def act(_: object, key: jax.Array) -> jax.Array:
+        return task.spec.action_limit * jax.random.uniform(key, (task.spec.action_size,), minval=-1)
+
+    episodes = jax.jit(jax.vmap(lambda key: run_episode(task, act, key)[0]))
+    return jax.device_get(episodes(episode_keys(_EPISODES, seed=0)))
+
+
+def _goal_pairs(goals: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """As hindsight makes them: each achieved goal with a later one, so that some succeed."""
+    rng = np.random.default_rng(0)
+    episode, step = rng.integers(0, goals.shape[:2], (count, 2)).T
+    later = np.minimum(step + rng.geometric(0.2, count) - 1, goals.shape[1] - 1)
+    return goals[episode, step], goals[episode, later]
 
 
 def _hull_vertices(model: mujoco.MjModel, mesh: int) -> int:

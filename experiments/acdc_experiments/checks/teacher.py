@@ -1,25 +1,23 @@
 """Checks of a teacher, on made-up episodes whose returns fall with the distance from a corner."""
 
-import functools
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
-from acdc_envs.plugins.locations import at_method
+from acdc_envs.plugins.locations import expect
 from acdc_envs.task import Observation, Outcome, Task
-from acdc_experiments.checks import SHAPES, Check
+from acdc_experiments.checks import SHAPES, Check, Exercise
 from acdc_jax.config.config import Config
-from acdc_jax.core.data import Attempt, Metrics
-from acdc_jax.loop import stack
+from acdc_jax.core.data import Attempt
 from acdc_jax.loop.teaching import Round, teach
+from acdc_jax.runs.shapes import check_state
 from acdc_jax.teachers import Teacher
 
 _WIDTH = 4
 _ROUNDS = 16
 # Each case's return at the easiest context and at the hardest, less the task's solved return.
-_CASES = {"graded": (2, -2), "always solved": (1, 1), "never solved": (-1, -1)}
+_CASES = {"graded": (2.0, -2.0), "always solved": (1.0, 1.0), "never solved": (-1.0, -1.0)}
 
 
 class IdleStudent(NamedTuple):
@@ -37,78 +35,31 @@ class IdleStudent(NamedTuple):
         return jnp.zeros(())
 
 
-class Trace(NamedTuple):
-    """The contexts that a teacher proposed in each round, and its metrics."""
+def teacher_checks(name: str, task: str = "point_mass", **settings: Any) -> dict[str, Check]:
+    """Return the checks of the teacher `name` on `task`, in order."""
+    config = Config(task, teacher=name, preset="smoke", backend="native", **settings)
+    teacher, key = config.trainer().teacher, jax.random.key(0)
+    exercise, space = Exercise(teacher, _exercise, _CASES), teacher.task.context_space
 
-    contexts: Any
-    metrics: Metrics
+    def shapes() -> None:
+        shape = jax.eval_shape(teacher.propose, jax.eval_shape(teacher.init, key), 0, key).shape
+        wanted = teacher.task.sample_context(key).shape
+        problem = f"propose gives shape {shape}, and a context has {wanted}"
+        expect(shape == wanted, problem, teacher, "propose")
+        exercise.scalar_metrics()
 
-
-class TeacherChecks:
-    """The checks of the teacher `name` on `task`. Each returns a problem, or None."""
-
-    def __init__(self, name: str, task: str = "point_mass", **settings: Any) -> None:
-        config = Config(task, teacher=name, preset="smoke", backend="native", **settings)
-        self._trainer = config.trainer()
-        self._teacher, self._task = self._trainer.teacher, self._trainer.teacher.task
-
-    def all(self) -> dict[str, Check]:
-        """Return the checks in order, by the names under which they are reported."""
-        return {
-            SHAPES: self.shapes,
-            "finite, with equal returns too": self.finite,
-            "contexts within bounds": self.within_bounds,
-            "state that can be saved": self.can_be_saved,
-        }
-
-    def shapes(self) -> str | None:
-        """Check that `propose` gives the shape of a context, and that the metrics are scalars."""
-        key = jax.random.key(0)
-        state, wanted = (
-            jax.eval_shape(self._teacher.init, key),
-            self._task.sample_context(key).shape,
-        )
-        if (shape := jax.eval_shape(self._teacher.propose, state, 0, key).shape) != wanted:
-            problem = f"propose gives shape {shape}, and a context has {wanted}"
-            return at_method(self._teacher, "propose", problem)
-        metrics = self._traces["graded"].metrics
-        arrays = [name for name, values in metrics.items() if values.ndim != 1]
-        if arrays:
-            return at_method(self._teacher, "metrics", f"metrics must be scalars: {arrays}")
-        return None
-
-    def finite(self) -> str | None:
-        """Check that contexts and metrics are finite, even when all returns are equal."""
-        for case, trace in self._traces.items():
-            for name, values in {"a context": trace.contexts, **trace.metrics}.items():
-                if not np.isfinite(values).all():
-                    return f"{name} is not finite ({case})"
-        return None
-
-    def within_bounds(self) -> str | None:
-        """Check that every proposed context lies within the task's `context_space`."""
-        for case, trace in self._traces.items():
-            space = self._task.context_space
-            if space and not space.holds(trace.contexts):
+    def within_bounds() -> None:
+        for case, result in exercise.results.items():
+            if space:
                 problem = f"a context lies outside {space.low} to {space.high} ({case})"
-                return at_method(self._teacher, "propose", problem)
-        return None
+                expect(space.holds(result["context"]), problem, teacher, "propose")
 
-    def can_be_saved(self) -> str | None:
-        """Check that the teacher's state holds no random key, which could not be saved."""
-        leaves = jax.tree.leaves(jax.eval_shape(self._teacher.init, jax.random.key(0)))
-        if any(jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key) for leaf in leaves):
-            problem = "the state holds a random key: use the one that each method is given"
-            return at_method(self._teacher, "init", problem)
-        return None
-
-    @functools.cached_property
-    def _traces(self) -> dict[str, Trace]:
-        """The cases run side by side under `vmap`, as the runs of a sweep would."""
-        teachers = stack([self._trainer] * len(_CASES)).teacher
-        leads = jnp.array(list(_CASES.values()), float)
-        traces = jax.device_get(jax.jit(jax.vmap(_exercise))(teachers, leads))
-        return {case: jax.tree.map(lambda x, i=i: x[i], traces) for i, case in enumerate(_CASES)}
+    return {
+        SHAPES: shapes,
+        "finite, with equal returns too": exercise.finite,
+        "contexts within bounds": within_bounds,
+        "state that can be saved": lambda: check_state(teacher, jax.eval_shape(teacher.init, key)),
+    }
 
 
 def made_up_attempt(task: Task, context: jax.Array, score: Any, success: Any) -> Attempt:
@@ -123,22 +74,22 @@ def made_up_attempt(task: Task, context: jax.Array, score: Any, success: Any) ->
     return Attempt.of(context, obs, jnp.zeros((horizon, task.spec.action_size)), steps, horizon)
 
 
-def _exercise(teacher: Teacher, leads: jax.Array) -> Trace:
+def _exercise(teacher: Teacher, easiest: jax.Array, hardest: jax.Array) -> dict[str, Any]:
     task, space = teacher.task, teacher.task.context_space
     student = IdleStudent(jnp.zeros(task.spec.action_size))
 
     def attempt(context: jax.Array) -> Attempt:
-        lead = leads[0] + (leads[1] - leads[0]) * (space.to_unit(context).mean() if space else 0)
+        lead = easiest + (hardest - easiest) * (space.to_unit(context).mean() if space else 0)
         return made_up_attempt(
             task, context, lead + (space.solved_return if space else 0), lead > 0
         )
 
-    def run_round(state: Any, number: jax.Array) -> tuple[Any, Trace]:
+    def run_round(state: Any, number: jax.Array) -> tuple[Any, dict[str, Any]]:
         keys = jax.random.split(jax.random.fold_in(jax.random.key(0), number), _WIDTH + 1)
         numbers = number * _WIDTH + jnp.arange(_WIDTH)
         contexts = jax.vmap(teacher.propose, (None, 0, 0))(state, numbers, keys[1:])
         episodes = Round(jax.vmap(attempt)(contexts), jnp.ones(_WIDTH, bool))
         state, totals = teach(teacher, state, student, episodes, keys[0])
-        return state, Trace(contexts, totals | teacher.metrics(state))
+        return state, {"context": contexts, "metrics": totals | teacher.metrics(state)}
 
     return jax.lax.scan(run_round, teacher.init(jax.random.key(1)), jnp.arange(_ROUNDS))[1]

@@ -9,10 +9,10 @@ from acdc_envs.plugins.loading import GYM, is_plugin
 from acdc_envs.settings import settings_of
 from acdc_envs.task import Task
 from acdc_experiments.checks import Finding, run_checks
-from acdc_experiments.checks.agent import AgentChecks
-from acdc_experiments.checks.strategy import StrategyChecks
-from acdc_experiments.checks.task import TaskChecks
-from acdc_experiments.checks.teacher import TeacherChecks
+from acdc_experiments.checks.agent import agent_checks
+from acdc_experiments.checks.strategy import strategy_checks
+from acdc_experiments.checks.task import task_checks
+from acdc_experiments.checks.teacher import teacher_checks
 from acdc_experiments.cli import settings_input
 from acdc_experiments.cli.arguments import Parser, Report, preview
 from acdc_jax.agents import AGENTS, Agent
@@ -21,12 +21,12 @@ from acdc_jax.replay import STRATEGIES, Strategy
 from acdc_jax.teachers import TEACHERS, Teacher
 
 _CHECKS: dict[type, Any] = {
-    Task: TaskChecks,
-    Strategy: StrategyChecks,
-    Teacher: TeacherChecks,
-    Agent: functools.partial(AgentChecks, "agent"),
-    Actor: functools.partial(AgentChecks, "actor"),
-    Critic: functools.partial(AgentChecks, "critic"),
+    Task: task_checks,
+    Strategy: strategy_checks,
+    Teacher: teacher_checks,
+    Agent: functools.partial(agent_checks, "agent"),
+    Actor: functools.partial(agent_checks, "actor"),
+    Critic: functools.partial(agent_checks, "critic"),
 }
 # Where an actor and a critic share a name, it stands for the critic.
 _BUILT_IN = dict.fromkeys(registry.SPELLINGS, Task) | STRATEGIES | TEACHERS | AGENTS | CRITICS
@@ -60,7 +60,7 @@ def run(args: argparse.Namespace) -> Report:
     (kind,) = (base for base in _CHECKS if issubclass(_class_of(target), base))
     on_task = [args.task] if args.task and kind is not Task else []
     settings = {key: value for key, value in vars(args).items() if key in args._task_settings}
-    findings = run_checks(_CHECKS[kind](target, *on_task, **settings).all())
+    findings = run_checks(_CHECKS[kind](target, *on_task, **settings))
     problems = {finding.check: finding.problem for finding in findings if finding.problem}
     skipped = [finding.check for finding in findings if finding.skipped]
     data = {"target": target, "passed": not problems, "problems": problems, "skipped": skipped}
