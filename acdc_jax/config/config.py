@@ -1,28 +1,33 @@
 """Every setting of a run, resolved and checked before anything is compiled or written."""
 
-import functools
+import copy
+import math
 import os
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from acdc_envs import registry
-from acdc_envs.errors import UsageError
+from acdc_envs.errors import UsageError, choose, fold
 from acdc_envs.machine import cuda
 from acdc_envs.machine.devices import Device, local_device
 from acdc_envs.plugins.locations import explain
-from acdc_envs.settings import settings_of
 from acdc_envs.task import Task
-from acdc_jax.config.backend_choice import Choice
+from acdc_envs.tasks.gym.task import GymTask
+from acdc_jax.config.backend_choice import Choice, choose_for_run
 from acdc_jax.config.code import code_of
+from acdc_jax.config.declared import HOST_ONLY, built_in_settings
+from acdc_jax.config.layers import Start, starting_values
+from acdc_jax.config.methods import PLUGGABLE, method_in_words, name_of
 from acdc_jax.config.naming import folder_group
-from acdc_jax.config.parts import build_agent
-from acdc_jax.config.resolution import Resolved, host_only, resolve, restore
+from acdc_jax.config.parts import Parts
 from acdc_jax.host.console import say
-from acdc_jax.loop import Trainer, trainer_of
+from acdc_jax.loop import Trainer
+
+GIVEN, _STORED, _BY_AUTO = "given", "the run that this resumes", "auto, for this machine"
 
 
-class Config(Mapping[str, Any], Resolved):
+class Config(Mapping[str, Any]):
     """A run's settings by name: `Config("fetch_push", preset="smoke", actor_lr=3e-4)`.
 
     A value comes from the arguments, else from a class of your own, else from the preset, else from
@@ -39,18 +44,13 @@ class Config(Mapping[str, Any], Resolved):
             raise UsageError(
                 "device is no setting: JAX_PLATFORMS and CUDA_VISIBLE_DEVICES choose it"
             )
-        vars(self).update(vars(resolve({"task": task, **settings}, device or local_device())))
-        self._checked()
-
-    @classmethod
-    def from_stored(
-        cls, stored: Mapping[str, Any], given: Mapping[str, Any], device: Device | None = None
-    ) -> "Config":
-        """Return the request `given` with the values of the run that wrote `stored`, a config.json.
-
-        A setting that `stored` lacks takes its declared default. The host's own are the request's.
-        """
-        return cls._of(restore(stored, given, device or local_device()))._checked()
+        named = {fold(k): name_of(fold(k), one) for k, one in {"task": task, **settings}.items()}
+        request = registry.implied_settings(str(named["task"])) | named
+        self.device = device or local_device()
+        self.parts = Parts.named_in(request, self.device)
+        self.given = _parsed(request, self.parts)  # A value of `auto` is left out.
+        self.overruled: dict[str, Any] = {}  # Today's values, where a resumed run keeps others.
+        self._resolve()
 
     def __getitem__(self, name: str) -> Any:
         return self.settings[name]
@@ -72,22 +72,12 @@ class Config(Mapping[str, Any], Resolved):
     @property
     def host_only(self) -> tuple[str, ...]:
         """The settings that may change between one command and the next that resumes it."""
-        return host_only(self.parts)
-
-    @property
-    def sizes(self) -> str:
-        """Which set of sizes the run has: `cpu` or `gpu`."""
-        return self["sizes"]
+        return (*HOST_ONLY, "env_processes") if isinstance(self.parts.task, GymTask) else HOST_ONLY
 
     @property
     def backend_is_auto(self) -> bool:
         """Whether the user left the backend to `auto`."""
         return "backend" not in self.given
-
-    @property
-    def sizes_are_auto(self) -> bool:
-        """Whether the user left the sizes to `auto`."""
-        return "sizes" not in self.given
 
     @property
     def asked(self) -> dict[str, Any]:
@@ -99,16 +89,42 @@ class Config(Mapping[str, Any], Resolved):
         """By role, the fingerprint of each part that is not built in, as it now stands."""
         return code_of(self.parts.classes)
 
-    def moved_to(self, folder: Path) -> "Config":
+    def moved_to(self, folder: Path) -> Self:
         """Return the same settings with `folder` as the run folder."""
-        return self._of(self, settings=self.settings | {"out": str(folder)})
+        moved = copy.copy(self)
+        moved.settings = self.settings | {"out": str(folder)}
+        return moved
 
-    def choosing(self, choice: Choice) -> "Config":
+    def choosing(self, choice: Choice) -> Self:
         """Return the same request, with `choice` for whatever it leaves to `auto`."""
-        if choice.backend == self["backend"] and choice.sizes in ("auto", self.sizes):
-            # A sweep asks thousands of times.
-            return self._of(self, backend_reason=self.backend_reason and choice.reason)
-        return self._of(resolve(self.given, self.device, choice))._checked()
+        chosen = copy.copy(self)
+        if choice.backend == self["backend"] and choice.sizes in ("auto", self["sizes"]):
+            chosen.backend_reason = self.backend_reason and choice.reason
+        else:  # A sweep asks thousands of times, and seldom for a change.
+            chosen._resolve(choice)
+        return chosen
+
+    def keeping(self, stored: Mapping[str, Any]) -> Self:
+        """Return the same request with the values of the run that wrote `stored`, a config.json.
+
+        A setting that `stored` lacks takes its declared default. The host's own stay as they are.
+        """
+        # The stored name of a user's class could make us import a stranger's module.
+        ours = {k: stored[k] for k, (_, known) in PLUGGABLE.items() if stored.get(k) in [*known]}
+        kept = copy.copy(self)
+        kept.parts = Parts.named_in(ours | {"backend": self["backend"]} | self.given, self.device)
+        hosts = [key for key in self.host_only if key != "epochs" or key in self.given]
+        settled = kept.parts.names | {key: self[key] for key in hosts}
+        kept.settings = {
+            key: settled[key] if key in settled else known.parse(stored.get(key, known.default))
+            for key, known in kept.parts.settings.items()
+        }
+        kept.sources = dict.fromkeys(kept, _STORED) | {key: self.sources[key] for key in hosts}
+        kept.sources |= dict.fromkeys(self.given, GIVEN)
+        differing = [key for key in kept if self.get(key, kept[key]) != kept[key]]
+        kept.overruled = {key: self[key] for key in differing if key != "epochs"}
+        kept._build()
+        return kept
 
     def require_device(self) -> None:
         """Warn if a GPU is going unused, or raise `UsageError` on a CPU if `require_gpu` is set."""
@@ -140,14 +156,34 @@ class Config(Mapping[str, Any], Resolved):
         name = self["out"] or f"runs/{self.group}-seed{self['seed']}"
         return Path(os.path.expanduser(name))  # noqa: PTH111, which raises on an unknown user.
 
-    @classmethod
-    def _of(cls, resolved: Resolved, **changes: Any) -> "Config":
-        """The `changes` must be such as the trainer does not read, since a copy shares it."""
-        config = cls.__new__(cls)
-        vars(config).update(vars(resolved) | changes)
-        return config
+    def _resolve(self, choice: Choice | None = None) -> None:
+        """What is left to `auto` follows `choice`, or else what suits this run on its device."""
+        parts, fixed = self.parts, self.given
+        if parts.names["preset"] != "fast":  # The others have one set of sizes.
+            fixed = {"sizes": "cpu"} | fixed
+        if choice:
+            fixed = {"backend": choice.backend, "sizes": choice.sizes} | fixed
+        auto = choose_for_run(parts.task, fixed, lambda one: self._sized(one).values, self.device)
+        start, chosen = self._sized(auto.sizes), {"backend": auto.backend, "sizes": auto.sizes}
+        self.settings = start.values | parts.names | chosen
+        by_task = dict.fromkeys(["agent", "replay"], "default for this task and agent")
+        self.sources = start.sources | by_task | dict.fromkeys(chosen, _BY_AUTO)
+        self.sources |= dict.fromkeys(self.given, GIVEN)
+        self.backend_reason = (choice or auto).reason
+        self._build()
 
-    def _checked(self) -> "Config":
+    def _sized(self, sizes: str) -> Start:
+        """The values with these `sizes`. The buffer must still hold one of a GPU's wide cycles."""
+        parts, preset = self.parts, self.parts.names["preset"]
+        start = starting_values(parts.task, parts.components, preset, sizes)
+        values = start.values | self.given
+        if (sizes, preset) == ("gpu", "fast") and "replay" in parts.classes:
+            episodes = values["buffer_size"] // parts.task.spec.horizon
+            values["num_envs"] = min(values["num_envs"], 2 ** int(math.log2(max(2, episodes))))
+        return Start(values | self.given, start.sources)
+
+    def _build(self) -> None:
+        self._trainer = self.parts.trainer(self.settings)
         for part in self._trainer[:-1]:
             try:
                 part.check()
@@ -155,15 +191,16 @@ class Config(Mapping[str, Any], Resolved):
                 raise
             except Exception as error:  # A check may call a user's task, or be a user's own.
                 raise UsageError(explain(error)) from error
-        return self
 
-    @functools.cached_property
-    def _trainer(self) -> Trainer:
-        classes, values_of = self.parts.classes, self._values_of
-        task = registry.make(self["task"], self["backend"], **values_of(classes["task"]))
-        roles = classes.keys() & {"schedule", "replay", "teacher"}
-        parts = {role: classes[role](task=task, **values_of(classes[role])) for role in roles}
-        return trainer_of(**parts, agent=build_agent(task, classes, values_of), seed=self["seed"])
 
-    def _values_of(self, cls: type) -> dict[str, Any]:
-        return {key: self[key] for key in settings_of(cls)}
+def _parsed(request: Mapping[str, Any], parts: Parts) -> dict[str, Any]:
+    known, names, given = parts.usable, parts.names, {}
+    for key, value in request.items():
+        if key not in known and key in built_in_settings():
+            run = f"{names['task']} with {method_in_words(names)}"
+            raise UsageError(f"{key} has no effect on {run}; leave it out")
+        if key == "wandb" and isinstance(value, bool):
+            value = "on" if value else "off"
+        if key not in ("backend", "sizes") or fold(str(value)) != "auto":
+            given[key] = names.get(key) or known[choose("setting", key, known)].parse(value)
+    return given

@@ -1,6 +1,6 @@
 """The classes that a request names, the settings that they declare, and building them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from acdc_envs import registry
@@ -15,6 +15,7 @@ from acdc_jax.config.declared import RunSettings, declared_by_user, settings_of_
 from acdc_jax.config.layers import starting_values
 from acdc_jax.config.methods import NETWORKS, method_classes, method_names, part_class, part_name
 from acdc_jax.config.naming import ROLES
+from acdc_jax.loop import Trainer, trainer_of
 from acdc_jax.presets import PRESETS
 
 # The settings from which the others follow.
@@ -24,8 +25,7 @@ NAMES = (*ROLES, "preset", "backend")
 class Parts(NamedTuple):
     """The names and the classes of a run's task, agent and other parts."""
 
-    names: dict[str, str]  # The value of each of `NAMES`.
-    networks: dict[str, str]  # The names of the actor and the critic, if the agent takes them.
+    names: dict[str, str]  # The value of each of `NAMES`, and of `NETWORKS` if the agent has them.
     classes: dict[str, Any]  # By role: the task's, and those of the trainer's parts.
     task: Task  # With only the settings that were given. The presets read its facts.
 
@@ -35,8 +35,7 @@ class Parts(NamedTuple):
         run = settings_of(RunSettings)
         names = {key: run[key].parse(request.get(key, run[key].default)) for key in NAMES}
         backend = resolve_backend(names["backend"], device=device or local_device())
-        of_task = settings_of(registry.task_class(names["task"])).keys() & request.keys()
-        task = registry.make(names["task"], backend, **{key: request[key] for key in of_task})
+        task = build_task(request, backend)
         if isinstance(task, GymTask) and fold(names["backend"]) not in ("auto", "native"):
             raise UsageError("a Gymnasium environment has its own physics: leave out backend")
         names = {
@@ -45,7 +44,7 @@ class Parts(NamedTuple):
             "preset": choose("preset", names["preset"], PRESETS),
             "backend": backend,
         }
-        parts = cls(names, {}, {"task": type(task), **method_classes(task, names)}, task)
+        parts = cls(names, {"task": type(task), **method_classes(task, names)}, task)
         if not parts.classes["agent"].replays:
             return parts
         usual = starting_values(task, parts.components, names["preset"]).values
@@ -54,7 +53,7 @@ class Parts(NamedTuple):
             for role in NETWORKS
         }
         classes = {role: part_class(role, name) for role, name in networks.items()}
-        return cls(names, networks, parts.classes | classes, task)
+        return cls(names | networks, parts.classes | classes, task)
 
     @property
     def components(self) -> tuple[type, ...]:
@@ -75,15 +74,26 @@ class Parts(NamedTuple):
         ignored = {k for cls in classes for k in cls.ignores - (users - settings_of(cls).keys())}
         return {key: setting for key, setting in self.settings.items() if key not in ignored}
 
+    def trainer(self, values: Mapping[str, Any]) -> Trainer:
+        """Build the task and these parts, with the `values` of their settings."""
+        task, roles = build_task(values, values["backend"]), ("schedule", "replay", "teacher")
+        parts = {k: _build(cls, values, task=task) for k, cls in self.classes.items() if k in roles}
+        agent = build_agent(task, self.classes, values)
+        return trainer_of(**parts, agent=agent, seed=values["seed"])
 
-def build_agent(
-    task: Task, classes: Mapping[str, Any], values_of: Callable[[type], dict[str, Any]]
-) -> Agent:
-    """Make the agent in `classes`, with its networks. `values_of` gives a class's settings."""
-    networks = {
-        f"{role}_network": classes[role](task=task, **values_of(classes[role]))
-        for role in NETWORKS
-        if role in classes
-    }
-    agent = classes["agent"]
-    return agent(task=task, **networks, **values_of(agent))
+
+def build_task(values: Mapping[str, Any], backend: str) -> Task:
+    """Build the task that `values` name on `backend`, with its settings among them."""
+    own = settings_of(registry.task_class(name := str(values["task"]))).keys() & values.keys()
+    return registry.make(name, backend, **{key: values[key] for key in own})
+
+
+def build_agent(task: Task, classes: Mapping[str, Any], values: Mapping[str, Any]) -> Agent:
+    """Build the agent in `classes` and its networks, with their settings among `values`."""
+    roles = classes.keys() & NETWORKS
+    networks = {f"{role}_network": _build(classes[role], values, task=task) for role in roles}
+    return _build(classes["agent"], values, task=task, **networks)
+
+
+def _build(cls: type, values: Mapping[str, Any], **fields: Any) -> Any:
+    return cls(**fields, **{key: values[key] for key in settings_of(cls) if key in values})

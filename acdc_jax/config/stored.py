@@ -11,20 +11,11 @@ from acdc_envs.settings import settings_of
 from acdc_envs.task import Task
 from acdc_jax.agents.base import Agent
 from acdc_jax.config.config import Config
-from acdc_jax.config.methods import NETWORKS, PLUGGABLE, SCHEDULES, part_class
+from acdc_jax.config.methods import NETWORKS, part_class
 from acdc_jax.config.parts import NAMES, Parts, build_agent
 
 # The parts without which a policy cannot act.
 ACTING_ROLES = ("task", "agent", *NETWORKS)
-
-
-def with_missing_defaults(stored: Mapping[str, Any]) -> dict[str, Any]:
-    """Return a config.json, with the default of each built-in setting that was added after it."""
-    named = {"task": registry.TASKS} | {role: known for role, (_, known) in PLUGGABLE.items()}
-    classes = [known[stored[key]] for key, known in named.items() if stored.get(key) in known]
-    schedule = max(SCHEDULES, key=lambda cls: len(settings_of(cls).keys() & stored))
-    settings = {key: one for cls in (schedule, *classes) for key, one in settings_of(cls).items()}
-    return {key: setting.default for key, setting in settings.items()} | dict(stored)
 
 
 def settings_to_repeat(
@@ -71,14 +62,8 @@ def require_trust(stored: Mapping[str, Any], roles: tuple[str, ...], trusted: bo
         )
 
 
-def stored_task(stored: Mapping[str, Any], backend: str) -> Task:
-    """Build the task of a config.json on `backend`. A user's own task is imported."""
-    names = settings_of(registry.task_class(stored["task"])).keys() & stored
-    return registry.make(stored["task"], backend, **{key: stored[key] for key in names})
-
-
 def task_record(stored: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the part of a config.json from which `stored_task` builds the task.
+    """Return the part of a config.json from which `build_task` builds the task.
 
     Which settings are a user's own task's is unknown without importing it, so then all stay.
     """
@@ -93,9 +78,6 @@ def stored_agent(stored: Mapping[str, Any], task: Task) -> Agent:
     classes = {"agent": part_class("agent", str(stored.get("agent")))}
     if classes["agent"].replays:
         classes |= {role: part_class(role, str(stored[role])) for role in NETWORKS}
-    return build_agent(task, classes, lambda cls: _values_of(cls, stored))
-
-
-def _values_of(cls: type, stored: Mapping[str, Any]) -> dict[str, Any]:
-    names = settings_of(cls).keys() & stored.keys()
-    return {key: settings_of(cls)[key].parse(stored[key]) for key in names}
+    known = {key: one for cls in classes.values() for key, one in settings_of(cls).items()}
+    values = {key: known[key].parse(stored[key]) for key in known.keys() & stored}
+    return build_agent(task, classes, values)

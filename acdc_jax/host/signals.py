@@ -4,9 +4,8 @@ import contextlib
 import os
 import signal
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 from acdc_jax.host.console import Console, say
 
@@ -23,42 +22,17 @@ class Interrupted(KeyboardInterrupt):
         self.signal_number = signal_number
 
 
-class Deferred:
-    """The signals that have asked training to stop."""
-
-    def __init__(self) -> None:
-        self.received: list[int] = []
-        shortcut = "" if _patient.is_set() else " A second signal stops at once."
-        self._unsaid = [f"Stopping after this epoch, to save it.{shortcut}"]
-
-    def answering(self) -> contextlib.AbstractContextManager[None]:
-        """Return a context that answers signals at once, while a call holds up their handler."""
-        return _answering(STOP_SIGNALS, self.announce)
-
-    def announce(self) -> None:
-        """Tell the user, the first time only, that training will stop after this epoch."""
-        with contextlib.suppress(IndexError):
-            say(self._unsaid.pop())
-
-
 @contextlib.contextmanager
-def deferred_signals() -> Iterator[Deferred]:
-    """Collect Ctrl-C and SIGTERM instead of dying. A second one ends the process at once."""
-    deferred = Deferred()
-
-    def defer(number: int, _: Any) -> None:
-        deferred.received.append(number)
-        for either in () if _patient.is_set() else numbers:
-            signal.signal(either, signal.SIG_DFL)
-        deferred.announce()
-
-    numbers = STOP_SIGNALS if _in_main_thread() else ()
-    previous = {number: signal.signal(number, defer) for number in numbers}
-    try:
-        yield deferred
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
+def deferred_signals() -> Iterator[list[int]]:
+    """Collect Ctrl-C and SIGTERM in a list instead of dying. A second one ends the process."""
+    received: list[int] = []
+    shortcut = "" if _patient.is_set() else " A second signal stops at once."
+    with contextlib.ExitStack() as cleanup:
+        for number in STOP_SIGNALS if _in_main_thread() else ():
+            previous = signal.signal(number, lambda number, _: received.append(number))
+            cleanup.callback(signal.signal, number, previous)
+        with _answering(STOP_SIGNALS, f"Stopping after this epoch, to save it.{shortcut}"):
+            yield received
 
 
 @contextlib.contextmanager
@@ -74,12 +48,12 @@ def patiently() -> Iterator[None]:
 def answering_while_compiling() -> contextlib.AbstractContextManager[None]:
     """Return a context that answers Ctrl-C at once, though the interrupt awaits the compiler."""
     message = "Stopping as soon as the compiler returns. A second Ctrl-C stops at once."
-    return _answering([signal.SIGINT], lambda: say(message))
+    return _answering([signal.SIGINT], message)
 
 
 @contextlib.contextmanager
-def _answering(numbers: Sequence[int], announce: Callable[[], None]) -> Iterator[None]:
-    """Announce the first signal and exit on the second, from a thread.
+def _answering(numbers: Sequence[int], message: str) -> Iterator[None]:
+    """Say `message` on the first signal and exit on the second, from a thread.
 
     Python runs a handler only in the main thread, between calls. But it writes the signal's number
     to the wake-up file as soon as it arrives.
@@ -93,10 +67,11 @@ def _answering(numbers: Sequence[int], announce: Callable[[], None]) -> Iterator
     def watch() -> None:
         arrivals = (byte[0] for byte in iter(lambda: os.read(reader, 1), _NO_SIGNAL))
         for count, number in enumerate(number for number in arrivals if number in numbers):
-            if count and not _patient.is_set():
+            if not count:
+                say(message)
+            elif not _patient.is_set():
                 Console().show_cursor()  # The progress bar hides it.
                 os._exit(128 + number)
-            announce()
 
     watcher = threading.Thread(target=watch, daemon=True)
     watcher.start()

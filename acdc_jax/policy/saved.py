@@ -9,18 +9,14 @@ import numpy as np
 from acdc_envs.errors import UsageError
 from acdc_jax.agents.acting import PREFIX
 from acdc_jax.config.methods import PLUGGABLE
-from acdc_jax.config.stored import (
-    ACTING_ROLES,
-    plugins_in,
-    require_trust,
-    stored_agent,
-    stored_task,
-)
+from acdc_jax.config.parts import build_task
+from acdc_jax.config.stored import ACTING_ROLES, plugins_in, require_trust, stored_agent
 from acdc_jax.host.console import say
 from acdc_jax.policy.agent_policy import AgentPolicy
 from acdc_jax.policy.numpy_policy import NumpyPolicy, Policy
 from acdc_jax.runs import checkpoint
 from acdc_jax.runs.folder import Damaged, RunFolder, score_of
+from acdc_jax.runs.migrations import lacks_agent
 from acdc_jax.runs.trained import POLICY_FILE, locate
 
 
@@ -56,26 +52,18 @@ class SavedPolicy(NamedTuple):
     def through_agent(self, import_code: bool) -> AgentPolicy:
         """Rebuild the run's agent. Users' own classes are imported only with `import_code`."""
         require_trust(self.config, ACTING_ROLES, import_code)
-        agent = stored_agent(self.config, stored_task(self.config, "native"))
-        arrays = self.arrays
-        if not self._has_agent:  # Format 1 kept the agent's own arrays in the state alone.
-            checkpoints = self.folder.checkpoints
+        agent = stored_agent(self.config, build_task(self.config, "native"))
+        arrays, checkpoints = self.arrays, self.folder.checkpoints
+        if lacks_agent(arrays):
             if checkpoint.is_policy_only(checkpoints, checkpoint.latest_epoch(checkpoints)):
-                raise UsageError(
-                    f"{self.folder.path} has format 1 and kept only its policy's plain arrays, "
-                    "so it exports to .npz alone"
-                )
+                raise UsageError(f"{self.folder.path} kept only plain arrays, which suit an .npz")
             arrays = checkpoint.read_state(checkpoints, self.epoch)[1]
         return AgentPolicy.restored(agent, arrays)
 
     def for_scoring(self, import_code: bool) -> Policy:
         """Return the agent, unless that needs users' code and the plain arrays act the same."""
-        prefers_arrays = not self._has_agent or plugins_in(self.config, ("task", *PLUGGABLE))
+        prefers_arrays = lacks_agent(self.arrays) or plugins_in(self.config, ("task", *PLUGGABLE))
         return (self.in_numpy() if prefers_arrays else None) or self.through_agent(import_code)
-
-    @property
-    def _has_agent(self) -> bool:
-        return any(name.startswith(PREFIX) for name in self.arrays)
 
 
 def _newest(folder: RunFolder) -> tuple[dict[str, np.ndarray], int]:

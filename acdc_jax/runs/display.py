@@ -20,11 +20,11 @@ def epochs_in_words(count: int) -> str:
 def describe_method(config: Config) -> str:
     """Return one line that names a run's task, physics, device, method, preset and sizes."""
     device, preset = config.device.name, config["preset"]
-    if preset == "fast" or not config.sizes_are_auto:  # The others have one set of sizes.
-        preset += f", {config.sizes} sizes"
+    if preset == "fast" or "sizes" in config.given:  # The others have one set of sizes.
+        preset += f", {config['sizes']} sizes"
     return (
         f"{config['task']} on {config['backend']} physics ({device}): "
-        f"{method_in_words(config.parts.names | config.parts.networks)}, preset {preset}"
+        f"{method_in_words(config.parts.names)}, preset {preset}"
     )
 
 

@@ -6,7 +6,7 @@ import io
 import json
 import math
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,8 @@ from acdc_jax.runs import migrations
 FORMAT_VERSION = 3
 # Results that are rows of numbers. Each has a file of its own.
 POINT_LOGS = ("contexts", "test_returns")
-_LOCK = ".lock"
+_CONFIG, _METRICS, _LOCK = "config.json", "metrics.jsonl", ".lock"
+_PHYSICS, _FAILURE = "physics.json", "failure.txt"
 
 
 class Damaged(UsageError):
@@ -46,54 +47,48 @@ class RunFolder:
     def has_run(self) -> bool:
         """Whether a run has begun here, which is so if the folder has a config.json."""
         try:
-            return self._config_file.is_file()
+            return (self.path / _CONFIG).is_file()
         except OSError as error:
             raise UsageError(f"cannot use {self.path}: {error.strerror}") from error
 
     def read_config(self) -> dict[str, Any]:
         """Return the contents of config.json, or raise `Damaged`."""
-        return read_config_file(self._config_file)
+        return read_config_file(self.path / _CONFIG)
 
     def write_config(self, config: Mapping[str, Any]) -> None:
         """Replace config.json with `config` and the format's version."""
         text = json.dumps({"format_version": FORMAT_VERSION, **config}, indent=2)
-        replace_file(self._config_file, f"{text}\n".encode())
+        replace_file(self.path / _CONFIG, f"{text}\n".encode())
 
     def require_unused(self) -> None:
         """Raise `UsageError` unless a new run can start here, in a missing or empty folder."""
         if "\0" in str(self.path):
             raise UsageError(f"cannot use {str(self.path)!r}: a path cannot hold a null character")
-        if self._metrics_file.exists() or self.checkpoints.exists():
+        if (self.path / _METRICS).exists() or self.checkpoints.exists():
             raise Damaged(
                 f"{self.path} is neither a run nor an empty folder: it has results, and no "
                 "config.json. Choose another --out."
             )
         if self.path.exists():
-            leftovers = {_LOCK, draft_of(self._config_file).name}
+            leftovers = {_LOCK, draft_of(self.path / _CONFIG).name}
             if self.path.is_file() or {item.name for item in self.path.iterdir()} - leftovers:
                 raise UsageError(
                     f"{self.path} is neither a run nor an empty folder. Choose another --out."
                 )
 
-    @contextlib.contextmanager
-    def locked(self) -> Iterator[None]:
-        """Create the folder and hold it. The system frees the lock if this process dies."""
-        lock = filelock.FileLock(self.path / _LOCK, blocking=False)
+    def locked(self) -> contextlib.AbstractContextManager:
+        """Create the folder, and hold it until the context ends or this process dies."""
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            lock.acquire()
+            return filelock.FileLock(self.path / _LOCK).acquire(blocking=False)
         except filelock.Timeout:
             raise UsageError(f"another process is training in {self.path}") from None
         except OSError as error:
             raise UsageError(f"cannot write to {self.path}: {error.strerror}") from error
-        try:
-            yield
-        finally:
-            lock.release()
 
     def read_metrics(self) -> list[dict[str, Any]]:
         """Return each epoch's metrics from metrics.jsonl, or an empty list if there is none."""
-        return _read_lines(self._metrics_file)
+        return _read_lines(self.path / _METRICS)
 
     def sound_epochs(self) -> int:
         """Return the number of logged epochs, less the one in which the run failed, if it did."""
@@ -114,17 +109,17 @@ class RunFolder:
         numbers = [line.get("epoch") for line in kept if isinstance(line, dict)]
         if numbers != list(range(1, saved_epochs + 1)):
             raise Damaged(
-                f"{self._metrics_file} should begin with epochs 1 to {saved_epochs}, one a line"
+                f"{self.path / _METRICS} should begin with epochs 1 to {saved_epochs}, one a line"
             )
         return kept
 
     def append_metrics(self, metrics: Mapping[str, float | None]) -> None:
         """Add one epoch's `metrics` to metrics.jsonl, and wait until they are on the disk."""
-        write_through(self._metrics_file, "ab", metrics_line(metrics))
+        write_through(self.path / _METRICS, "ab", metrics_line(metrics))
 
     def write_metrics(self, lines: list[dict[str, Any]]) -> None:
         """Replace metrics.jsonl with `lines`, one for each epoch."""
-        replace_file(self._metrics_file, _text(lines).encode())
+        replace_file(self.path / _METRICS, _encoded(lines))
 
     def read_points(self, name: str) -> list[dict[str, Any]]:
         """Return each epoch's rows from the log `name` of `POINT_LOGS`, if the run has that log."""
@@ -132,15 +127,13 @@ class RunFolder:
 
     def append_points(self, name: str, epoch: int, rows: list[list[float]]) -> None:
         """Add the `rows` of `epoch` to the log `name`, which is one of `POINT_LOGS`."""
-        write_through(
-            self.path / f"{name}.jsonl", "ab", _text([{"epoch": epoch, name: rows}]).encode()
-        )
+        write_through(self.path / f"{name}.jsonl", "ab", _encoded([{"epoch": epoch, name: rows}]))
 
     def keep_points(self, epochs: int) -> None:
         """Cut each of the run's `POINT_LOGS` back to its first `epochs` epochs."""
         for name in POINT_LOGS:
             if (file := self.path / f"{name}.jsonl").exists():
-                replace_file(file, _text(self.read_points(name)[:epochs]).encode())
+                replace_file(file, _encoded(self.read_points(name)[:epochs]))
 
     def write_policy(self, epoch: int, arrays: Mapping[str, Any]) -> None:
         """Store `arrays` as the policy of `epoch`."""
@@ -160,7 +153,7 @@ class RunFolder:
 
     def read_physics(self) -> dict[str, list[float]]:
         """Return the numbers of the physics model that the run trains on, if it recorded any."""
-        if not (file := self._physics_file).exists():
+        if not (file := self.path / _PHYSICS).exists():
             return {}
         try:
             return {name: [*map(float, row)] for name, row in json.loads(file.read_bytes()).items()}
@@ -169,11 +162,11 @@ class RunFolder:
 
     def write_physics(self, record: Mapping[str, list[float]]) -> None:
         """Replace physics.json with `record`."""
-        replace_file(self._physics_file, f"{json.dumps(record)}\n".encode())
+        replace_file(self.path / _PHYSICS, f"{json.dumps(record)}\n".encode())
 
     def read_failure(self) -> str | None:
         """Return the reason why the run failed, or None if it did not."""
-        file = self._failure_file
+        file = self.path / _FAILURE
         if not file.is_file():
             return None
         return file.read_text("utf-8", errors="replace").strip() or "no reason given"
@@ -181,28 +174,12 @@ class RunFolder:
     def write_failure(self, reason: str | None) -> None:
         """Record in failure.txt the `reason` why the run failed, or delete that file if None."""
         if reason:
-            replace_file(self._failure_file, f"{reason}\n".encode())
+            replace_file(self.path / _FAILURE, f"{reason}\n".encode())
         else:
-            self._failure_file.unlink(missing_ok=True)
+            (self.path / _FAILURE).unlink(missing_ok=True)
 
     def _policy_file(self, epoch: int) -> Path:
         return self.path / "policies" / f"{epoch}.npz"
-
-    @property
-    def _physics_file(self) -> Path:
-        return self.path / "physics.json"
-
-    @property
-    def _failure_file(self) -> Path:
-        return self.path / "failure.txt"
-
-    @property
-    def _config_file(self) -> Path:
-        return self.path / "config.json"
-
-    @property
-    def _metrics_file(self) -> Path:
-        return self.path / "metrics.jsonl"
 
 
 def unlike(stored: Mapping[str, Any], asked: Mapping[str, Any]) -> list[str]:
@@ -236,7 +213,7 @@ def find_runs(folder: Path) -> list[RunFolder]:
     """Return the runs in `folder`, at any depth and through links. It may be one itself."""
     if not folder.is_dir():
         raise UsageError(f"{folder} is not a folder")
-    return [RunFolder(file.parent) for file in find_files(folder, "metrics.jsonl")]
+    return [RunFolder(file.parent) for file in find_files(folder, _METRICS)]
 
 
 def score_of(metrics: Mapping[str, Any]) -> float:
@@ -248,7 +225,7 @@ def score_of(metrics: Mapping[str, Any]) -> float:
 def metrics_line(metrics: Mapping[str, float | None]) -> bytes:
     """Return an epoch's line of metrics.jsonl, with null for a value that is not finite."""
     finite = {k: v if v is not None and math.isfinite(v) else None for k, v in metrics.items()}
-    return _text([finite]).encode()
+    return _encoded([finite])
 
 
 def require_known_format(version: int, path: Path) -> None:
@@ -276,5 +253,5 @@ def _read_lines(file: Path) -> list[dict[str, Any]]:
     return epochs
 
 
-def _text(lines: list[dict[str, Any]]) -> str:
-    return "".join(json.dumps(line) + "\n" for line in lines)
+def _encoded(lines: list[dict[str, Any]]) -> bytes:
+    return "".join(json.dumps(line) + "\n" for line in lines).encode()

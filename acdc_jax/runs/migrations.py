@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from acdc_envs.errors import UsageError
+from acdc_envs.settings import settings_of
 from acdc_envs.tasks.gym.rewards import Terms
 
 _ADAM = r"^agent\.optimizer\.inner_states\.(\w+)\.inner_state\.0\."
@@ -86,6 +87,39 @@ def require_repeatable(config: Mapping[str, Any], run: Any) -> None:
             f"{run} was trained with {' and '.join(gone)}, which this release no longer has. It "
             "can still be scored, exported and reported. Choose another --out to train without it."
         )
+
+
+def with_missing_defaults(config: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a config.json, with the default of each built-in setting that was added after it."""
+    from acdc_envs.registry import TASKS  # Not above, since an export loads without JAX.
+    from acdc_jax.config.methods import PLUGGABLE, SCHEDULES
+
+    named = {"task": TASKS} | {role: known for role, (_, known) in PLUGGABLE.items()}
+    classes = [known[config[key]] for key, known in named.items() if config.get(key) in known]
+    schedule = max(SCHEDULES, key=lambda cls: len(settings_of(cls).keys() & config))
+    settings = {key: one for cls in (schedule, *classes) for key, one in settings_of(cls).items()}
+    return {key: setting.default for key, setting in settings.items()} | dict(config)
+
+
+def model_hash_after(epochs: int, began: Mapping[str, Any], now: Mapping[str, Any]) -> str | None:
+    """Return both hashes as one if a run without physics.json goes on with another, or else None.
+
+    `began` is its config.json, and `now` what a new run would record. A user cannot undo what a
+    release changed, so the run goes on, and reports keep it apart.
+    """
+    old, new = began.get("model_hash"), now.get("model_hash")
+    return None if old in (None, new) else f"{old} until epoch {epochs}, then {new}"
+
+
+def model_was_edited(began: Mapping[str, Any], now: Mapping[str, Any]) -> bool:
+    """Say whether such a run of a user's task has another hash, and yet the same MuJoCo."""
+    mujocos = {one.get("versions", {}).get("mujoco-core") for one in (began, now)}
+    return len(mujocos) == 1 and began.get("model_hash") not in (None, now.get("model_hash"))
+
+
+def lacks_agent(policy: Mapping[str, Any]) -> bool:
+    """Say whether these are a policy's arrays of format 1, which kept the agent's in the state."""
+    return not any(name.startswith("agent.") for name in policy)
 
 
 def current_manifest(record: Mapping[str, Any]) -> dict[str, Any]:

@@ -13,7 +13,6 @@ from acdc_jax.config.backend_choice import Choice
 from acdc_jax.config.code import changed_parts
 from acdc_jax.config.config import Config
 from acdc_jax.config.naming import digest, request_of
-from acdc_jax.config.resolution import STORED
 from acdc_jax.runs.checkpoint import latest_epoch
 from acdc_jax.runs.folder import Damaged, RunFolder, unlike
 from acdc_jax.runs.migrations import removed_from
@@ -125,26 +124,10 @@ def resumed(config: Config, stored: Mapping[str, Any]) -> Config:
                 "Choose another --out."
             )
         try:
-            today = Config.from_stored(stored, config.given, config.device)
+            today = today.keeping(stored)
         except UsageError as error:
             raise Damaged(f"in {folder / 'config.json'}: {error}") from error
     return today if today.folder == folder else today.moved_to(folder)
-
-
-def kept_settings(config: Config) -> str:
-    """Return a sentence that names where the resumed `config` differs from today's defaults."""
-    if STORED not in config.sources.values():
-        return ""
-    today = _as_chosen_for(Config(device=config.device, **config.given), config)
-    kept = [
-        f"{key} {value} (today {today[key]})"
-        for key, value in config.items()
-        if key not in config.host_only and today.get(key, value) != value
-    ]
-    return (
-        f"The run keeps the settings that it began with, where today's defaults differ: "
-        f"{', '.join(kept)}. Another --out trains with today's."
-    )
 
 
 def _as_chosen_for(config: Config, stored: Mapping[str, Any]) -> Config:
@@ -152,7 +135,7 @@ def _as_chosen_for(config: Config, stored: Mapping[str, Any]) -> Config:
     backend = stored.get("backend") if config.backend_is_auto else config["backend"]
     if backend not in [*BACKENDS] or stored["sizes"] not in ("cpu", "gpu"):
         return config
-    choice = Choice.kept(backend, stored["sizes"] if config.sizes_are_auto else "auto")
+    choice = Choice.kept(backend, "auto" if "sizes" in config.given else stored["sizes"])
     return config.choosing(choice if config.backend_is_auto else choice._replace(reason=""))
 
 

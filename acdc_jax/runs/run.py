@@ -20,8 +20,8 @@ from acdc_jax.host.console import say
 from acdc_jax.loop import Trainer
 from acdc_jax.runs import checkpoint, memory, orbax_items, physics_record
 from acdc_jax.runs.folder import POINT_LOGS, Damaged, RunFolder, metrics_line
-from acdc_jax.runs.migrations import require_repeatable
-from acdc_jax.runs.resuming import GOING_ON, kept_settings, resumed
+from acdc_jax.runs.migrations import model_hash_after, model_was_edited, require_repeatable
+from acdc_jax.runs.resuming import GOING_ON, resumed
 from acdc_jax.runs.source import Source
 
 _PACKAGES = (
@@ -89,7 +89,7 @@ class Run:
             else:
                 self.folder.require_unused()
 
-    @functools.cached_property
+    @property
     def trainer(self) -> Trainer:
         """The run's task and parts, as the pytree whose epochs are compiled."""
         return self.config.trainer()
@@ -252,7 +252,12 @@ class Run:
         require_repeatable(stored, self.folder.path)
         self.config = resumed(self.config, stored)
         self._note_code(changed, is_recorded=self._code.keys() <= stored.get("code", {}).keys())
-        self.notes += filter(None, [kept_settings(self.config)])
+        if today := self.config.overruled:
+            kept = ", ".join(f"{key} {self.config[key]} (today {today[key]})" for key in today)
+            self.notes.append(
+                f"The run keeps the settings that it began with, where today's defaults differ: "
+                f"{kept}. Another --out trains with today's."
+            )
         self.failure = self.folder.read_failure()
         if not self.is_finished and self.has_policy_only:
             raise UsageError(
@@ -267,7 +272,8 @@ class Run:
                 f"{self.config['epochs']} would erase the later ones. Give --epochs {logged} or "
                 "more, or choose another --out."
             )
-        self._require_same_physics()
+        if self.saved_epochs:
+            self._require_same_physics(stored)
 
     def _note_code(self, changed: str, is_recorded: bool) -> None:
         if changed and not self.config["resume_changed_code"]:
@@ -286,8 +292,12 @@ class Run:
                 "edited it since, choose another --out."
             )
 
-    def _require_same_physics(self) -> None:
-        if self.saved_epochs and (changed := self._changes_in_physics()):
+    def _require_same_physics(self, stored: Mapping[str, Any]) -> None:
+        task, began = self.config.make_task(), self.folder.read_physics()
+        changed = physics_record.changes(began, physics_record.record_of(task)) if began else []
+        if not began and "task" in self._code:
+            changed = ["model_hash"] * model_was_edited(stored, environment() | task.provenance())
+        if changed:
             named = ", ".join(changed[:6]) + ", and more" * (len(changed) > 6)
             raise UsageError(
                 f"{self.folder.path} was trained on other physics: the model now differs in "
@@ -295,54 +305,28 @@ class Run:
                 "bring this run's networks."
             )
 
-    def _changes_in_physics(self) -> list[str]:
-        """Without physics.json the hash tells, unless a release of ours or MuJoCo's changed it."""
-        if began := self.folder.read_physics():
-            return physics_record.changes(began, self._physics)
-        stored, task = self.folder.read_config(), self.trainer.schedule.task
-        if "task" not in self._code or "model_hash" not in stored:
-            return []
-        mujocos = {one.get("versions", {}).get("mujoco-core") for one in (stored, environment())}
-        is_edited = len(mujocos) == 1 and stored["model_hash"] != task.provenance().get(
-            "model_hash"
-        )
-        return ["model_hash"] * is_edited
-
-    @property
-    def _physics(self) -> physics_record.Record:
-        return physics_record.record_of(self.trainer.schedule.task)
-
     def _write_config(self) -> None:
         """A resumed run keeps its identity and the versions it began with."""
         settings = {key: value for key, value in self.config.items() if key != "out"}
-        facts = {"given": self.config.asked, "run_id": uuid.uuid4().hex[:16]}
-        facts |= (machine := environment())
-        facts |= {"backend_reason": self.config.backend_reason}
-        facts |= (physics := self.trainer.schedule.task.provenance())
+        task, machine, path = self.config.make_task(), environment(), self.folder.path
+        facts = {"given": self.config.asked, "run_id": uuid.uuid4().hex[:16], **machine}
+        facts |= {"backend_reason": self.config.backend_reason, **task.provenance()}
         stored = self.folder.read_config() if self.folder.has_run else {}
-        is_recorded = self.saved_epochs and self.folder.read_physics()
         if not self.saved_epochs:  # Nothing that it trained on before is kept.
             stored = {key: stored[key] for key in stored.keys() & {"run_id"}}
-        elif not is_recorded:
-            stored |= self._mixed_hash(stored.get("model_hash"), physics.get("model_hash"))
-        for key in machine:
-            if key in stored and stored[key] != facts.get(key):
-                began = f"{self.folder.path} began with {key} {stored[key]}"
-                say(f"Warning: {began}, and now has {facts.get(key)}")
+        is_recorded = self.saved_epochs and self.folder.read_physics()
+        if not is_recorded and (both := model_hash_after(self.saved_epochs, stored, facts)):
+            say(f"The physics model of {path} is {both}, so reports keep the run apart.")
+            stored["model_hash"] = both
+        for key, now in machine.items():
+            if stored.get(key, now) != now:
+                say(f"Warning: {path} began with {key} {stored[key]}, and now has {now}")
         stored.pop("format_version", None)  # Its next checkpoint has today's format.
         start = {"code": with_history(stored.get("code", {}), self._code, self.saved_epochs)}
         start |= {"started_from": self._started_from} if self._started_from else {}
         self.folder.write_config(settings | facts | stored | settings | start)
-        if not is_recorded and (record := self._physics):
+        if not is_recorded and (record := physics_record.record_of(task)):
             self.folder.write_physics(record)
-
-    def _mixed_hash(self, began: str | None, now: str | None) -> dict[str, str]:
-        """A user cannot undo what a release changed, so the run goes on and names both hashes."""
-        if began in (None, now):
-            return {}
-        both = f"{began} until epoch {self.saved_epochs}, then {now}"
-        say(f"The physics model of {self.folder.path} is {both}, so reports keep the run apart.")
-        return {"model_hash": both}
 
     def _require_health(self, metrics: dict[str, float]) -> None:
         schedule = self.trainer.schedule

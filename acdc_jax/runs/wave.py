@@ -55,7 +55,7 @@ class Wave(NamedTuple):
             next_save = 0.0
             for epoch in range(done, epochs):
                 started = time.monotonic()
-                with signals.answering(), plain_failures():
+                with plain_failures():
                     states, results = run_epoch(trainers, states, epoch)
                     results, now = jax.device_get(results), time.monotonic()
                 logged = self._healthy
@@ -69,7 +69,7 @@ class Wave(NamedTuple):
                 bar.epoch([run.history for run in logged.values()])
                 if not self._healthy:
                     break
-                stop = bool(signals.received)
+                stop = bool(signals)
                 if stop or epoch + 1 == epochs or now >= next_save:
                     next_save = self._save(states)
                 if stop:
@@ -79,10 +79,10 @@ class Wave(NamedTuple):
                 except GeneratorExit:  # The caller stops here.
                     self._save(states)
                     raise
-        if signals.received:
+        if signals:
             folders = [run.folder.path for run in self.runs]
             place = folders[0] if len(folders) == 1 else Path(os.path.commonpath(folders))
-            raise Interrupted(signals.received[0], place)
+            raise Interrupted(signals[0], place)
 
     @property
     def _healthy(self) -> dict[int, Run]:

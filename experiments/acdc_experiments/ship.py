@@ -12,8 +12,7 @@ import numpy as np
 
 from acdc_experiments.cli.settings_input import flag_of
 from acdc_jax.config.config import Config
-from acdc_jax.config.parts import NAMES
-from acdc_jax.config.stored import stored_task
+from acdc_jax.config.parts import NAMES, build_task
 from acdc_jax.policy.saved import SavedPolicy
 from acdc_jax.policy.scoring import evaluate_in_stock
 from acdc_jax.runs.folder import RunFolder
@@ -33,7 +32,7 @@ def command_of(config: dict[str, Any]) -> str:
 def ship(run: Path, episodes: int = 1000, into: Path = TRAINED) -> dict[str, Any]:
     """Write the policy of `run` under `into`, and return the record that is stored with it."""
     saved = SavedPolicy.of(run)
-    task, last = stored_task(saved.config, "native"), saved.folder.read_metrics()[-1]
+    task, last = build_task(saved.config, "native"), saved.folder.read_metrics()[-1]
     outcomes = evaluate_in_stock(task, saved.for_scoring(import_code=False), episodes)
     record = {
         "command": command_of(saved.config),

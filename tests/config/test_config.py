@@ -65,7 +65,7 @@ def test_flags_a_file_and_config_json_give_back_the_same_settings(
     flags = [f"--{name.replace('_', '-')}={given[name]}" for name in given if name != "task"]
     acdc("train", given["task"], *flags)
     stored = json.loads(json.dumps({**config, "given": config.asked}))
-    assert parsed == [config, config] and Config.from_stored(stored, config.given) == config
+    assert parsed == [config, config] and config.keeping(stored) == config
     assert {one.folder for one in parsed} == {config.folder}
 
 

@@ -128,7 +128,7 @@ def test_a_run_keeps_its_sizes_on_another_machine(first, then, tmp_path, monkeyp
     monkeypatch.chdir(tmp_path)
     begin(began := Config("fetch_push", device=first))
     resumed = Run(as_begun(Config("fetch_push", device=then))).config
-    assert (resumed.folder, resumed.sizes) == (began.folder, began.sizes)
+    assert (resumed.folder, resumed["sizes"]) == (began.folder, began["sizes"])
     assert {**resumed, "out": ""} == dict(began)
 
 

@@ -10,7 +10,7 @@ import pytest
 
 from acdc_experiments import ship
 from acdc_jax import load_policy
-from acdc_jax.config.stored import stored_task
+from acdc_jax.config.parts import build_task
 from acdc_jax.policy import scoring
 from acdc_jax.policy.saved import SavedPolicy
 from acdc_jax.runs.trained import TRAINED, trained_tasks
@@ -43,7 +43,7 @@ def test_an_npz_policy_says_that_it_needs_the_goals_too():
 
 
 def test_the_egg_s_policy_turns_the_egg():
-    task = stored_task(shipped("hand_egg_full").config | {"start_pool": 32}, "native")
+    task = build_task(shipped("hand_egg_full").config | {"start_pool": 32}, "native")
     policy = load_policy("trained:HandManipulateEggFull-v1")
     assert scoring.evaluate(task, policy, 16).success.sum() >= 12
 

@@ -53,7 +53,7 @@ def shown(value: Any) -> str:
 
 
 def _groups_of(config: Config) -> dict[str, list[Setting]]:
-    parts, names = config.parts, config.parts.names | config.parts.networks
+    parts, names = config.parts, config.parts.names
     titled = {
         _TITLES[role] + (f": {names[role]}" if role in names else ""): [parts.classes[role]]
         for role in _TITLES

@@ -14,7 +14,8 @@ from acdc_envs.tasks.gym.task import GymTask
 from acdc_experiments.cli.arguments import Parser, Report, add_policy_flags
 from acdc_experiments.filming import film
 from acdc_jax.config.code import warn_of_changed_code
-from acdc_jax.config.stored import require_trust, stored_task
+from acdc_jax.config.parts import build_task
+from acdc_jax.config.stored import require_trust
 from acdc_jax.core.data import blank_observation
 from acdc_jax.host.compile_cache import use_compile_cache
 from acdc_jax.host.console import say
@@ -49,7 +50,7 @@ def run(args: argparse.Namespace) -> Report:
     """Evaluate the policy in `args.run`, film it if asked, and return a report of its scores."""
     use_compile_cache()
     policy, config = _read_export(args) if args.run.is_file() else _read_run(args)
-    task = stored_task(config, resolve_backend(args.backend, width=args.episodes))
+    task = build_task(config, resolve_backend(args.backend, width=args.episodes))
     warn_of_changed_code(config, args.import_code)
     if args.run.is_file():
         _require_fit(policy, task, args.run)

@@ -12,9 +12,8 @@ from acdc_envs.plugins.locations import explain
 from acdc_experiments.cli import settings_help, settings_input
 from acdc_experiments.cli.arguments import Parser, Report, preview
 from acdc_experiments.cli.settings_input import bare_value
-from acdc_jax.config.config import Config
+from acdc_jax.config.config import GIVEN, Config
 from acdc_jax.config.declared import built_in_settings
-from acdc_jax.config.resolution import GIVEN
 from acdc_jax.config.stored import settings_to_repeat
 from acdc_jax.runs.display import describe
 from acdc_jax.runs.folder import Damaged, RunFolder, read_config_file

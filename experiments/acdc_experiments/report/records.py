@@ -9,8 +9,8 @@ import numpy as np
 
 from acdc_envs.errors import UsageError
 from acdc_jax.config.naming import ROLES, recipe
-from acdc_jax.config.stored import with_missing_defaults
 from acdc_jax.runs.folder import RunFolder
+from acdc_jax.runs.migrations import with_missing_defaults
 
 SUCCESS, RETURN, STEPS = "success_rate", "eval_return", "env_steps"
 # Metrics that are drawn if a run logs them, and their axes.

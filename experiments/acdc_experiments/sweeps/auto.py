@@ -40,7 +40,7 @@ def settle(
 
 def _by_rule(configs: list[Config], limits: WaveLimits, shards: int) -> dict[str, Choice]:
     free = [config for config in configs if config.backend_is_auto]
-    on_gpu = {config["task"] for config in free if config.sizes_are_auto and config.sizes == "gpu"}
+    on_gpu = {one["task"] for one in free if one["sizes"] == "gpu" and "sizes" not in one.given}
     sizes = {config["task"]: "gpu" if config["task"] in on_gpu else "cpu" for config in free}
     if free[0].device.platform != "gpu":
         return {task: Choice("native", sizes[task]) for task in sizes}

@@ -56,17 +56,17 @@ def _train(shares: dict[str, Study], study: Study) -> list[Row]:
             workers[gpu] = cleanup.enter_context(worker)
         running: set = {threads.submit(_relay, gpu, worker) for gpu, worker in workers.items()}
         running |= {threads.submit(worker.listen, outcomes.append) for worker in workers.values()}
-        while running and not signals.received:
+        while running and not signals:
             running = futures.wait(running, _POLL_SECONDS).not_done
         for worker in workers.values():
             worker.interrupt()
         futures.wait(running)
     errors = {gpu: worker.error for gpu, worker in workers.items() if worker.error}
     causes = "\n".join(f"GPU {gpu}: {error}" for gpu, error in errors.items())
-    if signals.received:
+    if signals:
         if errors:
             say(causes)
-        raise Interrupted(signals.received[0], study.out)
+        raise Interrupted(signals[0], study.out)
     if errors:
         is_usage = all(isinstance(error, UsageError) for error in errors.values())
         raise (UsageError if is_usage else SimulationError)(causes)
