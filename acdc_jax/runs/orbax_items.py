@@ -1,20 +1,21 @@
 """Named arrays to and from Orbax, under any path and with one plain error for any fault."""
 
+import asyncio
 import contextlib
 import json
 import logging
 import os
 import re
-import sys
 import tempfile
 import textwrap
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import orbax.checkpoint as ocp
+import tensorstore as ts
 
 from acdc_envs.errors import UsageError
 from acdc_jax.host.files import sync
@@ -24,6 +25,34 @@ Arrays = Mapping[str, np.ndarray]
 _CHECKSUM = "checksum"
 # Orbax reads other paths as glob patterns, as cloud addresses or as Windows paths.
 _PLAIN_PATH = re.compile(r"(?!/(gs|s3|az|hf)/)(?!.*__lock)[\w /.,+=@()-]{1,1000}", re.ASCII)
+# A block of zeros is stored too, so that a missing one is known to be lost.
+_ARRAY = dict(driver="zarr", store_data_equal_to_fill_value=True, fill_missing_data_reads=False)
+
+
+class _Writer(ocp.type_handlers.NumpyHandler):
+    """Writes Orbax's layout through one open store, and copies no array.
+
+    Orbax's own handler describes the store anew for each array, and TensorStore 0.1.87 never frees
+    a description. That would cost 0.2 MB a save.
+    """
+
+    async def serialize(self, values: Sequence, infos: Sequence, args: Any = None) -> list:
+        # Orbax starts this once it has made the item's folder.
+        return [ocp.future.CommitFutureAwaitingContractedSignals(self._write(values, infos))]
+
+    async def _write(self, values: Sequence, infos: Sequence) -> None:
+        store = _store(infos[0].parent_dir)
+
+        async def write_one(name: str, array: np.ndarray) -> None:
+            spec = _ARRAY | {"metadata": {"compressor": {"id": "zstd"}}}
+            like: dict = {"dtype": array.dtype, "shape": array.shape}
+            target = await ts.open(spec, kvstore=store / f"{name}/", create=True, **like)
+            await target.write(array, can_reference_source_data_indefinitely=True)
+
+        writes = map(write_one, [info.name for info in infos], values)
+        # Any that outlived the first fault would print a traceback.
+        for fault in filter(None, await asyncio.gather(*writes, return_exceptions=True)):
+            raise fault
 
 
 def write(folder: Path, items: Mapping[str, Arrays]) -> None:
@@ -32,8 +61,9 @@ def write(folder: Path, items: Mapping[str, Arrays]) -> None:
         name: ocp.args.PyTreeSave({**arrays, _CHECKSUM: _checksum(arrays)})
         for name, arrays in items.items()
     }
+    leaves = ocp.type_handlers.create_type_handler_registry((np.ndarray, _Writer()))
     with plainly_named(folder.parent) as parent, _unlogged():
-        handlers = {name: _tree_handler() for name in items}
+        handlers = {one: ocp.PyTreeCheckpointHandler(type_handler_registry=leaves) for one in items}
         try:
             with ocp.Checkpointer(ocp.CompositeCheckpointHandler(**handlers)) as writer:
                 writer.save(parent / folder.name, args=ocp.args.Composite(**trees))
@@ -46,18 +76,16 @@ def write(folder: Path, items: Mapping[str, Arrays]) -> None:
 
 def read(folder: Path, item: str) -> dict[str, np.ndarray]:
     """Return the arrays of one item, or raise `Damaged` if they are not those that were saved."""
-    with plainly_named(folder) as plain, _unlogged():
-        path = plain / item
+    with plainly_named(folder) as plain:
         try:
-            # In Orbax's other layouts an array's name is a path, which could lead anywhere.
-            is_ours = json.loads((path / "_METADATA").read_bytes())["use_ocdbt"] is True
-            if not is_ours or (path / "checkpoint").exists():
-                raise ValueError("it is not in the layout that acdc-jax writes")
-            with ocp.Checkpointer(_tree_handler()) as reader:
-                arrays = {name: np.asarray(array) for name, array in reader.restore(path).items()}
+            leaves = json.loads((plain / item / "_METADATA").read_bytes())["tree_metadata"].values()
+            names, store = [leaf["key_metadata"][0]["key"] for leaf in leaves], _store(plain / item)
+            opened = [ts.open(_ARRAY, kvstore=store / f"{name}/", read=True) for name in names]
+            reads = [one.result().read() for one in opened]
+            arrays = {name: one.result() for name, one in zip(names, reads, strict=True)}
         except MemoryError:
             raise
-        except Exception as error:  # Orbax and TensorStore raise many kinds, plain Exception too.
+        except Exception as error:  # Damage can raise many kinds.
             raise Damaged(f"cannot read the checkpoint {folder}: {_brief(error)}") from error
     if (stored := arrays.pop(_CHECKSUM, None)) is not None and stored != _checksum(arrays):
         raise Damaged(f"the checkpoint {folder} does not hold what was saved")
@@ -82,22 +110,19 @@ def plainly_named(folder: Path) -> Iterator[Path]:
 
 @contextlib.contextmanager
 def _unlogged() -> Iterator[None]:
-    """Silence the traceback that each array under way prints for a fault that Orbax also raises.
-
-    Those arrays outlive the call that fails, so after a fault their kind of noise stays silenced.
-    """
-    logger, report = logging.getLogger("absl"), sys.unraisablehook
+    """Orbax logs the faults that it also raises, and warns that it has no stores to merge."""
+    logger = logging.getLogger("absl")
     was_disabled, logger.disabled = logger.disabled, True
-    sys.unraisablehook = lambda one: str(one.exc_value) == "Event loop is closed" or report(one)
-    yield
-    logger.disabled, sys.unraisablehook = was_disabled, report
+    try:
+        yield
+    finally:
+        logger.disabled = was_disabled
 
 
-def _tree_handler() -> Any:
-    """By default Orbax would copy each array first, and a buffer may fill much of the memory."""
-    leaves = ocp.type_handlers.NumpyHandler(deepcopy_host_arrays=False)
-    registry = ocp.type_handlers.create_type_handler_registry((np.ndarray, leaves))
-    return ocp.PyTreeCheckpointHandler(type_handler_registry=registry)
+def _store(item: Any) -> ts.KvStore:
+    """An item's database. Its keys are no paths, so no name in it can lead out of the folder."""
+    files = {"driver": "file", "path": f"{item}/"}
+    return ts.KvStore.open({"driver": "ocdbt", "base": files}).result()
 
 
 def _checksum(arrays: Arrays) -> np.ndarray:

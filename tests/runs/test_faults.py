@@ -1,6 +1,8 @@
 """Damaged checkpoints, full disks, and machines that lack what a run needs."""
 
 import contextlib
+import gc
+import logging
 import os
 import re
 import resource
@@ -12,6 +14,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import orbax.checkpoint as ocp
 import psutil
 import pytest
 
@@ -345,3 +348,24 @@ def test_memory_stays_flat(tmp_path, monkeypatch):
     ]
     early, late = np.median(held[100:150], axis=0), np.median(held[250:], axis=0)
     assert late[0] - early[0] < 30e6 and late[1] <= early[1]
+
+
+def test_saving_keeps_no_python_objects_and_orbax_itself_reads_the_result(tmp_path):
+    arrays = {f"layer.{number}": np.arange(3.0) * number for number in range(100)}
+
+    def blocks_after_saving(name):
+        orbax_items.write(tmp_path / name, {"state": arrays})
+        orbax_items.read(tmp_path / name, "state")
+        gc.collect()
+        return sys.getallocatedblocks()
+
+    growth = np.diff([blocks_after_saving(name) for name in "abcdefg"])
+    assert np.median(growth) < len(arrays)
+    restored = ocp.PyTreeCheckpointer().restore(tmp_path / "a/state")
+    np.testing.assert_equal({name: restored[name] for name in arrays}, arrays)
+
+
+def test_a_fault_leaves_orbax_s_logger_on(tmp_path):
+    with files_of_at_most(1000), pytest.raises(OSError, match="too large"):
+        orbax_items.write(tmp_path / "1", {"state": {"noise": np.random.random(999)}})
+    assert not logging.getLogger("absl").disabled
