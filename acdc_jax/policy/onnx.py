@@ -10,10 +10,11 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.core import ClosedJaxpr
+from jax.extend.core import ClosedJaxpr, JaxprEqn
 from jax.interpreters.partial_eval import dce_jaxpr
 
 from acdc_envs.errors import UsageError
+from acdc_envs.physics.jaxprs import interpret
 from acdc_envs.plugins.locations import explain
 from acdc_envs.task import Observation, Task
 from acdc_jax.core.data import blank_observation
@@ -21,7 +22,6 @@ from acdc_jax.episodes.rollout import run_episode
 from acdc_jax.policy.agent_policy import AgentPolicy
 from acdc_jax.policy.npz import TASK_RECORD
 from acdc_jax.policy.numpy_policy import Policy, as_fields
-from acdc_jax.policy.unstacking import run_without_stacks
 
 _PRODUCER = "acdc-jax"
 _CHECKED_EPISODES = 4
@@ -86,7 +86,7 @@ def _convert(policy: AgentPolicy, record: Mapping[str, Any]) -> bytes:
     from jax2onnx import to_onnx
 
     model = to_onnx(
-        jax.vmap(lambda *fields: run_without_stacks(traced, *fields)[0]),
+        jax.vmap(lambda *fields: interpret(traced, fields, _without_stacks)[0]),
         [("batch", len(field)) for field in blank],
         input_names=list(Observation._fields),
         output_names=["action"],
@@ -94,6 +94,20 @@ def _convert(policy: AgentPolicy, record: Mapping[str, Any]) -> bytes:
     model.producer_name = _PRODUCER
     model.metadata_props.add(key=TASK_RECORD, value=json.dumps(record))
     return model.SerializeToString()
+
+
+def _without_stacks(equation: JaxprEqn, inputs: list[Any]) -> Any:
+    """Joins and slices stand in for `stack` and `unstack`, which jax2onnx 0.13 cannot convert."""
+    primitive, params = equation.primitive, equation.params
+    if primitive.name == "jit":
+        return interpret(params["jaxpr"], inputs, _without_stacks)
+    if primitive.name == "stack":
+        axis = params["axis"]
+        return jax.lax.concatenate([jax.lax.expand_dims(x, [axis]) for x in inputs], axis)
+    if primitive.name == "unstack":
+        (whole,), axis = inputs, params["axis"]
+        return [jax.lax.index_in_dim(whole, n, axis, False) for n in range(whole.shape[axis])]
+    return primitive.bind(*inputs, **primitive.get_bind_params(params))
 
 
 def _session(model: bytes) -> Any:

@@ -26,7 +26,8 @@ _CHECKSUM = "checksum"
 # Orbax reads other paths as glob patterns, as cloud addresses or as Windows paths.
 _PLAIN_PATH = re.compile(r"(?!/(gs|s3|az|hf)/)(?!.*__lock)[\w /.,+=@()-]{1,1000}", re.ASCII)
 # A block of zeros is stored too, so that a missing one is known to be lost.
-_ARRAY = dict(driver="zarr", store_data_equal_to_fill_value=True, fill_missing_data_reads=False)
+_ZEROS = {"store_data_equal_to_fill_value": True, "fill_missing_data_reads": False}
+_ARRAY = {"driver": "zarr", **_ZEROS}
 
 
 class _Writer(ocp.type_handlers.NumpyHandler):

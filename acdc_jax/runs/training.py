@@ -89,28 +89,24 @@ def _make_room_to_compile(group: str) -> None:
     _compiled_groups.add(group)
 
 
-def as_begun(config: Config) -> Config:
-    """Return `config` with the folder and the settings of the run that it has begun, if any."""
-    return _placed(config)[0]
-
-
 def open_run(config: Config) -> Run:
     """Return the run that `config` resumes or begins, and say what is unusual about it."""
     require_32_bits()
-    config, why_new = _placed(_with_current_code(config))
-    run = Run(config)
-    for note in filter(None, [why_new, *run.notes]):
+    run = Run(as_begun(_with_current_code(config)))
+    for note in run.notes:
         say(note)
     return run
 
 
-def _placed(config: Config) -> tuple[Config, str]:
+def as_begun(config: Config) -> Config:
+    """Return `config` with the folder and the settings of the run that it has begun, if any."""
     if config["out"]:
-        return as_stored(config), ""
+        return as_stored(config)
     parent, method = config.folder.parent, method_name(config).partition("-")[0]
     begun = BegunRuns([parent], f"{method}-*-seed{config['seed']}")
-    placed = begun.placed(config, parent)
-    return placed, begun.why_new(placed)
+    if why := begun.why_new(placed := begun.placed(config, parent)):
+        say(why)
+    return placed
 
 
 def _with_current_code(config: Config) -> Config:

@@ -61,10 +61,8 @@ class Acl(Teacher):
         corner = (self.space.to_unit(attempt.context) * self._grid[0]).astype(int)
         cell, score = jnp.ravel_multi_index(tuple(corner), self._grid, "clip"), self.score(attempt)
         change = jnp.abs(score - state.scores[cell])
-        least, most = (
-            jnp.minimum(state.least_change, change),
-            jnp.maximum(state.most_change, change),
-        )
+        least = jnp.minimum(state.least_change, change)
+        most = jnp.maximum(state.most_change, change)
         payoff = jnp.where(most > least, 2 * (change - least) / (most - least) - 1, 0)
         gain = self.acl_lr * payoff / self.probabilities(state)[cell]
         episodes = state.episodes + 1

@@ -58,11 +58,8 @@ class AlpGmm(Teacher):
     def observe(
         self, state: AlpState, attempt: Attempt, student: Student, key: jax.Array
     ) -> tuple[AlpState, Metrics]:
-        point, score, seen = (
-            self.space.to_unit(attempt.context),
-            self.score(attempt),
-            state.episodes,
-        )
+        point, score = self.space.to_unit(attempt.context), self.score(attempt)
+        seen = state.episodes
         distances = jnp.linalg.norm(state.points - point, axis=1)
         nearest = jnp.where(jnp.arange(_HISTORY) < seen, distances, jnp.inf).argmin()
         progress = jnp.where(seen > 0, jnp.abs(score - state.scores[nearest]), 0)

@@ -120,6 +120,7 @@ def test_a_newer_export_is_refused_by_its_number(tmp_path):
 def test_a_checkpoint_whose_names_are_paths_is_refused(tmp_path):
     run = shutil.copytree(FORMATS[0] / "run", tmp_path / "run")
     file = run / "checkpoints/1/policy/_METADATA"
-    file.write_text(json.dumps(json.loads(file.read_text()) | {"use_ocdbt": False}))
-    with pytest.raises(UsageError, match="not in the layout"):
+    text = file.read_text().replace('"key": "bias_0"', '"key": "../policy/bias_0"')
+    file.write_text(json.dumps(json.loads(text) | {"use_ocdbt": False}))
+    with pytest.raises(UsageError, match="cannot read the checkpoint"):
         load_policy(run)
