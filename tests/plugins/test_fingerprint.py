@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import importlib
 import os
+import re
 import subprocess
 import sys
 
@@ -201,6 +202,35 @@ def test_a_line_that_moves_into_a_try_block_counts():
 def test_a_global_does_not_count_for_sharing_its_name_with_an_argument():
     source = "def f(config): return lambda: config\nconfig = "
     assert typed(source + "1") == typed(source + "2")
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "import types\nD = types.MappingProxyType({'a': N})\ndef f(k): return D[k]",
+        "import threading\nclass V:\n  lock = threading.Lock()\n  value = property(lambda _: N)\n"
+        "v = V()\ndef f(): return v.value",
+        "import jax\ng = jax.vmap(lambda x: x, in_axes=N)\ndef f(x): return g(x)",
+        "import jax\n@jax.custom_vjp\ndef g(x): return x\n"
+        "g.defvjp(lambda x: (x, None), lambda _, s: (N * s,))\ndef f(x): return g(x)",
+        "import functools as t\ndef g(k): return k\nf = t.update_wrapper(t.partial(g, k=N), g)",
+    ],
+    ids=["proxy", "property", "vmap", "backward", "partial"],
+)
+def test_a_value_inside_a_wrapper_counts(source):
+    one, two = (re.sub(r"\bN\b", number, source) for number in "12")
+    assert typed(one) == typed(one) != typed(two)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "class C:\n  wind, epochs = {}, {}\ndef f(): return C.wind",
+        "C = dict(wind={}, epochs={})\ndef f(): return C.get('wind')",
+    ],
+)
+def test_of_a_script_s_options_only_those_that_are_read_count(source):
+    assert typed(source.format(1, 2)) == typed(source.format(1, 9)) != typed(source.format(3, 2))
 
 
 def test_code_without_a_source_counts_too():

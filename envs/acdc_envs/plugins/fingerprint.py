@@ -16,7 +16,7 @@ import random
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType, MappingProxyType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,7 @@ from acdc_envs.plugins.locations import is_users
 _FILLERS = ("NOP", "EXTENDED_ARG", "PUSH_NULL")
 # Their states differ in each process, or with each use.
 _GENERATORS = np.random.Generator | np.random.RandomState | random.Random
+_JAX_OPTIONS = ("argnums", "in_axes", "out_axes", "fwd", "bwd", "jvp")
 Step = tuple[str, Any]  # An instruction's name and its operand.
 Seen = dict[int, tuple[Any, str]]  # Each digest keeps its object, so that no other gets its id.
 
@@ -70,7 +71,7 @@ def _parts(thing: Any) -> Any:
             return [getattr(thing, name, None) for name in ("fget", "fset", "func")]
     if type(thing) in (list, tuple, set, frozenset):
         return thing
-    if type(thing) is dict:
+    if type(thing) in (dict, MappingProxyType):
         return thing.items()
     with contextlib.suppress(Exception):  # An open file or a lock cannot be pickled.
         return _state(thing)
@@ -84,7 +85,7 @@ def _state(thing: Any) -> Any:
     if inspect.ismethod(thing):
         return thing.__func__, thing.__self__
     if wrapped := getattr(thing, "__wrapped__", None):
-        return wrapped, type(thing)
+        return wrapped, type(thing), *_options(thing)
     if isinstance(thing, FunctionType):
         return _library_name(thing), _enclosed(thing)
     if hasattr(thing, "__array__") and hasattr(thing, "dtype"):
@@ -103,6 +104,18 @@ def _state(thing: Any) -> Any:
             and not isinstance(getattr(type(thing), name, None), functools.cached_property)
         }
     return type(thing), arguments, state, [*(items or ())], [*(pairs or ())]
+
+
+def _options(wrapper: Any) -> list:
+    """What a wrapper adds: `in_axes`, a backward rule, a partial's or a decorator's arguments."""
+    if isinstance(wrapper, functools.partial):
+        return [wrapper.args, wrapper.keywords]
+    held = _enclosed(wrapper) if isinstance(wrapper, FunctionType) else vars(wrapper)
+    if is_users(type(wrapper).__module__):
+        return [item for item in held.items() if not item[0].startswith("__")]
+    if isinstance(inner := held.get("fun"), FunctionType) and not _is_written_by_user(inner):
+        held = _enclosed(inner)  # JAX wraps a transformed function once more.
+    return [held[name] for name in _JAX_OPTIONS if name in held]
 
 
 def _members(owner: type | ModuleType) -> list[tuple[str, Any]]:
@@ -168,12 +181,17 @@ def _values_read(code: CodeType, scope: dict[str, Any], enclosed: dict[str, Any]
 def _narrowed(value: Any, steps: list[Step]) -> Any:
     """Of `args.wind` or `options["wind"]`, the other attributes and keys do not count."""
     is_library = isinstance(value, ModuleType) and not is_users(value.__name__)
-    attributes = {} if is_library or callable(value) else getattr(value, "__dict__", {})
     match steps:
-        case [("LOAD_ATTR", name), *rest] if name in attributes:
-            return _narrowed(attributes[name], rest)
         case [("LOAD_CONST", key), ("BINARY_SUBSCR", _), *rest] if type(value) is dict:
             return _narrowed(value.get(key), rest)
+        case [("LOAD_ATTR", "get"), ("LOAD_CONST", key), ("PRECALL" | "CALL", _), *_]:
+            return value.get(key) if type(value) is dict else value
+        case [("LOAD_ATTR", name), *rest] if not is_library:
+            with contextlib.suppress(Exception):  # A property is the user's code, and may raise.
+                member = getattr(value, name)
+                # A method may read all of its object, so then that counts.
+                if not callable(member) or isinstance(value, ModuleType):
+                    return _narrowed(member, rest)
     return value
 
 
@@ -191,7 +209,7 @@ def _portable(text: str) -> str:
     if not text.startswith(os.sep):
         return text
     roots = [f"{Path(root).absolute()}{os.sep}" for root in sys.path]
-    return min(map(text.removeprefix, roots), key=len)
+    return min(map(f"{text}{os.sep}".removeprefix, roots), key=len)
 
 
 def _library_name(thing: Any) -> str:
