@@ -1,7 +1,7 @@
 """A robot of your own: an arm with two joints, from an MJCF file, that pushes a ball to a goal.
 
 acdc check examples.arm:Arm
-acdc train examples.arm:Arm --config examples/arm.toml
+acdc train examples.arm:Arm
 """
 
 from pathlib import Path
@@ -45,6 +45,9 @@ class Arm(MujocoTask):
     def step(self, state: State, action: jax.Array) -> State:
         sim = self.physics.step(state.sim, ctrl=self.joint_speed * jnp.clip(action, -1, 1))
         return self._observe(sim, state.obs.desired_goal)
+
+    def effector(self, obs: Observation) -> jax.Array:
+        return obs.achieved_goal - obs.observation[6:]
 
     def _observe(self, sim: Sim, goal: jax.Array) -> State:
         finger, velocity, ball = (

@@ -69,7 +69,7 @@ def _is_plain_ppo(agent: Ppo) -> bool:
 
 def _actor_arrays(agent: OffPolicyAgent, state: AgentState) -> dict[str, Any]:
     arrays = _layer_arrays(agent, state.actor["params"])
-    return arrays | agent.features.export(state.normalizer, arrays["weight_0"])
+    return arrays | agent.features.export(state.normalizer)
 
 
 def _ppo_arrays(agent: Ppo, state: PpoState) -> dict[str, Any]:

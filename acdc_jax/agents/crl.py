@@ -40,7 +40,7 @@ class Crl(Sac):
     plain_inputs = True
     ignores = frozenset(
         {"discount", "return_steps", "target_rate", "target_period"}
-        | {"goal_difference", "relative_inputs", "mirror", "critic_hints"}
+        | {"goal_difference", "mirror", "critic_hints", "distance_hints"}
     )
 
     embedding_size: int = setting(64, "outputs of each of CRL's two encoders", at_least=1)

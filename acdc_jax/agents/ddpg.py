@@ -155,6 +155,9 @@ class Ddpg(OffPolicyAgent):
     def _adam(self, part: str) -> optax.GradientTransformation:
         return super()._adam("critic" if self.lookahead and part == "model" else part)
 
-    @property
-    def _final_shares(self) -> dict[str, float]:
-        return super()._final_shares | {"action_penalty": self.final_penalty_share}
+    def _scheduled(self, progress: Progress) -> dict[str, Any]:
+        penalty = self._annealed(self.final_penalty_share, progress) * self.action_penalty
+        now = super()._scheduled(progress) | {"action_penalty": penalty}
+        if isinstance(critic := self.critic_network, LookaheadCritic):
+            now["critic_network"] = critic.after(progress.updates)
+        return now

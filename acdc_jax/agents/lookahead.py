@@ -22,6 +22,7 @@ from acdc_jax.agents.base import Params
 from acdc_jax.agents.off_policy import AgentState, OffPolicyAgent, return_range
 from acdc_jax.core.data import Batch, Metrics, blank_observation
 from acdc_jax.core.statistics import RunningStatistics
+from acdc_jax.features.hints import way_to_object
 from acdc_jax.features.inputs import Inputs
 from acdc_jax.networks.base import as_module
 from acdc_jax.networks.lookahead import LookaheadCritic
@@ -89,18 +90,27 @@ class Lookahead(NamedTuple):
 
         action = self.agent.actor_action(params["actor"], inputs)
         error = jax.lax.stop_gradient(change - predicted)
-        imagined = self.imagine(state, batch.obs, inputs, action, error)
+        imagined = self.imagine(state, batch.obs, inputs, _finite_slope(action), error)
         later = self.agent.inputs(state, imagined)
         ahead = self.state_value(state.targets["critic"], later)
         q = self._expected_pay(state, later, action) + self.agent.discount * ahead
+        q -= self.network.approach_weight * jax.vmap(self.gap)(imagined)
         actor_loss = action_penalty * jnp.square(action).mean() - jnp.mean(held * q)
 
         value = self.state_value(params["critic"], inputs)
-        target = jax.lax.stop_gradient(self.value_target(state, batch, imagined, ahead, action))
+        target = self.value_target(state, batch, *jax.lax.stop_gradient((imagined, ahead, action)))
         critic_loss = jnp.square(value - target).mean()
         losses = {"critic_loss": critic_loss, "model_loss": model_loss, "reward_loss": reward_loss}
         of_critic = critic_loss + model_loss + reward_loss, losses | {"mean_q": value.mean()}
         return of_critic, (actor_loss, {"actor_loss": actor_loss})
+
+    def gap(self, obs: Observation) -> jax.Array:
+        """Return the effector's distance to the object, in tolerances, rounded off below one.
+
+        Until the two meet, every action has the same value, and only this guides the actor.
+        """
+        way = way_to_object(self.task, obs)
+        return jnp.zeros(()) if way is None else jnp.sqrt(jnp.square(way).sum() + 1)
 
     def state_value(self, critic: Params, inputs: Inputs) -> jax.Array:
         """Return V(s, g) with the weights `critic`. It starts amid the possible returns."""
@@ -213,6 +223,12 @@ class Lookahead(NamedTuple):
         """The length of the vector that f predicts."""
         blank = blank_observation(self.task)
         return jax.eval_shape(self.task.state_change, blank, blank).size
+
+
+@jax.custom_gradient
+def _finite_slope(action: jax.Array) -> Any:
+    """A task's own inputs and hints need have no slope at an imagined state, as arccos has none."""
+    return action, lambda slope: jnp.where(jnp.isfinite(slope), slope, 0)
 
 
 def _first_steps(batch: Batch) -> Batch:

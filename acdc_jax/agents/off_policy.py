@@ -139,11 +139,7 @@ class OffPolicyAgent(FeatureSettings, Agent):
         self, state: AgentState, batch: Batch, progress: Progress, key: jax.Array
     ) -> tuple[AgentState, Metrics]:
         """Mirror `batch` if asked, call `update`, and move the weights that act. Loops call it."""
-        shares = self._final_shares.items() if self.anneal_episodes else ()
-        now = {
-            name: self._annealed(final, progress) * getattr(self, name) for name, final in shares
-        }
-        agent = dataclasses.replace(self, **now)
+        agent = dataclasses.replace(self, **self._scheduled(progress))
         state, metrics = agent.update(state, self.features.for_learning(batch), progress, key)
         share = 1 - self.actor_averaging
         actor = optax.incremental_update(state.params["actor"], state.actor, share)
@@ -267,10 +263,10 @@ class OffPolicyAgent(FeatureSettings, Agent):
             return 1.0
         return optax.linear_schedule(1.0, final_share, self.anneal_episodes)(progress.episodes)
 
-    @property
-    def _final_shares(self) -> dict[str, float]:
-        """The settings that `update` sees annealed, and what is left of each in the end."""
-        return dict.fromkeys(("actor_lr", "critic_lr"), self.final_lr_share)
+    def _scheduled(self, progress: Progress) -> dict[str, Any]:
+        """The settings that change over a run, as `update` is to see them now."""
+        left = self._annealed(self.final_lr_share, progress)
+        return {"actor_lr": left * self.actor_lr, "critic_lr": left * self.critic_lr}
 
     @property
     def _actor_size(self) -> int:

@@ -14,6 +14,7 @@ from acdc_envs.task import Observation, Task
 from acdc_jax.core.component import Component, inherits
 from acdc_jax.core.data import Batch, blank_observation, over_batch_axes
 from acdc_jax.core.statistics import SMALLEST_STD, RunningStatistics
+from acdc_jax.features.hints import distance_hints
 from acdc_jax.features.mirroring import mirrored
 from acdc_jax.features.scaling import RAW_LIMIT, raw_inputs, standardize
 from acdc_jax.features.waypoints import Steered
@@ -49,8 +50,8 @@ class FeatureSettings(Component):
         "buffer", "whether input statistics sample the whole buffer or each cycle's new episodes"
     )
     goal_difference: bool = setting(False, "also give the networks desired minus achieved goal")
-    relative_inputs: bool = setting(False, "hide from the networks where on the table things are")
     critic_hints: bool = setting(False, "also give the critic the features that the task suggests")
+    distance_hints: bool = setting(False, "also tell the critic how effector, object and goal lie")
     mirror: bool = setting(False, "also learn from the task's mirror images of each transition")
 
 
@@ -69,21 +70,18 @@ class Features(FeatureSettings):
         sizes = {len(mirror.observation.signs) for mirror in mirrors}
         if self.mirror and sizes != {task.spec.observation_size}:
             raise _unusable("mirror", "needs mirrors of the task's observation, and it has none")
-        if self.critic_hints and not jax.eval_shape(self._hints, blank_observation(task)).size:
+        if not callable(task.effector):
+            raise UsageError(f"{type(task).__name__} has an effector that is no method: rename it")
+        blank = blank_observation(task)
+        if self.critic_hints and not jax.eval_shape(task.critic_hints, blank).size:
             raise _unusable("critic_hints", "needs a task that gives some, and this one gives none")
-        if self.relative_inputs and not task.symmetry.absolute_goals:
-            raise _unusable("relative_inputs", "needs the task's absolute coordinates")
-        if self.relative_inputs and (self._uses("network_inputs") or self.has_waypoints):
-            raise _unusable("relative_inputs", "cannot hide parts of a task's own network_inputs")
-        if self.relative_inputs and not self.goal_difference:
-            raise _unusable("relative_inputs", "would hide the goal, without goal_difference")
 
     def inputs(self, statistics: RunningStatistics, obs: Observation) -> Inputs:
         """Return the inputs of `obs`, which may have batch axes. Its goal is taken as it is."""
         state, joined, hints = self._raw(obs)
         mean, std, size = statistics.mean, statistics.std, joined.shape[-1]
-        seen = self._shown(size) * standardize(joined, mean[:size], std[:size])
-        hints = standardize(hints, mean[size:], std[size:]) if self.critic_hints else hints
+        seen = standardize(joined, mean[:size], std[:size])
+        hints = standardize(hints, mean[size:], std[size:])
         return Inputs(seen[..., : state.shape[-1]], seen[..., state.shape[-1] :], hints)
 
     def observe(self, statistics: RunningStatistics, batch: Batch) -> RunningStatistics:
@@ -101,14 +99,13 @@ class Features(FeatureSettings):
             obs=Steered(*batch.obs), next_obs=Steered(*batch.next_obs), sequel=sequel
         )
 
-    def export(self, statistics: RunningStatistics, first_layer: Any) -> dict[str, Any]:
-        """Return the arrays with which an `.npz` export makes plain inputs, and its first layer."""
-        size, limit = len(first_layer), self.raw_input_limit
+    def export(self, statistics: RunningStatistics) -> dict[str, Any]:
+        """Return the arrays with which an `.npz` export makes plain inputs."""
+        size, limit = len(self.blank.state) + len(self.blank.goal), self.raw_input_limit
         return ({} if limit == RAW_LIMIT else {"raw_input_limit": limit}) | {
             "input_mean": statistics.mean[:size],
             "input_std": statistics.std[:size],
             "goal_difference": self.goal_difference,
-            "weight_0": first_layer * self._shown(size)[:, None],
         }
 
     @property
@@ -133,20 +130,10 @@ class Features(FeatureSettings):
             vectors = over_batch_axes(self.task.network_inputs, obs)
         state, goal = map(jnp.asarray, vectors)
         joined = raw_inputs(state, goal, obs, self.goal_difference, self.raw_input_limit)
-        hints = over_batch_axes(self._hints, obs) if self.critic_hints else joined[..., :0]
-        return state, joined, hints
-
-    def _hints(self, obs: Observation) -> jax.Array:
-        """All that only the critic sees of one observation."""
-        return self.task.critic_hints(obs)
-
-    def _shown(self, size: int) -> np.ndarray:
-        """Which entries of the state and the goal the networks see."""
-        shown, goal_start = np.ones(size, bool), self.task.spec.observation_size
-        if self.relative_inputs:
-            shown[list(self.task.symmetry.absolute_observations)] = False
-            shown[goal_start + np.array(self.task.symmetry.absolute_goals)] = False
-        return shown
+        hints = [over_batch_axes(self.task.critic_hints, obs)] if self.critic_hints else []
+        if self.distance_hints:
+            hints += [over_batch_axes(functools.partial(distance_hints, self.task), obs)]
+        return state, joined, jnp.concatenate([joined[..., :0], *hints], axis=-1)
 
     def _uses(self, hook: str) -> bool:
         is_left_out = self.plain and is_ours(getattr(self.task, hook).__module__)

@@ -243,7 +243,13 @@ class GoalFreeSchedule(StepSchedule):
     """A schedule of uniform replay of single steps, with TeachMyAgent's student's defaults."""
 
     ignores = frozenset(
-        {"random_episodes", "goal_difference", "relative_inputs", "mirror", "normalizer_data"}
+        {
+            "random_episodes",
+            "goal_difference",
+            "mirror",
+            "normalizer_data",
+            "distance_hints",
+        }
     )
 
     updates_per_step: float = setting(

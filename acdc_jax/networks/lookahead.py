@@ -1,10 +1,12 @@
 """The three networks of the lookahead critic. `agents/lookahead.py` trains them."""
 
+import dataclasses
 import functools
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import optax
 
 from acdc_envs.errors import UsageError
 from acdc_envs.settings import setting
@@ -22,10 +24,19 @@ class LookaheadCritic(Critic):
     stored_target_share: float = setting(
         0.0, "weight of the stored next state in the value's target", at_least=0, at_most=1
     )
+    approach_weight: float = setting(
+        0.0, "at first the actor also minimises the effector's distance to the object", at_least=0
+    )
+    approach_updates: int = setting(3200, "gradient steps over which that fades", at_least=1)
 
     def check(self) -> None:
         if not self.task.has_goals:
             raise UsageError("the lookahead critic computes rewards from goals: this task has none")
+
+    def after(self, updates: jax.Array) -> "LookaheadCritic":
+        """Return this critic with what is left of `approach_weight` after so many `updates`."""
+        fading = optax.linear_schedule(1.0, 0.0, self.approach_updates)
+        return dataclasses.replace(self, approach_weight=fading(updates) * self.approach_weight)
 
     def forward(
         self, layers: Layers, state: jax.Array, goal: jax.Array, action: jax.Array, outputs: int

@@ -16,7 +16,7 @@ from acdc_jax.policy.agent_policy import AgentPolicy
 from acdc_jax.policy.numpy_policy import NumpyPolicy, Policy
 from acdc_jax.runs import checkpoint
 from acdc_jax.runs.folder import Damaged, RunFolder, score_of
-from acdc_jax.runs.migrations import lacks_agent
+from acdc_jax.runs.migrations import as_if_never_set, lacks_agent
 from acdc_jax.runs.trained import POLICY_FILE, locate
 
 
@@ -58,7 +58,7 @@ class SavedPolicy(NamedTuple):
             if checkpoint.is_policy_only(checkpoints, checkpoint.latest_epoch(checkpoints)):
                 raise UsageError(f"{self.folder.path} kept only plain arrays, which suit an .npz")
             arrays = checkpoint.read_state(checkpoints, self.epoch)[1]
-        return AgentPolicy.restored(agent, arrays)
+        return AgentPolicy.restored(agent, as_if_never_set(arrays, self.config, agent.task))
 
     def for_scoring(self, import_code: bool) -> Policy:
         """Return the agent, unless that needs users' code and the plain arrays act the same."""

@@ -26,6 +26,7 @@ from acdc_jax.replay.buffer import Buffer
 from acdc_jax.replay.curriculum import Curriculum
 from acdc_jax.runs import checkpoint, memory
 from acdc_jax.runs.folder import RunFolder
+from acdc_jax.runs.migrations import REMOVED, as_if_never_set
 from acdc_jax.runs.trained import locate
 
 
@@ -92,8 +93,10 @@ class StoredRun:
         if not isinstance(strategy, Curriculum):
             raise UsageError(f"{self.config['replay']} replay keeps no ACDC scores")
         state, buffer = self._state.replay, self._state.buffer
+        is_one_number = state.diversity.ndim == 1  # A travel becomes one when it is scaled.
+        diversity = state.diversity if is_one_number else strategy.scaled_diversity(state, buffer)
         scores = {
-            "diversity": state.diversity,
+            "diversity": diversity,
             "quality": state.quality,
             "combined": strategy.priorities(state, buffer),
             "weight": buffer.probabilities(state.weights),
@@ -131,7 +134,8 @@ class StoredRun:
     def _trainer(self) -> Any:
         require_trust(self.config, ("task", *PLUGGABLE), self._import_code)
         # Nothing is simulated, so the run's own backend need not be installed.
-        return Config(**settings_to_repeat(self.config | {"backend": "native"}, {})).trainer()
+        kept = {key: value for key, value in self.config.items() if key not in REMOVED}
+        return Config(**settings_to_repeat(kept | {"backend": "native"}, {})).trainer()
 
     @functools.cached_property
     def _state(self) -> Any:
@@ -139,6 +143,7 @@ class StoredRun:
         epoch, arrays = checkpoint.read_state(self._folder.checkpoints)
         if epoch < len(self.metrics):
             say(f"The critic and buffer are those of the last checkpoint, after epoch {epoch}.")
+        arrays = as_if_never_set(arrays, self.config, self._trainer.agent.task)
         return checkpoint.as_state(arrays, shapes, self._folder.checkpoints / str(epoch))
 
 

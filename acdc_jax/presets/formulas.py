@@ -4,7 +4,9 @@ import math
 
 from acdc_envs.contexts import ContextSpace
 from acdc_envs.task import Task
+from acdc_envs.tasks.gym.task import GymTask
 from acdc_jax.core.component import inherits
+from acdc_jax.features.hints import length_unit
 
 
 def goal_unit(task: Task) -> float:
@@ -27,29 +29,64 @@ def walker_transport(task: Task) -> float:
     return round(0.05 * math.hypot(*_contexts(task).extent), 6)
 
 
-def gym_episodes(task: Task) -> int:
-    """Return the episodes, in whole cycles of 20, that take about 30,000 steps."""
-    return 20 * max(1, round(30_000 / task.spec.horizon / 20))
+def width(task: Task) -> int:
+    """Return the episodes in a cycle: fewer if they are long, so that the policy stays fresh."""
+    return 20 if task.spec.horizon <= 100 else 10
 
 
-def gym_run(task: Task) -> int:
-    """Return the episodes in 15 such epochs."""
-    return 15 * gym_episodes(task)
+def epoch_episodes(task: Task) -> int:
+    """Return the episodes, in whole cycles, that take about 10,000 steps, or else 100."""
+    return max(100, 20 * round(500 / task.spec.horizon))
 
 
-def gym_updates(task: Task) -> int:
-    """Return an episode's updates, at one for every 16 steps."""
-    return max(1, round(task.spec.horizon / 16))
+def eval_episodes(task: Task) -> int:
+    """Return the episodes, in whole cycles, that fit in 5,000 steps, but from 20 to 100."""
+    return min(100, 20 * max(1, 250 // task.spec.horizon))
 
 
-def gym_discount(task: Task) -> float:
-    """Return a discount that looks further ahead in long episodes."""
-    return 0.95 if task.spec.horizon <= 50 else 0.98
+def run_episodes(task: Task) -> int:
+    """Return the episodes in 30 epochs."""
+    return 30 * epoch_episodes(task)
 
 
-def gym_noise_hold(task: Task) -> int:
+def updates(task: Task) -> int:
+    """Return an episode's updates, at about one for every six steps."""
+    return max(1, round(0.16 * task.spec.horizon))
+
+
+def discount(task: Task) -> float:
+    """Return the discount that looks half an episode ahead, and from 10 to 200 steps."""
+    return round(1 - 1 / min(max(task.spec.horizon / 2, 10), 200), 4)
+
+
+def noise_hold(task: Task) -> int:
     """Return the steps for which noise lasts if an episode draws it about 12 times."""
     return max(1, task.spec.horizon // 12)
+
+
+def key_frames(task: Task) -> int:
+    """Return the published five, or all the states of a shorter episode."""
+    return min(5, task.spec.horizon + 1)
+
+
+def quality_sigma(task: Task) -> float:
+    """Return four tolerances, which on Fetch is the published σ."""
+    return 4 * length_unit(task) / task.goal_unit
+
+
+def found_effector(task: GymTask) -> str:
+    """Return the entries that a few random steps suggest are the effector's position."""
+    return task.probe.effector
+
+
+def has_hints(task: Task) -> bool:
+    """Say whether the task defines hints of its own."""
+    return not inherits(task, Task, "critic_hints")
+
+
+def has_mirrors(task: Task) -> bool:
+    """Say whether the task declares any mirror."""
+    return bool(task.symmetry.mirrors)
 
 
 def smoke_buffer(task: Task) -> int:
@@ -65,14 +102,3 @@ def smoke_cycle(task: Task) -> int:
 def _contexts(task: Task) -> ContextSpace:
     assert task.context_space is not None  # A teacher with such a setting needs the box.
     return task.context_space
-
-
-def has_mirrors(task: Task) -> bool:
-    """Say whether the task declares mirrors, which a subclass may have given up."""
-    return bool(task.symmetry.mirrors)
-
-
-def has_absolute_inputs(task: Task) -> bool:
-    """Say whether the networks would see coordinates that the task declares to be absolute."""
-    is_plain = inherits(task, Task, "network_inputs", "waypoint_towards")
-    return is_plain and bool(task.symmetry.absolute_goals)

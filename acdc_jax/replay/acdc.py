@@ -16,9 +16,12 @@ from acdc_jax.replay.base import feature_size
 from acdc_jax.replay.buffer import Buffer
 from acdc_jax.replay.curriculum import Curriculum, CurriculumState
 from acdc_jax.replay.encoder import Encoder, key_frame_times, random_key_frame_times
+from acdc_jax.replay.travel import usual_travel
 
 _ENCODED_AT_ONCE = 1024
 _AUTHORS_LAST_FRAME = 49
+# The encoder reads this many times the usual travel as 1, so that long ones do not saturate it.
+_TRAVEL_UNIT = 6.5
 
 
 class EncoderState(NamedTuple):
@@ -35,6 +38,7 @@ class Learner(NamedTuple):
     encoder: EncoderState
     frames: jax.Array
     ranking: jax.Array  # Slots by falling F, then the buffer's capacity for each empty one.
+    unit: jax.Array | None = None  # Of each coordinate of the frames, if they hold travel.
 
 
 class Acdc(Curriculum):
@@ -45,10 +49,9 @@ class Acdc(Curriculum):
     """
 
     encoder_cell: Literal["lstm", "gru", "conv"] = setting("lstm", "what reads the key frames")
-    encoder_input: Literal["raw", "displacement"] = setting(
-        "raw", "achieved goals as they are, or their displacement from the first"
+    encoder_input: Literal["raw", "displacement", "travel"] = setting(
+        "raw", "achieved goals as they are, their displacement from the first, or their travel"
     )
-    encoder_goal: bool = setting(False, "the encoder also reads each key frame's way to the goal")
     displacement_scale: float = setting(0.05, "displacements are divided by this", above=0)
     key_frames: int = setting(5, "achieved goals that the encoder reads", at_least=2)
     key_frame_times: Literal["even", "random", "first_50"] = setting(
@@ -57,7 +60,7 @@ class Acdc(Curriculum):
     encoder_lr: float = setting(1e-3, "Adam step size of the encoder", above=0)
     encoder_period: int = setting(5, "gradient steps between the encoder's", at_least=1)
     warmup_episodes: int = setting(
-        500, "episodes before the encoder trains and is used", at_least=0
+        500, "episodes before the encoder is used and, without norm_fit, trains", at_least=0
     )
     pair_fraction: float = setting(
         0.3, "share of the buffer in each contrastive set", above=0, at_most=0.5
@@ -76,12 +79,17 @@ class Acdc(Curriculum):
     temperature: float = setting(0.1, "temperature of the contrastive loss", above=0)
     norm_margin: float = setting(0.5, "m, the gap sought between the sets' mean norms", at_least=0)
     norm_weight: float = setting(0.5, "weight of the norm loss", at_least=0)
-    norm_power: float = setting(
-        1.0, "episodes are drawn in proportion to this power of their norm", above=0, at_most=16
+    norm_fit: float = setting(
+        0.0,
+        "weight of a further loss, which makes each norm follow its episode's F",
+        static=True,
+        at_least=0,
     )
 
     def check(self) -> None:
         super().check()
+        if self.encoder_input == "travel" and self.displacement_scale != Acdc.displacement_scale:
+            raise UsageError("displacement_scale has no effect on travel: set encoder_input too")
         if self.key_frames > (states := self.task.spec.horizon + 1):
             raise UsageError(
                 f"key_frames must be at most an episode's {states} states, not {self.key_frames}"
@@ -90,8 +98,7 @@ class Acdc(Curriculum):
     def init(self, capacity: int, key: jax.Array) -> CurriculumState:
         """Return the curriculum's first state, with a new encoder as its `learner`."""
         state = super().init(capacity, key)
-        features = feature_size(self.task) * (1 + self.encoder_goal)
-        frames = jnp.zeros((capacity, self.key_frames, features))
+        frames = jnp.zeros((capacity, self.key_frames, feature_size(self.task)))
         params = Encoder(self.encoder_cell).init(key, frames[:1], state.quality_weight)
         names = (
             "contrastive_loss",
@@ -103,7 +110,8 @@ class Acdc(Curriculum):
         encoder = EncoderState(
             params, self._optimizer.init(params), dict.fromkeys(names, jnp.zeros(()))
         )
-        return state._replace(learner=Learner(encoder, frames, jnp.arange(capacity)))
+        unit = jnp.ones(frames.shape[-1]) if self.encoder_input == "travel" else None
+        return state._replace(learner=Learner(encoder, frames, jnp.arange(capacity), unit))
 
     def reweigh(
         self,
@@ -119,9 +127,13 @@ class Acdc(Curriculum):
         When a rescoring is due, the whole buffer is ranked and weighted again. Otherwise only the
         new episodes get weights.
         """
-        new_frames, collected = self._key_frames(episodes, key), progress.episodes + len(slots)
+        new_frames = self._key_frames(buffer, episodes, key)
+        collected = progress.episodes + len(slots)
         frames = state.learner.frames.at[slots].set(new_frames)
-        state = state._replace(learner=state.learner._replace(frames=frames))
+        unit = state.learner.unit
+        if unit is not None:
+            unit = _TRAVEL_UNIT * usual_travel(frames[:, -1], buffer.filled)
+        state = state._replace(learner=state.learner._replace(frames=frames, unit=unit))
 
         def score_new() -> tuple[jax.Array, jax.Array]:
             norms = self._norms_of(new_frames, state)
@@ -167,7 +179,8 @@ class Acdc(Curriculum):
             return state
 
         def train_and_refresh() -> CurriculumState:
-            trained = _with_encoder(state, self._train_encoder(state, buffer, key))
+            combined = self.priorities(state, buffer)
+            trained = _with_encoder(state, self._train_encoder(state, buffer, combined, key))
             weights = self._norms(trained, progress.episodes)
             return trained._replace(weights=weights, cumulative=buffer.cumulate(weights))
 
@@ -182,10 +195,11 @@ class Acdc(Curriculum):
         if self.norm_refresh != "cycle":
             return state
         period, (whole, spare) = self.encoder_period, divmod(len(keys), self.encoder_period)
-        first = -(progress.updates + 1) % period
+        first, combined = -(progress.updates + 1) % period, self.priorities(state, buffer)
 
         def train(encoder: EncoderState, step: jax.Array) -> tuple[EncoderState, None]:
-            trained = self._train_encoder(_with_encoder(state, encoder), buffer, keys[step])
+            latest = _with_encoder(state, encoder)
+            trained = self._train_encoder(latest, buffer, combined, keys[step])
             if spare:  # The last step falls due in some cycles only.
                 keep = functools.partial(jnp.where, step < len(keys))
                 trained = jax.tree.map(keep, trained, encoder)
@@ -193,7 +207,7 @@ class Acdc(Curriculum):
 
         steps = first + period * jnp.arange(whole + bool(spare))
         encoder = jax.lax.cond(
-            (progress.episodes >= self.warmup_episodes) & (first < len(keys)),
+            (progress.episodes >= self._first_lesson) & (first < len(keys)),
             lambda: jax.lax.scan(train, state.learner.encoder, steps)[0],
             lambda: state.learner.encoder,
         )
@@ -203,7 +217,7 @@ class Acdc(Curriculum):
         """Return the curriculum's metrics, and the encoder's latest losses, norms and updates."""
         return super().metrics(state, buffer) | state.learner.encoder.metrics
 
-    def _key_frames(self, episodes: Episodes, key: jax.Array) -> jax.Array:
+    def _key_frames(self, buffer: Buffer, episodes: Episodes, key: jax.Array) -> jax.Array:
         horizon = self.task.spec.horizon
 
         def choose(goals: jax.Array, key: jax.Array) -> jax.Array:
@@ -215,21 +229,20 @@ class Acdc(Curriculum):
             return goals[key_frame_times(horizon, self.key_frames)]
 
         goals = self.goal_features(episodes.achieved_goal)
+        if self.encoder_input == "travel":
+            goals = self.travel_so_far(buffer, episodes)
         frames = jax.vmap(choose)(goals, jax.random.split(key, len(goals)))
-        to_goal = self.goal_features(episodes.desired_goal)[:, None] - frames
         if self.encoder_input == "displacement":
-            frames = (frames - frames[:, :1]) / self.displacement_scale
-        if self.encoder_goal:
-            return jnp.concatenate([frames, to_goal / self.displacement_scale], axis=-1)
+            return (frames - frames[:, :1]) / self.displacement_scale
         return frames
 
     def _encode(self, params: Any, frames: jax.Array, state: CurriculumState) -> jax.Array:
+        frames = frames if state.learner.unit is None else frames / state.learner.unit
         return jnp.asarray(Encoder(self.encoder_cell).apply(params, frames, state.quality_weight))
 
     def _norms_of(self, frames: jax.Array, state: CurriculumState) -> jax.Array:
-        """Eq. 18 before it is normalised, when `norm_power` is 1."""
-        encodings = self._encode(state.learner.encoder.params, frames, state)
-        return jnp.linalg.norm(encodings, axis=-1) ** self.norm_power
+        """Eq. 18, before it is normalised."""
+        return jnp.linalg.norm(self._encode(state.learner.encoder.params, frames, state), axis=-1)
 
     def _norms(self, state: CurriculumState, collected: jax.Array) -> jax.Array:
         """Of the whole buffer. Blocks that no episode has reached are skipped."""
@@ -245,13 +258,15 @@ class Acdc(Curriculum):
         return jax.lax.fori_loop(0, blocks, encode_block, jnp.zeros(len(frames)))
 
     def _warmup_weights(self, state: CurriculumState, buffer: Buffer) -> jax.Array:
+        if self._by_travel:
+            return self.priorities(state, buffer)
         quality = state.quality_weight * buffer.probabilities(state.quality)
         return buffer.probabilities(state.diversity) + quality
 
     def _train_encoder(
-        self, state: CurriculumState, buffer: Buffer, key: jax.Array
+        self, state: CurriculumState, buffer: Buffer, combined: jax.Array, key: jax.Array
     ) -> EncoderState:
-        encoder, frames, ranking = state.learner
+        encoder, frames, ranking, _ = state.learner
         ranked = buffer.size
         if self.rescored_per_cycle:  # Episodes newer than the last rescoring have no rank yet.
             # An unrolled binary search here can hang LLVM's vectoriser in a wave of runs.
@@ -260,19 +275,29 @@ class Acdc(Curriculum):
         top_key, bottom_key = jax.random.split(key)
         top, in_top = contrastive.top_set(*chosen, top_key)
         bottom, in_bottom = contrastive.bottom_set(*chosen, bottom_key)
+        both, in_both = jnp.concatenate([top, bottom]), jnp.concatenate([in_top, in_bottom])
 
         def loss(params: Any) -> tuple[jax.Array, Metrics]:
-            encodings = self._encode(params, frames[jnp.concatenate([top, bottom])], state)
+            encodings = self._encode(params, frames[both], state)
             positives = contrastive.Encodings(encodings[: len(top)], in_top)
             negatives = contrastive.Encodings(encodings[len(top) :], in_bottom)
-            return contrastive.total_loss(
+            total, metrics = contrastive.total_loss(
                 positives, negatives, self.temperature, self.norm_margin, self.norm_weight
             )
+            if self.norm_fit:
+                everyone = contrastive.Encodings(encodings, in_both)
+                total += self.norm_fit * contrastive.fit_loss(everyone, combined[both])
+            return total, metrics
 
         gradients, metrics = jax.grad(loss, has_aux=True)(encoder.params)
         changes, optimizer = self._optimizer.update(gradients, encoder.optimizer)
         metrics["encoder_updates"] = encoder.metrics["encoder_updates"] + 1
         return EncoderState(optax.apply_updates(encoder.params, changes), optimizer, metrics)
+
+    @property
+    def _first_lesson(self) -> int:
+        """An encoder that fits F learns it during the warm-up, and so takes over without a dip."""
+        return 0 if self.norm_fit else self.warmup_episodes
 
     @property
     def _optimizer(self) -> optax.GradientTransformation:

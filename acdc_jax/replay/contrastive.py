@@ -18,19 +18,20 @@ class Encodings(NamedTuple):
     @property
     def directions(self) -> jax.Array:
         """The encodings scaled to unit length, with the shape [rows, size]."""
-        return self.values / self._norms[:, None]
+        return self.values / self.norms[:, None]
 
     @property
     def mean_norm(self) -> jax.Array:
         """The mean L2 norm of the encodings that are present."""
-        return self.mean(self._norms)
+        return self.mean(self.norms)
 
     def mean(self, per_row: jax.Array) -> jax.Array:
         """Return the mean of `per_row` over the rows that are present, or 0 if none is."""
         return jnp.sum(per_row, where=self.present) / jnp.maximum(jnp.sum(self.present), 1)
 
     @property
-    def _norms(self) -> jax.Array:
+    def norms(self) -> jax.Array:
+        """The L2 norm of each encoding."""
         return optax.safe_norm(self.values, 1e-12, axis=-1)
 
 
@@ -88,6 +89,15 @@ def norm_loss(positive_norm: jax.Array, negative_norm: jax.Array, margin: ArrayL
     """Return how far the positives' mean norm is from leading by `margin`, or else 0 (Eq. 17)."""
     chex.assert_rank([positive_norm, negative_norm], 0)
     return jnp.maximum(0, negative_norm - positive_norm + margin)
+
+
+def fit_loss(encodings: Encodings, combined: jax.Array) -> jax.Array:
+    """Return the Huber loss between each norm and half of its episode's `combined` score.
+
+    This term is ours. Eq. 17 only sets two means apart, and leaves the norms within a set free.
+    """
+    chex.assert_equal_shape([encodings.present, combined])
+    return encodings.mean(optax.huber_loss(encodings.norms, combined / 2))
 
 
 def total_loss(

@@ -8,20 +8,24 @@ import jax.numpy as jnp
 from acdc_envs.errors import UsageError
 from acdc_envs.settings import setting, settings_of
 from acdc_jax.core.data import Batch, Episodes, Metrics, Progress
-from acdc_jax.replay import scores
+from acdc_jax.replay import scores, travel
 from acdc_jax.replay.base import feature_size
 from acdc_jax.replay.buffer import Buffer, sampling_metrics
 from acdc_jax.replay.hindsight import Hindsight
 
 # λ's clock counts the paper's cycles, whatever the width of ours.
 EPISODES_PER_TICK = 20
-_SCALINGS = {"minmax": scores.min_max_scale, "rank": scores.rank_scale}
+_SCALINGS = {
+    "minmax": scores.min_max_scale,
+    "rank": scores.rank_scale,
+    "travel": travel.travel_scale,
+}
 
 
 class CurriculumState(NamedTuple):
     """Each episode's scores and sampling weight, λ (the weight of quality) and its growth η."""
 
-    diversity: jax.Array
+    diversity: jax.Array  # Unscaled. A travel has an entry for each coordinate.
     quality: jax.Array
     eta: jax.Array
     quality_weight: jax.Array
@@ -34,8 +38,8 @@ class Curriculum(Hindsight):
     """`ac`: replays episodes in proportion to their combined score, F = diversity + λ·quality."""
 
     window: int = setting(2, "goals in each window of the diversity score", at_least=2)
-    diversity_scaling: Literal["minmax", "rank", "none", "pair"] = setting(
-        "minmax", "minmax or rank over the buffer; none and pair are the authors' DDPG and SAC code"
+    diversity_scaling: Literal["minmax", "rank", "none", "pair", "travel"] = setting(
+        "minmax", "minmax or rank over the buffer, the authors' none or pair, or our score, travel"
     )
     quality_sigma: float = setting(0.2, "σ of the quality score", above=0)
     quality_floor: float = setting(0.0, "lowest quality score", at_least=0, at_most=1)
@@ -64,6 +68,8 @@ class Curriculum(Hindsight):
                 f"window {self.window} always scores zero on this task's goals: "
                 f"use at most their dimension, {feature_size(self.task)}"
             )
+        if self._by_travel and self.window != Curriculum.window:
+            raise UsageError("window has no effect on travel: give another diversity_scaling too")
         if self.lambda_initial > self.lambda_max:
             raise UsageError(
                 f"lambda_initial ({self.lambda_initial}) exceeds lambda_max ({self.lambda_max})"
@@ -77,7 +83,8 @@ class Curriculum(Hindsight):
     def init(self, capacity: int, key: jax.Array) -> CurriculumState:
         zeros = jnp.zeros(capacity)
         eta = jnp.asarray(self.eta_base, jnp.float32)
-        return CurriculumState(zeros, zeros, eta, self._quality_weight(eta, 0), zeros, zeros)
+        diversity = jnp.zeros((capacity, feature_size(self.task))) if self._by_travel else zeros
+        return CurriculumState(diversity, zeros, eta, self._quality_weight(eta, 0), zeros, zeros)
 
     def observe(
         self,
@@ -88,7 +95,7 @@ class Curriculum(Hindsight):
         progress: Progress,
         key: jax.Array,
     ) -> CurriculumState:
-        diversity, quality = self._score(episodes)
+        diversity, quality = self._score(buffer, episodes)
         state = state._replace(
             diversity=state.diversity.at[slots].set(diversity),
             quality=state.quality.at[slots].set(quality),
@@ -137,11 +144,26 @@ class Curriculum(Hindsight):
         curriculum = {"lambda": state.quality_weight, "eta": state.eta}
         return curriculum | sampling_metrics(buffer, state.weights)
 
-    def _score(self, episodes: Episodes) -> tuple[jax.Array, jax.Array]:
+    def travel_so_far(self, buffer: Buffer, episodes: Episodes) -> jax.Array:
+        """Return the travel of `episodes` up to each step, within the stored starts and goals."""
+        stored, filled = buffer.episodes, buffer.filled[:, None]
+        ends = self.goal_features(jnp.stack([stored.achieved_goal[:, 0], stored.desired_goal]))
+        low = ends.min((0, 1), where=filled, initial=jnp.inf)
+        high = ends.max((0, 1), where=filled, initial=-jnp.inf)
+        goals = self.goal_features(episodes.achieved_goal)
+        return jax.vmap(travel.travel_so_far, (0, None, None))(goals, low, high)
+
+    @property
+    def _by_travel(self) -> bool:
+        return self.diversity_scaling == "travel"
+
+    def _score(self, buffer: Buffer, episodes: Episodes) -> tuple[jax.Array, jax.Array]:
         achieved = self.goal_features(episodes.achieved_goal)
         desired = self.goal_features(episodes.desired_goal)
         diversity = jax.vmap(lambda goals: scores.diversity_score(goals, self.window))(achieved)
-        if self.diversity_scaling == "pair":
+        if self._by_travel:
+            diversity = self.travel_so_far(buffer, episodes)[:, -1]
+        elif self.diversity_scaling == "pair":
             # Min-max over the two episodes that one worker stores together.
             partner = diversity[jnp.minimum(jnp.arange(len(diversity)) ^ 1, len(diversity) - 1)]
             diversity = (1 + jnp.nan_to_num(jnp.sign(diversity - partner))) / 2

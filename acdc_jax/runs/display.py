@@ -6,8 +6,10 @@ from collections.abc import Mapping, Sequence
 
 from rich import progress
 
+from acdc_envs.tasks.gym.task import GymTask
 from acdc_jax.config.config import Config
 from acdc_jax.config.methods import method_in_words
+from acdc_jax.features.hints import has_effector
 from acdc_jax.host.console import Console
 from acdc_jax.runs.folder import score_of
 
@@ -31,12 +33,25 @@ def describe_method(config: Config) -> str:
 def describe(config: Config) -> str:
     """Return the lines that open training: the method, seed, schedule, notes and run folder."""
     schedule = config.trainer().schedule
-    notes = "".join(f"{note}\n" for note in [config.backend_reason, *schedule.task.notes()] if note)
+    notes = [config.backend_reason, *schedule.task.notes(), _about_the_effector(config)]
+    lines = "".join(f"{note}\n" for note in notes if note)
     return (
         f"{describe_method(config)}, seed {config['seed']}\n"
         f"{epochs_in_words(config['epochs'])} of {schedule.describe()}\n"
-        f"{notes}Run folder: {config.folder}"
+        f"{lines}Run folder: {config.folder}"
     )
+
+
+def _about_the_effector(config: Config) -> str:
+    """The default learner makes much of it, so a user's task hears if it is missing or guessed."""
+    task, is_gym = config.make_task(), isinstance(config.make_task(), GymTask)
+    if not config.get("distance_hints") or task.stock_id or "effector" in config.given:
+        return ""
+    if not has_effector(task):
+        remedy = "give --effector START:STOP, its entries" if is_gym else "define effector(obs)"
+        return f"If an effector moves an object here, {remedy}, and the agent will learn sooner."
+    found = f"The observation's entries {task.effector} move like an effector, and are taken for it"
+    return f"{found}. If they are not, give --effector START:STOP or none." if is_gym else ""
 
 
 class ProgressBar(progress.Progress):

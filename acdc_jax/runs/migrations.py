@@ -32,6 +32,9 @@ _ANY = object()
 REMOVED: dict[str, Any] = {
     "fused_solver": _ANY,  # These two chose among kernels for the same arithmetic.
     "triton_products": _ANY,
+    "encoder_goal": False,
+    "norm_power": 1,
+    "relative_inputs": False,
 }
 _NETWORKS = "lookahead|mlp|mrn|normalized|residual|.+:.+"
 # In formats 1 and 2, a user's class could have a setting under one of these names of ours. Only
@@ -85,8 +88,31 @@ def require_repeatable(config: Mapping[str, Any], run: Any) -> None:
     if gone := removed_from(config):
         raise UsageError(
             f"{run} was trained with {' and '.join(gone)}, which this release no longer has. It "
-            "can still be scored, exported and reported. Choose another --out to train without it."
+            "can still be scored, exported and reported, and the release that began it can finish "
+            "it. To train afresh without that setting, choose another --out."
         )
+
+
+def as_if_never_set(
+    arrays: Mapping[str, Any], config: Mapping[str, Any], task: Any
+) -> dict[str, Any]:
+    """Return a run's arrays in a form that acts alike without the settings that are gone."""
+    current = dict(arrays)
+    if config.get("relative_inputs") and (name := "agent.normalizer.std") in arrays:
+        # It hid the x and y of the Fetch's gripper, object and goal. The goal came after the state.
+        if task.family != "fetch":
+            raise UsageError("relative_inputs is gone, and only its runs on Fetch can still act")
+        goal = task.spec.observation_size
+        current[name] = np.array(arrays[name])
+        current[name][[0, 1, 3, 4, goal, goal + 1]] = np.inf  # So these standardise to zero.
+    if config.get("encoder_goal") and (name := "replay.learner.frames") in arrays:
+        # A stored run is read for its scores, and its encoder is never run again.
+        size = arrays[name].shape[-1]
+        current[name] = arrays[name][..., : size // 2]
+        for name in arrays:
+            if re.fullmatch(r"replay\.learner\.encoder\..*\.(i[a-z]|Conv_0)\.kernel", name):
+                current[name] = arrays[name][..., : size // 2, :]
+    return current
 
 
 def with_missing_defaults(config: Mapping[str, Any]) -> dict[str, Any]:

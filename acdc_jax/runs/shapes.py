@@ -29,7 +29,9 @@ _TAKEN = (
 def require_shapes(trainer: Trainer) -> None:
     """Raise `UsageError` if a user's task, agent or network cannot be traced, or has a slip."""
     agent, task = trainer.agent, trainer.schedule.task
-    uses = [use for use in USES if getattr(agent, use, None) or getattr(task, use, None) is True]
+    learners = agent, getattr(agent, "critic_network", None)
+    uses = [use for use in USES if any(getattr(part, use, None) for part in learners)]
+    uses += ["pose_inputs"] if getattr(task, "pose_inputs", False) else []
     task_shapes.require_shapes(task, agent.replays, trainer.teacher.needs_context_space, uses)
     parts = [agent, *([agent.actor_network, agent.critic_network] if agent.replays else [])]
     is_users = not all(is_ours(type(part).__module__) for part in parts)

@@ -12,7 +12,7 @@ from acdc_jax.config.naming import group_name
 from acdc_jax.core.trees import named_leaves
 from acdc_jax.runs import checkpoint
 from acdc_jax.runs.folder import RunFolder
-from acdc_jax.runs.migrations import with_gym_arrays
+from acdc_jax.runs.migrations import require_repeatable, with_gym_arrays
 from acdc_jax.runs.trained import locate
 
 
@@ -29,6 +29,8 @@ class Source(NamedTuple):
         config = folder.read_config()
         if "trained" in config:
             raise UsageError(f"init_from needs a whole checkpoint, and {run} is a policy alone")
+        if config.get("relative_inputs"):  # Its weights for the hidden inputs never learned.
+            require_repeatable(config, run)
         epoch, state = checkpoint.read_state(folder.checkpoints)
         if epoch < (logged := folder.sound_epochs()):
             raise UsageError(

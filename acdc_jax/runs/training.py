@@ -10,6 +10,7 @@ import numpy as np
 
 from acdc_envs import registry
 from acdc_envs.errors import SimulationError
+from acdc_envs.tasks.gym import task as gym
 from acdc_jax import loop
 from acdc_jax.config.config import Config
 from acdc_jax.config.naming import method_name
@@ -115,11 +116,16 @@ def _with_current_code(config: Config) -> Config:
     The tasks and programs that were made for it would then go on with the earlier ones.
     """
     code = {config[role]: one for role, one in config.code.items()}
-    is_stale = any(_code_in_use.get(name, one) != one for name, one in code.items())
+    was_edited = any(_code_in_use.get(name, one) != one for name, one in code.items())
+    if isinstance(task := config.make_task(), gym.GymTask):
+        is_stale = gym.was_redefined(config["task"], type(task))
+    else:  # The user may have built this task, and then edited it, before its first run.
+        is_stale = config["task"] in code.keys() - _code_in_use.keys()
     _code_in_use.update(code)
-    if not is_stale:
+    if not (was_edited or is_stale):
         return config
     registry.forget_tasks()
-    jax.clear_caches()
+    if was_edited:
+        jax.clear_caches()
     fresh = Config(device=config.device, **config.given)
     return fresh.moved_to(config.folder) if config["out"] else fresh

@@ -21,9 +21,6 @@ class Mirror(NamedTuple):
 
 
 class Symmetry(NamedTuple):
-    """A task's mirrors, and which entries of its observations and goals are absolute positions."""
+    """The mirrors in which a task's transitions stay possible."""
 
     mirrors: tuple[Mirror, ...] = ()
-    # Entries that only say where in the world things are, given the rest and the goal's offset.
-    absolute_observations: tuple[int, ...] = ()
-    absolute_goals: tuple[int, ...] = ()

@@ -100,7 +100,8 @@ class Task(_Settable, abc.ABC):
     """
 
     spec: ClassVar[TaskSpec]
-    # How near the goal counts as success, unless `success` is overridden.
+    # How near the goal counts as success, unless `success` is overridden. The default learner
+    # measures every length in this unit.
     tolerance: ClassVar[float] = 0.05
     # Whether all that it observes is in metres, radians and seconds, and so is far below 200.
     has_known_units: ClassVar[bool] = False
@@ -187,6 +188,13 @@ class Task(_Settable, abc.ABC):
         Training logs the median of each metric over an epoch's episodes. By default there are none.
         """
         return {}
+
+    def effector(self, obs: Observation) -> jax.Array | None:
+        """Return the position of the part that moves the object, or None if that is not known.
+
+        It has the frame and the units of the achieved goal, whose first entries are the object's.
+        """
+        return None
 
     def network_inputs(self, obs: Observation) -> tuple[jax.Array, jax.Array]:
         """Return what an agent's networks see of `obs`: a state vector and a goal vector.
@@ -305,7 +313,7 @@ class Task(_Settable, abc.ABC):
 
     @property
     def symmetry(self) -> Symmetry:
-        """The task's symmetry, which the settings `mirror` and `relative_inputs` use.
+        """The task's symmetry, which the setting `mirror` uses.
 
         It may be approximate. By default a task declares none.
         """

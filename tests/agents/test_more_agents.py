@@ -109,7 +109,7 @@ def test_discounted_goals_come_from_later_steps_with_geometric_weights():
 def test_crl_s_goal_encoder_never_sees_the_state_whatever_the_preset():
     config = Config("fetch_push", agent="crl")
     assert config["replay"] == "discounted" and config["return_steps"] == 1
-    assert not (config["goal_difference"] or config["relative_inputs"] or config["mirror"])
+    assert not (config["goal_difference"] or config["distance_hints"] or config["mirror"])
     trainer = Config("hand_egg_full", agent="crl").trainer()
     assert trainer.agent.task.pose_inputs and trainer.agent.task.waypoint_angle
     assert trainer.agent.features.are_plain and not trainer.replay.uses_waypoints

@@ -7,11 +7,9 @@ from acdc_envs import FetchPush, Observation, Symmetry, UsageError, make
 from acdc_envs.tasks.fetch.model import OBJECT_JOINT
 from acdc_experiments.fidelity.scripted import push
 from acdc_jax import Batch, Config
-from acdc_jax.agents.acting import choose_action
 from acdc_jax.core.data import NStep
 from acdc_jax.features.mirroring import mirrored
 from acdc_jax.policy.scoring import episode_keys, play
-from probes import START, numpy_policy
 
 
 def reflect(values, reflection):
@@ -77,41 +75,14 @@ def test_a_batch_holds_each_image_equally_often_and_keeps_its_rewards():
     np.testing.assert_allclose(task.distance(*images.obs[1:]), task.distance(*obs[1:]), 1e-5)
 
 
-@pytest.mark.slow
-def test_with_relative_inputs_moving_everything_along_the_table_changes_no_action():
-    agent = Config("fetch_push", relative_inputs=True).trainer().agent
-    state, obs, shift = agent.init(jax.random.key(0)), random_obs(0), np.float32([0.3, -0.2, 0])
-    offsets = np.pad(np.r_[shift, shift], (0, 19)), shift, shift
-    moved = Observation(*(part + offset for part, offset in zip(obs, offsets, strict=True)))
-    actions = jax.vmap(
-        lambda obs: choose_action(agent, state, obs, False, START, jax.random.key(0))
-    )(obs)
-    policy = numpy_policy(agent, state)
-    np.testing.assert_allclose(policy(moved), actions, atol=1e-5)
-    assert np.abs(policy(obs._replace(desired_goal=moved.desired_goal)) - actions).max() > 1e-3
-
-
-@pytest.mark.parametrize(
-    ("task", "settings", "reason"),
-    [
-        ("hand_reach", {"mirror": True}, "has none"),
-        ("fetch_slide", {"relative_inputs": True}, "absolute coordinates"),
-        ("fetch_push", {"relative_inputs": True, "goal_difference": False}, "hide the goal"),
-    ],
-)
-def test_a_symmetry_that_cannot_be_used_is_refused(task, settings, reason):
-    with pytest.raises(UsageError, match=reason):
-        Config(task, **settings)
+def test_mirrors_are_refused_on_a_task_that_has_none():
+    with pytest.raises(UsageError, match="has none"):
+        Config("hand_reach", mirror=True)
 
 
 class Lopsided(FetchPush):
     symmetry = Symmetry()
 
 
-@pytest.mark.parametrize(
-    ("task", "mirror", "relative"),
-    [("probes:FarGoals", 1, 1), ("probes:PushSeenFromItsGoal", 1, 0), (Lopsided, 0, 0)],
-)
-def test_a_subclass_of_push_keeps_the_symmetries_that_it_can_use(task, mirror, relative):
-    config = Config(task)
-    assert (config["mirror"], config["relative_inputs"]) == (mirror, relative)
+def test_a_subclass_of_push_keeps_the_mirrors_unless_it_gives_them_up():
+    assert Config("probes:PushSeenFromItsGoal")["mirror"] and not Config(Lopsided)["mirror"]

@@ -49,9 +49,9 @@ def test_the_fastest_entrant_that_agrees_is_recommended(rates, inexact, winner, 
     wide, *narrow = advice = race.recommendations("fetch_push", rows)
     configs = [config_of(row["command"]) for row in advice]
     assert [config["num_envs"] for config in configs] == [row["width"] for row in advice]
-    assert wide["width"] >= 2048 and len(narrow) == 2
+    assert wide["width"] >= 2048 and len(narrow) == 1
     found = [(config["backend"], config["loops_in_graphs"]) for config in configs]
-    assert found == [winner, ("native", False), ("native", False)]
+    assert found == [winner, ("native", False)]
 
 
 def test_entrants_differ_only_in_their_physics():

@@ -34,7 +34,7 @@ def test_a_dry_run_gives_each_value_with_its_source_and_writes_nothing(dry_run, 
     found = dry_run("fetch_push", "--agent", "sac", "--config", "mine.toml", "--seed", 5)
     assert found["seed"] == (5, "the command line")
     assert found["mirror"] == (False, "the file mine.toml")
-    assert found["hidden_size"] == (96, "fast.toml [FetchWithObject.off_policy]")
+    assert found["hidden_size"] == (96, "fast.toml [goals.off_policy]")
     assert found["alpha_initial"] == (0.05, "fast.toml [Sac]")
     assert found["hidden_layers"] == (3, "default")
     assert found["backend"] == ("native", "auto, for this machine")
@@ -99,7 +99,7 @@ def test_a_json_file_that_no_run_wrote_is_refused_by_name(acdc, tmp_path):
     assert code == 2 and "mine.json" in error and "TOML" in error
 
 
-@pytest.mark.parametrize(("sizes", "width"), [("cpu", 40), ("gpu", 2048)])
+@pytest.mark.parametrize(("sizes", "width"), [("cpu", 20), ("gpu", 2048)])
 def test_a_study_that_pins_its_sizes_is_one_experiment_on_any_machine(sizes, width, tmp_path):
     (file := tmp_path / "study.toml").write_text(f'task = "fetch_push"\nsizes = "{sizes}"')
     (here,) = Study.read(str(file), {}).configs()

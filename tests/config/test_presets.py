@@ -9,6 +9,7 @@ import probes
 from acdc_envs import FetchPush, UsageError, setting
 from acdc_envs.registry import TASKS
 from acdc_envs.settings import settings_of
+from acdc_envs.tasks.gym.task import GymTask
 from acdc_jax import Config, Ddpg, Hindsight, Sac, presets
 from acdc_jax.config.declared import built_in_settings
 from acdc_jax.config.layers import CLASSES
@@ -19,7 +20,7 @@ FILES = ("common", *presets.PRESETS)
 FACTS = {"goals", "no_goals", "unknown_units", "off_policy", "on_policy", "gpu"}
 FACTS |= {"pose_goals", "rotation_goals"}
 PARTS = [(role, name) for role, (_, known) in PLUGGABLE.items() for name in known]
-OF_TASKS = {key for cls in TASKS.values() for key in settings_of(cls)}
+OF_TASKS = {key for cls in (*TASKS.values(), GymTask) for key in settings_of(cls)}
 
 
 def empty_subclass(cls):
@@ -61,7 +62,7 @@ def test_a_subclass_repeats_its_parent_s_shipped_run(acdc, monkeypatch):
         assert code == 0
         return {key: one["value"] for key, one in json.loads(out).items()}
 
-    assert differing(dry_run("fetch_push"), dry_run("probes:SamePush")) == {"task"}
+    assert differing(dry_run("fetch_push"), dry_run("probes:SamePush")) == {"task", "out"}
 
 
 def test_a_subclass_of_a_strategy_is_refused_where_its_parent_is():
@@ -70,7 +71,7 @@ def test_a_subclass_of_a_strategy_is_refused_where_its_parent_is():
             Config("fetch_push", agent="crl", replay=replay)
 
 
-@pytest.mark.parametrize("task", ["fetch_push", "fetch_slide", "hand_reach", "hand_pen_full"])
+@pytest.mark.parametrize("task", ["fetch_push", "hand_reach", "hand_pen_full", "probes:Point"])
 def test_a_critic_changes_nothing_but_itself(task):
     usual, plain = Config(task), Config(task, critic="mlp")
     assert differing(usual, plain) == {"critic", *settings_of(usual.parts.classes["critic"])}
@@ -92,7 +93,7 @@ def test_an_agent_changes_neither_the_task_nor_the_work(task, preset):
 def test_a_table_holds_only_what_its_heading_may_set(file):
     for heading, values in presets.tables(file):
         assert set(heading) <= FACTS | CLASSES.keys()
-        assert values.keys() <= built_in_settings().keys()
+        assert values.keys() <= built_in_settings().keys() | OF_TASKS
         if {"off_policy", "on_policy", "gpu"} & set(heading):
             assert not values.keys() & OF_TASKS
         for part in (CLASSES[word] for word in heading if word in CLASSES):

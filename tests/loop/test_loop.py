@@ -62,7 +62,7 @@ def test_overlapped_updates_learn_from_the_earlier_cycles_alone():
 
 @pytest.mark.slow
 def test_an_overlapped_run_resumes_bit_for_bit_and_copies_no_buffer(tmp_path):
-    sizes = {"episodes_per_epoch": 80, "eval_episodes": 40, "quick_compile": True}
+    sizes = {"episodes_per_epoch": 80, "eval_episodes": 40, "quick_compile": True, "overlap": True}
     whole = train(config := Config("fetch_push", epochs=3, out=tmp_path / "whole", **sizes))
     for epochs in (1, 3):
         broken = train(Config("fetch_push", epochs=epochs, out=tmp_path / "broken", **sizes))

@@ -4,8 +4,7 @@ import jax
 import numpy as np
 import pytest
 
-from acdc_envs import UsageError
-from acdc_jax import Config, Inputs
+from acdc_jax import Inputs
 from acdc_jax.agents.acting import choose_action, mlp_arrays
 from learners import agent_and_state, dense, mlp, normalized_mlp, random_batch
 from probes import START
@@ -78,8 +77,3 @@ def test_the_networks_see_only_the_inputs_that_the_task_supplies(name):
     np.testing.assert_allclose(act(shifted), act(BATCH.obs), atol=1e-6)
     assert np.ptp(act(BATCH.obs), axis=0).min() > 1e-4
     assert mlp_arrays(agent, state) is None
-
-
-def test_relative_inputs_are_refused_beside_a_task_s_own():
-    with pytest.raises(UsageError, match="own network_inputs"):
-        Config("probes:PushSeenFromItsGoal", relative_inputs=True)

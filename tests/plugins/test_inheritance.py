@@ -137,22 +137,22 @@ def test_a_change_that_keeps_the_symmetries_and_the_layout_passes(cls):
     assert inheritance_problem(cls(backend="native")) is None
 
 
-BOTH = "--mirror false --relative-inputs false"
+LAYOUT = "--mirror false --critic-hints false --distance-hints false --approach-weight 0"
 
 
 @pytest.mark.parametrize(
     ("cls", "cause", "flags"),
     [
-        (with_block(0.07, 0.1), "moves otherwise", BOTH),
-        (observing(FetchPush, swapped), "Entry 0", f"{BOTH} --critic-hints false"),
+        (with_block(0.07, 0.1), "moves otherwise", "--mirror false"),
+        (observing(FetchPush, swapped), "Entry 0", LAYOUT),
         *(
             pytest.param(*case, marks=slow)
             for case in [
                 (acting(FetchPush, lambda a: a.at[1].add(0.15)), "mirrored in y", "--mirror false"),
                 (acting(FetchSlide, lambda a: a[jnp.array([1, 0, 2, 3])]), "y", "--mirror false"),
-                (KeepsLeft, "reward differs", BOTH),
-                (Reaching, "achieved goal", f"{BOTH} --critic-hints false"),
-                (observing(FetchPush, lambda x: x[:-2], -2), "23", f"{BOTH} --critic-hints false"),
+                (KeepsLeft, "reward differs", "--mirror false"),
+                (Reaching, "achieved goal", LAYOUT),
+                (observing(FetchPush, lambda x: x[:-2], -2), "23", LAYOUT),
                 (observing(FetchPush, lambda x: jnp.append(x, 1), 1), "appends", "--mirror false"),
                 (
                     observing(EggFull, lambda x: x[::-1]),
@@ -225,6 +225,6 @@ def test_training_is_refused_until_the_remedy_is_followed(acdc, tmp_path):
 
     name = give("mine:KeepsLeft", KeepsLeft)
     code, _, error = acdc("train", name, "--out", tmp_path / "run")
-    assert code == 2 and BOTH in error and not list(tmp_path.iterdir())
-    assert acdc("train", name, *BOTH.split(), "--dry-run")[0] == 0
+    assert code == 2 and "--mirror false" in error and not list(tmp_path.iterdir())
+    assert acdc("train", name, *["--mirror", "false"], "--dry-run")[0] == 0
     assert inheritance_problem(Declared(backend="native")) is None

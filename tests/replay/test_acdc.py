@@ -115,26 +115,6 @@ def test_a_trained_encoder_s_norms_drive_the_sampling():
     assert norms[order[-6:]].mean() - norms[order[:6]].mean() > 0.45
 
 
-def test_an_encoder_that_reads_the_goal_draws_by_a_power_of_its_norms():
-    replay = strategy("acdc", encoder_goal=True, norm_power=3)
-    state, _ = store(replay, ACHIEVED, DESIRED, capacity=20, progress=LATER)
-    frames = ACHIEVED[:, ::2]
-    frames = np.concatenate([frames, (DESIRED[:, None] - frames) / 0.05], axis=-1)
-    z = oracles.encoding(state.learner.encoder.params, frames.clip(-10, 10), LAMBDA_LATER)
-    np.testing.assert_allclose(state.weights, np.linalg.norm(z, axis=1) ** 3, rtol=1e-3)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("reads_goal", [False, True])
-def test_only_an_encoder_that_reads_the_goal_can_tell_one_path_s_qualities_apart(reads_goal):
-    replay = strategy("acdc", encoder_goal=reads_goal, set_sample=8, fixed_lambda=1)
-    same = np.repeat(ACHIEVED[:1], 20, axis=0)
-    state, buffer = store(replay, same, DESIRED, progress=LATER)
-    logged = replay.metrics(train_encoder(replay, state, buffer, 1000), buffer)
-    lead = logged["positive_norm"] - logged["negative_norm"]
-    assert lead > 0.4 if reads_goal else abs(lead) < 1e-4
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize(("cycle", "is_due"), [(201, False), (202, True)])
 def test_a_large_buffer_is_rescored_every_few_cycles_and_new_episodes_at_once(cycle, is_due):

@@ -19,7 +19,7 @@ from acdc_jax.runs import migrations
 from acdc_jax.runs.folder import RunFolder
 from acdc_jax.runs.training import as_begun, open_run
 from made_up_runs import conditions, write_run
-from own_envs import Ledge
+from own_envs import Ledge, Unbatched
 from run_files import contents
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -65,6 +65,20 @@ def test_one_request_has_one_folder_however_it_is_spelt():
     assert Config("FetchPush-v4", agent="DDPG", backend="auto", **hosts).folder == plain.folder
     one = Config("fetch_push", actor_lr="3e-4", reward_type="dense")
     assert one.folder == Config("FetchPushDense-v4", actor_lr=0.0003).folder != plain.folder
+
+
+def test_an_environment_that_is_registered_again_gets_another_run(monkeypatch):
+    def folder(cls):
+        spec = gymnasium.envs.registration.EnvSpec("Mine-v0", cls, max_episode_steps=5)
+        monkeypatch.setitem(gymnasium.registry, spec.id, spec)
+        return open_run(Config("gym:Mine-v0", **SMALL)).folder.path
+
+    assert folder(Ledge) != folder(Unbatched)
+
+
+def test_a_task_that_was_built_before_an_edit_is_built_again_for_its_first_run():
+    config = Config(type("Fresh", (Windy,), {"__module__": __name__}), **SMALL)
+    assert open_run(config).config.make_task() is not config.make_task()
 
 
 def test_edited_code_trains_a_new_run_and_the_first_stays_to_be_extended(edit, capsys):

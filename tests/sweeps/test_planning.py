@@ -204,9 +204,9 @@ def test_the_shipped_studies():
     assert counts == {
         "table1": 300, "table3": 20, "table4": 20, "table5": 15, "table6": 80, "laptop": 9,
         "figure8": 80, "figure9": 100, "figure10": 20, "figure11": 80, "figure12": 25,
-        "figure13": 45, "levers": 27, "point_mass": 50, "point_mass_teachers": 80,
-        "walker": 30, "reduced": 21, "ablations": 18, "paper_push": 7, "equal_push": 65,
-        "equal_pick_and_place": 30, "equal_egg": 9, "encoder_trials": 15,
+        "figure13": 45, "point_mass": 50, "point_mass_teachers": 80,
+        "walker": 30, "reduced": 21, "ablations": 150, "paper_push": 7, "equal_push": 55,
+        "equal_pick_and_place": 30, "equal_egg": 9, "ablations_pick_and_place": 90,
         "pick_and_place_teacher": 9,
     }  # fmt: skip
     assert Study.read("Table6", {}).report.last_epochs == 5

@@ -151,12 +151,12 @@ def test_a_swept_run_matches_the_same_run_alone(tmp_path):
 
 @pytest.mark.slow
 def test_on_a_robot_too_and_beside_a_run_that_blows_up(tmp_path, monkeypatch):
-    """The encoder reads the goal, since the block stays still in most early episodes.
+    """The encoder stays out, since the block lies still in most early episodes.
 
-    Without the goal its two sets look alike, and Adam scales their gradients' rounding up to steps.
+    Its two sets then look alike, and Adam scales their gradients' rounding up to whole steps.
     """
     monkeypatch.chdir(tmp_path)
-    settings = {"task": "fetch_push", "preset": "smoke", "epochs": 1, "encoder_goal": True}
+    settings = {"task": "fetch_push", "preset": "smoke", "epochs": 1, "warmup_episodes": 100}
     grid = "[grid]\ncritic_lr = [1e30, 1e-3]\nseed = [0, 1, 2, 3]"
     text = "".join(f"{name} = {json.dumps(value)}\n" for name, value in settings.items()) + grid
     assert sweep(tmp_path, text=text) == 1
@@ -169,7 +169,7 @@ def test_on_a_robot_too_and_beside_a_run_that_blows_up(tmp_path, monkeypatch):
 @pytest.mark.slow
 def test_a_wave_of_the_default_learner_compiles_with_every_optimisation(tmp_path):
     """`smoke` skips LLVM's vectoriser, which only a wave of these sizes can hang."""
-    # Under `overlap`, the fourth cycle of 40 episodes is the first to learn after the warm-up.
+    # The encoder begins to learn after 100 episodes.
     text = 'task = "fetch_push"\nepochs = 1\nepisodes_per_epoch = 160\nseed = [0, 1, 2, 3, 4, 5]'
     assert sweep(tmp_path, text=text) == 0
     runs = runs_in(tmp_path / "out").values()

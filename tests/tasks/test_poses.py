@@ -7,7 +7,6 @@ from scipy.spatial.transform import Rotation
 
 from acdc_envs import Observation, make
 from acdc_envs.tasks.hand import poses
-from acdc_envs.tasks.hand.manipulate import EggFull
 
 COUNT = 48
 RNG = np.random.default_rng(0)
@@ -141,13 +140,6 @@ def test_a_tighter_tolerance_changes_the_training_reward_and_not_success():
     pose = np.c_[goal[:, :3] + np.outer([0, 0, 0.004, 0.006], [0, 1, 0]), quats(turns)]
     assert task.replay_reward(pose, goal).tolist() == [0, -1, 0, -1]
     assert task.success(pose, goal).all() and not task.reward(pose, goal).any()
-
-
-def test_a_subclass_keeps_an_attribute_whose_name_a_setting_took_later():
-    class Mine(EggFull):
-        drop_height = 0.25
-
-    assert Mine().drop_height == 0.25 and EggFull().drop_height == 0
 
 
 def test_evaluation_logs_the_drops_and_the_median_distance():

@@ -34,8 +34,8 @@ def test_inputs_are_standardised_whole(preset):
         obs = Observation(*metre * np.random.default_rng(0).normal(size=(3, 50, 2)).astype("f"))
         state = jax.eval_shape(agent.init, jax.random.key(0))
         blank = jax.tree.map(lambda leaf: np.zeros(leaf.shape), state.normalizer)
-        state = agent.observe(state._replace(normalizer=blank), Batch(obs, None, None, obs))
-        return np.hstack(agent.inputs(state, obs))
+        statistics = agent.features.observe(blank, Batch(obs, None, None, obs))
+        return np.hstack(agent.features.inputs(statistics, obs))
 
     np.testing.assert_allclose(seen("InMicrometres", 1e6), seen("FreeFall", 1), atol=1e-4)
 

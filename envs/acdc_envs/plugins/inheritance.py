@@ -10,7 +10,7 @@ import numpy as np
 from acdc_envs.plugins.locations import adds_nothing, is_ours
 from acdc_envs.robot import sims_in
 from acdc_envs.task import State, Task
-from acdc_envs.tasks.fetch.symmetries import broken_symmetries
+from acdc_envs.tasks.fetch.symmetries import broken_mirror
 from acdc_envs.tasks.fetch.tasks import Fetch, FetchWithObject
 from acdc_envs.tasks.hand.manipulate import Manipulate
 from acdc_envs.tasks.ported import PortedTask
@@ -18,8 +18,9 @@ from acdc_envs.tasks.ported import PortedTask
 # Each use that a learner may make of a task: the member that it reads, and the flag that ends it.
 USES = {
     "mirror": ("symmetry", "--mirror false"),
-    "relative_inputs": ("symmetry", "--relative-inputs false"),
     "critic_hints": ("critic_hints", "--critic-hints false"),
+    "distance_hints": ("effector", "--distance-hints false"),
+    "approach_weight": ("effector", "--approach-weight 0"),
     "pose_inputs": ("network_inputs", "--pose-inputs false"),
     "lookahead": ("state_change", "--critic mlp"),
 }
@@ -47,10 +48,9 @@ def inheritance_problem(task: Task, uses: Collection[str] = USES) -> str | None:
             f"It observes numbers above {_LARGEST_KNOWN}, which the learner that it inherits would "
             "clip. Set has_known_units = False on the class"
         )
-    causes = dict.fromkeys(inherited, _layout_problem(task, seen, stock))
-    if isinstance(task, FetchWithObject) and not any(causes.values()):
-        symmetric = tuple(use for use in inherited if USES[use][0] == "symmetry")
-        causes = {**broken_symmetries(task, symmetric)} if symmetric else {}
+    causes: dict[str, str | None] = dict.fromkeys(inherited, _layout_problem(task, seen, stock))
+    if isinstance(task, FetchWithObject) and "mirror" in causes and not any(causes.values()):
+        causes["mirror"] = broken_mirror(task)
     if not (broken := [use for use in causes if causes[use]]):
         return None
     members, flags = (dict.fromkeys(USES[use][column] for use in broken) for column in (0, 1))

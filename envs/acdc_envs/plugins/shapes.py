@@ -172,6 +172,9 @@ def _check_aids(task: Task, obs: Observation) -> None:
             given = f"shape {result.shape}" if hasattr(result, "shape") else "no array"
             problem = f"{name} gives {given}, and must give shape {wanted}".replace("None", "any")
             expect(not problem_in(chex.assert_shape, result, wanted), problem, task, name)
+    if (effector := _trace(task, "effector", obs)) is not None:
+        fits = getattr(effector, "ndim", 0) == 1 and 0 < len(effector) <= size
+        expect(fits, f"effector must give a vector of 1 to {size} entries", task, "effector")
 
 
 def _trace(task: Task, method: str, *arguments: Any) -> Any:

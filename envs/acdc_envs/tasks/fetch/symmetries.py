@@ -1,18 +1,19 @@
-"""Testing whether the Fetch's mirrors and shifts still hold in a subclass.
+"""Testing whether the Fetch's mirrors still hold in a subclass.
 
 A probe sets the object down somewhere, and sweeps the gripper past it with one action. Its image
-does the same in a mirror, or with the object elsewhere. The two never touch, since contact would
-magnify rounding. An obstacle then shows by pushing the object or stopping the gripper.
+does the same in a mirror. The two never touch, since contact would magnify rounding. An obstacle
+then shows by pushing the object or stopping the gripper.
 """
 
 import functools
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 
 from acdc_envs.physics.base import Sim
 from acdc_envs.robot import sims_in
+from acdc_envs.symmetry import Reflection
 from acdc_envs.task import State
 from acdc_envs.tasks.fetch.model import OBJECT_JOINT
 from acdc_envs.tasks.fetch.tasks import FetchWithObject
@@ -23,18 +24,13 @@ _PROBES, _STEPS = 384, 6
 _CLEARANCE, _ARM_ASYMMETRY, _LEAST_MOVE = 0.04, 0.02, 0.002
 
 
-class _Image(NamedTuple):
-    """A map of positions, `signs * x + offsets`, that the setting `use` takes for a symmetry."""
-
-    use: str
-    name: str
-    signs: np.ndarray
-    offsets: np.ndarray
-
-
 @functools.cache
-def broken_symmetries(task: FetchWithObject, uses: tuple[str, ...]) -> dict[str, str]:
-    """Return, for those of `mirror` and `relative_inputs` in `uses` that do not hold, the cause."""
+def broken_mirror(task: FetchWithObject) -> str | None:
+    """Return the reason why one of the task's mirrors does not hold, or None if all do."""
+    if task.spec.observation_size != task.built_in.spec.observation_size:
+        return "The mirrors do not say how to reflect the entries that it appends"
+    if task.spec.action_size != task.built_in.spec.action_size:
+        return "Its actions have another length than those of its parent"
     keys = jax.random.split(jax.random.key(0), _PROBES)
     first = jax.jit(jax.vmap(task.start))(keys).obs
     starts, goals = np.asarray(first.achieved_goal), np.asarray(first.desired_goal)
@@ -44,31 +40,18 @@ def broken_symmetries(task: FetchWithObject, uses: tuple[str, ...]) -> dict[str,
     # From well within the tolerance to well beyond it.
     near = goals + rng.normal(size=goals.shape) * np.geomspace(0.005, 0.2, _PROBES)[:, None]
 
-    images = [
-        _Image("mirror", f"when mirrored in {'xy'[one.goal.signs.argmin()]}", *one.goal)
-        for one in task.symmetry.mirrors
-    ]
-    if task.symmetry.absolute_goals:
-        shifts = (np.roll(places, 1, axis=0) - places) * [1, 1, 0]
-        images.append(_Image("relative_inputs", "elsewhere on the table", np.ones(3), shifts))
-
-    causes, parent = {}, task.built_in
-    for image in (image for image in images if image.use in uses):
-        pairs = np.stack([near, goals])
+    for image in (mirror.goal for mirror in task.symmetry.mirrors):
+        pairs, when = np.stack([near, goals]), f"when mirrored in {'xy'[image.signs.argmin()]}"
         rewards = [task.replay_reward(*one) for one in (pairs, image.signs * pairs + image.offsets)]
-        if image.use == "mirror" and task.spec.observation_size != parent.spec.observation_size:
-            causes[image.use] = "The mirrors do not say how to reflect the entries that it appends"
-        elif task.spec.action_size != parent.spec.action_size:
-            causes[image.use] = "Its actions have another length than those of its parent"
-        elif np.sum(abs(rewards[0] - rewards[1]) > 1e-3) > 1:  # One may lie on the tolerance.
-            causes[image.use] = f"Its reward differs {image.name}"
-        elif _moves_differ(task, image, places, actions):
-            causes[image.use] = f"The gripper or the object moves otherwise {image.name}"
-    return causes
+        if np.sum(abs(rewards[0] - rewards[1]) > 1e-3) > 1:  # One may lie on the tolerance.
+            return f"Its reward differs {when}"
+        if _moves_differ(task, image, places, actions):
+            return f"The gripper or the object moves otherwise {when}"
+    return None
 
 
 def _moves_differ(
-    task: FetchWithObject, image: _Image, places: np.ndarray, actions: np.ndarray
+    task: FetchWithObject, image: Reflection, places: np.ndarray, actions: np.ndarray
 ) -> bool:
     """Whether probes differ from their images more often than from repeats with other keys.
 

@@ -177,16 +177,19 @@ class FetchWithObject(Fetch):
 
     @property
     def symmetry(self) -> Symmetry:
-        """The symmetry of the gripper on an endless table: a mirror in x, one in y, and shifts.
+        """The symmetry of the gripper on an endless table: a mirror in x, and one in y.
 
         The arm behind the gripper has no such symmetry, but its effect barely shows.
         """
-        return Symmetry((self._mirror(0), self._mirror(1)), (0, 1, 3, 4), (0, 1))
+        return Symmetry((self._mirror(0), self._mirror(1)))
 
     def replay_reward(self, achieved: jax.Array, desired: jax.Array) -> jax.Array:
         if self.tolerance_share == 1 or self.reward_type == "dense":
             return self.reward(achieved, desired)
         return self.reward(desired + (achieved - desired) / self.tolerance_share, desired)
+
+    def effector(self, obs: Observation) -> jax.Array:
+        return obs.observation[:3]
 
     def critic_hints(self, obs: Observation) -> jax.Array:
         self._require_entries("critic_hints", "--critic-hints false")

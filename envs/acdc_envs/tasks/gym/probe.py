@@ -11,6 +11,8 @@ import numpy as np
 from gymnasium import spaces
 
 from acdc_envs.errors import UsageError
+from acdc_envs.task import Observation
+from acdc_envs.tasks.gym.effector import find_effector
 from acdc_envs.tasks.gym.rewards import Judge, differ
 
 KEYS = ("observation", "achieved_goal", "desired_goal")
@@ -35,6 +37,7 @@ class Probe(NamedTuple):
     plain_info: Mapping  # The `info` with which replay calls `compute_reward`.
     goals: list[np.ndarray]
     goal_distance: float  # The median from an achieved goal to the desired one.
+    effector: str  # As `find_effector` gives it.
     other_keys: tuple[str, ...]
     uses_jax: bool = False
 
@@ -49,6 +52,7 @@ class _Step(NamedTuple):
     reward: float
     info: dict
     seconds: float
+    action: Any = None  # Measured from the middle of its range.
 
 
 def probe(env: gymnasium.Env) -> Probe:
@@ -85,6 +89,11 @@ def probe(env: gymnasium.Env) -> Probe:
         plain_info=plain_info,
         goals=goals,
         goal_distance=float(np.median(_distances(steps))),
+        effector=find_effector(
+            _rows([episode[0] for episode in episodes for _ in episode[1:]]),
+            np.vstack([np.cumsum([step.action for step in one[1:]], axis=0) for one in episodes]),
+            _rows(steps),
+        ),
         other_keys=tuple(key for key in seen if key not in KEYS),
     )
 
@@ -107,13 +116,14 @@ def _play(env: gymnasium.Env, seed: int, most_steps: int) -> list[_Step]:
     """The start of an episode, and its steps under random actions that `seed` decides."""
     rng, space = np.random.default_rng(seed), env.action_space
     assert isinstance(space, spaces.Box)
+    middle = (space.low + space.high) / 2
     steps = [_Step(copy.deepcopy(env.reset(seed=seed)[0]), 0.0, {}, 0.0)]
     for _ in range(most_steps):
         action = rng.uniform(space.low, space.high).astype(space.dtype)
         started = time.perf_counter()
         obs, reward, terminated, truncated, info = env.step(action)
         seconds = time.perf_counter() - started
-        steps.append(_Step(copy.deepcopy(obs), float(reward), dict(info), seconds))
+        steps.append(_Step(copy.deepcopy(obs), float(reward), dict(info), seconds, action - middle))
         if terminated or truncated:
             break
     return steps
@@ -169,6 +179,11 @@ def _follows(values: list[float], others: list[float]) -> bool:
     """Whether one varied series is close to a linear function of another."""
     is_varied = min(len({*np.round(values, 4)}), len({*others})) > _STEPS
     return is_varied and abs(np.corrcoef(values, others)[0, 1]) > 0.99
+
+
+def _rows(steps: list[_Step]) -> Observation:
+    rows: list[Any] = [np.array([step.obs[key] for step in steps], float) for key in KEYS]
+    return Observation(*rows)
 
 
 def _distances(steps: list[_Step]) -> list[float]:

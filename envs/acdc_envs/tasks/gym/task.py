@@ -15,10 +15,12 @@ from acdc_envs.errors import SimulationError, UsageError
 from acdc_envs.machine.devices import usable_cores
 from acdc_envs.physics.host_call import host_function
 from acdc_envs.plugins import loading
+from acdc_envs.plugins.fingerprint import fingerprint
 from acdc_envs.plugins.locations import explain
 from acdc_envs.settings import setting
 from acdc_envs.task import Observation, Outcome, State, Task, TaskSpec, unit_of
 from acdc_envs.tasks.gym import stepper
+from acdc_envs.tasks.gym.effector import checked_entries
 from acdc_envs.tasks.gym.factories import Factory, factory_of, ingredients_of, make_env
 from acdc_envs.tasks.gym.probe import KEYS, Probe, probe
 from acdc_envs.tasks.gym.rewards import ROW_BY_ROW, Judge
@@ -62,6 +64,21 @@ class GymTask(Task):
     )
     reward_floor: float = setting(-_UNBOUNDED, "the lowest reward, to which targets are clipped")
     reward_ceiling: float = setting(_UNBOUNDED, "the highest reward, to which targets are clipped")
+    effector: str = setting(  # type: ignore[assignment]
+        "none", "the observation's entries, such as 0:3, that locate the part that moves the object"
+    )
+
+    def __post_init__(self) -> None:
+        # The setting's value also serves as the method of that name.
+        sizes = self.probe.observation_size, self.probe.goal_size
+        object.__setattr__(self, "effector", checked_entries(self.effector, *sizes))
+
+    @property
+    def tolerance(self) -> float:  # type: ignore[override]
+        """The unit of the learner's lengths. The environment itself judges success."""
+        # Where episodes do not repeat, each process would measure another distance.
+        measured = self.probe.repeats_episodes and float(f"{self.probe.goal_distance / 3:.2g}")
+        return measured or Task.tolerance * self.goal_unit
 
     @functools.cached_property
     def spec(self) -> TaskSpec:  # type: ignore[override]
@@ -217,6 +234,12 @@ def name_of(factory: Factory) -> str:
     """Return the name by which this process knows `factory`, a function that makes environments."""
     location = loading.location_of(factory, lambda: _tried("the factory", ingredients_of, factory))
     return loading.GYM + loading.give(location, factory)
+
+
+def was_redefined(name: str, cls: type[GymTask]) -> bool:
+    """Say whether `name` now makes another environment than when `cls` was made for it."""
+    now = _tried(name, ingredients_of, factory_of(name))
+    return fingerprint(now) != fingerprint(cls.ingredients)
 
 
 def forget_environments() -> None:
