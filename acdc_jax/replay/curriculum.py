@@ -95,7 +95,7 @@ class Curriculum(Hindsight):
         progress: Progress,
         key: jax.Array,
     ) -> CurriculumState:
-        diversity, quality = self._score(buffer, episodes)
+        diversity, quality = self._diversity(buffer, episodes), self._quality(episodes)
         state = state._replace(
             diversity=state.diversity.at[slots].set(diversity),
             quality=state.quality.at[slots].set(quality),
@@ -157,20 +157,24 @@ class Curriculum(Hindsight):
     def _by_travel(self) -> bool:
         return self.diversity_scaling == "travel"
 
-    def _score(self, buffer: Buffer, episodes: Episodes) -> tuple[jax.Array, jax.Array]:
+    def _diversity(self, buffer: Buffer, episodes: Episodes) -> jax.Array:
+        if self._by_travel:
+            return self.travel_so_far(buffer, episodes)[:, -1]
+        achieved = self.goal_features(episodes.achieved_goal)
+        diversity = jax.vmap(lambda goals: scores.diversity_score(goals, self.window))(achieved)
+        if self.diversity_scaling != "pair":
+            return diversity
+        # Min-max over the two episodes that one worker stores together.
+        partner = diversity[jnp.minimum(jnp.arange(len(diversity)) ^ 1, len(diversity) - 1)]
+        return (1 + jnp.nan_to_num(jnp.sign(diversity - partner))) / 2
+
+    def _quality(self, episodes: Episodes) -> jax.Array:
         achieved = self.goal_features(episodes.achieved_goal)
         desired = self.goal_features(episodes.desired_goal)
-        diversity = jax.vmap(lambda goals: scores.diversity_score(goals, self.window))(achieved)
-        if self._by_travel:
-            diversity = self.travel_so_far(buffer, episodes)[:, -1]
-        elif self.diversity_scaling == "pair":
-            # Min-max over the two episodes that one worker stores together.
-            partner = diversity[jnp.minimum(jnp.arange(len(diversity)) ^ 1, len(diversity) - 1)]
-            diversity = (1 + jnp.nan_to_num(jnp.sign(diversity - partner))) / 2
         quality = jax.vmap(scores.quality_score, (0, 0, None))(
             achieved[:, -1], desired, self.quality_sigma
         )
-        return diversity, jnp.maximum(quality, self.quality_floor)
+        return jnp.maximum(quality, self.quality_floor)
 
     def _quality_weight(self, eta: jax.Array, episodes: jax.Array | int) -> jax.Array:
         ticks = episodes / EPISODES_PER_TICK
