@@ -1,8 +1,6 @@
 """Scoring a policy from the host, in a port or in the stock environment."""
 
-import functools
 import itertools
-from collections.abc import Iterator
 from typing import Any, NamedTuple, cast
 
 import gymnasium
@@ -10,18 +8,17 @@ import jax
 import numpy as np
 
 from acdc_envs.adapters.stock import make_stock
-from acdc_envs.faults import checked_faults, summed_faults
+from acdc_envs.faults import summed_faults
 from acdc_envs.task import State, Task
 from acdc_envs.tasks.gym.playing import Ending, play_episodes
 from acdc_envs.tasks.gym.task import GymTask
-from acdc_jax.episodes.evaluation import evaluate_policy, starts
+from acdc_jax.episodes.evaluation import evaluate_policy
+from acdc_jax.episodes.playing import UNTRAINED, episode_keys, play
 from acdc_jax.episodes.rollout import is_valid
 from acdc_jax.policy.agent_policy import AgentPolicy
 from acdc_jax.policy.numpy_policy import NumpyPolicy, Policy, as_fields
 
 _WIDEST = 1024
-# Training uses no seed from here on.
-UNTRAINED = 2**31
 
 
 class Outcomes(NamedTuple):
@@ -33,21 +30,6 @@ class Outcomes(NamedTuple):
     success: np.ndarray
     distance: np.ndarray
     faults: dict[str, int]  # Summed over the episodes.
-
-
-def play(task: Task, policy: Policy, keys: jax.Array) -> Iterator[State]:
-    """Yield every state of the episodes that `keys` start, which each backend starts alike."""
-    state = _start(task, keys)
-    yield state
-    for _ in range(task.spec.horizon):
-        state = _step(task, state, policy(state.obs))
-        yield state
-    checked_faults(task, state, len(keys) * task.spec.horizon)
-
-
-def episode_keys(episodes: int, seed: int) -> jax.Array:
-    """Return a key for each of `episodes`, from those that no training seed uses."""
-    return jax.random.split(jax.random.key(UNTRAINED + seed), episodes)
 
 
 def evaluate(task: Task, policy: Policy, episodes: int, seed: int = 0) -> Outcomes:
@@ -150,13 +132,3 @@ def _outcomes(success: Any, distance: Any, valid: Any, faults: dict[str, int]) -
 
 
 _is_valid = jax.jit(is_valid, static_argnums=1)
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def _start(task: Task, keys: jax.Array) -> State:
-    return jax.vmap(task.start)(keys) if task.has_goals else starts(task, keys)[1]
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def _step(task: Task, states: State, actions: jax.Array) -> State:
-    return jax.vmap(task.step)(states, actions)

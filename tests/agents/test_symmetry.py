@@ -8,8 +8,8 @@ from acdc_envs.tasks.fetch.model import OBJECT_JOINT
 from acdc_experiments.fidelity.scripted import push
 from acdc_jax import Batch, Config
 from acdc_jax.core.data import NStep
+from acdc_jax.episodes.playing import episode_keys, play
 from acdc_jax.features.mirroring import mirrored
-from acdc_jax.policy.scoring import episode_keys, play
 
 
 def reflect(values, reflection):

@@ -16,11 +16,11 @@ import pytest
 
 from acdc_envs import UsageError, make
 from acdc_envs.plugins.loading import give
-from acdc_experiments import filming
 from acdc_experiments.cli import main
 from acdc_experiments.cli.arguments import Report
 from acdc_experiments.commands import list as list_command
 from acdc_jax.policy import scoring
+from acdc_jax.runs import filming
 from own_envs import FreeFall
 from probes import Blinker, Point
 

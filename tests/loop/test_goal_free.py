@@ -11,8 +11,8 @@ import pytest
 from acdc_envs import make
 from acdc_jax import Batch, Config, train
 from acdc_jax.episodes.evaluation import evaluate_policy, starts
+from acdc_jax.episodes.playing import episode_keys
 from acdc_jax.episodes.streams import Streams
-from acdc_jax.policy.scoring import episode_keys
 from acdc_jax.replay.ring import Ring, transitions
 from acdc_jax.runs.folder import RunFolder, find_runs
 from acdc_jax.teachers import TEACHERS

@@ -8,7 +8,8 @@ from acdc_envs import make
 from acdc_envs.adapters.stock import make_stock
 from acdc_envs.registry import PORTS
 from acdc_experiments.fidelity import robots, scripted
-from acdc_jax.policy.scoring import episode_keys, evaluate, play
+from acdc_jax.episodes.playing import episode_keys, play
+from acdc_jax.policy.scoring import evaluate
 
 FETCH = [name for name in PORTS if name.startswith("fetch")]
 

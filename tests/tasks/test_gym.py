@@ -19,8 +19,8 @@ from acdc_envs.tasks.gym import stepper
 from acdc_envs.tasks.gym.stepper import seeds_in
 from acdc_jax import Buffer, Config, Episodes, Hindsight, load_policy, load_run, train
 from acdc_jax.agents import AGENTS
+from acdc_jax.episodes.playing import episode_keys
 from acdc_jax.episodes.rollout import run_episode
-from acdc_jax.policy.scoring import episode_keys
 from acdc_jax.replay import STRATEGIES
 from run_files import results
 

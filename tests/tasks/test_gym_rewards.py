@@ -13,8 +13,8 @@ from acdc_envs import make, make_stock
 from acdc_envs.tasks.gym.stepper import seeds_in
 from acdc_jax import Batch, Buffer, Config, Episodes, Progress, load_policy, load_run, train
 from acdc_jax.core.data import NStep, blank_observation
+from acdc_jax.episodes.playing import episode_keys
 from acdc_jax.episodes.rollout import run_episode
-from acdc_jax.policy.scoring import episode_keys
 from acdc_jax.replay import STRATEGIES
 
 EPISODES, HORIZON, SLOW = 24, 8, pytest.mark.slow

@@ -5,8 +5,8 @@ import pytest
 from scipy import stats
 
 from acdc_envs import make, make_brax, make_gymnasium
+from acdc_jax.episodes.playing import episode_keys
 from acdc_jax.episodes.rollout import run_episode
-from acdc_jax.policy.scoring import episode_keys
 
 QUIET, NOISY = make("point_mass", force_noise=0), make("point_mass")
 KEY = jax.random.key(0)

@@ -13,7 +13,7 @@ from acdc_envs.tasks.walker import body, physics, tasks
 from acdc_envs.tasks.walker.track import Track
 from acdc_experiments.fidelity.box2d_walker import Box2dWalker
 from acdc_jax import load_policy
-from acdc_jax.policy.scoring import episode_keys
+from acdc_jax.episodes.playing import episode_keys
 
 TASK = make("walker_trivial")
 POLICY = Path(__file__).parents[1] / "fixtures" / "walker_policy.npz"

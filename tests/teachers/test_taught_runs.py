@@ -13,7 +13,7 @@ from acdc_envs import make
 from acdc_envs.registry import PORTS
 from acdc_experiments.dashboard import SECTIONS
 from acdc_jax import Config, Teacher, loop
-from acdc_jax.policy.scoring import episode_keys
+from acdc_jax.episodes.playing import episode_keys
 from acdc_jax.runs.folder import RunFolder, find_runs
 from acdc_jax.teachers import TEACHERS
 

@@ -24,8 +24,9 @@ from acdc_experiments.rows import Row
 from acdc_experiments.sweeps.plan import Program, WaveLimits
 from acdc_experiments.sweeps.study import ReportSettings, Study
 from acdc_jax.config.config import Config
+from acdc_jax.episodes.playing import episode_keys
 from acdc_jax.policy.saved import SavedPolicy
-from acdc_jax.policy.scoring import episode_keys, evaluate_in_stock
+from acdc_jax.policy.scoring import evaluate_in_stock
 from acdc_jax.runs import memory
 from acdc_jax.runs.folder import RunFolder
 from acdc_jax.runs.training import as_begun, train_epochs

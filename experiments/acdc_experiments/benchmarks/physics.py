@@ -25,7 +25,7 @@ from acdc_experiments.benchmarks.measuring import (
     summary,
 )
 from acdc_experiments.rows import Row
-from acdc_jax.policy.scoring import episode_keys
+from acdc_jax.episodes.playing import episode_keys
 
 # One task for each model of the paper's.
 TASKS = ("fetch_push", "hand_reach", "hand_block_full", "hand_egg_full", "hand_pen_rotate")

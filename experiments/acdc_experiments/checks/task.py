@@ -16,8 +16,8 @@ from acdc_envs.task import Task
 from acdc_envs.tasks.ported import PortedTask
 from acdc_experiments.checks import SHAPES, Check
 from acdc_jax.core.data import Attempt
+from acdc_jax.episodes.playing import episode_keys
 from acdc_jax.episodes.rollout import is_valid, run_episode
-from acdc_jax.policy.scoring import episode_keys
 
 _EPISODES = 32
 _BATCH_SIZES = (1, 2, 3, 256)

@@ -12,7 +12,6 @@ from acdc_envs.physics import resolve_backend
 from acdc_envs.task import Task
 from acdc_envs.tasks.gym.task import GymTask
 from acdc_experiments.cli.arguments import Parser, Report, add_policy_flags
-from acdc_experiments.filming import film
 from acdc_jax.config.code import warn_of_changed_code
 from acdc_jax.config.parts import build_task
 from acdc_jax.config.stored import require_trust
@@ -23,6 +22,7 @@ from acdc_jax.policy import scoring
 from acdc_jax.policy.export import read_export
 from acdc_jax.policy.numpy_policy import NumpyPolicy, Policy
 from acdc_jax.policy.saved import SavedPolicy
+from acdc_jax.runs.filming import film
 from acdc_jax.runs.folder import RunFolder
 from acdc_jax.runs.run import MOST_DROPPED_EPISODES
 from acdc_jax.runs.trained import locate

@@ -9,8 +9,8 @@ from acdc_envs.registry import make
 from acdc_envs.robot import MujocoTask
 from acdc_envs.task import Observation, Task
 from acdc_experiments.fidelity.scripted import CONTROLLERS
+from acdc_jax.episodes.playing import episode_keys, play
 from acdc_jax.loop import LOOPS_IN_GRAPHS
-from acdc_jax.policy.scoring import episode_keys, play
 
 TOLERANCE = 1e-3
 _EPISODES, _MOMENTS = 32, (0, 7, 14, 21, 28)

@@ -7,8 +7,7 @@ import numpy as np
 from acdc_envs.task import Task
 from acdc_envs.tasks.walker.tasks import MASTERED_RETURN
 from acdc_experiments.fidelity.box2d_walker import Box2dWalker
-from acdc_jax.episodes import evaluation
-from acdc_jax.policy import scoring
+from acdc_jax.episodes import evaluation, playing
 from acdc_jax.policy.numpy_policy import Policy
 
 
@@ -17,7 +16,7 @@ def evaluate_in_box2d(task: Task, policy: Policy, episodes: int, seed: int) -> d
 
     The tracks are those that our own walker `task` gets for the same `episodes` and `seed`.
     """
-    contexts, states, _ = evaluation.starts(task, scoring.episode_keys(episodes, seed))
+    contexts, states, _ = evaluation.starts(task, playing.episode_keys(episodes, seed))
     pushes = np.random.default_rng(seed).uniform(-5, 5, episodes).tolist()
     tracks = zip(*(field.tolist() for field in states.sim.track), pushes, strict=True)
     returns = np.array([Box2dWalker(*track).play(policy) for track in tracks])

@@ -15,7 +15,7 @@ from acdc_envs.faults import checked_faults
 from acdc_envs.robot import MujocoTask
 from acdc_envs.task import Observation, State
 from acdc_envs.tasks.hand.model import FINGERTIPS, JOINTS
-from acdc_jax.policy.scoring import episode_keys
+from acdc_jax.episodes.playing import episode_keys
 
 _SIGNIFICANCE = 1e-3
 _TRACKED_STEPS = 50

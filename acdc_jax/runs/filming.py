@@ -19,16 +19,15 @@ from acdc_envs.task import Task
 from acdc_envs.tasks.gym.playing import play_episodes
 from acdc_envs.tasks.gym.task import GymTask
 from acdc_jax.core.trees import take
+from acdc_jax.episodes.playing import UNTRAINED, episode_keys, play
 from acdc_jax.host.files import replace_file, require_replaceable
-from acdc_jax.policy import scoring
-from acdc_jax.policy.numpy_policy import Policy
 
 _SHORTEST_FRAME_SECONDS = 0.039
 # A comment near the start of each film, by which we know one that may be replaced.
 _MARK = "Filmed by acdc-jax"
 
 
-def film(task: Task, policy: Policy, episodes: int, seed: int, file: Path) -> None:
+def film(task: Task, policy: Callable, episodes: int, seed: int, file: Path) -> None:
     """Write a video of `episodes` episodes of `policy` on `task` to `file`, an .mp4 or a .gif.
 
     An earlier film is replaced once the new one is whole, and any other file is refused.
@@ -59,7 +58,7 @@ def film(task: Task, policy: Policy, episodes: int, seed: int, file: Path) -> No
             if isinstance(task, GymTask):
                 _film_gymnasium(task, policy, episodes, seed, keep)
             else:
-                _film_port(task, policy, scoring.episode_keys(episodes, seed), stride, keep)
+                _film_port(task, policy, episode_keys(episodes, seed), stride, keep)
         file.parent.mkdir(parents=True, exist_ok=True)
         replace_file(file, draft.read_bytes())
 
@@ -69,9 +68,9 @@ def _is_film(file: Path) -> bool:
         return _MARK.encode() in stream.read(2**20)
 
 
-def _film_port(task: Task, policy: Policy, keys: jax.Array, stride: int, keep: Callable) -> None:
+def _film_port(task: Task, policy: Callable, keys: jax.Array, stride: int, keep: Callable) -> None:
     with contextlib.closing(renderer_for(task)) as renderer:
-        states = jax.device_get(list(scoring.play(task, policy, keys))[::stride])
+        states = jax.device_get(list(play(task, policy, keys))[::stride])
         outcome = jax.jit(jax.vmap(task.outcome))
         for episode in range(len(keys)):
             for state in states:
@@ -81,7 +80,7 @@ def _film_port(task: Task, policy: Policy, keys: jax.Array, stride: int, keep: C
 
 
 def _film_gymnasium(
-    task: GymTask, policy: Policy, episodes: int, seed: int, keep: Callable
+    task: GymTask, policy: Callable, episodes: int, seed: int, keep: Callable
 ) -> None:
     needs = "to be filmed, the environment needs the render_mode rgb_array"
     with headless(), contextlib.ExitStack() as cleanup:
@@ -91,5 +90,5 @@ def _film_gymnasium(
             raise UsageError(f"{needs}: {error}") from error
         if env.render_mode != "rgb_array":
             raise UsageError(needs)
-        first, horizon = scoring.UNTRAINED + seed, task.spec.horizon
+        first, horizon = UNTRAINED + seed, task.spec.horizon
         list(play_episodes(env, policy, episodes, horizon, first, lambda: keep(env.render())))
