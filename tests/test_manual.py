@@ -100,7 +100,7 @@ def test_commands_and_snippets_run(page, acdc, tmp_path, monkeypatch, require_op
         (tmp_path / folder).symlink_to(ROOT / folder)
     run = ROOT / "tests/fixtures/format_1/run"
     for words in dict.fromkeys(tuple(at_smoke_size(words)) for words in commands(page)):
-        if "--video" in words:
+        if {"--video", "--video-every"} & {*words}:
             require_opengl()
         if PARSED_ONLY.isdisjoint(words):
             words = [run if word == "RUN" else word.replace("-fast-", "-smoke-") for word in words]

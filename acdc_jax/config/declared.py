@@ -40,6 +40,10 @@ class RunSettings:
         "off", "log to Weights & Biases; on follows wandb's own configuration"
     )
     wandb_project: str = setting("acdc-jax", "the Weights & Biases project")
+    tensorboard: bool = setting(False, "write the metrics for TensorBoard, in the run folder")
+    video_every: int = setting(
+        0, "if above 0, film the policy after every so many epochs, and after the last", at_least=0
+    )
     keep: Literal["checkpoint", "policy"] = setting(
         "checkpoint", "what a finished run keeps: one full checkpoint, or its policy alone"
     )
@@ -50,7 +54,8 @@ class RunSettings:
 
 # These may change between one command and the next that resumes it.
 HOST_ONLY = (
-    "epochs", "keep", "out", "require_gpu", "resume_changed_code", "wandb", "wandb_project",
+    "epochs", "keep", "out", "require_gpu", "resume_changed_code", "tensorboard", "video_every",
+    "wandb", "wandb_project",
 )  # fmt: skip
 # Flags, and keys of config.json and of studies, that are not settings.
 _RESERVED = (

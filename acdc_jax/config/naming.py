@@ -15,7 +15,7 @@ _NAMES = (*ROLES, "preset")
 _INCIDENTAL = (
     "backend_reason", "code", "device", "env_processes", "epochs", "format_version", "given",
     "init_from", "keep", "require_gpu", "resume_changed_code", "run_id", "seed", "sizes",
-    "started_from", "versions", "wandb", "wandb_project",
+    "started_from", "tensorboard", "versions", "video_every", "wandb", "wandb_project",
 )  # fmt: skip
 _SIMULATORS = ("acdc-jax", "gymnasium-robotics", "jax", "mujoco-core", "mujoco-mjx")
 

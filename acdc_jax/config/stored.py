@@ -23,7 +23,7 @@ def settings_to_repeat(
 ) -> dict[str, Any]:
     """Return the settings that give the run in `stored` again on `device`, but for `changes`.
 
-    Where it was written, and whether it was logged to wandb, are left out. So is whatever a
+    Where it was written, and how it was watched, are left out. So is whatever a
     changed part cannot use.
     """
     asked = {key: stored[key] for key in (*NAMES, *stored["given"]) if key in stored}

@@ -27,6 +27,7 @@ from acdc_jax.replay.curriculum import Curriculum
 from acdc_jax.runs import checkpoint, memory
 from acdc_jax.runs.folder import RunFolder
 from acdc_jax.runs.migrations import REMOVED, as_if_never_set
+from acdc_jax.runs.replay_picture import episode_scores
 from acdc_jax.runs.trained import locate
 
 
@@ -92,16 +93,7 @@ class StoredRun:
         strategy = getattr(self._trainer, "replay", None)
         if not isinstance(strategy, Curriculum):
             raise UsageError(f"{self.config['replay']} replay keeps no ACDC scores")
-        state, buffer = self._state.replay, self._state.buffer
-        is_one_number = state.diversity.ndim == 1  # A travel becomes one when it is scaled.
-        diversity = state.diversity if is_one_number else strategy.scaled_diversity(state, buffer)
-        scores = {
-            "diversity": diversity,
-            "quality": state.quality,
-            "combined": strategy.priorities(state, buffer),
-            "weight": buffer.probabilities(state.weights),
-        }
-        return self._oldest_first(scores)
+        return self._oldest_first(episode_scores(strategy, self._state.replay, self._state.buffer))
 
     def _over_rows(self, function: Callable, observation: Any, action: Any = None) -> Any:
         """Apply `function` to flat rows of the arguments, and give its result their batch axes."""

@@ -5,10 +5,11 @@ import functools
 import math
 import os
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import gymnasium
 import imageio.v2 as imageio
 import jax
 import numpy as np
@@ -63,6 +64,12 @@ def film(task: Task, policy: Callable, episodes: int, seed: int, file: Path) -> 
         replace_file(file, draft.read_bytes())
 
 
+def require_camera(task: Task) -> None:
+    """Raise `UsageError` unless `task` can be drawn on this machine."""
+    with _filmed_env(task) if isinstance(task, GymTask) else contextlib.closing(renderer_for(task)):
+        pass
+
+
 def _is_film(file: Path) -> bool:
     with file.open("rb") as stream:
         return _MARK.encode() in stream.read(2**20)
@@ -82,6 +89,13 @@ def _film_port(task: Task, policy: Callable, keys: jax.Array, stride: int, keep:
 def _film_gymnasium(
     task: GymTask, policy: Callable, episodes: int, seed: int, keep: Callable
 ) -> None:
+    first, horizon = UNTRAINED + seed, task.spec.horizon
+    with _filmed_env(task) as env:
+        list(play_episodes(env, policy, episodes, horizon, first, lambda: keep(env.render())))
+
+
+@contextlib.contextmanager
+def _filmed_env(task: GymTask) -> Iterator[gymnasium.Env]:
     needs = "to be filmed, the environment needs the render_mode rgb_array"
     with headless(), contextlib.ExitStack() as cleanup:
         try:
@@ -90,5 +104,4 @@ def _film_gymnasium(
             raise UsageError(f"{needs}: {error}") from error
         if env.render_mode != "rgb_array":
             raise UsageError(needs)
-        first, horizon = UNTRAINED + seed, task.spec.horizon
-        list(play_episodes(env, policy, episodes, horizon, first, lambda: keep(env.render())))
+        yield env

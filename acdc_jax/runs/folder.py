@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import fcntl
 import io
 import json
 import math
@@ -23,6 +24,7 @@ FORMAT_VERSION = 3
 POINT_LOGS = ("contexts", "test_returns")
 _CONFIG, _METRICS, _LOCK = "config.json", "metrics.jsonl", ".lock"
 _PHYSICS, _FAILURE = "physics.json", "failure.txt"
+_GLANCE_SECONDS = 0.2  # `is_training` holds the lock for a moment, which must stop no run.
 
 
 class Damaged(UsageError):
@@ -80,11 +82,21 @@ class RunFolder:
         """Create the folder, and hold it until the context ends or this process dies."""
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            return filelock.FileLock(self.path / _LOCK).acquire(blocking=False)
+            return filelock.FileLock(self.path / _LOCK).acquire(timeout=_GLANCE_SECONDS)
         except filelock.Timeout:
             raise UsageError(f"another process is training in {self.path}") from None
         except OSError as error:
             raise UsageError(f"cannot write to {self.path}: {error.strerror}") from error
+
+    @property
+    def is_training(self) -> bool:
+        """Whether a process holds the folder. Asking writes nothing."""
+        try:
+            with (self.path / _LOCK).open("rb") as lock:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False
 
     def read_metrics(self) -> list[dict[str, Any]]:
         """Return each epoch's metrics from metrics.jsonl, or an empty list if there is none."""
@@ -150,6 +162,13 @@ class RunFolder:
                 return dict(archive)
         except (OSError, EOFError, ValueError, zipfile.BadZipFile) as error:
             raise Damaged(f"cannot read {file}: {error}") from error
+
+    def media(self, epoch: int) -> dict[str, Path]:
+        """Return where the film and ACDC's picture of `epoch` are kept, if it has them."""
+        return {
+            "video": self.path / "videos" / f"{epoch}.mp4",
+            "replay": self.path / "replay" / f"{epoch}.png",
+        }
 
     def read_physics(self) -> dict[str, list[float]]:
         """Return the numbers of the physics model that the run trains on, if it recorded any."""
@@ -220,6 +239,11 @@ def score_of(metrics: Mapping[str, Any]) -> float:
     """Return what ranks an epoch: its return on a task that is scored so, and else its success."""
     score = metrics.get("eval_return", metrics["success_rate"])
     return -math.inf if score is None or math.isnan(score) else score
+
+
+def step_metric(config: Mapping[str, Any]) -> str:
+    """Return the metric against which a run's others are drawn. Offline epochs take no steps."""
+    return "updates" if config.get("offline_epochs") else "env_steps"
 
 
 def metrics_line(metrics: Mapping[str, float | None]) -> bytes:

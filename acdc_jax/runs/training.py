@@ -22,6 +22,7 @@ from acdc_jax.runs.resuming import BegunRuns, as_stored
 from acdc_jax.runs.run import Run, require_32_bits
 from acdc_jax.runs.shapes import require_shapes
 from acdc_jax.runs.wandb_logger import WandbLogger
+from acdc_jax.runs.watching import require_filmable
 from acdc_jax.runs.wave import Wave
 
 _MOST_COMPILED_GROUPS = 8
@@ -66,6 +67,7 @@ def _epochs(run: Run) -> Generator[dict[str, float], None, None]:
         return
     require_shapes(run.trainer)
     run.require_source()
+    require_filmable([run])
     memory.warn_if_short(run.trainer, run.config.group)
     if problem := disk.shortfall(need := disk.need_of([[run]]), run.folder.path):
         say(f"Warning: {problem}")

@@ -1,6 +1,7 @@
 """A view of runs in Weights & Biases. The run folders stay the record."""
 
 import contextlib
+import functools
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from acdc_jax.config.naming import group_name
 from acdc_jax.host.console import say
-from acdc_jax.runs.folder import RunFolder
+from acdc_jax.runs.folder import RunFolder, step_metric
 
 if TYPE_CHECKING:
     from acdc_jax.runs.run import Run
@@ -30,6 +31,8 @@ class WandbRun:
 
         config = folder.read_config()
         options: dict[str, Any] = {} if mode == "on" else {"mode": mode}
+        self._folder = folder
+        is_offline = options.get("mode", wandb.setup().settings.mode) == "offline"
         self._run = wandb.init(
             project=project,
             id=config["run_id"],
@@ -43,7 +46,7 @@ class WandbRun:
                 console="off",
                 finish_timeout=_PATIENCE_SECONDS,
                 finish_timeout_raises=True,
-                silent=quiet,
+                silent=quiet or is_offline,
                 x_disable_stats=quiet,
                 x_disable_meta=quiet,
             ),
@@ -51,21 +54,28 @@ class WandbRun:
         )
         if self._run.disabled:
             raise ConnectionError("wandb is disabled, or nobody logged in")
-        for axis in X_AXES:
+        for axis in (*X_AXES, "updates"):
             self._run.define_metric(axis)
-        self._run.define_metric("*", step_metric="env_steps")
+        self._run.define_metric("*", step_metric=step_metric(config))
         self.is_offline = self._run.offline
         self._next_epoch = self._run.step
 
     def log(self, lines: Sequence[Mapping[str, Any]]) -> None:
-        """Send the epochs that the server does not have yet."""
+        """Send the epochs that the server does not have yet, with their films and pictures."""
         for metrics in lines:
-            if metrics["epoch"] >= self._next_epoch:
-                self._run.log(dict(metrics), step=int(metrics["epoch"]), commit=True)
+            if (epoch := int(metrics["epoch"])) >= self._next_epoch:
+                self._run.log({**self._media(epoch), **metrics}, step=epoch, commit=True)
 
     def finish(self, failed: bool, is_finished: bool) -> None:
         """Close the run in wandb, marked as failed, as finished or else as killed."""
         self._run.finish(exit_code=1 if failed else 0 if is_finished else _KILLED)
+
+    def _media(self, epoch: int) -> dict[str, Any]:
+        import wandb
+
+        kinds: dict = {"video": functools.partial(wandb.Video, format="mp4"), "replay": wandb.Image}
+        files = self._folder.media(epoch).items()
+        return {name: kinds[name](str(file)) for name, file in files if file.is_file()}
 
 
 class WandbLogger:
@@ -77,7 +87,7 @@ class WandbLogger:
     def __init__(self) -> None:
         self._thread = ThreadPoolExecutor(max_workers=1)
         self._open: dict[Path, WandbRun] = {}
-        self._has_failed = False
+        self._has_failed = self._was_offline = False
         self._followed = 0
 
     def __enter__(self) -> Self:
@@ -85,6 +95,8 @@ class WandbLogger:
 
     def __exit__(self, *_: object) -> None:
         self._thread.shutdown()
+        if self._was_offline:
+            say("wandb was offline. Its files are in each run's folder, under wandb/.")
 
     @contextlib.contextmanager
     def following(self, run: "Run") -> Iterator[None]:
@@ -112,6 +124,7 @@ class WandbLogger:
         # Of runs that share a machine, the first reports on it.
         view = WandbRun(run.folder, project, mode, quiet=bool(self._open))
         self._open[run.folder.path] = view
+        self._was_offline |= view.is_offline
         view.log([] if view.is_offline and has_fragment else history)
 
     def _send(self, run: "Run", lines: list[dict[str, Any]]) -> None:

@@ -21,6 +21,7 @@ from acdc_jax.runs import memory, transfer
 from acdc_jax.runs.display import ProgressBar
 from acdc_jax.runs.run import Run
 from acdc_jax.runs.wandb_logger import WandbLogger
+from acdc_jax.runs.watching import watching
 
 # Training runs this many times as long as a save and its reading back took before the next, so
 # saving costs under 5%.
@@ -41,10 +42,11 @@ class Wave(NamedTuple):
         clock = time.monotonic()
         done, epochs = self.runs[0].saved_epochs, self.runs[0].config["epochs"]
         with contextlib.ExitStack() as cleanup:
-            for run in self.runs:
+            show = []
+            for row, run in enumerate(self.runs):
                 cleanup.enter_context(run.claimed())
                 run.begin()
-                cleanup.enter_context(wandb.following(run))
+                show.append(cleanup.enter_context(watching(run, row, wandb)))
             bar = cleanup.enter_context(ProgressBar(done, epochs))
             bar.line(f"compiling, to resume after epoch {done}" if done else "compiling")
             with answering_while_compiling():
@@ -64,9 +66,13 @@ class Wave(NamedTuple):
                     run.keep_policy(take(agents, row))
                     own = {name: values[row] for name, values in results.items()}
                     run.log(own, now - clock, now - started)
-                    wandb.log(run)
-                clock = now
                 bar.epoch([run.history for run in logged.values()])
+                paused = time.monotonic()
+                for row in logged:
+                    if signals:  # A wave's films may outlast the notice that a scheduler gives.
+                        self._save(states)
+                    show[row](states)
+                clock = now + time.monotonic() - paused  # Watching adds nothing to `seconds`.
                 if not self._healthy:
                     break
                 stop = bool(signals)

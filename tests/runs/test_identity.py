@@ -62,6 +62,7 @@ def test_one_request_has_one_folder_however_it_is_spelt():
     plain = Config("fetch_push")
     assert plain.folder == Path("runs/fetch_push-ddpg-acdc-fast-seed0")
     hosts = {"epochs": 7, "keep": "policy", "wandb": "offline", "resume_changed_code": True}
+    hosts |= {"tensorboard": True, "video_every": 3}
     assert Config("FetchPush-v4", agent="DDPG", backend="auto", **hosts).folder == plain.folder
     one = Config("fetch_push", actor_lr="3e-4", reward_type="dense")
     assert one.folder == Config("FetchPushDense-v4", actor_lr=0.0003).folder != plain.folder

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 import wandb
+from PIL import Image
 
 from acdc_experiments import dashboard
 from acdc_experiments.cli import main
@@ -17,6 +18,7 @@ from acdc_jax import Config
 from acdc_jax.runs import wandb_logger
 from acdc_jax.runs.folder import find_runs
 from acdc_jax.runs.run import Run
+from made_up_runs import write_run
 from run_files import wandb_history, wandb_records
 
 STUDY = """task = "probes:Point"
@@ -88,6 +90,31 @@ def test_resuming_continues_the_same_runs(swept, tmp_path):
         first, second = fragments(run)
         assert wandb_history(first + second) == run.read_metrics()
         assert len({(identity(x).run_id, identity(x).run_group) for x in (first, second)}) == 1
+
+
+def test_upload_sends_films_and_pictures_with_their_epochs(tmp_path, acdc):
+    run = write_run(tmp_path / "run", [0, 0.5, 1], {"run_id": "abc"})
+    for file in run.media(2).values():
+        file.parent.mkdir()
+    run.media(2)["video"].write_bytes(b"a film")
+    Image.new("RGB", (4, 4)).save(run.media(2)["replay"])
+    assert acdc("upload", tmp_path)[0] == 0
+    (records,) = fragments(run)
+    assert [{"video", "replay"} <= row.keys() for row in wandb_history(records)] == [0, 1, 0]
+    (sent,) = run.path.glob("wandb/offline-run-*/files/media/videos/*.mp4")
+    assert sent.read_bytes() == b"a film"
+
+
+@pytest.mark.parametrize("mode", ["offline", "on"])
+def test_offline_waves_print_one_line_in_all(mode, tmp_path, capfd):
+    with wandb_logger.WandbLogger() as logger:
+        for name in "ab":
+            (tmp_path / name).mkdir()
+            (run := Run(Config("probes:Point", wandb=mode, out=tmp_path / name))).begin()
+            with logger.following(run):
+                pass
+    (line,) = "".join(capfd.readouterr()).splitlines()
+    assert "wandb was offline" in line and fragments(run.folder)
 
 
 def test_upload_rebuilds_a_run_from_its_folder(tmp_path, acdc):

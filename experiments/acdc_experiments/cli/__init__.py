@@ -13,6 +13,7 @@ from acdc_experiments.cli.output import json_text, take_standard_output
 COMMANDS = {
     "train": "train a policy, or resume a run",
     "sweep": "train a study's many runs, or resume them",
+    "runs": "list a folder's runs, with their states, scores and the settings that differ",
     "report": "write tables and figures from a folder of runs",
     "upload": "send a folder of runs to Weights & Biases",
     "dashboard": "save our workspace to a Weights & Biases project",

@@ -25,8 +25,10 @@ def configure(parser: Parser, argv: list[str]) -> None:
     parser.add_count("--last-epochs", None, "that a score averages [the study's, else a fifth]")
     add("--threshold", type=float, metavar="RATE", help="success to time [the paper's, else 0.9]")
     add("--baseline", default="", metavar="LABEL", help="show the steps saved on this method")
-    add("--against", choices=AXES, default="steps", help="the curves' horizontal axis [steps]")
+    add("--against", choices=AXES, help="the curves' axis [steps, or updates if a run took none]")
     add("--band", choices=BANDS, default="range", help="what a curve's band spans [range]")
+    also = "also draw this logged metric; repeat it for more"
+    add("--metric", action="append", default=[], metavar="NAME", help=also)
     add("--columns", type=int, choices=(1, 2), help="of a page, for each figure [by its panels]")
     add(
         "--rename",
@@ -52,7 +54,9 @@ def run(args: argparse.Namespace) -> Report:
     baseline = args.baseline and choose("baseline", args.baseline, labels)
     rows = rows_of(results, args.threshold, baseline)
     rows |= search_rows(folder, conditions[0].window if conditions else 0)
-    curves = curves_by_figure(conditions, args.against, args.band)
+    is_offline = any(one.counted and not one.total_steps for one in conditions)
+    axis = args.against or ("updates" if is_offline else "steps")
+    curves = curves_by_figure(conditions, axis, args.band, args.metric)
     tables = write_report(results, rows, curves, folder.resolve().name, args.columns or 0, out)
 
     lines = [

@@ -50,9 +50,8 @@ def add_settings(parser: Parser, argv: list[str]) -> None:
     named = _named_parts(argv)
     settings = built_in_settings() | settings_input.plugin_settings(lambda role: [named.get(role)])
     parser.set_defaults(_bare_values={name: bare_value(one) for name, one in settings.items()})
-    parser.add_argument(
-        "task", nargs="?", default=argparse.SUPPRESS, help=settings.pop("task").help
-    )
+    parser.description = f"{parser.description}. TASK is {settings.pop('task').help}"
+    parser.add_argument("task", nargs="?", default=argparse.SUPPRESS, help=argparse.SUPPRESS)
     parser.add_argument(
         "--config",
         metavar="FILE",

@@ -1,11 +1,11 @@
 """The lines that a report draws. The figures and curves.csv are both made from them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from acdc_envs.errors import UsageError
+from acdc_envs.errors import UsageError, hint
 from acdc_experiments.report import intervals
 from acdc_experiments.report.rankings import MOST_COMPARED
 from acdc_experiments.report.records import OPTIONAL_SERIES, SUCCESS
@@ -13,7 +13,12 @@ from acdc_experiments.report.results import Condition, by_task
 from acdc_experiments.rows import Row
 
 # What a curve may be drawn against, and the title of that axis.
-AXES = {"steps": "Environment steps", "seconds": "Seconds", "epochs": "Epochs"}
+AXES = {
+    "steps": "Environment steps",
+    "seconds": "Seconds",
+    "epochs": "Epochs",
+    "updates": "Updates",
+}
 # The metrics that each figure draws. The first one ranks the methods.
 _FIGURES = {"curves": [SUCCESS], "returns": [*OPTIONAL_SERIES]}
 
@@ -55,16 +60,33 @@ class Curve(NamedTuple):
     high: np.ndarray
 
 
-def curves_by_figure(conditions: list[Condition], axis: str, band: str) -> dict[str, list[Curve]]:
-    """Return the curves of each task's best methods, against one of `AXES` in one of `BANDS`."""
-    return {
+def curves_by_figure(
+    conditions: list[Condition], axis: str, band: str, asked: Sequence[str] = ()
+) -> dict[str, list[Curve]]:
+    """Return the curves of each task's best methods, against one of `AXES` in one of `BANDS`.
+
+    The figure `metrics` has those of the metrics that were `asked` for.
+    """
+
+    def curve(one: Condition, key: str) -> Curve:
+        return Curve(
+            one, key, axis, band, _times(one, axis), *BANDS[band].summarise(one.series(key))
+        )
+
+    figures = {
         figure: [
-            Curve(one, key, axis, band, _times(one, axis), *BANDS[band].summarise(one.series(key)))
-            for one in _best(conditions, metrics[0])
-            for key in filter(one.logs, metrics)
+            curve(one, key)
+            for one in _best([one for one in conditions if one.logs(keys[0])], keys[0])
+            for key in filter(one.logs, keys)
         ]
-        for figure, metrics in _FIGURES.items()
+        for figure, keys in _FIGURES.items()
     }
+    figures["metrics"] = []
+    for key in dict.fromkeys(asked):
+        _require_logged(key, conditions)
+        logging = [one for one in conditions if one.logs(key)]
+        figures["metrics"] += [curve(one, key) for one in _best(logging)]
+    return figures
 
 
 def curve_rows(curves: list[Curve]) -> list[Row]:
@@ -82,16 +104,27 @@ def curve_rows(curves: list[Curve]) -> list[Row]:
 
 
 def _times(condition: Condition, axis: str) -> np.ndarray:
-    if axis != "seconds":
+    if axis in ("steps", "epochs"):
         return condition.steps if axis == "steps" else np.arange(1, condition.epochs + 1)
-    if not condition.logs("seconds"):
-        raise UsageError(f"the runs of {condition.label} logged no seconds")
-    return condition.median("seconds")
+    if not condition.logs(axis):
+        raise UsageError(f"the runs of {condition.label} logged no {axis}")
+    return condition.median(axis)
 
 
-def _best(conditions: list[Condition], metric: str) -> list[Condition]:
-    """Each task's `MOST_COMPARED` with the highest final `metric`, in their given order."""
-    tasks = by_task([one for one in conditions if one.logs(metric)]).values()
-    ranked = [sorted(rivals, key=lambda one: -one.scores(metric).mean()) for rivals in tasks]
+def _require_logged(name: str, conditions: list[Condition]) -> None:
+    keys = {key for one in conditions for run in one.counted for key in run.series if one.logs(key)}
+    if name not in keys:
+        known = ", ".join(sorted(keys)) or "none yet"
+        raise UsageError(
+            f"no method logs {name!r} in all its seeds.{hint(name, keys)} Metrics: {known}"
+        )
+
+
+def _best(conditions: list[Condition], metric: str = "") -> list[Condition]:
+    """Each task's `MOST_COMPARED` by their final `metric`, or else score, in the given order."""
+    ranked = [
+        sorted(rivals, key=lambda one: -one.scores(metric or one.metric).mean())
+        for rivals in by_task(conditions).values()
+    ]
     leaders = {one for rivals in ranked for one in rivals[:MOST_COMPARED]}
     return [condition for condition in conditions if condition in leaders]

@@ -26,7 +26,7 @@ def learning_curves(curves: list[Curve], layout: Layout) -> Figure:
             colour = style["color"]
             panel.fill_between(curve.x, curve.low, curve.high, color=colour, alpha=0.16, lw=0)
             (lines[curve.condition.label],) = panel.plot(curve.x, curve.value, **style)
-        panel.set(xlabel=AXES[group[0].axis], ylabel=wrapped(_METRICS[metric]))
+        panel.set(xlabel=AXES[group[0].axis], ylabel=wrapped(_METRICS.get(metric, metric)))
         panel.set_title(wrapped(task_title(task)))
         panel.set_xlim(left=0)
         panel.xaxis.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1))

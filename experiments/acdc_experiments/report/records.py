@@ -31,7 +31,7 @@ class Record(NamedTuple):
     config: dict[str, Any]
     epochs: int  # That it has logged.
     failure: str | None
-    series: dict[str, np.ndarray]  # Each metric that a report uses and the run logs.
+    series: dict[str, np.ndarray]  # Each metric that the run logs, with NaN for no value.
     contexts: np.ndarray  # Each row is an epoch, then a context that a teacher chose in it.
     tests: np.ndarray  # Each row is a test context, then its return in the last epoch.
 
@@ -105,6 +105,9 @@ def _series(run: RunFolder) -> dict[str, np.ndarray]:
     is_counting = np.isfinite(steps).all() and np.all(np.diff(steps, prepend=0) >= 0)
     if not (np.all((success >= 0) & (success <= 1)) and is_counting):
         raise UsageError("metrics.jsonl holds an impossible success_rate or env_steps")
+    for key in sorted({key for line in lines for key in line} - {*optional, *found}):
+        with contextlib.suppress(*_MALFORMED):  # What is no number cannot be drawn, and may stay.
+            found[key] = np.array([one.get(key) for one in lines], float).reshape(len(lines))
     return found
 
 

@@ -65,7 +65,11 @@ def write_report(
 
     `title` heads the page. Each figure spans so many `columns` of a page, or with 0 what suits it.
     """
-    conditions, lines = results.conditions, curves["curves"] + curves["returns"]
+    conditions = results.conditions
+    # A metric that was asked for may be in another figure too.
+    lines = list(
+        {(one.condition, one.metric): one for own in curves.values() for one in own}.values()
+    )
     tables = {"scores": main_table(_begun(conditions)), **tables_of(rows)}
     tables["search"], notes = search_table(rows["search"]), physics_notes(conditions)
     texts = latex_files(tables, notes)
@@ -110,6 +114,7 @@ def _plots(scored: list[Condition], rows: Row, curves: Row) -> dict[str, tuple[A
         "curves": (figures.learning_curves, curves["curves"]),
         "interquartile": (figures.interquartile_means, rows["interquartile"]),
         "returns": (figures.learning_curves, curves["returns"]),
+        "metrics": (figures.learning_curves, curves["metrics"]),
         "contexts": (curricula.context_paths, taught),
         "mastered": (curricula.mastery_maps, list(filter(curricula.has_mastery_map, scored))),
         "search": (functools.partial(score_by_setting, rows["search"]), rows["importance"]),

@@ -18,6 +18,7 @@ from acdc_jax.runs.display import describe_method
 from acdc_jax.runs.folder import RunFolder
 from acdc_jax.runs.run import require_32_bits
 from acdc_jax.runs.wandb_logger import WandbLogger
+from acdc_jax.runs.watching import require_filmable
 from acdc_jax.runs.wave import Wave
 
 
@@ -32,6 +33,7 @@ def sweep(study: Study) -> Row:
     wave_sizes = Manifest.read(study.manifest_file).wave_sizes
     plan = Plan.of(study.shard.take(configs), study.limits, wave_sizes, mend=True)
     require_startable(plan, study)
+    require_filmable(run for run in plan.runs if not (run.is_finished or run.failure))
     manifest._replace(wave_sizes=plan.wave_sizes).add_to(study.manifest_file)
     say("\n".join([*notes_on(plan, study), plan.describe()]))
 
