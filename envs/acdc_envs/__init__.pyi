@@ -18,6 +18,7 @@ from .task import Outcome as Outcome
 from .task import State as State
 from .task import Task as Task
 from .task import TaskSpec as TaskSpec
+from .tasks.fetch.stack import FetchStack as FetchStack
 from .tasks.fetch.tasks import FetchPickAndPlace as FetchPickAndPlace
 from .tasks.fetch.tasks import FetchPush as FetchPush
 from .tasks.fetch.tasks import FetchReach as FetchReach

@@ -14,6 +14,7 @@ from acdc_envs.plugins.loading import GYM, is_plugin, load_class, resolve
 from acdc_envs.settings import settings_of
 from acdc_envs.task import Task, TaskSpec
 from acdc_envs.tasks.fetch import tasks as fetch
+from acdc_envs.tasks.fetch.stack import FetchStack
 from acdc_envs.tasks.gym import task as gym
 from acdc_envs.tasks.hand import manipulate
 from acdc_envs.tasks.hand.reach import HandReach
@@ -25,6 +26,7 @@ TASKS: dict[str, type[Task]] = {
     "fetch_push": fetch.FetchPush,
     "fetch_slide": fetch.FetchSlide,
     "fetch_pick_and_place": fetch.FetchPickAndPlace,
+    "fetch_stack": FetchStack,
     "hand_reach": HandReach,
     "hand_block_full": manipulate.BlockFull,
     "hand_block_rotate_xyz": manipulate.BlockRotateXyz,

@@ -10,6 +10,7 @@ import jax
 import mujoco
 import numpy as np
 
+from acdc_envs.errors import UsageError
 from acdc_envs.physics import BACKENDS, load_backend
 from acdc_envs.physics.base import Faults, Limits, Physics, Sim
 from acdc_envs.settings import setting
@@ -52,12 +53,19 @@ class MujocoTask(Task):
     )
 
     @abc.abstractmethod
-    def build_model(self) -> mujoco.MjModel:
-        """Return the compiled MuJoCo model. Poses that the task reads should be frame sensors."""
+    def build_model(self) -> mujoco.MjModel | mujoco.MjSpec:
+        """Return the model, or its spec. Poses that the task reads should be frame sensors."""
+
+    def edit_model(self, spec: mujoco.MjSpec) -> None:
+        """Change `spec` in place before it is compiled, as by adding a body or a geom.
+
+        On Fetch and the Hand it is Gymnasium-Robotics' model. On your own robot it is what
+        `build_model` returns. This may be called several times, and must always do the same.
+        """
 
     def visual_data(self) -> mujoco.MjData:
         """Return `MjData` of a model to draw, which has the simulated joints and perhaps more."""
-        return mujoco.MjData(self.build_model())
+        return mujoco.MjData(self._new_model())
 
     def show_goal(self, data: mujoco.MjData, goal: np.ndarray) -> None:
         """Move the goal markers in `data`, which came from `visual_data`, to show `goal`."""
@@ -75,7 +83,7 @@ class MujocoTask(Task):
     @functools.cached_property
     def model(self) -> mujoco.MjModel:
         """The simulated model, which `build_model` compiles on first use."""
-        return self.build_model()
+        return self._new_model()
 
     @functools.cached_property
     def physics(self) -> Physics:
@@ -87,6 +95,19 @@ class MujocoTask(Task):
         # First use may be under `jit`, and the backend's constants must outlive that trace.
         with jax.ensure_compile_time_eval():
             return load_backend(self.backend)(self.model, self.substeps, limits)
+
+    @property
+    def is_edited(self) -> bool:
+        """Whether the task's class defines `edit_model`."""
+        return type(self).edit_model is not MujocoTask.edit_model
+
+    def _new_model(self) -> mujoco.MjModel:
+        if isinstance(built := self.build_model(), mujoco.MjSpec):
+            self.edit_model(built)
+            return built.compile()
+        if self.is_edited:
+            raise UsageError("edit_model needs build_model to return a mujoco.MjSpec, uncompiled")
+        return built
 
     def faults(self, state: State) -> dict[str, jax.Array]:
         counts = [sim.faults for sim in sims_in(state)]

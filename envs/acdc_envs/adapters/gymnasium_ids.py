@@ -12,6 +12,7 @@ _PORTS |= {f"HandManipulate{name}-v1": 100 for name in _OBJECTS}
 _PORTS |= {stock_id.replace("-v", "Dense-v"): steps for stock_id, steps in _PORTS.items()}
 # For each id, the task's name and its horizon.
 IDS = {f"acdc/{stock_id}": (stock_id, steps) for stock_id, steps in _PORTS.items()} | {
+    "acdc/FetchStack-v0": ("fetch_stack", 50),
     "acdc/PointMass-v0": ("point_mass", 100),
     "acdc/WalkerTrivial-v0": ("walker_trivial", 2000),
     "acdc/WalkerInfeasible-v0": ("walker_infeasible", 2000),

@@ -95,6 +95,11 @@ class Renderer:
         data.qpos, data.mocap_pos, data.mocap_quat = sim.qpos, sim.mocap_pos, sim.mocap_quat
         if drawn.model.names == model.names:
             drawn.mocap_pos, drawn.mocap_quat = data.mocap_pos, data.mocap_quat
+        for body in map(model.body, np.flatnonzero(model.body_mocapid >= 0)):
+            if _has(drawn.model, mujoco.mjtObj.mjOBJ_BODY, body.name):
+                ours, theirs = body.mocapid, drawn.model.body(body.name).mocapid
+                drawn.mocap_pos[theirs] = data.mocap_pos[ours]
+                drawn.mocap_quat[theirs] = data.mocap_quat[ours]
         for joint in map(data.joint, range(model.njnt)):
             if _has(drawn.model, mujoco.mjtObj.mjOBJ_JOINT, joint.name):
                 drawn.joint(joint.name).qpos = joint.qpos

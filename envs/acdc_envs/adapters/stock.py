@@ -46,4 +46,6 @@ def make_stock(name: "str | Task", **options: Any) -> gymnasium.Env:
     task = acdc_envs.make(name, "native") if isinstance(name, str) else name
     if task.stock_id is None:
         raise UsageError(f"{type(task).__name__} has no stock Gymnasium-Robotics counterpart")
+    if getattr(task, "is_edited", False):
+        raise UsageError(f"stock's {task.stock_id} lacks the scene that edit_model makes")
     return gymnasium.make(task.stock_id, **{"reward_type": task.reward_type, **options})

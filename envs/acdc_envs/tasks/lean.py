@@ -6,6 +6,8 @@ from pathlib import Path
 import mujoco
 import numpy as np
 
+from acdc_envs.tasks.edits import is_added
+
 CONTROL_SECONDS = 0.04
 # Stock takes 2 ms physics steps and, unless it calls `mj_forward`, reads poses one step stale.
 STOCK_STEP_SECONDS = 0.002
@@ -25,13 +27,18 @@ def add_contact_pair(spec: mujoco.MjSpec, first: str, second: str) -> mujoco.Mjs
     The pair has the parameters that MuJoCo would mix from its two geoms.
     """
     a, b = spec.geom(first), spec.geom(second)
+    margin = sum(geom.margin for geom in (a, b) if is_added(geom))  # Stock's geoms grow instead.
+    if a.priority != b.priority:
+        a = b = max(a, b, key=lambda geom: geom.priority)
+    is_direct = min(a.solref[0], b.solref[0]) <= 0  # A stiffness and a damping, negated.
     return spec.add_pair(
         geomname1=first,
         geomname2=second,
         condim=max(a.condim, b.condim),
         friction=np.maximum(a.friction, b.friction)[[0, 0, 1, 2, 2]],
-        solref=(a.solref + b.solref) / 2,
+        solref=np.minimum(a.solref, b.solref) if is_direct else (a.solref + b.solref) / 2,
         solimp=(a.solimp + b.solimp) / 2,
+        margin=margin,
     )
 
 
@@ -77,7 +84,7 @@ def compile_lean(spec: mujoco.MjSpec, stock: mujoco.MjModel, substeps: int) -> m
     """Strip `spec` to what its contact pairs and sensors use, and return the compiled model.
 
     The model takes `substeps` physics steps in a control step, and its constraints are as soft as
-    those of `stock`, the unmodified model.
+    those of `stock`, the model that was not simplified. Whatever an edit added stays.
     """
     _drop_scenery(spec)
     spec.option.timestep = CONTROL_SECONDS / substeps
@@ -96,20 +103,25 @@ def compile_lean(spec: mujoco.MjSpec, stock: mujoco.MjModel, substeps: int) -> m
 
 def _drop_scenery(spec: mujoco.MjSpec) -> None:
     colliding = {name for pair in spec.pairs for name in (pair.geomname1, pair.geomname2)}
-    sensed = {sensor.objname for sensor in spec.sensors}
+    sensed = {name for sensor in spec.sensors for name in (sensor.objname, sensor.refname)}
     for geom in list(spec.geoms):
         geom.contype, geom.conaffinity, geom.margin, geom.material = 0, 0, 0, ""
-        if geom.name not in colliding:
+        if geom.name not in colliding and not is_added(geom):
             spec.delete(geom)
     unused_sites = [site for site in spec.sites if site.name not in sensed]
-    visuals = [*spec.cameras, *spec.lights, *spec.meshes, *spec.materials, *spec.textures]
+    shapes = {geom.meshname for geom in spec.geoms}
+    unused_meshes = [mesh for mesh in spec.meshes if mesh.name not in shapes]
+    visuals = [*spec.cameras, *spec.lights, *unused_meshes, *spec.materials, *spec.textures]
     for element in (*unused_sites, *spec.excludes, *visuals):
-        spec.delete(element)
+        if not is_added(element):
+            spec.delete(element)
     _drop_empty_bodies(spec, spec.worldbody)
 
 
 def _drop_empty_bodies(spec: mujoco.MjSpec, parent: mujoco.MjsBody) -> None:
     for body in list(parent.bodies):
         _drop_empty_bodies(spec, body)
-        if not (body.bodies or body.geoms or body.joints or body.sites or body.mocap):
+        if not (
+            body.bodies or body.geoms or body.joints or body.sites or body.mocap or is_added(body)
+        ):
             spec.delete(body)

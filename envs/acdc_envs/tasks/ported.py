@@ -8,8 +8,10 @@ import mujoco
 import numpy as np
 
 from acdc_envs.errors import UsageError
+from acdc_envs.physics.base import Limits
 from acdc_envs.plugins.locations import is_ours
 from acdc_envs.robot import MujocoTask
+from acdc_envs.tasks.edits import Edit, is_added
 
 _BALLS = """<mujoco><worldbody><geom size="1"/><body pos="0 0 1"><freejoint/><geom size="1"/></body>
 </worldbody></mujoco>"""
@@ -19,17 +21,27 @@ _SHOWN = ("geom_type", "geom_size", "geom_rgba")
 class PortedTask(MujocoTask):
     """A task whose model keeps only declared contact pairs, and is drawn as its stock model is.
 
-    A subclass may edit the model that `build_model` returns. The pairs then follow their geoms, and
-    films show the geoms that were changed, moved or added.
+    The port is derived from the stock model as `edit_model` leaves it. A subclass may also edit the
+    model that `build_model` returns. The pairs then follow their geoms, and films show the geoms
+    that were changed, moved or added.
     """
 
     has_known_units = True
     # For a geom that collides in another's place, the name of that other.
     stand_ins: ClassVar[dict[str, str]] = {}
 
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "edit_model" in vars(cls) and "limits" not in vars(cls):
+            cls.limits = Limits()  # The parent's were cut to fit the parent's scene.
+
+    @abc.abstractmethod
+    def build_model(self) -> mujoco.MjModel:
+        """Return the compiled port of `stock_scene`."""
+
     @abc.abstractmethod
     def stock_scene(self) -> mujoco.MjSpec:
-        """Return the stock model that is drawn."""
+        """Return the stock model, which is drawn, with the changes that `edit_model` makes."""
 
     @functools.cached_property
     def model(self) -> mujoco.MjModel:
@@ -48,6 +60,15 @@ class PortedTask(MujocoTask):
     def built_in(self) -> Any:
         """The built-in class that this task's is, or descends from."""
         return next(cls for cls in type(self).__mro__ if is_ours(cls.__module__))
+
+    @property
+    def _edit(self) -> Edit | None:
+        return self.edit_model if self.is_edited else None
+
+    def _added(self, kind: str) -> list[str]:
+        """The names of the `geoms`, or the `joints`, that `edit_model` adds."""
+        elements = getattr(self.stock_scene(), kind) if self.is_edited else []
+        return [element.name for element in elements if is_added(element)]
 
     def _require_entries(self, member: str, flag: str) -> None:
         """Refuse a subclass whose observation is too short for the `member` that it inherits."""

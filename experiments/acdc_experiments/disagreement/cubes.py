@@ -5,6 +5,7 @@ import functools
 
 import jax
 import jax.numpy as jnp
+import mujoco
 
 from acdc_envs.task import Observation, State, Task
 from acdc_envs.tasks.fetch.tasks import FetchPickAndPlace
@@ -30,7 +31,10 @@ def with_cube(edge: float) -> Task:
     position = (*usual.object_position[:2], _TABLE_TOP + edge / 2)
 
     class Resized(FetchPickAndPlace):
-        scene = dataclasses.replace(usual, cube_edge=edge, object_position=position)
+        scene = dataclasses.replace(usual, object_position=position)
+
+        def edit_model(self, spec: mujoco.MjSpec) -> None:
+            spec.geom("object0").size = [edge / 2] * 3
 
     return Resized()
 

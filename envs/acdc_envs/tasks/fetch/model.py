@@ -4,10 +4,12 @@ import dataclasses
 import functools
 import itertools
 
+import jax
+import jax.numpy as jnp
 import mujoco
 import numpy as np
 
-from acdc_envs.tasks import lean
+from acdc_envs.tasks import edits, lean
 
 SUBSTEPS = 10
 FINGER_JOINTS = ("robot0:r_gripper_finger_joint", "robot0:l_gripper_finger_joint")
@@ -36,6 +38,7 @@ _PUCK_SIDES = 16
 # The puck would rest 0.6 µm deep, where float32 loses the contact. This softens the spring alone.
 _FOOT_DAMPING_RATIO = 9
 _TABLE_MARGIN = 0.001
+_RESTING_DEPTH = 0.001
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,16 +49,21 @@ class Scene:
     base_x: float
     gripper_lift: float
     object_position: tuple[float, float, float] | None = None
-    cube_edge: float | None = None
+    edit: edits.Edit | None = None
 
 
 @functools.cache
 def settled_stock(scene: Scene) -> mujoco.MjData:
     """Return the data of the stock model of `scene`, settled in the pose that episodes start from.
 
-    It has run for ten control steps, which move the gripper over the table.
+    It has run for ten control steps, which move the gripper over the table. What an edit added is
+    not in their way, and starts where the edit put it.
     """
-    model = stock_scene(scene).compile()
+    spec = stock_scene(scene)
+    for geom in filter(edits.is_added, spec.geoms):
+        if geom.parent.name != "object0":
+            geom.contype = geom.conaffinity = 0
+    model = spec.compile()
     data = mujoco.MjData(model)
     data.joint("robot0:slide0").qpos = scene.base_x
     data.joint("robot0:slide1").qpos = 0.48
@@ -63,8 +71,11 @@ def settled_stock(scene: Scene) -> mujoco.MjData:
         data.joint(OBJECT_JOINT).qpos[:3] = scene.object_position
     mujoco.mj_forward(model, data)
     offset = np.array([-0.498, 0.005, scene.gripper_lift - 0.431])
-    data.mocap_pos, data.mocap_quat = data.site("robot0:grip").xpos + offset, POINTING_DOWN
+    data.mocap_pos[0], data.mocap_quat[0] = data.site("robot0:grip").xpos + offset, POINTING_DOWN
     mujoco.mj_step(model, data, nstep=200)
+    at_rest = mujoco.MjData(model)
+    for name in (joint.name for joint in spec.joints if edits.is_added(joint)):
+        data.joint(name).qpos, data.joint(name).qvel = at_rest.joint(name).qpos, 0
     return data
 
 
@@ -86,6 +97,7 @@ def build(scene: Scene, faceted_puck: bool = False, on_margin: bool = False) -> 
     spec.body(_HAND).add_site(name="hand")
     lean.add_frame_sensors(spec, "hand", "hand", "pos", "quat", "linvel", "angvel")
     lean.add_frame_sensors(spec, "grip", "robot0:grip", "pos", "linvel")
+    solids = [*_FINGERS, _HAND, _WRIST, "table0", "floor0"]
     if scene.object_position:
         foot, parts = _facet_puck(spec) if faceted_puck else ("object0", ["object0"])
         for geom, part in itertools.product((*_FINGERS, _HAND), parts):
@@ -97,18 +109,45 @@ def build(scene: Scene, faceted_puck: bool = False, on_margin: bool = False) -> 
         lean.add_contact_pair(spec, "floor0", foot)
         lean.add_frame_sensors(spec, "object", "object0", "pos", "quat", "linvel", "angvel")
         lean.pin_inertia(spec, settled.model, "object0")
+        solids += parts
+    for names in edits.new_contacts(spec, solids):
+        lean.add_contact_pair(spec, *names)
     return lean.compile_lean(spec, settled.model, SUBSTEPS)
 
 
 def stock_scene(scene: Scene) -> mujoco.MjSpec:
-    """Return the stock model of `scene`, as its environment sets it up, with a named table."""
+    """Return the stock model of `scene`, as its environment sets it up, with any edit."""
     spec = lean.stock_spec(f"fetch/{scene.file}")
     spec.body("table0").first_geom().name = "table0"
     # No anchor, no offset, no turn: the gripper follows the mocap body exactly.
     spec.equalities[0].data[:10] = [0, 0, 0, 0, 0, 0, 1, 0, 0, 0]
-    if scene.cube_edge:
-        spec.geom("object0").size = [scene.cube_edge / 2] * 3
-    return spec
+    return edits.edited(spec, scene.edit)
+
+
+def are_blocked(
+    model: mujoco.MjModel, qpos: np.ndarray, places: np.ndarray, obstacles: list[str]
+) -> np.ndarray:
+    """Say at which `places`, each an x and a y, the object would be inside one of `obstacles`."""
+    data, thing = mujoco.MjData(model), model.body("object0").id
+    data.qpos, blocked = qpos, []
+    is_object = model.body_rootid[model.geom_bodyid] == thing
+    is_obstacle = np.isin(range(model.ngeom), [model.geom(name).id for name in obstacles])
+    for place in places:
+        data.joint(OBJECT_JOINT).qpos[:2] = place
+        mujoco.mj_kinematics(model, data)
+        mujoco.mj_collision(model, data)
+        geoms = data.contact.geom[data.contact.dist < -_RESTING_DEPTH]
+        blocked.append((is_object[geoms] & is_obstacle[geoms[:, ::-1]]).any())
+    return np.array(blocked)
+
+
+def distance_to_gripper(model: mujoco.MjModel, point: jax.Array, fingers: jax.Array) -> jax.Array:
+    """Return how far `point`, in the hand's frame, is from the palm or the nearer finger."""
+    gaps = [jnp.abs(point - model.geom(_HAND).pos) - model.geom(_HAND).size]
+    for name, joint, opening in zip(_FINGERS, FINGER_JOINTS, fingers, strict=True):
+        centre = model.body(name).pos + model.geom(name).pos + opening * model.joint(joint).axis
+        gaps.append(jnp.abs(point - centre) - model.geom(name).size)
+    return jnp.linalg.norm(jnp.stack(gaps).clip(0), axis=1).min()
 
 
 def _weld_joints(spec: mujoco.MjSpec, settled: mujoco.MjData) -> None:

@@ -1,6 +1,8 @@
 """FetchReach, FetchPush, FetchSlide and FetchPickAndPlace, version 4."""
 
-from typing import ClassVar
+import dataclasses
+import functools
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +11,7 @@ import numpy as np
 
 from acdc_envs import rotations
 from acdc_envs.contexts import ContextSpace
+from acdc_envs.errors import UsageError
 from acdc_envs.physics import BACKENDS
 from acdc_envs.physics.base import Limits, Sim
 from acdc_envs.robot import tolerance_share_setting
@@ -21,6 +24,7 @@ from acdc_envs.tasks.ported import PortedTask
 
 _METRES_PER_ACTION = 0.05
 _OBJECT_CLEARANCE = 0.1
+_TRIED_PLACES = 4096
 _SLIDE_GOAL_OFFSET = 0.4
 _HIGHEST_LIFT = 0.45
 # Of an episode's steps: with this share spent at the goal, a teacher counts it as mastered.
@@ -46,15 +50,16 @@ class Fetch(PortedTask):
     goal_range: ClassVar[float] = 0.15
 
     def build_model(self) -> mujoco.MjModel:
-        return fetch.build(self.scene)
+        return fetch.build(self._scene)
 
     def stock_scene(self) -> mujoco.MjSpec:
-        return fetch.stock_scene(self.scene)
+        return fetch.stock_scene(self._scene)
 
     def visual_data(self) -> mujoco.MjData:
         data = super().visual_data()
-        data.qpos = fetch.settled_stock(self.scene).qpos
-        data.mocap_pos[0] = 0, 0, -5  # The marker of the gripper's target goes out of sight.
+        data.qpos = self._settled.qpos
+        is_marker = data.model.geom_bodyid == data.model.body("robot0:mocap").id
+        data.model.geom_rgba[is_marker, 3] = 0  # The gripper's target is not shown.
         return data
 
     def show_goal(self, data: mujoco.MjData, goal: np.ndarray) -> None:
@@ -75,23 +80,24 @@ class Fetch(PortedTask):
         return self._grip_start + self.goal_range * np.array([[-1], [1]])
 
     def reset(self, key: jax.Array, context: jax.Array) -> State:
-        settled = fetch.settled_stock(self.scene)
-        joints = [settled.joint(self.model.joint(i).name) for i in range(self.model.njnt)]
-        sim = self.physics.initial(
-            qpos=self._scatter(jnp.concatenate([joint.qpos for joint in joints]), key),
-            qvel=np.concatenate([joint.qvel for joint in joints]),
-        )
+        qpos = self._scatter(jnp.asarray(self._at_start("qpos")), key, context)
+        sim = self.physics.initial(qpos=qpos, qvel=self._at_start("qvel"))
         return self._observe(sim, context)
 
     def step(self, state: State, action: jax.Array) -> State:
         sim, action = state.sim, jnp.clip(action, -1, 1)
         qpos_at, _ = self._finger_addresses
         lead = fetch.TARGET_LEAD_SECONDS * self.physics.sensor(sim, "hand_linvel")
+        target = self.physics.sensor(sim, "hand_pos") + lead + _METRES_PER_ACTION * action[:3]
+        turn = self.physics.sensor(sim, "hand_quat") + fetch.POINTING_DOWN
+        # Any mocap bodies and actuators that an edit added come after the robot's.
         sim = self.physics.step(
             sim,
-            mocap_pos=self.physics.sensor(sim, "hand_pos") + lead + _METRES_PER_ACTION * action[:3],
-            mocap_quat=self.physics.sensor(sim, "hand_quat") + fetch.POINTING_DOWN,
-            ctrl=sim.qpos[qpos_at[::-1]] + action[3] if self.grasps else sim.ctrl,
+            mocap_pos=sim.mocap_pos.at[0].set(target),
+            mocap_quat=sim.mocap_quat.at[0].set(turn),
+            ctrl=sim.ctrl.at[:2].set(sim.qpos[qpos_at[::-1]] + action[3])
+            if self.grasps
+            else sim.ctrl,
         )
         if self.grasps:
             sim = self._age_poses(sim)
@@ -99,7 +105,7 @@ class Fetch(PortedTask):
             sim = sim._replace(qpos=sim.qpos.at[qpos_at].set(0))
         return self._observe(sim, state.obs.desired_goal)
 
-    def _scatter(self, qpos: jax.Array, key: jax.Array) -> jax.Array:
+    def _scatter(self, qpos: jax.Array, key: jax.Array, context: jax.Array) -> jax.Array:
         """Randomise the start positions."""
         return qpos
 
@@ -122,21 +128,33 @@ class Fetch(PortedTask):
         def travel(sensor: str) -> jax.Array:
             return -lean.STOCK_STEP_SECONDS * self.physics.sensor(sim, sensor)
 
-        readings = []
-        for name in (self.model.sensor(i).name for i in range(self.model.nsensor)):
-            frame, quantity = name.split("_")
+        readings, names = [], [self.model.sensor(i).name for i in range(self.model.nsensor)]
+        for name in names:
+            frame, _, quantity = name.rpartition("_")
             reading = self.physics.sensor(sim, name)
-            if quantity == "pos":
+            if quantity == "pos" and f"{frame}_linvel" in names:
                 reading += travel(f"{frame}_linvel")
-            elif quantity == "quat":
+            elif quantity == "quat" and f"{frame}_angvel" in names:
                 turn = rotations.from_rotation_vector(travel(f"{frame}_angvel"))
                 reading = rotations.multiply(turn, reading)
             readings.append(reading)
         return sim._replace(sensordata=jnp.concatenate(readings))
 
+    def _at_start(self, field: str) -> np.ndarray:
+        names = (self.model.joint(index).name for index in range(self.model.njnt))
+        return np.concatenate([getattr(self._settled.joint(name), field) for name in names])
+
+    @functools.cached_property
+    def _scene(self) -> fetch.Scene:
+        return dataclasses.replace(self.scene, edit=self._edit)
+
+    @property
+    def _settled(self) -> mujoco.MjData:
+        return fetch.settled_stock(self._scene)
+
     @property
     def _grip_start(self) -> np.ndarray:
-        return fetch.settled_stock(self.scene).site("robot0:grip").xpos.copy()
+        return self._settled.site("robot0:grip").xpos.copy()
 
     @property
     def _finger_addresses(self) -> tuple[np.ndarray, np.ndarray]:
@@ -156,7 +174,7 @@ class FetchReach(Fetch):
 class FetchWithObject(Fetch):
     """The base class of the Fetch tasks whose goal is a position for an object.
 
-    The object starts on the table, at a random place around the gripper.
+    The object starts on the table, at a random place around the gripper that no obstacle takes.
     """
 
     spec = TaskSpec(observation_size=25, goal_size=3, action_size=4, horizon=50, goal_type="points")
@@ -173,7 +191,7 @@ class FetchWithObject(Fetch):
 
     @property
     def _resting_height(self) -> float:
-        return fetch.settled_stock(self.scene).site("object0").xpos[2]
+        return self._settled.site("object0").xpos[2]
 
     @property
     def symmetry(self) -> Symmetry:
@@ -193,7 +211,7 @@ class FetchWithObject(Fetch):
 
     def critic_hints(self, obs: Observation) -> jax.Array:
         self._require_entries("critic_hints", "--critic-hints false")
-        friction = fetch.settled_stock(self.scene).model.geom("object0").friction[0]
+        friction = self._settled.model.geom("object0").friction[0]
         return aiming_hints(obs, braking=friction * -self.model.opt.gravity[2])
 
     def _mirror(self, axis: int) -> Mirror:
@@ -207,19 +225,45 @@ class FetchWithObject(Fetch):
             action=Reflection(np.r_[vector, 1], np.zeros(4)),
         )
 
-    def _scatter(self, qpos: jax.Array, key: jax.Array) -> jax.Array:
-        def redraw(carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-            key, draw_key = jax.random.split(carry[0])
-            return key, self.object_range * jax.random.uniform(draw_key, (2,), minval=-1, maxval=1)
-
-        _, offset = jax.lax.while_loop(
-            lambda carry: jnp.linalg.norm(carry[1]) < _OBJECT_CLEARANCE, redraw, (key, jnp.zeros(2))
-        )
+    def _scatter(self, qpos: jax.Array, key: jax.Array, context: jax.Array) -> jax.Array:
         address = self.model.joint(fetch.OBJECT_JOINT).qposadr[0]
-        return qpos.at[address : address + 2].set(self._grip_start[:2] + offset)
+        place = self._draw_place(key, self._grip_start[:2], _OBJECT_CLEARANCE)
+        return qpos.at[address : address + 2].set(place)
+
+    def _draw_place(self, key: jax.Array, shunned: Any, clearance: float) -> jax.Array:
+        """An x and a y in the object's range, at least `clearance` from the place `shunned`."""
+        centre, free = self._grip_start[:2], self._free_offsets
+
+        def redraw(carry: tuple) -> tuple:
+            (key, draw_key), draws = jax.random.split(carry[0]), carry[2] + 1
+            if free is not None:
+                return key, jax.random.choice(draw_key, free), draws
+            return key, self.object_range * jax.random.uniform(draw_key, (2,), minval=-1), draws
+
+        def is_near(carry: tuple) -> jax.Array:
+            near = jnp.linalg.norm(carry[1] - (shunned - centre)) < clearance
+            return (carry[2] == 0) | near & (carry[2] < _TRIED_PLACES)
+
+        return centre + jax.lax.while_loop(is_near, redraw, (key, jnp.zeros(2), 0))[1]
+
+    @functools.cached_property
+    def _free_offsets(self) -> np.ndarray | None:
+        """Random starts that the added geoms leave free, or None if they leave all."""
+        if not (obstacles := self._added("geoms")):
+            return None
+        offsets = self.object_range * np.random.default_rng(0).uniform(-1, 1, (_TRIED_PLACES, 2))
+        places = self._grip_start[:2] + offsets
+        is_free = ~fetch.are_blocked(self.model, self._at_start("qpos"), places, obstacles)
+        if not np.any(is_free & (np.linalg.norm(offsets, axis=1) >= _OBJECT_CLEARANCE)):
+            raise UsageError("the geoms that edit_model adds leave the object no place to start")
+        return None if is_free.all() else offsets[is_free].astype(np.float32)
 
     def _observe(self, sim: Sim, goal: jax.Array) -> State:
-        grip, position = (self.physics.sensor(sim, name) for name in ("grip_pos", "object_pos"))
+        position = self.physics.sensor(sim, "object_pos")
+        return State(sim, Observation(self._observation(sim, "object"), position, goal))
+
+    def _observation(self, sim: Sim, thing: str) -> jax.Array:
+        grip, position = (self.physics.sensor(sim, f"{name}_pos") for name in ("grip", thing))
         grip_motion = self._motion(sim, "grip_linvel")
         fingers, finger_motion = self._fingers(sim)
         parts = [
@@ -227,13 +271,13 @@ class FetchWithObject(Fetch):
             position,
             position - grip,
             fingers,
-            rotations.to_euler(self.physics.sensor(sim, "object_quat")),
-            self._motion(sim, "object_linvel") - grip_motion,
-            self._motion(sim, "object_angvel"),
+            rotations.to_euler(self.physics.sensor(sim, f"{thing}_quat")),
+            self._motion(sim, f"{thing}_linvel") - grip_motion,
+            self._motion(sim, f"{thing}_angvel"),
             grip_motion,
             finger_motion,
         ]
-        return State(sim, Observation(jnp.concatenate(parts), position, goal))
+        return jnp.concatenate(parts)
 
 
 class FetchPush(FetchWithObject):
@@ -258,7 +302,7 @@ class FetchSlide(FetchWithObject):
     def build_model(self) -> mujoco.MjModel:
         faceted_puck = self.substitute is not None
         on_margin = BACKENDS[self.backend].misses_shallow_overlaps
-        return fetch.build(self.scene, faceted_puck, on_margin)
+        return fetch.build(self._scene, faceted_puck, on_margin)
 
     @property
     def substitute(self) -> str | None:

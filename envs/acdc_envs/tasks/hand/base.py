@@ -1,14 +1,16 @@
 """What the Hand tasks share."""
 
+import functools
 from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
 import mujoco
+import numpy as np
 
 from acdc_envs.physics.base import Limits, Sim
 from acdc_envs.task import Observation, State
-from acdc_envs.tasks import lean
+from acdc_envs.tasks import edits, lean
 from acdc_envs.tasks.hand import model as hand
 from acdc_envs.tasks.ported import PortedTask
 
@@ -27,10 +29,10 @@ class Hand(PortedTask):
     file: ClassVar[str]
 
     def build_model(self) -> mujoco.MjModel:
-        return hand.build(self.file)
+        return hand.build(self.stock_scene())
 
     def stock_scene(self) -> mujoco.MjSpec:
-        return lean.stock_spec(f"hand/{self.file}")
+        return edits.edited(lean.stock_spec(f"hand/{self.file}"), self._edit)
 
     def evaluation_metrics(self, last: Observation) -> dict[str, jax.Array]:
         distances = self.distance(last.achieved_goal, last.desired_goal)
@@ -38,6 +40,17 @@ class Hand(PortedTask):
 
     def actuate(self, state: State, action: jax.Array) -> Sim:
         """Return the `Sim` one control step after `state`, with the actuators set by `action`."""
-        lowest, highest = self.model.actuator_ctrlrange.T
+        lowest, highest = self.model.actuator_ctrlrange[: len(action)].T
         share = (jnp.clip(action, -1, 1) + 1) / 2
-        return self.physics.step(state.sim, ctrl=lowest + share * (highest - lowest))
+        ctrl = state.sim.ctrl.at[: len(action)].set(lowest + share * (highest - lowest))
+        return self.physics.step(state.sim, ctrl=ctrl)
+
+    @functools.cached_property
+    def _stock_addresses(self) -> tuple[np.ndarray, np.ndarray]:
+        """Where `qpos` and `qvel` hold the joints that no edit added, which are those observed."""
+        model = self.model
+        added = [model.joint(name).id for name in self._added("joints")]
+        of_qpos = np.searchsorted(model.jnt_qposadr, range(model.nq), side="right") - 1
+        return np.flatnonzero(~np.isin(of_qpos, added)), np.flatnonzero(
+            ~np.isin(model.dof_jntid, added)
+        )

@@ -65,7 +65,7 @@ class Manipulate(Hand):
     def reset(self, key: jax.Array, context: jax.Array) -> State:
         chosen = jax.random.randint(key, (), 0, self.start_pool)
         qpos, qvel = (jnp.asarray(pool)[chosen] for pool in self._settled_starts)
-        goal = context.at[:3].add(qpos[hand.JOINTS : hand.JOINTS + 3])
+        goal = context.at[:3].add(qpos[self._pose_at][:3])
         return self._observe(self.physics.initial(qpos=qpos, qvel=qvel), goal)
 
     def step(self, state: State, action: jax.Array) -> State:
@@ -158,8 +158,16 @@ class Manipulate(Hand):
         return self.spec.goal_type == "pose"
 
     def _observe(self, sim: Sim, goal: jax.Array) -> State:
-        joints, pose = jnp.split(sim.qpos, [hand.JOINTS])
-        return State(sim, Observation(jnp.concatenate([joints, sim.qvel, pose]), pose, goal))
+        qpos_at, qvel_at = self._stock_addresses
+        joints, pose = jnp.split(sim.qpos[qpos_at], [hand.JOINTS])
+        seen = jnp.concatenate([joints, sim.qvel[qvel_at], pose])
+        return State(sim, Observation(seen, pose, goal))
+
+    @property
+    def _pose_at(self) -> slice:
+        """Where `qpos` holds the object's pose."""
+        first = self._stock_addresses[0][hand.JOINTS]
+        return slice(first, first + 7)
 
     def _random_turn(self, key: jax.Array) -> jax.Array:
         angle_key, axis_key, face_key = jax.random.split(key, 3)
@@ -174,7 +182,7 @@ class Manipulate(Hand):
 
     def _drop_pose(self, key: jax.Array) -> jax.Array:
         position_key, turn_key = jax.random.split(key)
-        position, quat = jnp.split(self.model.qpos0[hand.JOINTS :], [3])
+        position, quat = jnp.split(self.model.qpos0[self._pose_at], [3])
         if self.starts_turned:
             quat = rotations.multiply(quat, self._random_turn(turn_key))
         return jnp.concatenate([position + 0.005 * jax.random.normal(position_key, (3,)), quat])
@@ -190,10 +198,10 @@ class Manipulate(Hand):
                 keys = jax.random.split(jax.random.key(attempt), self.start_pool)
                 poses = np.asarray(jax.jit(jax.vmap(self._drop_pose))(keys))
             batch.qpos[pending] = self.model.qpos0
-            batch.qpos[pending, hand.JOINTS :] = poses[pending]
+            batch.qpos[pending, self._pose_at] = poses[pending]
             batch.qvel[pending] = 0
             batch.step(pending, nstep=_SETTLING_STEPS * self.substeps)
-            pending = ~(batch.qpos[:, hand.JOINTS + 2] > _LOWEST_ON_PALM)
+            pending = ~(batch.qpos[:, self._pose_at.start + 2] > _LOWEST_ON_PALM)
             if not pending.any():
                 break
         return batch.qpos.astype(np.float32), batch.qvel.astype(np.float32)

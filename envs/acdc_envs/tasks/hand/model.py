@@ -2,7 +2,7 @@
 
 import mujoco
 
-from acdc_envs.tasks import lean
+from acdc_envs.tasks import edits, lean
 
 SUBSTEPS = 8
 JOINTS = 24
@@ -10,22 +10,26 @@ FINGERTIPS = ("fftip", "mftip", "rftip", "lftip", "thtip")
 _FOREARM = "robot0:C_forearm"
 
 
-def build(file: str) -> mujoco.MjModel:
-    """Return the lean Shadow Hand model, derived from Gymnasium-Robotics' model `file`."""
-    spec = lean.stock_spec(f"hand/{file}")
+def build(spec: mujoco.MjSpec) -> mujoco.MjModel:
+    """Return the lean Shadow Hand model, derived from `spec`, one of Gymnasium-Robotics'."""
     stock = spec.compile()
-    for sensor in list(spec.sensors):
-        spec.delete(sensor)
     # Four tendons couple the distal joints. The others only have limits that no joint can reach.
-    for tendon in list(spec.tendons):
-        if not tendon.name.endswith("J1c"):
-            spec.delete(tendon)
+    for element in (*spec.sensors, *(one for one in spec.tendons if not one.name.endswith("J1c"))):
+        if not edits.is_added(element):
+            spec.delete(element)
     _separate_repeated_pairs(spec)
+    forearm = spec.geom(_FOREARM)
+    lean.reshape_geom(forearm, mujoco.mjtGeom.mjGEOM_CAPSULE, [0.066, 0.05])
+    forearm.pos = [0, 0.01, 0.15]
+    solids = [geom.name for geom in spec.geoms if geom.name.startswith(("robot0:C_", "floor0"))]
     if spec.body("object"):
-        _add_object_contacts(spec, stock)
+        _add_object_contacts(spec, stock, solids)
+        solids.append("object")
     else:
         for tip in FINGERTIPS:
             lean.add_frame_sensors(spec, tip, f"robot0:S_{tip}", "pos", "linvel")
+    for names in edits.new_contacts(spec, solids):
+        lean.add_contact_pair(spec, *names)
     return lean.compile_lean(spec, stock, SUBSTEPS)
 
 
@@ -42,14 +46,10 @@ def _separate_repeated_pairs(spec: mujoco.MjSpec) -> None:
         seen.add(names)
 
 
-def _add_object_contacts(spec: mujoco.MjSpec, stock: mujoco.MjModel) -> None:
+def _add_object_contacts(spec: mujoco.MjSpec, stock: mujoco.MjModel, solids: list[str]) -> None:
     spec.delete(spec.body("target"))
     lean.pin_inertia(spec, stock, "object")
-    forearm, thing = spec.geom(_FOREARM), spec.geom("object")
-    lean.reshape_geom(forearm, mujoco.mjtGeom.mjGEOM_CAPSULE, [0.066, 0.05])
-    forearm.pos = [0, 0.01, 0.15]
     # The hand's parts touch each other without a margin, so the object takes it.
-    lean.grow_geom(thing, forearm.margin)
-    for geom in spec.geoms:
-        if geom.name.startswith("robot0:C_") or geom.name == "floor0":
-            lean.add_contact_pair(spec, geom.name, "object")
+    lean.grow_geom(spec.geom("object"), spec.geom(_FOREARM).margin)
+    for name in solids:
+        lean.add_contact_pair(spec, name, "object")

@@ -60,7 +60,7 @@ class HandReach(Hand):
         return jnp.where(moves[:, None], touching, tips).ravel()
 
     def reset(self, key: jax.Array, context: jax.Array) -> State:
-        return self._observe(self.physics.initial(qpos=_START), context)
+        return self._observe(self.physics.initial(qpos=self._start_qpos), context)
 
     def step(self, state: State, action: jax.Array) -> State:
         return self._observe(self.actuate(state, action), state.obs.desired_goal)
@@ -103,12 +103,20 @@ class HandReach(Hand):
             for quantity in ("pos", "linvel")
         )
         tips = positions - lean.STOCK_STEP_SECONDS * velocities
-        return State(sim, Observation(jnp.concatenate([sim.qpos, sim.qvel, tips]), tips, goal))
+        qpos_at, qvel_at = self._stock_addresses
+        seen = jnp.concatenate([sim.qpos[qpos_at], sim.qvel[qvel_at], tips])
+        return State(sim, Observation(seen, tips, goal))
+
+    @property
+    def _start_qpos(self) -> np.ndarray:
+        qpos = self.model.qpos0.copy()
+        qpos[self._stock_addresses[0]] = _START
+        return qpos
 
     @functools.cached_property
     def _start_pose(self) -> tuple[np.ndarray, np.ndarray]:
         data = mujoco.MjData(self.model)
-        data.qpos = _START
+        data.qpos = self._start_qpos
         mujoco.mj_kinematics(self.model, data)
         tips = np.array([data.site(f"robot0:S_{tip}").xpos for tip in hand.FINGERTIPS])
         return tips, data.body("robot0:palm").xpos.copy()
