@@ -44,7 +44,8 @@ class Parts(NamedTuple):
             "preset": choose("preset", names["preset"], PRESETS),
             "backend": backend,
         }
-        parts = cls(names, {"task": type(task), **method_classes(task, names)}, task)
+        declared = getattr(task, "plain_class", type(task))
+        parts = cls(names, {"task": declared, **method_classes(task, names)}, task)
         if not parts.classes["agent"].replays:
             return parts
         usual = starting_values(task, parts.components, names["preset"]).values

@@ -3,6 +3,7 @@
 import math
 
 from acdc_envs.contexts import ContextSpace
+from acdc_envs.parameters import context_units
 from acdc_envs.task import Task
 from acdc_envs.tasks.gym.task import GymTask
 from acdc_jax.core.component import inherits
@@ -21,7 +22,7 @@ def solved_return(task: Task) -> float:
 
 def point_mass_transport(task: Task) -> float:
     """Return the ε of CURROT whose radius is Point Mass's, as a share of the box's diagonal."""
-    return round((0.0645 * math.hypot(*_contexts(task).extent)) ** 2, 6)
+    return round((0.0645 * math.hypot(*_contexts(task).extent / context_units(task))) ** 2, 6)
 
 
 def walker_transport(task: Task) -> float:

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from acdc_envs.errors import UsageError
+from acdc_envs.parameters import context_units
 from acdc_envs.settings import setting
 from acdc_jax.core.data import Attempt, Metrics
 from acdc_jax.teachers.base import Student
@@ -90,7 +91,8 @@ class CpDrl(Currot):
         self, state: CurrotState, context: jax.Array, score: jax.Array, key: jax.Array
     ) -> jax.Array:
         """How far a return exceeds what the episodes before the last update led one to expect."""
-        expected = self.performance_model(state.curriculum, key)(context[None]).score[0]
+        model = self.performance_model(state.curriculum, key)
+        expected = model(context[None] / context_units(self.task)).score[0]
         is_known = state.curriculum.successes.filled.any()
         return jnp.where(is_known, score + self.bonus(state) - expected, 0)
 

@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from acdc_envs.contexts import ContextSpace
 from acdc_envs.errors import UsageError
+from acdc_envs.parameters import context_units
 from acdc_envs.settings import setting
 from acdc_jax.core.data import Attempt, Metrics
 from acdc_jax.teachers.base import PacedTeacher, Student
@@ -76,7 +78,18 @@ class Currot(PacedTeacher):
         particle_key, jitter_key = jax.random.split(key)
         particle = jax.random.choice(particle_key, state.curriculum.particles)
         jitter = _JITTER * jax.random.uniform(jitter_key, particle.shape, minval=-1)
-        return self.space.clip(particle + jitter * self.space.extent)
+        return super().space.clip(
+            (particle + jitter * self.space.extent) * context_units(self.task)
+        )
+
+    @property
+    def space(self) -> ContextSpace:
+        """The task's box of contexts in its `context_units`, in which all distances are taken."""
+        space, units = super().space, context_units(self.task)
+        return space._replace(low=space.low / units, high=space.high / units)
+
+    def targets(self, count: int, key: jax.Array) -> jax.Array:
+        return super().targets(count, key) / context_units(self.task)
 
     def observe(
         self, state: CurrotState, attempt: Attempt, student: Student, key: jax.Array
@@ -91,7 +104,7 @@ class Currot(PacedTeacher):
         Every `episodes_per_update` episodes, this also updates the curriculum.
         """
         slot = state.episodes % self.episodes_per_update
-        entry = context, score + self.bonus(state), appeal, True
+        entry = context / context_units(self.task), score + self.bonus(state), appeal, True
         pending = Records(*(a.at[slot].set(b) for a, b in zip(state.pending, entry, strict=True)))
         curriculum = jax.lax.cond(
             slot == self.episodes_per_update - 1,

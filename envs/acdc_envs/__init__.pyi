@@ -7,10 +7,12 @@ from .adapters.stock import make_stock as make_stock
 from .contexts import ContextSpace as ContextSpace
 from .errors import SimulationError as SimulationError
 from .errors import UsageError as UsageError
+from .parameters import parameter as parameter
 from .physics.base import Limits as Limits
 from .physics.base import Sim as Sim
 from .registry import make as make
 from .robot import MujocoTask as MujocoTask
+from .robot import factors_in as factors_in
 from .settings import setting as setting
 from .symmetry import Symmetry as Symmetry
 from .task import Observation as Observation

@@ -6,6 +6,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+# Of an episode's steps: with this share spent at the goal, a teacher counts it as mastered.
+_MASTERED_SHARE = 0.3
+
+
+def mastered_return(horizon: int) -> float:
+    """Return the sparse return from which an episode of a robot's task counts as mastered."""
+    return -(1 - _MASTERED_SHARE) * horizon
+
 
 class ContextSpace(NamedTuple):
     """The box of contexts, from `low` to `high`, that a teacher may choose from.

@@ -7,10 +7,12 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import jax
+import jax.numpy as jnp
 import mujoco
 import numpy as np
 
 from acdc_envs.errors import UsageError
+from acdc_envs.parameters import parameter, parameters_among, parameters_of, with_factors
 from acdc_envs.physics import BACKENDS, load_backend
 from acdc_envs.physics.base import Faults, Limits, Physics, Sim
 from acdc_envs.settings import setting
@@ -23,10 +25,21 @@ def tolerance_share_setting() -> Any:
     return setting(1.0, described, above=0, at_most=1)
 
 
+def gain_setting() -> Any:
+    """Return the field `actuator_gain`, which the robots' tasks with actuators all have."""
+    return parameter("gain", "*", help="the actuators' gain")
+
+
 def sims_in(state: State) -> list[Sim]:
     """Return every `Sim` in `state.sim`, which may be any pytree."""
     parts = jax.tree.leaves(state.sim, is_leaf=lambda part: isinstance(part, Sim))
     return [part for part in parts if isinstance(part, Sim)]
+
+
+def factors_in(state: State) -> jax.Array:
+    """Return the factors of the episode in `state`, one for each parameter that is not simply 1."""
+    factors = [sim.factors for sim in sims_in(state) if sim.factors is not None]
+    return factors[0] if factors else jnp.zeros(0)
 
 
 class MujocoTask(Task):
@@ -51,6 +64,14 @@ class MujocoTask(Task):
     constraint_rows: int = setting(
         0, "constraint rows per episode that warp has room for; 0 is the task's", at_least=0
     )
+
+    def __new__(cls, **settings: Any) -> Any:
+        """Make the task, with factors in its contexts if `settings` give any of its parameters."""
+        parameters = parameters_among(cls, settings)
+        if refused := parameters.keys() & cls.ignores:
+            raise UsageError(f"{cls.__name__} cannot vary {min(refused)}")
+        is_due = parameters and not hasattr(cls, "plain_class")
+        return super().__new__(with_factors(cls) if is_due else cls)
 
     @abc.abstractmethod
     def build_model(self) -> mujoco.MjModel | mujoco.MjSpec:
@@ -94,7 +115,8 @@ class MujocoTask(Task):
             limits = limits._replace(contact_slots=self.contact_slots, mjx_slots=None)
         # First use may be under `jit`, and the backend's constants must outlive that trace.
         with jax.ensure_compile_time_eval():
-            return load_backend(self.backend)(self.model, self.substeps, limits)
+            backend = load_backend(self.backend)
+            return backend(self.model, self.substeps, limits, parameters_of(self))
 
     @property
     def is_edited(self) -> bool:

@@ -1,5 +1,6 @@
 """Settings are dataclass fields, declared once beside the code that reads them."""
 
+import contextlib
 import dataclasses
 import functools
 import math
@@ -41,6 +42,7 @@ class Setting:
     help: str
     static: bool
     bounds: dict[str, float]
+    scales: tuple[str, ...] = ()  # For a `parameter`: its kind, and then the names that it scales.
 
     @property
     def traced(self) -> bool:
@@ -59,6 +61,9 @@ class Setting:
         """
         if self.choices:
             return choose(self.name, str(given), self.choices)
+        if self.scales:
+            bounds = dict.fromkeys(factor_range(self.name, given))
+            return ":".join(f"{bound:.15g}" for bound in bounds)
         if self.type is bool:
             return choose(self.name, str(given), ("true", "false")) == "true"
         if self.type is str:
@@ -84,6 +89,18 @@ class Setting:
         if abs(value) > _LARGEST[self.type]:
             raise UsageError(f"{self.name} must fit in 32 bits, and {given} does not")
         return self.type(value)
+
+
+def factor_range(name: str, given: Any) -> tuple[float, float]:
+    """Return the lowest and the highest factor in `given`, which is one number or `LOW:HIGH`."""
+    with contextlib.suppress(ValueError):
+        low, *others = map(float, str(given).split(":"))
+        (high,) = others or [low]
+        if 0 < low <= high <= _LARGEST[float]:
+            return low, high
+    raise UsageError(
+        f"{name} must be a number above 0, or two as LOW:HIGH such as 0.5:2, not {given!r}"
+    )
 
 
 def settings_of(cls: type) -> dict[str, Setting]:

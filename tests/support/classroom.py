@@ -39,5 +39,6 @@ def practise(teacher, attempt, rounds, width=20, student=STUDENT):
         return jax.lax.scan(run_round, teacher.init(jax.random.key(1)), jnp.arange(rounds))
 
     state, contexts = jax.device_get(jax.jit(run)())
-    assert np.all((contexts >= [-4, 0.5]) & (contexts <= [4, 8]))
+    low, high = np.float32(teacher.task.context_space[:2])
+    assert np.all((contexts >= low) & (contexts <= high))
     return state, contexts

@@ -1,6 +1,7 @@
 """Drawing a task off screen."""
 
 import contextlib
+import copy
 import ctypes.util
 import os
 import sys
@@ -11,7 +12,9 @@ import numpy as np
 from PIL import Image
 
 from acdc_envs.errors import UsageError
+from acdc_envs.parameters import parameters_of
 from acdc_envs.physics.base import Sim
+from acdc_envs.physics.variation import Variation
 from acdc_envs.robot import MujocoTask, sims_in
 from acdc_envs.task import State, Task
 from acdc_envs.tasks.ported import PortedTask, body_name
@@ -64,6 +67,10 @@ class Renderer:
 
         self._task, self._data = task, task.visual_data()
         model, self._simulated = self._data.model, mujoco.MjData(task.model)
+        parameters = parameters_of(task)
+        sizes = {name: one for name, one in parameters.items() if one.kind == "size"}
+        self._is_size = [name in sizes for name in parameters]
+        self._sizes = Variation(copy.copy(model), sizes) if sizes else None
         model.vis.global_.offwidth, model.vis.global_.offheight = width, height
         with headless():
             try:
@@ -77,7 +84,10 @@ class Renderer:
     def frame(self, state: State) -> np.ndarray:
         """Return an RGB image of `state` and its goal, of shape `(height, width, 3)`."""
         data = self._data
-        self._pose(sims_in(state)[0])
+        self._pose(sim := sims_in(state)[0])
+        if self._sizes:
+            factors = np.asarray(sim.factors)[self._is_size]
+            data.model.geom_size = self._sizes.scaled(factors)["geom_size"]
         self._task.show_goal(data, np.array(state.obs.desired_goal))
         mujoco.mj_forward(data.model, data)
         self._viewer.make_context_current()

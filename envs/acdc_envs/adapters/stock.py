@@ -38,6 +38,7 @@ def make_stock(name: "str | Task", **options: Any) -> gymnasium.Env:
     """Return Gymnasium-Robotics' own environment, repaired so that it runs on MuJoCo 4.
 
     `name` is any of its ids, or one of our tasks or its name. `options` go to `gymnasium.make`.
+    A task's parameters, such as `object_mass`, change stock's model as they do its own.
     Raise `UsageError` if there is no such environment.
     """
     load_robotics()
@@ -48,4 +49,8 @@ def make_stock(name: "str | Task", **options: Any) -> gymnasium.Env:
         raise UsageError(f"{type(task).__name__} has no stock Gymnasium-Robotics counterpart")
     if getattr(task, "is_edited", False):
         raise UsageError(f"stock's {task.stock_id} lacks the scene that edit_model makes")
-    return gymnasium.make(task.stock_id, **{"reward_type": task.reward_type, **options})
+    from acdc_envs.adapters.varied_stock import VariedStock
+    from acdc_envs.parameters import parameters_of
+
+    env = gymnasium.make(task.stock_id, **{"reward_type": task.reward_type, **options})
+    return VariedStock(env, parameters) if (parameters := parameters_of(task)) else env

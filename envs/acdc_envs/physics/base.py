@@ -9,6 +9,10 @@ import jax.numpy as jnp
 import mujoco
 from jax.typing import ArrayLike
 
+from acdc_envs.physics.variation import Parameter, Variation, start_factor
+
+Parameters = Mapping[str, Parameter] | None
+
 
 class Limits(NamedTuple):
     """Bounds on one episode's contacts and solver, for backends that pay for all they allow."""
@@ -55,6 +59,8 @@ class Sim(NamedTuple):
     faults: Faults
     # The rest of MuJoCo's state, such as delayed commands, if the model has any. `native` packs it.
     hidden: jax.Array | None = None
+    # The episode's factor for each of the model's parameters, if it has any.
+    factors: jax.Array | None = None
 
 
 # The fields of `Sim` that carry over from and to MuJoCo's data, under the same names.
@@ -67,13 +73,17 @@ class Physics(abc.ABC):
 
     Its methods are pure functions on one `Sim`. Under nested `vmap` they simulate one flat batch.
     Sensors are current after either `forward` or `advance`, except that `advance` leaves those of
-    forces and accelerations as its last physics step found them.
+    forces and accelerations as its last physics step found them. Each `Sim` has its own factors for
+    the `parameters`.
     """
 
-    def __init__(self, model: mujoco.MjModel, substeps: int, limits: Limits) -> None:
+    def __init__(
+        self, model: mujoco.MjModel, substeps: int, limits: Limits, parameters: Parameters = None
+    ) -> None:
         self.model = model
         self.substeps = substeps
         self.limits = limits
+        self.variation = Variation(model, parameters) if parameters else None
 
     @abc.abstractmethod
     def forward(self, sim: Sim) -> Sim:
@@ -93,13 +103,18 @@ class Physics(abc.ABC):
     def initial(self, **fields: ArrayLike) -> Sim:
         """Return the model's default state, with `fields` such as `qpos` replaced.
 
-        The result carries nothing over from any earlier episode.
+        The result carries nothing over from any earlier episode. Its `factors` are those of the
+        episode that is being reset, and outside a reset the middle of each range.
         """
         data = mujoco.MjData(self.model)
         arrays = {
             name: jnp.array(getattr(data, name), jnp.float32) for name in (*INPUTS, "sensordata")
         }
         sim = Sim(**arrays, faults=Faults.none(), hidden=self._hidden_in(data))
+        if self.variation:
+            named = self.variation.parameters.items()
+            factors = [start_factor(name, (one.low + one.high) / 2) for name, one in named]
+            sim = sim._replace(factors=jnp.array(factors, jnp.float32))
         return self.forward(_overwrite(sim, fields))
 
     def raise_on_faults(self, faults: Mapping[str, float]) -> None:  # noqa: B027

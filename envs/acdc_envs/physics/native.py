@@ -13,7 +13,7 @@ from mujoco.batch import Batch, SimulationError
 
 from acdc_envs.machine.devices import usable_cores
 from acdc_envs.physics import support
-from acdc_envs.physics.base import EVOLVING, INPUTS, Limits, Physics, Sim
+from acdc_envs.physics.base import EVOLVING, INPUTS, Limits, Parameters, Physics, Sim
 from acdc_envs.physics.host_call import host_function
 
 _OUTPUTS = (*EVOLVING, "sensordata")
@@ -35,10 +35,13 @@ class NativePhysics(Physics):
     The whole state goes into and comes out of one host call for each step, so that call is pure.
     """
 
-    def __init__(self, model: mujoco.MjModel, substeps: int, limits: Limits) -> None:
-        super().__init__(model, substeps, limits)
+    def __init__(
+        self, model: mujoco.MjModel, substeps: int, limits: Limits, parameters: Parameters = None
+    ) -> None:
+        super().__init__(model, substeps, limits, parameters)
         support.require("native", support.anywhere(model))
         self._batches: dict[int, Batch] = {}
+        self._factors: dict[int, np.ndarray] = {}  # Those that each batch's models now have.
         self._lock = threading.Lock()
         self.seconds_stepping = 0.0  # Inside MuJoCo, for the benchmark.
         self._sizes = model.nq, model.nv, model.na, model.nv, model.nsensordata  # Of `_OUTPUTS`.
@@ -59,8 +62,8 @@ class NativePhysics(Physics):
 
     def _call(self, on_host: Callable[[jax.Array], jax.Array], sim: Sim) -> Sim:
         # One array each way: a call pays for every argument.
-        inputs = jax.tree.leaves([*(getattr(sim, name).ravel() for name in INPUTS), sim.hidden])
-        packed = jnp.concatenate(inputs, dtype=jnp.float32)
+        inputs = [*(getattr(sim, name).ravel() for name in INPUTS), sim.hidden, sim.factors]
+        packed = jnp.concatenate(jax.tree.leaves(inputs), dtype=jnp.float32)
         *parts, hidden = jnp.split(on_host(packed), np.cumsum(self._sizes))
         outputs: dict = dict(zip(_OUTPUTS, parts, strict=True))
         return sim._replace(**outputs, hidden=hidden if self._hidden_size else None)
@@ -74,7 +77,8 @@ class NativePhysics(Physics):
         finite = np.isfinite(rows).all(axis=1)
         with self._lock:
             batch = self._batch(len(rows))
-            pieces = _write(batch, INPUTS, rows)
+            pieces, factors = np.hsplit(_write(batch, INPUTS, rows), [self._hidden_size])
+            self._vary(batch, factors, finite)
             if self._hidden_size:
                 _write(batch, _HIDDEN, pieces.reshape(len(rows), _PIECES, -1).sum(1, dtype=float))
             batch.warning[:] = 0
@@ -94,6 +98,14 @@ class NativePhysics(Physics):
             # MuJoCo restarts a simulation that blew up, which would pass for a real transition.
             result[~finite | batch.warning[:, _BLOW_UPS, 1].any(axis=1)] = np.nan
         return result
+
+    def _vary(self, batch: Batch, factors: np.ndarray, finite: np.ndarray) -> None:
+        """A model's constants are derived again only when its factors change, once an episode."""
+        if self.variation:
+            held = self._factors.setdefault(batch.nsim, np.full(factors.shape, np.nan))
+            if len(ids := np.flatnonzero(finite & (held != factors).any(axis=1))):
+                self.variation.apply(batch, factors, ids)
+                held[ids] = factors[ids]
 
     def _batch(self, size: int) -> Batch:
         if size not in self._batches:

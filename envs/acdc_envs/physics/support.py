@@ -6,6 +6,7 @@ import mujoco
 import numpy as np
 
 from acdc_envs.errors import UsageError
+from acdc_envs.physics.variation import Variation
 
 ADVICE = ". Remove that, or give --backend native"
 _ON = mujoco.mjtEnableBit
@@ -64,6 +65,17 @@ def on_device(model: mujoco.MjModel) -> Iterator[str]:
         yield "a plugin"
     if model.opt.noslip_iterations:
         yield "the option noslip_iterations"
+
+
+def varied(variation: Variation | None) -> Iterator[str]:
+    """Yield the features whose constants `mjx` and `warp` would not derive from an episode's."""
+    if variation and "body_inertia" in variation.powers:
+        model = variation.model
+        has_muscles = int(mujoco.mjtGain.mjGAIN_MUSCLE) in model.actuator_gaintype
+        if has_muscles or model.nflex:
+            yield "a muscle or a flex, while a mass or a size varies"
+        if model.nhfield and "geom_size" in variation.powers:
+            yield "a height field, while a size varies"
 
 
 def on_mjx(model: mujoco.MjModel) -> Iterator[str]:

@@ -14,7 +14,8 @@ from mujoco.mjx.third_party.mujoco_warp import DeterminismType, OverflowType
 
 from acdc_envs.errors import SimulationError
 from acdc_envs.physics import support
-from acdc_envs.physics.base import EVOLVING, INPUTS, Limits, Physics, Sim
+from acdc_envs.physics.base import EVOLVING, INPUTS, Limits, Parameters, Physics, Sim
+from acdc_envs.physics.derived import VariedFields
 from acdc_envs.physics.flat import on_flat_axis
 
 warp.config.log_level = warp.LOG_WARNING
@@ -35,9 +36,12 @@ _CONSTRAINT_BITS = int(OverflowType.NEFC | OverflowType.NJMAX_NNZ)
 class WarpPhysics(Physics):
     """The backend that simulates with MJX's Warp implementation, and counts buffer overflows."""
 
-    def __init__(self, model: mujoco.MjModel, substeps: int, limits: Limits) -> None:
-        super().__init__(model, substeps, limits)
-        support.require("warp", support.on_device(model))
+    def __init__(
+        self, model: mujoco.MjModel, substeps: int, limits: Limits, parameters: Parameters = None
+    ) -> None:
+        super().__init__(model, substeps, limits, parameters)
+        support.require("warp", [*support.on_device(model), *support.varied(self.variation)])
+        self._varied = self.variation and VariedFields(self.variation)
         # On Warp this flag only chooses the box-box collider that C MuJoCo always uses.
         flagged = copy.copy(model)
         flagged.opt.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_NATIVECCD)
@@ -75,6 +79,11 @@ class WarpPhysics(Physics):
                     f"warp ran out of room ({faults[fault]:.0f} {fault}): raise {name} above {room}"
                 )
 
+    def _model_of(self, sim: Sim) -> mjx.Model:
+        fields = self._varied(sim.factors) if self._varied else {}
+        shaped = {k: one.reshape(getattr(self._model, k).shape) for k, one in fields.items()}
+        return self._model.replace(**shaped)
+
     def _simulate(self, sims: Sim, substeps: int) -> Sim:
         # All episodes share one contact buffer, so its size follows the batch's.
         with jax.core.eval_context():
@@ -86,12 +95,13 @@ class WarpPhysics(Physics):
             )
 
         def simulate(sim: Sim) -> Sim:
+            model = self._model_of(sim)
             data = blank.replace(**{name: getattr(sim, name) for name in INPUTS})
-            data = jax.lax.fori_loop(0, substeps, lambda _, data: mjx.step(self._model, data), data)
+            data = jax.lax.fori_loop(0, substeps, lambda _, data: mjx.step(model, data), data)
             sim = sim._replace(**{name: getattr(data, name) for name in EVOLVING})
             readings = data.sensordata
             if self.model.nsensor:
-                data = mjx.forward(self._model, data)
+                data = mjx.forward(model, data)
             # As `mj_step` leaves them, forces and accelerations are those of the last physics step.
             is_late = self.model.sensor_needstage == int(mujoco.mjtStage.mjSTAGE_ACC)
             is_kept = np.repeat(is_late & (substeps > 0), self.model.sensor_dim)

@@ -53,6 +53,12 @@ def grow_geom(geom: mujoco.MjsGeom, margin: float) -> None:
     geom.size = geom.size + margin * np.array([1, 0, 0] if is_capsule else [1, 1, 1])
 
 
+def half_height(shape: int, size: np.ndarray) -> float:
+    """Return how far an upright primitive `shape` of this `size` reaches below its centre."""
+    name = mujoco.mjtGeom(shape).name.removeprefix("mjGEOM_")
+    return {"SPHERE": size[0], "CYLINDER": size[1], "CAPSULE": size[0] + size[1]}.get(name, size[2])
+
+
 def pin_inertia(spec: mujoco.MjSpec, stock: mujoco.MjModel, name: str) -> None:
     """Give the body `name` in `spec` its mass and inertia in `stock`, however its geoms change."""
     body, original = spec.body(name), stock.body(name)

@@ -75,9 +75,9 @@ def _grouped(
 
 
 def _as_text(groups: Mapping[str, list[Setting]], values: Mapping[str, Any]) -> str:
-    lines = []
+    lines = [""]
     for title, settings in groups.items():
-        lines += [f"\n{title}"]
+        lines += [title]
         for one in (one for one in settings if one.name != "task"):
             choices = f" ({'|'.join(one.choices)})" if one.choices else ""
             lines += [_line(f"{flag_of(one.name)} {shown(values[one.name])}", one.help + choices)]

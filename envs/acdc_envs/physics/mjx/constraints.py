@@ -60,7 +60,7 @@ class Constraints:
     def _weld(self, data: mjx.Data, equality: int) -> DenseRows:
         source = self._source
         distance, jacobian, bias = welds.gap(source, data, self._dynamics, equality)
-        bodies = [body for body, *_ in welds.mounts(source, equality)]
+        bodies = np.array([body for body, *_ in welds.mounts(source, equality)])
         weight = source.body_invweight0[bodies].sum(0).repeat(3)[: len(distance)]
         solref, solimp = source.eq_solref[equality], source.eq_solimp[equality]
         springs = self._springs(solref, solimp, weight, -distance, jnp.linalg.norm(distance))
@@ -106,8 +106,9 @@ class Constraints:
         """Every slot has the most axes of friction that any contact has, and uses its own."""
         source, points, depth = self._source, contacts.points, contacts.depth
         bodies, axes = source.geom_bodyid[points.geom], np.arange(points.dim.max() - 1)
-        square = np.square(points.friction[:, 0])
-        pyramid = np.where(points.dim > 1, 2 * square * (1 + square) / source.opt.impratio, 1)
+        numpy = points.friction.__array_namespace__()  # JAX's, if the friction varies.
+        square = numpy.square(points.friction[:, 0])
+        pyramid = numpy.where(points.dim > 1, 2 * square * (1 + square) / source.opt.impratio, 1)
         weight = contacts.look_up(source.body_invweight0[bodies, 0].sum(1) * pyramid)
         solref, solimp = map(contacts.look_up, (points.solref, points.solimp))
         stiffness, damping, lift = self._springs(solref, solimp, weight, depth)
@@ -118,7 +119,7 @@ class Constraints:
             jnp.tile(damping, 1 + len(axes)),
             jnp.pad(lift, (0, len(axes) * len(depth))),
         )
-        scales = contacts.look_up(np.c_[np.ones(len(bodies)), points.friction[:, axes]]).T
+        scales = contacts.look_up(numpy.c_[np.ones(len(bodies)), points.friction[:, axes]]).T
         directions = self._contact_directions(data, contacts, bodies, scales)
         return DenseRows(directions, springs, np.zeros(len(directions)), len(depth), len(axes))
 

@@ -1,6 +1,7 @@
 """Finding contacts on MJX, and keeping those that fit the slots."""
 
 import collections
+import copy
 import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -46,10 +47,11 @@ class Contacts(NamedTuple):
     position: jax.Array
     frame: jax.Array  # The normal, and then two tangents.
 
-    def look_up(self, table: np.ndarray) -> jax.Array:
+    def look_up(self, table: Any) -> jax.Array:
         """Return each slot's row of `table`, which has one for each of the `points`."""
         table = table.astype(np.float32)
-        if (table == table[0]).all():  # XLA then works out what follows from it, once.
+        # XLA works out once what follows from a constant.
+        if isinstance(table, np.ndarray) and (table == table[0]).all():
             return jnp.broadcast_to(table[0], (len(self.point), *table.shape[1:]))
         return jnp.asarray(table)[self.point]
 
@@ -63,17 +65,30 @@ class Collisions:
     def __init__(
         self, source: mujoco.MjModel, model: mjx.Model, blank: mjx.Data, slots: int
     ) -> None:
-        self._source, self._model = source, model
-        by_kind: dict[Any, list[mjx.Contact]] = collections.defaultdict(list)
+        self._source, self._model, self._blank = source, model, blank
+        by_kind: dict[Any, dict[Any, mjx.Contact]] = collections.defaultdict(dict)
         for key, pairs in collision_driver._contact_groups(model, blank).items():
             geoms = np.asarray(pairs.geom)[:, :: -1 if key.types == _ELLIPSOID_BOX else 1]
             pairs = pairs.replace(geom=geoms, dim=np.full(len(geoms), key.condim))
-            by_kind[_OURS.get(key.types) or dataclasses.replace(key, condim=0)].append(pairs)
-        self._pairs = {kind: _joined(groups).geom for kind, groups in by_kind.items()}
-        self.points = _joined(
-            [group for kind, groups in by_kind.items() for group in groups * _count(kind)]
-        )
+            by_kind[_OURS.get(key.types) or dataclasses.replace(key, condim=0)][key] = pairs
+        self._pairs = {kind: _joined([*groups.values()]).geom for kind, groups in by_kind.items()}
+        order = [
+            one for kind, groups in by_kind.items() for one in [*groups.items()] * _count(kind)
+        ]
+        self._keys, self.points = [key for key, _ in order], _joined([group for _, group in order])
         self.slots = min(slots, len(self.points.dim))
+
+    def on(self, source: mujoco.MjModel, model: mjx.Model) -> "Collisions":
+        """Return these collisions on a `source` and `model` with other sizes or friction."""
+        changed, old = copy.copy(self), self._model
+        changed._source, changed._model = source, model
+        if not (
+            model.pair_friction is old.pair_friction and model.geom_friction is old.geom_friction
+        ):
+            groups = collision_driver._contact_groups(model, self._blank)
+            friction = jnp.concatenate([groups[key].friction for key in self._keys])
+            changed.points = self.points.replace(friction=friction)
+        return changed
 
     @jax.named_scope("collision")
     def __call__(self, data: mjx.Data) -> tuple[Contacts, jax.Array]:
@@ -113,7 +128,8 @@ class Collisions:
 
         (first, second), sizes = pairs.T, self._source.geom_size
         is_capsule = self._source.geom_type[first] == _GEOM.CAPSULE
-        half_lengths = np.where(is_capsule[:, None], sizes[first, 1:2] * [0, 0, 1], sizes[first])
+        along_z = sizes[first, 1:2] * np.eye(3)[2]
+        half_lengths = sizes.__array_namespace__().where(is_capsule[:, None], along_z, sizes[first])
         axes = data.geom_xmat[first].swapaxes(1, 2)
         shapes = Shape(data.geom_xpos[first], axes, half_lengths, sizes[first, 0] * is_capsule)
         return jax.vmap(collide)(

@@ -10,7 +10,7 @@ import mujoco
 import numpy as np
 from mujoco import mjx
 
-from acdc_envs.physics.mjx.kinematics import subtrees
+from acdc_envs.physics.derived import subtrees
 
 
 class Dynamics:

@@ -1,5 +1,6 @@
 """Forward kinematics in a few wide operations, where MJX takes several for each level of a tree."""
 
+import copy
 from typing import Any, NamedTuple
 
 import jax
@@ -10,6 +11,7 @@ from mujoco import mjx
 from scipy.spatial.transform import Rotation
 
 from acdc_envs import rotations
+from acdc_envs.physics.derived import subtrees
 
 _FREE, _BALL, _SLIDE, _HINGE = range(4)  # MuJoCo's joint types.
 NO_TURN = np.array([1.0, 0.0, 0.0, 0.0])
@@ -74,6 +76,13 @@ class Kinematics:
         self._sites = _as_arrays(on_bodies(model.site_bodyid, model.site_pos, model.site_quat))
         self._dofs = _as_arrays([_dof_frame(model, dof, bodies) for dof in range(model.nv)])
         self._mass_shares = _mass_shares(model)
+        self._mass_factors: jax.Array | None = None
+
+    def with_masses(self, masses: Any) -> "Kinematics":
+        """Return the kinematics of the same model with other `masses` of its bodies."""
+        changed, own = copy.copy(self), self._model.body_mass
+        changed._mass_factors = jnp.where(own > 0, masses / np.where(own, own, 1), 1)[:, None]
+        return changed
 
     @jax.named_scope("kinematics")
     def __call__(self, data: mjx.Data) -> mjx.Data:
@@ -89,7 +98,7 @@ class Kinematics:
         (xpos, xmat), (xipos, ximat) = frames(*self._bodies), frames(*self._inertias)
         (geom_xpos, geom_xmat), (site_xpos, site_xmat) = frames(*self._geoms), frames(*self._sites)
         anchor, dof_xmat = frames(*self._dofs)
-        subtree_com = jnp.asarray(self._mass_shares) @ xipos
+        subtree_com = self._centres_of_mass(xipos)
 
         axis, arm = dof_xmat[:, :, 2], subtree_com[model.body_rootid[model.dof_bodyid]] - anchor
         slides = np.array([_slides(model, dof) for dof in range(model.nv)], bool)[:, None]
@@ -109,6 +118,13 @@ class Kinematics:
             cdof=jnp.concatenate([angular, linear], axis=1),
         )
 
+    def _centres_of_mass(self, xipos: jax.Array) -> jax.Array:
+        shares, factors = jnp.asarray(self._mass_shares), self._mass_factors
+        if factors is None:
+            return shares @ xipos
+        moments = shares @ jnp.c_[factors * xipos, factors]
+        return moments[:, :3] / moments[:, 3:]
+
     def _node_poses(self, data: mjx.Data) -> Pose:
         """Each round composes a node with its ancestor's chain, which doubles its own."""
         moved = _joint_motion(self._model, data.qpos)
@@ -119,14 +135,6 @@ class Kinematics:
         while ancestors.any():
             poses, ancestors = poses.take(ancestors).then(poses), ancestors[ancestors]
         return poses
-
-
-def subtrees(model: mujoco.MjModel) -> np.ndarray:
-    """Return a matrix whose entry [a, b] says whether body b is body a or hangs from it."""
-    inside = np.eye(model.nbody, dtype=bool)
-    for body in range(1, model.nbody):
-        inside[:, body] |= inside[:, model.body_parentid[body]]
-    return inside
 
 
 def _joint_motion(model: mujoco.MjModel, qpos: jax.Array) -> Pose:

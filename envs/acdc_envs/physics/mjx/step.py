@@ -3,7 +3,8 @@
 import contextlib
 import copy
 import io
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +14,8 @@ from jax.typing import ArrayLike
 
 from acdc_envs.errors import SimulationError
 from acdc_envs.physics import support
-from acdc_envs.physics.base import EVOLVING, INPUTS, Limits, Physics, Sim
+from acdc_envs.physics.base import EVOLVING, INPUTS, Limits, Parameters, Physics, Sim
+from acdc_envs.physics.derived import VariedFields
 from acdc_envs.physics.flat import on_flat_axis
 from acdc_envs.physics.mjx.worlds import map_worlds, worlds_first
 
@@ -30,6 +32,7 @@ with contextlib.redirect_stdout(io.StringIO()):  # It prints when the optional W
 _EULER = int(mujoco.mjtIntegrator.mjINT_EULER)
 _UNDAMPED = int(mujoco.mjtDisableBit.mjDSBL_EULERDAMP) | int(mujoco.mjtDisableBit.mjDSBL_DAMPER)
 _ITERATIONS_FOR_ANY_START = 5
+_ITERATIONS_FOR_ANY_FRICTION = 7  # MuJoCo makes a contact the stiffer, the less friction it has.
 _MOST_LOSING_STEPS = 0.01
 
 
@@ -40,9 +43,14 @@ class MjxPhysics(Physics):
     would add up.
     """
 
-    def __init__(self, model: mujoco.MjModel, substeps: int, limits: Limits) -> None:
-        super().__init__(model, substeps, limits)
-        support.require("mjx", [*_pairs_without_colliders(model), *support.on_mjx(model)])
+    def __init__(
+        self, model: mujoco.MjModel, substeps: int, limits: Limits, parameters: Parameters = None
+    ) -> None:
+        super().__init__(model, substeps, limits, parameters)
+        problems = [*_pairs_without_colliders(model), *support.on_mjx(model)]
+        support.require("mjx", [*problems, *support.varied(self.variation)])
+        self._varied = self.variation and VariedFields(self.variation)
+        self._damping: Any = model.dof_damping
         dense = copy.copy(model)
         dense.opt.jacobian = mujoco.mjtJacobian.mjJAC_DENSE
         try:
@@ -53,13 +61,15 @@ class MjxPhysics(Physics):
             self._model = self._model.replace(mat_rgba=jnp.ones((1, 4)))
         self._blank = mjx.make_data(dense, impl="jax")
         self.iterations = limits.iterations or model.opt.iterations
+        if any(one.kind == "friction" and one.low < 1 for one in (parameters or {}).values()):
+            self.iterations = max(self.iterations, _ITERATIONS_FOR_ANY_FRICTION)
         self._kinematics, self._dynamics = Kinematics(model), Dynamics(model)
         self._constraints = Constraints(model, self._model, self._dynamics)
         self.collisions = None
         if self._blank._impl.ncon:
             slots = limits.mjx_slots or limits.slots_for(model)
             self.collisions = Collisions(model, self._model, self._blank, slots)
-        self._forward = on_flat_axis(map_worlds(self._sense))
+        self._forward = on_flat_axis(lambda sims: self._each(MjxPhysics._sense, sims)(sims))
         self._advance = on_flat_axis(self._integrate)
 
     def forward(self, sim: Sim) -> Sim:
@@ -88,6 +98,26 @@ class MjxPhysics(Physics):
         data = self._move(data.replace(qacc=acceleration))
         faults = sim.faults._replace(dropped_contacts=sim.faults.dropped_contacts + dropped)
         return sim._replace(faults=faults, **{name: getattr(data, name) for name in EVOLVING})
+
+    def _each(self, method: Callable[[Any, Sim], Sim], sims: Sim) -> Callable[[Sim], Sim]:
+        """`method` for a batch like `sims`, with each world on the model that its factors give."""
+        fields = jax.vmap(self._varied)(sims.factors) if self._varied else {}
+        mapped = map_worlds(lambda world: method(self._with(world[1]), world[0]))
+        return lambda sims: mapped((sims, fields))
+
+    def _with(self, fields: dict[str, jax.Array]) -> "MjxPhysics":
+        """This backend for one world, in whose model these `fields` are traced."""
+        if not fields:
+            return self
+        own, source = copy.copy(self), _Changed(self.model, fields)
+        own._model, own._damping = self._model.replace(**fields), source.dof_damping
+        own._dynamics = Dynamics(source)
+        own._constraints = Constraints(source, own._model, own._dynamics)
+        if "body_mass" in fields:
+            own._kinematics = self._kinematics.with_masses(fields["body_mass"])
+        if self.collisions:
+            own.collisions = self.collisions.on(source, own._model)
+        return own
 
     def _place(self, sim: Sim) -> mjx.Data:
         data = self._blank.replace(**{name: getattr(sim, name) for name in INPUTS})
@@ -154,7 +184,7 @@ class MjxPhysics(Physics):
         elif options.disableflags & _UNDAMPED or not self.model.dof_damping.any():
             slope = None
         else:
-            slope = -np.diag(self.model.dof_damping)
+            slope = -(np.eye(self.model.nv) * self._damping)
         if slope is not None:
             acceleration = worlds_first(
                 lambda: solver.cholesky_solve(mass - options.timestep * slope, mass @ data.qacc)
@@ -167,8 +197,18 @@ class MjxPhysics(Physics):
 
     @jax.named_scope("substeps")
     def _integrate(self, sim: Sim) -> Sim:
-        substep = map_worlds(self.substep)
+        substep = self._each(MjxPhysics.substep, sim)
         return jax.lax.scan(lambda sim, _: (substep(sim), None), sim, length=self.substeps)[0]
+
+
+class _Changed:
+    """A C MuJoCo model in which some fields are JAX's arrays."""
+
+    def __init__(self, model: mujoco.MjModel, fields: dict[str, jax.Array]) -> None:
+        vars(self).update(fields, _model=model)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._model, name)
 
 
 def _pairs_without_colliders(model: mujoco.MjModel) -> Iterator[str]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from acdc_envs import rotations
 from acdc_envs.physics.base import Limits, Sim
+from acdc_envs.robot import gain_setting
 from acdc_envs.symmetry import Mirror, Reflection, Symmetry
 from acdc_envs.task import Observation, State, TaskSpec
 from acdc_envs.tasks import lean
@@ -37,6 +38,9 @@ class FetchStack(FetchWithObject):
     limits = Limits(contact_slots=48, iterations=5, search_steps=1)
     grasps = True
     tolerance = 0.02  # So the block's centre is over the base's face.
+    ignores = frozenset({"object_size"})  # The goal is written for blocks of 5 cm.
+
+    actuator_gain: str = gain_setting()
 
     def edit_model(self, spec: mujoco.MjSpec) -> None:
         """Add the base, a blue copy of the block. It waits where no block starts."""

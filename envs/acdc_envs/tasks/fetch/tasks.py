@@ -10,11 +10,13 @@ import mujoco
 import numpy as np
 
 from acdc_envs import rotations
-from acdc_envs.contexts import ContextSpace
+from acdc_envs.contexts import ContextSpace, mastered_return
 from acdc_envs.errors import UsageError
+from acdc_envs.parameters import parameter
 from acdc_envs.physics import BACKENDS
 from acdc_envs.physics.base import Limits, Sim
-from acdc_envs.robot import tolerance_share_setting
+from acdc_envs.physics.variation import start_factor
+from acdc_envs.robot import gain_setting, tolerance_share_setting
 from acdc_envs.symmetry import Mirror, Reflection, Symmetry
 from acdc_envs.task import Observation, State, TaskSpec
 from acdc_envs.tasks import lean
@@ -27,8 +29,7 @@ _OBJECT_CLEARANCE = 0.1
 _TRIED_PLACES = 4096
 _SLIDE_GOAL_OFFSET = 0.4
 _HIGHEST_LIFT = 0.45
-# Of an episode's steps: with this share spent at the goal, a teacher counts it as mastered.
-_MASTERED_SHARE = 0.3
+_OBJECTS = "object[0-9]"
 
 
 class Fetch(PortedTask):
@@ -73,7 +74,7 @@ class Fetch(PortedTask):
     def context_space(self) -> ContextSpace:
         low, high = self._goal_bounds
         step_cost = 1 if self.reward_type == "sparse" else self.goal_range
-        return ContextSpace(low, high, -(1 - _MASTERED_SHARE) * self.spec.horizon * step_cost)
+        return ContextSpace(low, high, mastered_return(self.spec.horizon) * step_cost)
 
     @property
     def _goal_bounds(self) -> np.ndarray:
@@ -181,6 +182,18 @@ class FetchWithObject(Fetch):
     object_range: ClassVar[float] = 0.15
 
     tolerance_share: float = tolerance_share_setting()
+    object_mass: str = parameter("mass", _OBJECTS, help="the object's mass")
+    object_friction: str = parameter("friction", _OBJECTS, help="the object's contacts' friction")
+    object_size: str = parameter("size", _OBJECTS, help="the object's size")
+
+    def reset(self, key: jax.Array, context: jax.Array) -> State:
+        return super().reset(key, jnp.asarray(context).at[2].add(self._growth))
+
+    @property
+    def _growth(self) -> jax.Array:
+        """In a reset, how much higher than usual the centre of the episode's object rests."""
+        geom = self.model.geom(self.model.body("object0").geomadr[0])
+        return (start_factor("object_size") - 1) * lean.half_height(geom.type[0], geom.size)
 
     def sample_context(self, key: jax.Array) -> jax.Array:
         return super().sample_context(key).at[2].set(self._resting_height)
@@ -228,7 +241,7 @@ class FetchWithObject(Fetch):
     def _scatter(self, qpos: jax.Array, key: jax.Array, context: jax.Array) -> jax.Array:
         address = self.model.joint(fetch.OBJECT_JOINT).qposadr[0]
         place = self._draw_place(key, self._grip_start[:2], _OBJECT_CLEARANCE)
-        return qpos.at[address : address + 2].set(place)
+        return qpos.at[address : address + 2].set(place).at[address + 2].add(self._growth)
 
     def _draw_place(self, key: jax.Array, shunned: Any, clearance: float) -> jax.Array:
         """An x and a y in the object's range, at least `clearance` from the place `shunned`."""
@@ -330,6 +343,8 @@ class FetchPickAndPlace(FetchWithObject):
     )
     limits = Limits(contact_slots=24, iterations=5, search_steps=1)
     grasps = True
+
+    actuator_gain: str = gain_setting()
 
     def sample_context(self, key: jax.Array) -> jax.Array:
         table_key, air_key, height_key = jax.random.split(key, 3)

@@ -9,6 +9,7 @@ import mujoco
 import numpy as np
 
 from acdc_envs.physics.base import Limits, Sim
+from acdc_envs.robot import gain_setting
 from acdc_envs.task import Observation, State
 from acdc_envs.tasks import edits, lean
 from acdc_envs.tasks.hand import model as hand
@@ -27,6 +28,8 @@ class Hand(PortedTask):
     tolerance = 0.01
     camera: ClassVar = {"distance": 0.5, "azimuth": 55, "elevation": -25, "lookat": [1, 0.96, 0.14]}
     file: ClassVar[str]
+
+    actuator_gain: str = gain_setting()
 
     def build_model(self) -> mujoco.MjModel:
         return hand.build(self.stock_scene())

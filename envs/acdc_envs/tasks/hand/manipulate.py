@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import jax
 import jax.numpy as jnp
@@ -11,8 +11,11 @@ import numpy as np
 from mujoco.batch import Batch
 
 from acdc_envs import rotations
+from acdc_envs.errors import UsageError
 from acdc_envs.machine.devices import usable_cores
+from acdc_envs.parameters import factor_bounds, parameter, parameters_of
 from acdc_envs.physics.base import Limits, Sim
+from acdc_envs.physics.variation import start_factor
 from acdc_envs.robot import tolerance_share_setting
 from acdc_envs.settings import setting
 from acdc_envs.task import Observation, State, TaskSpec
@@ -28,6 +31,9 @@ _GOAL_OFFSET_RANGE = np.array([[-0.04, -0.06, 0.0], [0.04, 0.02, 0.06]])
 _ANGLE_TOLERANCE = 0.1
 _SETTLING_STEPS = 10
 _LOWEST_ON_PALM = 0.04
+_MOST_DROPS = 200
+# An episode takes the start of an object whose size is within this share of the range of sizes.
+_SIZE_MATCH = 0.02
 _WORKER_BATCH = 256
 
 
@@ -51,6 +57,9 @@ class Manipulate(Hand):
     drop_height: float = setting(
         0.0, "if above 0, training counts an object below this height as dropped", at_least=0
     )
+    object_mass: str = parameter("mass", "object", help="the object's mass")
+    object_friction: str = parameter("friction", "object", help="the object's contacts' friction")
+    object_size: str = parameter("size", "object", help="the object's size")
 
     def show_goal(self, data: mujoco.MjData, goal: np.ndarray) -> None:
         # Where only the turn counts, the marker floats beside the hand, as in stock.
@@ -63,7 +72,7 @@ class Manipulate(Hand):
         return jnp.concatenate([offset * self._has_position_goal, self._random_turn(turn_key)])
 
     def reset(self, key: jax.Array, context: jax.Array) -> State:
-        chosen = jax.random.randint(key, (), 0, self.start_pool)
+        chosen = jax.random.randint(key, (), *self._fitting_starts())
         qpos, qvel = (jnp.asarray(pool)[chosen] for pool in self._settled_starts)
         goal = context.at[:3].add(qpos[self._pose_at][:3])
         return self._observe(self.physics.initial(qpos=qpos, qvel=qvel), goal)
@@ -187,13 +196,37 @@ class Manipulate(Hand):
             quat = rotations.multiply(quat, self._random_turn(turn_key))
         return jnp.concatenate([position + 0.005 * jax.random.normal(position_key, (3,)), quat])
 
+    def _fitting_starts(self) -> tuple[Any, Any]:
+        """In a reset, the range of the starts in the pool that suit the object's size."""
+        if (sizes := self._pool_factors.get("object_size")) is None:
+            return 0, self.start_pool
+        near = start_factor("object_size") + _SIZE_MATCH * np.ptp(sizes) * jnp.array([-1, 1])
+        first, last = jnp.searchsorted(sizes, near, side="right")
+        return jnp.minimum(first, self.start_pool - 1), last
+
+    @functools.cached_property
+    def _pool_factors(self) -> dict[str, np.ndarray]:
+        """By name, the factors under which each start settles. The sizes rise."""
+        rng, names = np.random.default_rng(0), parameters_of(self)
+        own, taught = (
+            dict(zip(names, rng.uniform(low, high, (self.start_pool, len(names))).T, strict=True))
+            for low, high in (factor_bounds(self), factor_bounds(self, taught=True))
+        )
+        if "object_size" in own:  # Half are spread over all that a teacher may choose.
+            own["object_size"][1::2] = taught["object_size"][1::2]
+            own["object_size"].sort()
+        return own
+
     @functools.cached_property
     def _settled_starts(self) -> tuple[np.ndarray, np.ndarray]:
         """Drop objects into the resting hand, on the host, until `start_pool` have stayed there."""
         batch = Batch(self.model, self.start_pool, usable_cores())
         batch.ctrl = self.model.actuator_ctrlrange.mean(axis=1)
         pending = np.ones(self.start_pool, bool)
-        for attempt in itertools.count():
+        if variation := self.physics.variation:
+            factors = np.column_stack([*self._pool_factors.values()])
+            variation.apply(batch, factors, np.arange(self.start_pool))
+        for attempt in range(_MOST_DROPS):
             with jax.core.eval_context():  # First use may be under `jit`.
                 keys = jax.random.split(jax.random.key(attempt), self.start_pool)
                 poses = np.asarray(jax.jit(jax.vmap(self._drop_pose))(keys))
@@ -203,8 +236,10 @@ class Manipulate(Hand):
             batch.step(pending, nstep=_SETTLING_STEPS * self.substeps)
             pending = ~(batch.qpos[:, self._pose_at.start + 2] > _LOWEST_ON_PALM)
             if not pending.any():
+                return batch.qpos.astype(np.float32), batch.qvel.astype(np.float32)
+            if pending.all() and (attempt + 1) * self.start_pool > _MOST_DROPS:
                 break
-        return batch.qpos.astype(np.float32), batch.qvel.astype(np.float32)
+        raise UsageError("the object does not stay on the hand: check its size, mass and friction")
 
 
 def _cube_rotations() -> jax.Array:
