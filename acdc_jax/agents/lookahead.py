@@ -123,7 +123,7 @@ class Lookahead(NamedTuple):
 
     def predict(self, model: Params, inputs: Inputs, action: jax.Array) -> Any:
         """Return f(s, a): the expected change in state, in standard deviations of such changes."""
-        joined = jnp.concatenate([inputs.state, action], axis=-1)
+        joined = jnp.concatenate([inputs.for_critic[0], action], axis=-1)
         network = self.network.model(self.agent.layers)
         return network.apply(model["change"], joined, self.change_size)
 

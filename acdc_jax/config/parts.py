@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 from acdc_envs import registry
 from acdc_envs.errors import UsageError, choose, fold
 from acdc_envs.machine.devices import Device, local_device
+from acdc_envs.parameters import parameters_of
 from acdc_envs.physics import resolve_backend
+from acdc_envs.sensing import for_learner, unwrapped
 from acdc_envs.settings import Setting, settings_of
 from acdc_envs.task import Task
 from acdc_envs.tasks.gym.task import GymTask
@@ -35,7 +37,7 @@ class Parts(NamedTuple):
         run = settings_of(RunSettings)
         names = {key: run[key].parse(request.get(key, run[key].default)) for key in NAMES}
         backend = resolve_backend(names["backend"], device=device or local_device())
-        task = build_task(request, backend)
+        task = unwrapped(build_task(request, backend))
         if isinstance(task, GymTask) and fold(names["backend"]) not in ("auto", "native"):
             raise UsageError("a Gymnasium environment has its own physics: leave out backend")
         names = {
@@ -78,6 +80,7 @@ class Parts(NamedTuple):
     def trainer(self, values: Mapping[str, Any]) -> Trainer:
         """Build the task and these parts, with the `values` of their settings."""
         task, roles = build_task(values, values["backend"]), ("schedule", "replay", "teacher")
+        task = for_learner(task, len(parameters_of(task)) if values.get("critic_parameters") else 0)
         parts = {k: _build(cls, values, task=task) for k, cls in self.classes.items() if k in roles}
         agent = build_agent(task, self.classes, values)
         return trainer_of(**parts, agent=agent, seed=values["seed"])

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 import jax
 
 from acdc_envs.faults import checked_faults
+from acdc_envs.sensing import seen_in
 from acdc_envs.task import State, Task
 from acdc_jax.episodes.evaluation import starts
 
@@ -18,7 +19,7 @@ def play(task: Task, policy: Callable, keys: jax.Array) -> Iterator[State]:
     state = _start(task, keys)
     yield state
     for _ in range(task.spec.horizon):
-        state = _step(task, state, policy(state.obs))
+        state = _step(task, state, policy(seen_in(state)))
         yield state
     checked_faults(task, state, len(keys) * task.spec.horizon)
 

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from acdc_envs.robot import MujocoTask, sims_in
+from acdc_envs.sensing import true_state
 from acdc_envs.task import Observation, State, Task
 from acdc_envs.tasks.gym.task import GymTask
 from acdc_jax.core.data import Attempt, Metrics
@@ -34,7 +35,7 @@ def run_episode(
     def step(state: State, key: jax.Array) -> tuple[State, tuple]:
         action = task.spec.clip_action(act(state.obs, key))
         after = checked_step(task, state, action)
-        status = after.sim.status if isinstance(task, GymTask) else None
+        status = true_state(after).sim.status if isinstance(task, GymTask) else None
         return after, (state.obs, action, task.outcome(after), status)
 
     start_key, action_key = jax.random.split(key)

@@ -8,7 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from acdc_envs.errors import UsageError
+from acdc_envs.parameters import parameters_of
 from acdc_envs.plugins.locations import is_ours
+from acdc_envs.sensing import sensing_of, unwrapped
 from acdc_envs.settings import setting
 from acdc_envs.task import Observation, Task
 from acdc_jax.core.component import Component, inherits
@@ -28,13 +30,12 @@ class Inputs(NamedTuple):
     state: Any
     goal: Any
     hints: Any = _NO_HINTS  # For the critic alone.
+    factors: Any = _NO_HINTS  # Of the episode's physics, likewise.
 
     @property
     def for_critic(self) -> tuple[Any, Any]:
-        """The two vectors that a critic takes: the state, and the goal followed by the hints."""
-        if not self.hints.shape[-1]:
-            return self.state, self.goal
-        return self.state, jnp.concatenate([self.goal, self.hints], axis=-1)
+        """The two vectors that a critic takes: the state and factors, and the goal and hints."""
+        return _joined(self.state, self.factors), _joined(self.goal, self.hints)
 
 
 class FeatureSettings(Component):
@@ -52,13 +53,14 @@ class FeatureSettings(Component):
     goal_difference: bool = setting(False, "also give the networks desired minus achieved goal")
     critic_hints: bool = setting(False, "also give the critic the features that the task suggests")
     distance_hints: bool = setting(False, "also tell the critic how effector, object and goal lie")
+    critic_parameters: bool = setting(False, "also tell the critic each episode's true physics")
     mirror: bool = setting(False, "also learn from the task's mirror images of each transition")
 
 
 class Features(FeatureSettings):
     """Turns observations into `Inputs`: it joins the task's vectors, adds to them, and scales them.
 
-    `statistics` covers the state, the goal and the hints, in that order.
+    `statistics` covers the state, the goal, the hints and the factors, in that order.
     """
 
     # Do without the inputs and waypoints of built-in tasks, whose goal vectors show the state.
@@ -70,7 +72,9 @@ class Features(FeatureSettings):
         sizes = {len(mirror.observation.signs) for mirror in mirrors}
         if self.mirror and sizes != {task.spec.observation_size}:
             raise _unusable("mirror", "needs mirrors of the task's observation, and it has none")
-        if not callable(task.effector):
+        if self.critic_parameters and not parameters_of(task):
+            raise _unusable("critic_parameters", "needs physics that vary, as by --object-mass 1:3")
+        if not callable(unwrapped(task).effector):
             raise UsageError(f"{type(task).__name__} has an effector that is no method: rename it")
         blank = blank_observation(task)
         if self.critic_hints and not jax.eval_shape(task.critic_hints, blank).size:
@@ -78,11 +82,12 @@ class Features(FeatureSettings):
 
     def inputs(self, statistics: RunningStatistics, obs: Observation) -> Inputs:
         """Return the inputs of `obs`, which may have batch axes. Its goal is taken as it is."""
-        state, joined, hints = self._raw(obs)
+        state, joined, hints, factors = self._raw(obs)
         mean, std, size = statistics.mean, statistics.std, joined.shape[-1]
         seen = standardize(joined, mean[:size], std[:size])
-        hints = standardize(hints, mean[size:], std[size:])
-        return Inputs(seen[..., : state.shape[-1]], seen[..., state.shape[-1] :], hints)
+        hidden = standardize(_joined(hints, factors), mean[size:], std[size:])
+        of_actor = seen[..., : state.shape[-1]], seen[..., state.shape[-1] :]
+        return Inputs(*of_actor, hidden[..., : hints.shape[-1]], hidden[..., hints.shape[-1] :])
 
     def observe(self, statistics: RunningStatistics, batch: Batch) -> RunningStatistics:
         """Return `statistics` with the observations of `batch` added."""
@@ -123,26 +128,32 @@ class Features(FeatureSettings):
         """Whether the actor's inputs start from the observation and the real goal as they are."""
         return keeps_observation(self.task, self._uses("network_inputs"), self.has_waypoints)
 
-    def _raw(self, obs: Observation) -> tuple[jax.Array, jax.Array, jax.Array]:
-        """The task's state vector, all that the actor sees, which begins with it, and the hints."""
-        vectors = obs.observation, obs.desired_goal
+    def _raw(self, obs: Observation) -> tuple[jax.Array, ...]:
+        """The state vector, all that the actor sees, which begins with it, hints and factors."""
+        seen = sensing.for_policy(obs) if (sensing := sensing_of(self.task)) else obs
+        vectors = seen.observation, seen.desired_goal
         if self._uses("network_inputs"):
-            vectors = over_batch_axes(self.task.network_inputs, obs)
+            vectors = over_batch_axes(self.task.network_inputs, seen)
         state, goal = map(jnp.asarray, vectors)
-        joined = raw_inputs(state, goal, obs, self.goal_difference, self.raw_input_limit)
+        joined = raw_inputs(state, goal, seen, self.goal_difference, self.raw_input_limit)
         hints = [over_batch_axes(self.task.critic_hints, obs)] if self.critic_hints else []
         if self.distance_hints:
             hints += [over_batch_axes(functools.partial(distance_hints, self.task), obs)]
-        return state, joined, jnp.concatenate([joined[..., :0], *hints], axis=-1)
+        count = len(parameters_of(self.task)) if self.critic_parameters else 0
+        factors = obs.observation[..., seen.observation.shape[-1] :][..., :count]
+        if factors.shape[-1] < count:  # A policy that only acts is given none, and reads none.
+            factors = jnp.ones((*joined.shape[:-1], count))
+        return state, joined, jnp.concatenate([joined[..., :0], *hints], axis=-1), factors
 
     def _uses(self, hook: str) -> bool:
-        is_left_out = self.plain and is_ours(getattr(self.task, hook).__module__)
+        is_left_out = self.plain and is_ours(getattr(unwrapped(self.task), hook).__module__)
         return not (is_left_out or inherits(self.task, Task, hook))
 
 
 @functools.cache
 def keeps_observation(task: Task, own_inputs: bool = True, waypoints: bool = False) -> bool:
     """Say whether the task's inputs and waypoints, as far as they are used, change nothing."""
+    task = unwrapped(task)
 
     def unchanged(obs: Observation) -> Observation | None:
         seen, achieved, desired = obs
@@ -155,9 +166,13 @@ def keeps_observation(task: Task, own_inputs: bool = True, waypoints: bool = Fal
 
 @functools.cache
 def _blank(features: Features) -> Inputs:
-    state, joined, hints = jax.eval_shape(features._raw, blank_observation(features.task))
-    sizes = state.size, joined.size - state.size, hints.size
+    state, joined, *hidden = jax.eval_shape(features._raw, blank_observation(features.task))
+    sizes = state.size, joined.size - state.size, *(one.size for one in hidden)
     return Inputs(*(np.zeros(size, np.float32) for size in sizes))
+
+
+def _joined(vector: Any, more: Any) -> Any:
+    return jnp.concatenate([vector, more], axis=-1) if more.shape[-1] else vector
 
 
 def _unusable(name: str, reason: str) -> UsageError:

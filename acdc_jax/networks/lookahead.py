@@ -32,6 +32,11 @@ class LookaheadCritic(Critic):
     def check(self) -> None:
         if not self.task.has_goals:
             raise UsageError("the lookahead critic computes rewards from goals: this task has none")
+        if self.task.history_steps < self.task.action_delay:
+            raise UsageError(
+                "the lookahead critic sees a delayed action only in the history. Give "
+                f"--history-steps {self.task.action_delay} or more, or --critic mlp"
+            )
 
     def after(self, updates: jax.Array) -> "LookaheadCritic":
         """Return this critic with what is left of `approach_weight` after so many `updates`."""

@@ -7,8 +7,10 @@ import gymnasium
 import jax
 import numpy as np
 
+from acdc_envs.adapters.sensed_env import TRUE_GOAL, as_sensed
 from acdc_envs.adapters.stock import make_stock
 from acdc_envs.faults import summed_faults
+from acdc_envs.sensing import sensing_of
 from acdc_envs.task import State, Task
 from acdc_envs.tasks.gym.playing import Ending, play_episodes
 from acdc_envs.tasks.gym.task import GymTask
@@ -73,11 +75,9 @@ def evaluate_returns(task: Task, policy: Policy, episodes: int, seed: int = 0) -
 def evaluate_in_stock(task: Task, policy: Policy, episodes: int, seed: int = 0) -> Outcomes:
     """Return outcomes as `evaluate` does, but simulated and judged by stock Gymnasium-Robotics."""
     with make_stock(task, max_episode_steps=task.spec.horizon) as env:
-        endings, valid = _endings(env, policy, episodes, task.spec.horizon, seed)
-    achieved, desired = (
-        jax.numpy.array([ending.obs[key] for ending in endings])
-        for key in ("achieved_goal", "desired_goal")
-    )
+        endings, valid = _endings(env, task, policy, episodes, seed)
+    keys = TRUE_GOAL if sensing_of(task) else "achieved_goal", "desired_goal"
+    achieved, desired = (jax.numpy.array([ending.obs[key] for ending in endings]) for key in keys)
     success = np.array([ending.success for ending in endings])
     return _outcomes(success, task.distance(achieved, desired), valid, {})
 
@@ -87,7 +87,7 @@ def evaluate_in_gymnasium(
 ) -> dict[str, Any]:
     """Score `policy` in a user's Gymnasium environment, and return the scores by name."""
     with task.make_env() as env:
-        endings, valid = _endings(env, policy, episodes, task.spec.horizon, UNTRAINED + seed)
+        endings, valid = _endings(env, task, policy, episodes, UNTRAINED + seed)
     kept = list(itertools.compress(endings, valid))
     return {
         "success_rate": sum(ending.success for ending in kept) / episodes,
@@ -105,7 +105,7 @@ def _final_states(task: Task, policy: Policy, keys: jax.Array) -> tuple[State, n
 
 
 def _endings(
-    env: gymnasium.Env, policy: Policy, episodes: int, horizon: int, seed: int
+    env: gymnasium.Env, task: Task, policy: Policy, episodes: int, seed: int
 ) -> tuple[list[Ending], np.ndarray]:
     """How each episode ended, and whether its observations, actions and rewards were finite."""
     endings: list[Ending] = []
@@ -119,7 +119,8 @@ def _endings(
         check(obs, action := policy(obs))
         return action
 
-    for ending in play_episodes(env, checked_policy, episodes, horizon, seed):
+    env = as_sensed(env, task)
+    for ending in play_episodes(env, checked_policy, episodes, task.spec.horizon, seed):
         check(ending.obs, ending.total_reward)
         endings.append(ending)
     return endings, valid

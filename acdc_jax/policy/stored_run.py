@@ -11,6 +11,7 @@ import jax
 import numpy as np
 
 from acdc_envs.errors import UsageError
+from acdc_envs.sensing import sensing_of
 from acdc_envs.task import Observation
 from acdc_jax.config.code import warn_of_changed_code
 from acdc_jax.config.config import Config
@@ -99,6 +100,10 @@ class StoredRun:
         """Apply `function` to flat rows of the arguments, and give its result their batch axes."""
         spec, fields = self._trainer.agent.task.spec, vars(as_fields(observation))
         parts = {name: fields.get(name, np.zeros(())) for name in Observation._fields}
+        sensing = sensing_of(self._trainer.agent.task)
+        if sensing and parts["observation"].shape[-1:] == (sensing.policy_size + sensing.factors,):
+            no_noise = np.zeros((*parts["observation"].shape[:-1], sensing.error_size))
+            parts["observation"] = np.append(parts["observation"], no_noise, axis=-1)
         low, high = (-1, 1) if spec.outer_action_range is None else spec.outer_action_range
         if action is not None:
             parts["action"] = 2 * (np.asarray(action) - low) / (high - low) - 1

@@ -15,6 +15,11 @@ def goal_unit(task: Task) -> float:
     return task.goal_unit
 
 
+def action_delay(task: Task) -> int:
+    """Return the steps before an action acts."""
+    return task.action_delay
+
+
 def solved_return(task: Task) -> float:
     """Return the return at which a context counts as solved."""
     return _contexts(task).solved_return

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from rich import progress
 
+from acdc_envs.sensing import unwrapped
 from acdc_envs.tasks.gym.task import GymTask
 from acdc_jax.config.config import Config
 from acdc_jax.config.methods import method_in_words
@@ -44,7 +45,7 @@ def describe(config: Config) -> str:
 
 def _about_the_effector(config: Config) -> str:
     """The default learner makes much of it, so a user's task hears if it is missing or guessed."""
-    task, is_gym = config.make_task(), isinstance(config.make_task(), GymTask)
+    task, is_gym = unwrapped(config.make_task()), isinstance(config.make_task(), GymTask)
     if not config.get("distance_hints") or task.stock_id or "effector" in config.given:
         return ""
     if not has_effector(task):

@@ -15,6 +15,7 @@ import jax
 import numpy as np
 
 from acdc_envs.adapters.rendering import headless, renderer_for
+from acdc_envs.adapters.sensed_env import as_sensed
 from acdc_envs.errors import UsageError, choose
 from acdc_envs.task import Task
 from acdc_envs.tasks.gym.playing import play_episodes
@@ -104,4 +105,4 @@ def _filmed_env(task: GymTask) -> Iterator[gymnasium.Env]:
             raise UsageError(f"{needs}: {error}") from error
         if env.render_mode != "rgb_array":
             raise UsageError(needs)
-        yield env
+        yield as_sensed(env, task)

@@ -11,6 +11,7 @@ import gymnasium
 from acdc_envs.errors import UsageError, choose
 from acdc_envs.physics import resolve_backend
 from acdc_envs.plugins.loading import GYM, is_plugin, load_class, resolve
+from acdc_envs.sensing import with_sensing
 from acdc_envs.settings import settings_of
 from acdc_envs.task import Task, TaskSpec
 from acdc_envs.tasks.fetch import tasks as fetch
@@ -131,4 +132,4 @@ def _shared_instance(cls: type[Task], backend: str, **settings: Any) -> Task:
     task = cls(backend=backend, **settings)
     if not isinstance(getattr(task, "spec", None), TaskSpec):
         raise UsageError(f"the task {cls.__name__} must define spec as a TaskSpec")
-    return task
+    return with_sensing(task)

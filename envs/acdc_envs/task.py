@@ -120,6 +120,13 @@ class Task(_Settable, abc.ABC):
     reward_type: Literal["sparse", "dense"] = setting(
         "sparse", "sparse is 0 at the goal and -1 elsewhere; dense is minus the distance"
     )
+    observation_noise: float = setting(
+        0.0, "standard deviation of the noise on each entry that the policy observes", at_least=0
+    )
+    action_delay: int = setting(0, "control steps before an action acts", at_least=0, at_most=100)
+    history_steps: int = setting(
+        0, "earlier observations and actions that each observation holds", at_least=0, at_most=100
+    )
     deterministic: bool = setting(False, "ask XLA and Warp for repeatable results on a GPU")
 
     @abc.abstractmethod

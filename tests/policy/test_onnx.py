@@ -44,6 +44,7 @@ def assert_acts_as(model, policy):
         {"agent": "td3", "task": "probes:PointSeenFromItsGoal"},
         {"agent": "tqc", "network_precision": "tensorfloat32"},
         {"agent": "crl"},
+        {"task": "fetch_push", "history_steps": 2, "object_mass": "1:2", "critic_parameters": True},
         {"task": "point_mass"},
         {"task": "probes:Countdown"},
         {"actor": "own_agents:NormalisedActor"},

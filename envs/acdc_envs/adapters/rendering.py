@@ -16,6 +16,7 @@ from acdc_envs.parameters import parameters_of
 from acdc_envs.physics.base import Sim
 from acdc_envs.physics.variation import Variation
 from acdc_envs.robot import MujocoTask, sims_in
+from acdc_envs.sensing import true_state
 from acdc_envs.task import State, Task
 from acdc_envs.tasks.ported import PortedTask, body_name
 
@@ -48,7 +49,7 @@ class Sketcher:
 
     def frame(self, state: State) -> np.ndarray:
         """Return the task's drawing of `state`, resized if a width or height was given."""
-        drawn = self._draw(state)
+        drawn = self._draw(true_state(state))
         if not (self._width or self._height):
             return drawn
         image = Image.fromarray(np.asarray(drawn))

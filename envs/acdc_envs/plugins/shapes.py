@@ -16,6 +16,7 @@ from acdc_envs.errors import UsageError
 from acdc_envs.plugins.inheritance import inheritance_problem
 from acdc_envs.plugins.locations import adds_nothing, expect, is_ours, problem_in
 from acdc_envs.robot import MujocoTask
+from acdc_envs.sensing import unwrapped
 from acdc_envs.task import Observation, Outcome, Task
 
 _COUNTS = ("observation_size", "goal_size", "action_size", "horizon")
@@ -30,7 +31,7 @@ def require_shapes(
     `taught` says that a teacher chooses from the task's `context_space`, if it has one.
     A subclass must also still fit the `uses` that the learner makes of what it inherits.
     """
-    if adds_nothing(cls := type(task)):
+    if adds_nothing(cls := type(task := unwrapped(task))):
         return
     if problem := shape_problem(task, replayed, taught) or inheritance_problem(task, uses):
         raise UsageError(

@@ -12,6 +12,7 @@ from acdc_envs.plugins.locations import adds_nothing, expect
 from acdc_envs.plugins.shapes import check_batches, shape_problem
 from acdc_envs.registry import make
 from acdc_envs.robot import MujocoTask
+from acdc_envs.sensing import unwrapped
 from acdc_envs.task import Task
 from acdc_envs.tasks.ported import PortedTask
 from acdc_experiments.checks import SHAPES, Check
@@ -26,7 +27,7 @@ _MOST_HULL_VERTICES = 200
 
 def task_checks(name: str, **settings: Any) -> dict[str, Check]:
     """Return the checks that apply to the task `name`, in order."""
-    task = make(name, "native", **settings)
+    task = unwrapped(make(name, "native", **settings))
     on_mjx: Any = functools.partial(make, name, "mjx", **settings)
     episodes = functools.cache(lambda: _roll_out(task))
     checks: dict[str, Check] = {SHAPES: lambda: _shapes(task)}

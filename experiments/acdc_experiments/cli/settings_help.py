@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from acdc_envs import registry
+from acdc_envs.parameters import parameters_of
 from acdc_envs.settings import Setting, settings_of
 from acdc_experiments.cli.settings_input import flag_of
 from acdc_jax.config.config import Config
@@ -25,7 +26,9 @@ _COLUMN = 34
 
 def help_for(config: Config) -> str:
     """Return the settings that can affect `config`, grouped by part, with the values they have."""
-    return _as_text(_groups_of(config), config)
+    idle: tuple[str, ...] = () if parameters_of(config.parts.task) else ("critic_parameters",)
+    idle += ("contact_slots", "constraint_rows") if config["backend"] == "native" else ()
+    return _as_text(_groups_of(config, idle), config)
 
 
 def help_for_all() -> str:
@@ -52,18 +55,18 @@ def shown(value: Any) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value) or '""'
 
 
-def _groups_of(config: Config) -> dict[str, list[Setting]]:
+def _groups_of(config: Config, hidden: tuple[str, ...] = ()) -> dict[str, list[Setting]]:
     parts, names = config.parts, config.parts.names
     titled = {
         _TITLES[role] + (f": {names[role]}" if role in names else ""): [parts.classes[role]]
         for role in _TITLES
         if role in parts.classes
     }
-    return _grouped({"Run": [RunSettings]} | titled, parts.usable)
+    return _grouped({"Run": [RunSettings]} | titled, parts.usable.keys() - hidden)
 
 
 def _grouped(
-    classes: Mapping[str, Iterable[type]], usable: Mapping[str, Setting] | None = None
+    classes: Mapping[str, Iterable[type]], usable: set[str] | None = None
 ) -> dict[str, list[Setting]]:
     groups, seen = collections.defaultdict(list), set()
     for title, members in classes.items():
