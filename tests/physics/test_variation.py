@@ -161,6 +161,18 @@ def qpos_error(sims, index, qpos, substeps, model):
     return np.abs(qpos - data.qpos).max()
 
 
+@pytest.mark.slow
+def test_factors_give_a_gpu_no_callback_and_no_loop_to_wait_for():
+    def lowered(**settings):
+        task, key = make("fetch_push", "mjx", **settings), jax.random.key(0)
+        episode = jax.jit(lambda key: task.step(task.start(key), jnp.zeros(4)))
+        return episode.trace(key).lower(lowering_platforms=("cuda",)).as_text()
+
+    plain, varied = lowered(), lowered(**RANGES)
+    assert "callback" not in varied
+    assert varied.count("stablehlo.while") == plain.count("stablehlo.while") > 0
+
+
 @pytest.mark.parametrize(
     ("kind", "name", "cause"),
     [

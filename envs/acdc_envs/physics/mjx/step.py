@@ -32,7 +32,7 @@ with contextlib.redirect_stdout(io.StringIO()):  # It prints when the optional W
 _EULER = int(mujoco.mjtIntegrator.mjINT_EULER)
 _UNDAMPED = int(mujoco.mjtDisableBit.mjDSBL_EULERDAMP) | int(mujoco.mjtDisableBit.mjDSBL_DAMPER)
 _ITERATIONS_FOR_ANY_START = 5
-_ITERATIONS_FOR_ANY_FRICTION = 7  # MuJoCo makes a contact the stiffer, the less friction it has.
+_ITERATIONS_FOR_LOW_FRICTION = 6  # MuJoCo makes a contact the stiffer, the less friction it has.
 _MOST_LOSING_STEPS = 0.01
 
 
@@ -62,7 +62,7 @@ class MjxPhysics(Physics):
         self._blank = mjx.make_data(dense, impl="jax")
         self.iterations = limits.iterations or model.opt.iterations
         if any(one.kind == "friction" and one.low < 1 for one in (parameters or {}).values()):
-            self.iterations = max(self.iterations, _ITERATIONS_FOR_ANY_FRICTION)
+            self.iterations = max(self.iterations, _ITERATIONS_FOR_LOW_FRICTION)
         self._kinematics, self._dynamics = Kinematics(model), Dynamics(model)
         self._constraints = Constraints(model, self._model, self._dynamics)
         self.collisions = None
