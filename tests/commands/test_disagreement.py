@@ -41,7 +41,7 @@ def test_growth_is_paired_by_seed_and_a_rise_must_be_steady_and_certain():
 def test_the_models_train_on_t1_alone_and_are_shown_each_task_s_other_episodes(monkeypatch):
     """An episode here is one step, whose state is its edge and a number that names it."""
 
-    def episodes(edge, action_scale, keys):
+    def episodes(edge, action_scale, keys, settings):
         names, ones = jax.vmap(jax.random.uniform)(keys)[:, None], jnp.ones((len(keys), 1))
         states = jnp.stack([edge * ones, names], axis=-1)
         return Experience(states, action_scale * ones[..., None], states, 0.5 * ones, ones > 0)

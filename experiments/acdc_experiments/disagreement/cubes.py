@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -24,8 +25,8 @@ def overlap(cube: jax.Array, goal: jax.Array, edge: float) -> jax.Array:
 
 
 @functools.cache
-def with_cube(edge: float) -> Task:
-    """Return Fetch pick-and-place with a cube of side `edge` in metres, and of the usual mass."""
+def with_cube(edge: float, **settings: Any) -> Task:
+    """Return Fetch pick-and-place with a cube of side `edge` in metres, which keeps its mass."""
     usual = FetchPickAndPlace.scene
     assert usual.object_position is not None
     position = (*usual.object_position[:2], _TABLE_TOP + edge / 2)
@@ -36,17 +37,19 @@ def with_cube(edge: float) -> Task:
         def edit_model(self, spec: mujoco.MjSpec) -> None:
             spec.geom("object0").size = [edge / 2] * 3
 
-    return Resized()
+    return Resized(**settings)
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def random_episodes(edge: float, action_scale: float, keys: jax.Array) -> Experience:
+@functools.partial(jax.jit, static_argnums=(0, 3))
+def random_episodes(
+    edge: float, action_scale: float, keys: jax.Array, settings: tuple = ()
+) -> Experience:
     """Return an episode of random actions for each of `keys`, along the axes [episodes, steps].
 
     The cube has side `edge`, and the actions are uniform within ±`action_scale`. The robot clips
-    them, but they are returned as they were drawn.
+    them, but they are returned as they were drawn. `settings` are the task's, as pairs.
     """
-    task = with_cube(edge)
+    task = with_cube(edge, **dict(settings))
 
     def episode(key: jax.Array) -> Experience:
         def step(state: State, action: jax.Array) -> tuple[State, Observation]:

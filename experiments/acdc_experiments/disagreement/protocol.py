@@ -20,20 +20,26 @@ class Variant(NamedTuple):
     """The cube size, action scale and reward scale of each of the tasks T1 to T4.
 
     If `clipped`, the models see the actions that the robot really took, not those that were drawn.
+    Each task also has one of the `factors` on the `parameter`, which the models do not see.
     """
 
     edges: tuple[float, ...]
     action_scales: tuple[float, ...]
     reward_scales: tuple[float, ...]
     clipped: bool = False
+    parameter: str = "object_mass"
+    factors: tuple[float, ...] = _NO_SCALE
 
 
+_ALIKE = Variant(_ONE_EDGE, _NO_SCALE, _NO_SCALE)
 VARIANTS = {
     "all three": Variant(_EDGES, _SCALES, _SCALES),
     "all three, clipped actions": Variant(_EDGES, _SCALES, _SCALES, clipped=True),
     "size alone": Variant(_EDGES, _NO_SCALE, _NO_SCALE),
     "action scale alone": Variant(_ONE_EDGE, _SCALES, _NO_SCALE),
     "reward scale alone": Variant(_ONE_EDGE, _NO_SCALE, _SCALES),
+    "friction alone": _ALIKE._replace(parameter="object_friction", factors=(1, 0.3, 0.1, 0.03)),
+    "mass alone": _ALIKE._replace(parameter="object_mass", factors=(1, 3, 10, 30)),
 }
 
 
@@ -71,7 +77,8 @@ def rows(name: str, values: np.ndarray) -> list[dict]:
 def _experience(variant: Variant, task: int, keys: jax.Array) -> Experience:
     """[seeds, steps]: the training episodes, then the test episodes."""
     each = jax.vmap(lambda key: jax.random.split(key, _TRAINING_EPISODES + _TEST_EPISODES))(keys)
-    seen = random_episodes(variant.edges[task], variant.action_scales[task], each.ravel())
+    scaled = ((variant.parameter, variant.factors[task]),)
+    seen = random_episodes(variant.edges[task], variant.action_scales[task], each.ravel(), scaled)
     seen = seen._replace(
         action=seen.action.clip(-1, 1) if variant.clipped else seen.action,
         reward=variant.reward_scales[task] * seen.reward,
