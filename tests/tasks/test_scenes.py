@@ -180,11 +180,12 @@ def magenta_pixels(task, place):
 def test_a_film_shows_an_added_body_where_it_is():
     drawn = subprocess.run([sys.executable, "-m", "tests.tasks.test_scenes"], capture_output=True)
     assert drawn.returncode == 0, drawn.stderr
-    fetch, gone, hand, also_gone = map(int, drawn.stdout.split())
-    assert fetch > 4 and hand > 30 and gone == also_gone == 0
+    fetch, hand = map(int, drawn.stdout.split())
+    assert fetch > 4 and hand > 30
 
 
 if __name__ == "__main__":  # OpenGL stays out of the tests' own process.
     for base, place in ((FetchPush, (1.5, 0.6, 0.5)), (HandReach, (1, 0.87, 0.22))):
         task = edited(base, lambda spec: add_ball(spec, [0, 0, 5], rgba=[1, 0, 1, 1]))
-        print(magenta_pixels(task, place), magenta_pixels(task, (0, 0, 9)))
+        # One of the Hand's goal markers is magenta too.
+        print(magenta_pixels(task, place) - magenta_pixels(task, (0, 0, 9)))
