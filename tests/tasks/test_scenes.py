@@ -52,14 +52,16 @@ def test_the_example_wall_stops_a_block_that_would_slide_through(backend):
     assert slid_to(make("examples.wall:PushWithWall", backend)).achieved_goal[1] > face - 0.002
 
 
-def test_no_block_starts_in_the_wall_and_the_arm_starts_as_before():
+@pytest.mark.parametrize("size", [1, 1.5])
+def test_no_block_starts_in_the_wall_and_the_arm_starts_as_before(size):
     walled, plain = (
-        jax.jit(jax.vmap(make(name, "native").start))(KEYS).obs
+        jax.jit(jax.vmap(make(name, "native", object_size=size).start))(KEYS).obs
         for name in ("examples.wall:PushWithWall", "fetch_push")
     )
 
     def inside(obs):
-        return (np.abs(obs.achieved_goal[:, :2] - np.array([1.34, 0.82])) < [0.083, 0.033]).all(1)
+        gaps = np.abs(obs.achieved_goal[:, :2] - np.array([1.34, 0.82])) - np.array([0.06, 0.01])
+        return (gaps < 0.025 * size - 0.002).all(axis=1)
 
     assert inside(plain).any() and not inside(walled).any()
     assert len(np.unique(walled.achieved_goal, axis=0)) > 200

@@ -1,5 +1,6 @@
 """FetchReach, FetchPush, FetchSlide and FetchPickAndPlace, version 4."""
 
+import copy
 import dataclasses
 import functools
 from typing import Any, ClassVar
@@ -12,7 +13,7 @@ import numpy as np
 from acdc_envs import rotations
 from acdc_envs.contexts import ContextSpace, mastered_return
 from acdc_envs.errors import UsageError
-from acdc_envs.parameters import parameter
+from acdc_envs.parameters import factor_bounds, parameter
 from acdc_envs.physics import BACKENDS
 from acdc_envs.physics.base import Limits, Sim
 from acdc_envs.physics.variation import start_factor
@@ -266,7 +267,11 @@ class FetchWithObject(Fetch):
             return None
         offsets = self.object_range * np.random.default_rng(0).uniform(-1, 1, (_TRIED_PLACES, 2))
         places = self._grip_start[:2] + offsets
-        is_free = ~fetch.are_blocked(self.model, self._at_start("qpos"), places, obstacles)
+        model = copy.copy(self.model)
+        if variation := self.physics.variation:  # Leave room for the largest object.
+            for field, values in variation.scaled(factor_bounds(self, taught=True)[1]).items():
+                getattr(model, field)[:] = values
+        is_free = ~fetch.are_blocked(model, self._at_start("qpos"), places, obstacles)
         if not np.any(is_free & (np.linalg.norm(offsets, axis=1) >= _OBJECT_CLEARANCE)):
             raise UsageError("the geoms that edit_model adds leave the object no place to start")
         return None if is_free.all() else offsets[is_free].astype(np.float32)
