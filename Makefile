@@ -13,7 +13,7 @@ ifeq ($(origin EXTRAS),undefined)
 # A machine with no card, such as a cluster's login node, keeps the CUDA that another installed.
 CUDA := $(or $(shell $(PYTHON) -I envs/acdc_envs/machine/cuda.py 2>/dev/null),$(call cuda_in,$(INSTALLED)))
 # Warp's wheel is built for CUDA 13.
-EXTRAS := dev,onnx,slurm$(if $(filter cuda12,$(CUDA)),,$(comma)warp)$(addprefix $(comma),$(CUDA))
+EXTRAS := datasets,dev,onnx,slurm$(if $(filter cuda12,$(CUDA)),,$(comma)warp)$(addprefix $(comma),$(CUDA))
 endif
 RIVAL_of_cuda := jax.cuda12.plugin
 RIVAL_of_cuda12 := jax.cuda13.plugin

@@ -55,9 +55,9 @@ def machine(tmp_path):
 @pytest.mark.parametrize(
     ("card", "extras"),
     [
-        ("", "dev,onnx,slurm,warp"),
-        (H100, "dev,onnx,slurm,warp,cuda"),
-        (V100, "dev,onnx,slurm,cuda12"),
+        ("", "datasets,dev,onnx,slurm,warp"),
+        (H100, "datasets,dev,onnx,slurm,warp,cuda"),
+        (V100, "datasets,dev,onnx,slurm,cuda12"),
     ],
 )
 def test_the_card_decides_the_extras_and_they_are_installed_once(machine, card, extras):
@@ -129,5 +129,5 @@ def test_a_real_cuda_plugin_takes_the_place_of_the_compiler(machine):
     machine.make("setup-gpu-compile")
     (stale := machine.bin.parent / "gpu-compile" / "jax_plugins").mkdir()
     machine.has(H100, WITH_CUDA_13)
-    assert machine.make("setup-gpu-compile") == ["install -e .[dev,onnx,slurm,warp,cuda]"]
+    assert machine.make("setup-gpu-compile") == ["install -e .[datasets,dev,onnx,slurm,warp,cuda]"]
     assert not stale.exists()

@@ -26,6 +26,7 @@ PARSED_ONLY = {"bench", "gpu-check", "gpu-compile", "fidelity", "disagreement", 
 SMALL = {
     "train": ["--preset", "smoke", "--epochs", "1"],
     "sweep": ["--preset", "smoke", "--epochs", "1", "--shard", "999/1000"],
+    "record": ["--episodes", "8"],
     "eval": ["--episodes", "1"],
 }
 
@@ -96,6 +97,7 @@ def test_commands_and_settings_files_parse(tmp_path, monkeypatch):
 @pytest.mark.parametrize("page", PAGES)
 def test_commands_and_snippets_run(page, acdc, tmp_path, monkeypatch, require_opengl):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "datasets"))
     for folder in ("results", "examples"):
         (tmp_path / folder).symlink_to(ROOT / folder)
     run = ROOT / "tests/fixtures/format_1/run"

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import chex
 import jax
 import jax.numpy as jnp
 import optax
@@ -36,6 +37,11 @@ class Ddpg(OffPolicyAgent):
     )
     final_penalty_share: float = setting(
         1.0, "share of action_penalty that is left after annealing", at_least=0, at_most=1
+    )
+    cloning_weight: float = setting(
+        1.0,
+        "weight of fitting the stored actions: in offline epochs, or always in gciql",
+        at_least=0,
     )
 
     def init_params(self, key: jax.Array) -> Params:
@@ -99,6 +105,7 @@ class Ddpg(OffPolicyAgent):
         if self.lookahead and inherits(self, Ddpg, "critic_loss", "actor_loss"):
             # The same two losses, but the step that both imagine is traced only once.
             critic, actor = self.lookahead.losses(params, state, batch, self.action_penalty)
+            actor = self._with_cloning(*actor, params, state, batch)
         else:
             critic = self.critic_loss(params, state, batch, key)
             actor = self.actor_loss(params, state, batch)
@@ -114,20 +121,34 @@ class Ddpg(OffPolicyAgent):
         next_action = self.actor_action(state.targets["actor"], next_inputs)
         next_q = self.q_value(state.targets["critic"], next_inputs, next_action)
         q = self.q_value(params["critic"], self.inputs(state, batch.obs), batch.action)
-        loss = jnp.mean(jnp.square(q - self.critic_target(batch, next_q)))
-        return loss, {"critic_loss": loss, "mean_q": jnp.mean(q)}
+        errors = q - self.critic_target(batch, next_q)
+        loss, told = batch.weighted_mean(jnp.square(errors), errors)
+        return loss, {"critic_loss": loss, "mean_q": jnp.mean(q)} | told
 
     def actor_loss(
         self, params: Params, state: AgentState, batch: Batch
     ) -> tuple[jax.Array, Metrics]:
-        """Return the action penalty less the mean Q of `params["actor"]`, and its metrics."""
+        """Return the action penalty less the mean Q of `params["actor"]`, and its metrics.
+
+        Offline, the loss also has `cloning_weight` times the mean of `cloning_losses`.
+        """
         if self.lookahead:
-            return self.lookahead.losses(params, state, batch, self.action_penalty)[1]
+            own = self.lookahead.losses(params, state, batch, self.action_penalty)[1]
+            return self._with_cloning(*own, params, state, batch)
         inputs = self.inputs(state, batch.obs)
         action = self.actor_action(params["actor"], inputs)
         value = self.q_value(state.params["critic"], inputs, action)
         loss = self.action_penalty * jnp.mean(jnp.square(action)) - jnp.mean(value)
-        return loss, {"actor_loss": loss}
+        return self._with_cloning(loss, {"actor_loss": loss}, params, state, batch)
+
+    def cloning_losses(self, params: Params, state: AgentState, batch: Batch) -> jax.Array:
+        """Return half the squared distance from the actor's action to each stored one.
+
+        But for a constant, that is minus the log-likelihood under a normal policy of deviation 1.
+        """
+        action = self.actor_action(params["actor"], self.inputs(state, batch.obs))
+        chex.assert_equal_shape([action, batch.action])
+        return jnp.square(action - batch.action).sum(axis=-1) / 2
 
     def minimize(
         self,
@@ -151,6 +172,14 @@ class Ddpg(OffPolicyAgent):
     @property
     def _can_look_ahead(self) -> bool:
         return inherits(self, Ddpg, "q_value", "q_values", "critic_outputs")
+
+    def _with_cloning(
+        self, loss: jax.Array, metrics: Metrics, params: Params, state: AgentState, batch: Batch
+    ) -> tuple[jax.Array, Metrics]:
+        if not self.is_offline:
+            return loss, metrics
+        loss += self.cloning_weight * self.cloning_losses(params, state, batch).mean()
+        return loss, metrics | {"actor_loss": loss}
 
     def _adam(self, part: str) -> optax.GradientTransformation:
         return super()._adam("critic" if self.lookahead and part == "model" else part)

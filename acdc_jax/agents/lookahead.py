@@ -99,9 +99,9 @@ class Lookahead(NamedTuple):
 
         value = self.state_value(params["critic"], inputs)
         target = self.value_target(state, batch, *jax.lax.stop_gradient((imagined, ahead, action)))
-        critic_loss = jnp.square(value - target).mean()
+        critic_loss, told = batch.weighted_mean(jnp.square(value - target), value - target)
         losses = {"critic_loss": critic_loss, "model_loss": model_loss, "reward_loss": reward_loss}
-        of_critic = critic_loss + model_loss + reward_loss, losses | {"mean_q": value.mean()}
+        of_critic = critic_loss + model_loss + reward_loss, losses | {"mean_q": value.mean()} | told
         return of_critic, (actor_loss, {"actor_loss": actor_loss})
 
     def gap(self, obs: Observation) -> jax.Array:

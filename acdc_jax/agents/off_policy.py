@@ -55,9 +55,12 @@ class OffPolicyAgent(FeatureSettings, Agent):
     required_replay: ClassVar[str | None] = None
     # Whether it does without the inputs and waypoints of built-in tasks.
     plain_inputs: ClassVar[bool] = False
+    # Whether its actor always fits stored actions, and so needs goals that they led to.
+    clones: ClassVar[bool] = False
 
     actor_network: Actor
     critic_network: Critic
+    is_offline: bool = False  # The loop sets it in the epochs that collect nothing.
 
     actor: str = setting("mlp", f"the actor's network: {', '.join(ACTORS)} or module:Name")
     critic: str = setting("mlp", f"the critic's network: {', '.join(CRITICS)} or module:Name")

@@ -70,8 +70,8 @@ class Sac(OffPolicyAgent):
         next_q = self.q_value(state.targets["critic"], next_inputs, next_action)
         target = self.critic_target(batch, next_q - jnp.exp(state.params["alpha"]) * log_prob)
         q = self.q_values(params["critic"], self.inputs(state, batch.obs), batch.action)
-        loss = jnp.mean(jnp.square(q - target), axis=1).sum()
-        return loss, {"critic_loss": loss, "mean_q": jnp.mean(q)}
+        loss, told = batch.weighted_mean(jnp.square(q - target), q - target)
+        return loss, {"critic_loss": loss, "mean_q": jnp.mean(q)} | told
 
     def actor_loss(
         self, params: Params, state: AgentState, batch: Batch, key: jax.Array

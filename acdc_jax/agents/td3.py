@@ -67,8 +67,9 @@ class Td3(Ddpg):
         )
         next_q = self.q_values(state.targets["critic"], next_inputs, next_action).min(axis=0)
         q = self.q_values(params["critic"], self.inputs(state, batch.obs), batch.action)
-        loss = jnp.mean(jnp.square(q - self.critic_target(batch, next_q)), axis=1).sum()
-        return loss, {"critic_loss": loss, "mean_q": jnp.mean(q)}
+        errors = q - self.critic_target(batch, next_q)
+        loss, told = batch.weighted_mean(jnp.square(errors), errors)
+        return loss, {"critic_loss": loss, "mean_q": jnp.mean(q)} | told
 
     def q_value(self, critic: Any, inputs: Inputs, action: jax.Array) -> jax.Array:
         """Estimate Q by the first critic alone, which is the one that the actor ascends."""

@@ -57,8 +57,9 @@ class Tqc(Sac):
         kept = -jax.lax.top_k(-pooled, count)[0]
         targets = self.critic_target(batch, kept.T - jnp.exp(state.params["alpha"]) * log_prob).T
         quantiles = self._quantiles(params["critic"], self.inputs(state, batch.obs), batch.action)
-        loss = jax.vmap(quantile_huber_loss)(quantiles, targets).mean()
-        return loss, {"critic_loss": loss, "mean_q": jnp.mean(quantiles)}
+        errors = quantiles.mean(axis=(1, 2)) - targets.mean(axis=1)
+        loss, told = batch.weighted_mean(jax.vmap(quantile_huber_loss)(quantiles, targets), errors)
+        return loss, {"critic_loss": loss, "mean_q": jnp.mean(quantiles)} | told
 
     def q_value(self, critic: Any, inputs: Inputs, action: jax.Array) -> jax.Array:
         """Estimate Q as the mean of all the critics' quantiles, with none dropped."""

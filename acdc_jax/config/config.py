@@ -180,6 +180,7 @@ class Config(Mapping[str, Any]):
         if (sizes, preset) == ("gpu", "fast") and "replay" in parts.classes:
             episodes = values["buffer_size"] // parts.task.spec.horizon
             values["num_envs"] = min(values["num_envs"], 2 ** int(math.log2(max(2, episodes))))
+        values["epochs"] = max(values["epochs"], values.get("offline_epochs", 0))
         return Start(values | self.given, start.sources)
 
     def _build(self) -> None:

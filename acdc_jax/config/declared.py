@@ -61,7 +61,7 @@ HOST_ONLY = (
 _RESERVED = (
     "backend_reason", "code", "config", "dry_run", "help", "json", "device", "format_version",
     "given", "label", "model_hash", "physics_precision", "run_id", "search", "started_from",
-    "substitute_shape", "versions",
+    "substitute_shape", "versions", "dataset_digest", "dataset_episodes",
 )  # fmt: skip
 
 

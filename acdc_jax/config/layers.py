@@ -65,6 +65,7 @@ def facts_of(task: Task, agent: type[Agent], sizes: str) -> set[str]:
     """Return the words that hold for such a run, among those in a preset's headings."""
     facts = {"goals", f"{task.spec.goal_type}_goals"} if task.has_goals else {"no_goals"}
     facts |= set() if task.has_known_units else {"unknown_units"}
+    facts |= {"clones"} if getattr(agent, "clones", False) else set()
     return facts | {"off_policy" if agent.replays else "on_policy", sizes}
 
 

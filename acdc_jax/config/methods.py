@@ -114,7 +114,7 @@ def _replay(task: Task, agent: str, given: str | None) -> str:
     usual = "uniform" if not task.has_goals else "her" if feature_size(task) < 2 else "acdc"
     required = cls.required_replay
     name = part_name("replay", (required or usual) if given is None else given)
-    if required and not task.has_goals:
+    if (required or cls.clones) and not task.has_goals:
         raise UsageError(f"{agent} learns from goals, and this task has none")
     if required and not _is_like(name, required):
         raise UsageError(f"{agent} needs the goals of {required} replay: leave out replay {name}")

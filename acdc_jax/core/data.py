@@ -8,13 +8,16 @@ import jax.numpy as jnp
 
 from acdc_envs.task import Observation, Outcome, Task
 
+# The one metric of an update that is no scalar, and goes to the strategy and not to the log.
+ERRORS = "transition_errors"
+
 
 class Ending(NamedTuple):
-    """How Gymnasium episodes ended, and what their steps paid. Other tasks' need no such record."""
+    """The lengths of episodes that may be short, and what a Gymnasium environment's paid."""
 
     length: jax.Array  # [episodes]
-    terminated: jax.Array  # [episodes]. Whether it ended by itself, without success.
-    reward_terms: jax.Array  # [episodes, T, 3], as `acdc_envs.tasks.gym.rewards.Terms`
+    terminated: Any = None  # [episodes]. Whether it ended by itself, without success.
+    reward_terms: Any = None  # [episodes, T, 3], as `acdc_envs.tasks.gym.rewards.Terms`
 
 
 class Episodes(NamedTuple):
@@ -114,6 +117,19 @@ class Batch(NamedTuple):
     terminated: jax.Array | None = None  # At `bootstrap_obs`. None of our goal tasks ever is.
     # From a Gymnasium environment: what staying at `bootstrap_obs` would pay at each step.
     lingering: jax.Array | None = None
+    weights: jax.Array | None = None  # Importance weights, from a strategy that takes feedback.
+    origin: Any = None  # Whatever that strategy needs to find these transitions again.
+
+    def weighted_mean(self, losses: jax.Array, errors: jax.Array) -> tuple[jax.Array, "Metrics"]:
+        """Return the mean of `losses` under `weights`, and the metric that reports `errors`.
+
+        Both have the transitions on their last axis, and may have critics on another, whose losses
+        are summed and whose errors' sizes are averaged. Without weights there is no metric.
+        """
+        if self.weights is None:
+            return losses.mean(axis=-1).sum(), {}
+        sizes = jnp.abs(errors).reshape(-1, len(self.weights)).mean(axis=0)
+        return jnp.mean(self.weights * losses, axis=-1).sum(), {ERRORS: sizes}
 
     @property
     def bootstrap_obs(self) -> Observation:

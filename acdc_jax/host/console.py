@@ -1,6 +1,12 @@
 """Messages for the user. They all go to standard error."""
 
+import time
+from collections.abc import Iterable, Iterator
+from typing import Any
+
 import rich.console
+
+_SECONDS_BETWEEN_COUNTS = 5
 
 
 class Console(rich.console.Console):
@@ -19,3 +25,13 @@ class Console(rich.console.Console):
 def say(message: str) -> None:
     """Print `message` for the user, on standard error."""
     Console().print(message)
+
+
+def counted(episodes: Iterable[Any], total: int, name: str) -> Iterator[Any]:
+    """Yield the `episodes` of the dataset `name`, and say every few seconds how many are done."""
+    due = 0.0
+    for done, episode in enumerate(episodes, start=1):
+        yield episode
+        if done == total or time.monotonic() > due:
+            say(f"{name}: {done:,} of {total:,} episodes")
+            due = time.monotonic() + _SECONDS_BETWEEN_COUNTS

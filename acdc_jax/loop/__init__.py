@@ -8,6 +8,7 @@ import jax.numpy as jnp
 
 from acdc_envs.machine.devices import Device, local_device
 from acdc_jax.loop.episodes import EpisodeTrainer
+from acdc_jax.loop.offline import OfflineTrainer, preloaded
 from acdc_jax.loop.overlapping import OverlappedEpoch, OverlappedTrainer
 from acdc_jax.loop.schedules import GoalFreeSchedule
 from acdc_jax.loop.steps import GoalFreeTrainer, OnPolicyTrainer, StepTrainer
@@ -70,7 +71,7 @@ def forget_programs() -> None:
     On a CPU each setting's programs take about 2,000 memory mappings, and a process that passes
     Linux's limit of 65,530 crashes.
     """
-    for function in (init_runs, train_epoch):
+    for function in (init_runs, preloaded, train_epoch):
         function.clear_cache()  # type: ignore[attr-defined]
 
 
@@ -95,3 +96,19 @@ def compile_epoch(trainers: Trainer, states: Any) -> Any:
     if isinstance(trainers, OverlappedTrainer) and device.platform == "cpu":
         return OverlappedEpoch(trainers, states, options)
     return train_epoch.lower(trainers, states, 0).compile(options or None)
+
+
+def compile_epochs(trainers: Trainer, states: Any, epochs: range) -> Any:
+    """Return what `compile_epoch` does, but for `epochs` of which the first may be offline."""
+    first_online = getattr(trainers.schedule, "offline_epochs", 0)
+    if epochs.start >= first_online:
+        return compile_epoch(trainers, states)
+    offline = compile_epoch(OfflineTrainer.of(trainers), states)
+    online: Any = epochs.stop > first_online and compile_epoch(trainers, states)
+
+    def run_epoch(trainers: Trainer, states: Any, epoch: int) -> Any:
+        if epoch < first_online:
+            return offline(OfflineTrainer.of(trainers), states, epoch)
+        return online(trainers, states, epoch)
+
+    return run_epoch

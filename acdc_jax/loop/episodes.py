@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from acdc_jax.agents.acting import choose_action
 from acdc_jax.agents.base import AgentAsStudent
 from acdc_jax.agents.off_policy import AgentState, OffPolicyAgent
-from acdc_jax.core.data import Attempt, Batch, Episodes, Metrics, Progress
+from acdc_jax.core.data import ERRORS, Attempt, Batch, Episodes, Metrics, Progress
 from acdc_jax.episodes.rollout import is_valid, run_episode
 from acdc_jax.loop.keys import Purpose, key_for
 from acdc_jax.loop.logs import RoundLog, reward_span
@@ -57,7 +57,7 @@ class EpisodeTrainer(NamedTuple):
         return RunState(
             self.agent.init(key_for(self.seed, Purpose.AGENT)),
             self.replay.init(capacity, key_for(self.seed, Purpose.REPLAY)),
-            Buffer.empty(task.spec, capacity),
+            Buffer.empty(task.spec, capacity, has_lengths=bool(self.schedule.dataset)),
             self.teacher.init(key_for(self.seed, Purpose.TEACHER)),
         )
 
@@ -126,7 +126,8 @@ class EpisodeTrainer(NamedTuple):
         self, state: RunState, episodes: Episodes, keep: jax.Array
     ) -> tuple[RunState, jax.Array]:
         """Add the `episodes` marked `keep` to the buffer. Return the new state and their slots."""
-        buffer, slots = state.buffer.insert(episodes, keep)
+        reserved = self.schedule.keep_dataset * self.replay.dataset_episodes
+        buffer, slots = state.buffer.insert(episodes, keep, reserved)
         return state._replace(buffer=buffer), slots
 
     # Scores need full float32, which is not a GPU's default. The networks name their own.
@@ -201,8 +202,12 @@ class EpisodeTrainer(NamedTuple):
                 replay, buffer, self.schedule.batch_size, progress, sample_key
             )
         with jax.named_scope("agent"):
+            if self.replay.takes_feedback and batch.weights is None:
+                batch = batch._replace(weights=jnp.ones_like(batch.reward))
             agent, losses = self.agent.learn(agent, batch, progress, agent_key)
         with jax.named_scope("strategy"):
+            if ERRORS in losses:
+                replay = self.replay.feedback(replay, batch, losses.pop(ERRORS))
             replay = self.replay.update(replay, buffer, progress, replay_key)
         progress = Progress(
             progress.episodes, progress.updates + 1, progress.updates_this_epoch + 1

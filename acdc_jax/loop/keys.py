@@ -18,6 +18,7 @@ class Purpose(enum.IntEnum):
     TEACHING = 6
     FIRST_EPISODES = 7
     MINIBATCH = 8
+    DATASET = 9
 
 
 def key_for(seed: Any, purpose: Any, *counts: Any) -> jax.Array:

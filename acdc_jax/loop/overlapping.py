@@ -35,7 +35,8 @@ class OverlappedTrainer(EpisodeTrainer):
         (attempts, faults), episodes = played, Episodes.of(played[0])
         valid = is_valid(episodes, self.schedule.task)
         # Storing must wait for the updates, or XLA would copy the buffer that they read.
-        keep = training & valid & jnp.isfinite(early.log["critic_loss"])
+        loss = early.log["critic_loss" if "critic_loss" in early.log else "actor_loss"]
+        keep = training & valid & jnp.isfinite(loss)
         state, slots = self.store(early.onto(state), episodes, keep)
         scored = only_if(training, self.score, state, episodes, slots, progress)
         state, taught = self.teach(scored.onto(state), attempts, training & valid, progress)

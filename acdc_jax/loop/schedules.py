@@ -89,6 +89,11 @@ class EpisodeSchedule(Schedule):
     buffer_size: int = setting(10_000_000, _BUFFER_HELP, at_least=1)
     noise_hold: int = setting(1, "steps for which a draw of exploration noise lasts", at_least=1)
     overlap: bool = setting(False, "take a cycle's updates while its episodes are collected")
+    dataset: str = setting(
+        "", "a Minari dataset to start the buffer with, or to learn from offline"
+    )
+    offline_epochs: int = setting(0, "first epochs that learn without collecting", at_least=0)
+    keep_dataset: bool = setting(False, "never overwrite the dataset's episodes in the buffer")
 
     @property
     def cycles(self) -> int:
@@ -138,7 +143,7 @@ class EpisodeSchedule(Schedule):
         )
 
     def work_after(self, epochs: int) -> dict[str, int]:
-        episodes = epochs * self.cycles * self.num_envs
+        episodes = max(epochs - self.offline_epochs, 0) * self.cycles * self.num_envs
         return {
             "epoch": epochs,
             "episodes": episodes,
@@ -150,6 +155,8 @@ class EpisodeSchedule(Schedule):
         self._require_countable("episodes_per_epoch", "updates_per_episode")
         _require_whole_updates(self, "updates_per_episode", "num_envs")
         _require_capacity(self.buffer_size, self.num_envs * self.task.spec.horizon)
+        if not self.dataset and (self.offline_epochs or self.keep_dataset):
+            raise UsageError("offline_epochs and keep_dataset need a dataset: give --dataset ID")
 
 
 class StepSchedule(Schedule):

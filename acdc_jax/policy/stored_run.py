@@ -123,9 +123,9 @@ class StoredRun:
         if (stored := self._state.buffer) is None:
             raise UsageError(f"{self.config['agent']} keeps no buffer")
         size, end = int(stored.size), stored.cursor if isinstance(stored, Buffer) else stored.head
-        return jax.tree.map(
-            lambda field: np.roll(np.asarray(field)[:size], -int(end), axis=0), rows
-        )
+        kept = self.config.get("dataset_episodes", 0) if self.config.get("keep_dataset") else 0
+        order = np.r_[:kept, np.roll(np.arange(kept, size), kept - int(end))]
+        return jax.tree.map(lambda field: np.asarray(field)[order], rows)
 
     @functools.cached_property
     def _trainer(self) -> Any:

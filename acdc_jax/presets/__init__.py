@@ -2,9 +2,10 @@
 
 A table applies to a run if every name in its heading does. A name is a built-in class, which also
 stands for its subclasses, or a fact: `goals`, `no_goals`, `unknown_units`, a kind of goal such as
-`pose_goals`, `off_policy`, `on_policy`, or `gpu` for a GPU's sizes. A later table overrides an
-earlier one. Headings with the same first name all stand where the first of them does, and those
-with `gpu` come last. A value such as "smoke_buffer()" is in formulas.py.
+`pose_goals`, `off_policy`, `on_policy`, `clones` for an agent that always fits stored actions, or
+`gpu` for a GPU's sizes. A later table overrides an earlier one. Headings with the same first name
+all stand where the first of them does, and those with `gpu` come last. A value such as
+"smoke_buffer()" is in formulas.py.
 """
 
 import functools

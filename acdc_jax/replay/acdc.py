@@ -164,7 +164,7 @@ class Acdc(Curriculum):
     def is_rescored(self, cycle: jax.Array, width: int, capacity: int) -> jax.Array:
         """Say whether the whole buffer is rescored in `cycle`, if each adds `width` episodes."""
         due = [0]
-        while (stored := (due[-1] + 1) * width) < capacity:
+        while (stored := self.dataset_episodes + (due[-1] + 1) * width) < capacity:
             due.append(due[-1] + self.cycles_per_rescoring(stored))
         once_full = (cycle >= due[-1]) & (
             (cycle - due[-1]) % self.cycles_per_rescoring(capacity) == 0
@@ -254,7 +254,7 @@ class Acdc(Curriculum):
             fresh = self._norms_of(chosen, state)
             return jax.lax.dynamic_update_slice_in_dim(norms, fresh, index * block, 0)
 
-        blocks = -(-jnp.minimum(collected, len(frames)) // block)
+        blocks = -(-jnp.minimum(self.dataset_episodes + collected, len(frames)) // block)
         return jax.lax.fori_loop(0, blocks, encode_block, jnp.zeros(len(frames)))
 
     def _warmup_weights(self, state: CurriculumState, buffer: Buffer) -> jax.Array:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from acdc_envs.settings import setting
 from acdc_envs.task import Observation, Task
-from acdc_jax.core.component import Component
+from acdc_jax.core.component import Component, inherits
 from acdc_jax.core.data import Batch, Episodes, Metrics, NStep, Progress
 from acdc_jax.replay.buffer import Buffer
 from acdc_jax.replay.endings import as_paid
@@ -23,6 +23,7 @@ class Strategy(Component):
     """
 
     uses_waypoints: bool = True  # The trainer sets it from the agent's features.
+    dataset_episodes: int = 0  # Those in the buffer before the first cycle. The run sets it.
     return_steps: int = setting(1, "rewards in a critic's target, before it bootstraps", at_least=1)
     goal_unit: float = setting(
         1.0, "the length that counts as a metre when episodes are scored", static=True, above=0
@@ -45,6 +46,7 @@ class Strategy(Component):
 
         The loop calls this once a cycle, before any gradient step can draw them. `slots` has one
         entry for each episode, which is `buffer.capacity` if it was not stored (`Buffer.insert`).
+        A dataset comes whole, in one call before the first cycle. An offline cycle stores nothing.
         """
         return state
 
@@ -57,6 +59,18 @@ class Strategy(Component):
         """
         slot_key, transition_key = jax.random.split(key)
         return state, self.transitions(buffer, buffer.draw_evenly(size, slot_key), transition_key)
+
+    def feedback(self, state: Any, batch: Batch, errors: jax.Array) -> Any:
+        """Return the state after the agent has learned from `batch`, which `sample` gave.
+
+        `errors` has the size of each transition's error, which for a critic is its TD error.
+        """
+        return state
+
+    @property
+    def takes_feedback(self) -> bool:
+        """Whether the strategy overrides `feedback`, so that the agent must report its errors."""
+        return not inherits(self, Strategy, "feedback")
 
     def update(self, state: Any, buffer: Buffer, progress: Progress, key: jax.Array) -> Any:
         """Train whatever the strategy learns, and return its next state.
@@ -130,7 +144,7 @@ class Strategy(Component):
             rewards = jax.vmap(reward_at, 1, 1)(after[:, None] + ahead)
             rewards = jnp.where(ahead <= length[:, None], rewards, 0)
             batch = batch._replace(sequel=NStep(rewards, length, obs_at(after + length)))
-        if not stored.ending:
+        if not stored.ending or stored.ending.reward_terms is None:
             return batch
         is_own_goal = (goals == stored.desired_goal[slots]).all(axis=1)
         return as_paid(batch, stored.ending, slots, steps, is_own_goal)

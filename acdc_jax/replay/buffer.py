@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from acdc_envs.task import TaskSpec
-from acdc_jax.core.data import Episodes
+from acdc_jax.core.data import Ending, Episodes
 from acdc_jax.replay.endings import plain_ending
 
 # XLA divides by multiplying with the reciprocal, which above this is flushed to zero.
@@ -26,14 +26,18 @@ class Buffer(NamedTuple):
     cursor: jax.Array
 
     @classmethod
-    def empty(cls, spec: TaskSpec, capacity: int) -> "Buffer":
-        """Return an empty buffer for `capacity` episodes with the shapes that `spec` gives."""
+    def empty(cls, spec: TaskSpec, capacity: int, has_lengths: bool = False) -> "Buffer":
+        """Return an empty buffer for `capacity` episodes with the shapes that `spec` gives.
+
+        If it `has_lengths`, it takes short episodes even of a task that never ends early.
+        """
+        lengths = Ending(jnp.zeros(capacity, jnp.int32)) if has_lengths else None
         episodes = Episodes(
             observation=jnp.zeros((capacity, spec.horizon + 1, spec.observation_size)),
             achieved_goal=jnp.zeros((capacity, spec.horizon + 1, spec.goal_size)),
             action=jnp.zeros((capacity, spec.horizon, spec.action_size)),
             desired_goal=jnp.zeros((capacity, spec.goal_size)),
-            ending=jax.tree.map(jnp.zeros_like, plain_ending(spec, capacity)),
+            ending=jax.tree.map(jnp.zeros_like, plain_ending(spec, capacity)) or lengths,
         )
         return cls(episodes, jnp.zeros((), jnp.int32), jnp.zeros((), jnp.int32))
 
@@ -52,18 +56,26 @@ class Buffer(NamedTuple):
         ending = self.episodes.ending
         return jnp.maximum(ending.length[slots], 1) if ending else self.episodes.action.shape[1]
 
-    def insert(self, episodes: Episodes, keep: jax.Array) -> tuple["Buffer", jax.Array]:
+    def insert(
+        self, episodes: Episodes, keep: jax.Array, reserved: int = 0
+    ) -> tuple["Buffer", jax.Array]:
         """Store the `episodes` that the mask `keep` marks. Return the new buffer and the slots.
 
         There is one slot for each of `episodes`. Those that are not kept get the slot `capacity`,
-        which `array.at[slots].set(...)` ignores.
+        which `array.at[slots].set(...)` ignores. The first `reserved` slots are never overwritten.
         """
+
+        def slot_after(count: jax.Array) -> jax.Array:
+            return reserved + (self.cursor - reserved + count) % (self.capacity - reserved)
+
         chex.assert_shape(keep, (len(episodes.action),))
+        if self.episodes.ending and not episodes.ending:
+            episodes = episodes._replace(ending=Ending(episodes.length))
         count = jnp.sum(keep)
-        slots = jnp.where(keep, (self.cursor + jnp.cumsum(keep) - 1) % self.capacity, self.capacity)
+        slots = jnp.where(keep, slot_after(jnp.cumsum(keep) - 1), self.capacity)
         stored = jax.tree.map(lambda old, new: old.at[slots].set(new), self.episodes, episodes)
         size = jnp.minimum(self.size + count, self.capacity)
-        return Buffer(stored, size, (self.cursor + count) % self.capacity), slots
+        return Buffer(stored, size, slot_after(count)), slots
 
     def draw_evenly(self, count: int, key: jax.Array) -> jax.Array:
         """Return `count` filled slots, drawn uniformly and with replacement."""

@@ -21,8 +21,8 @@ class Hindsight(Strategy):
     relabel_rate: float = setting(
         0.8, "share of transitions given an achieved goal: k / (k + 1)", at_least=0, at_most=1
     )
-    relabel_with: Literal["future", "final"] = setting(
-        "future", "the achieved goal of any later state, or of the last"
+    relabel_with: Literal["future", "final", "episode"] = setting(
+        "future", "the achieved goal of any later state, of the last, or of any after the first"
     )
     relabel_tries: int = setting(
         1, "draws of a step and a goal, until one whose goal is not met already", at_least=1
@@ -35,9 +35,17 @@ class Hindsight(Strategy):
         goal becomes one that its episode achieved later, and its reward is computed for that goal.
         """
         step_key, time_key, choice_key = jax.random.split(key, 3)
+        shape = self.relabel_tries, len(slots)
+        steps = jax.random.randint(step_key, shape, 0, buffer.lengths(slots))
+        return self.relabelled(buffer, slots, steps, time_key, choice_key)
+
+    def relabelled(
+        self, buffer: Buffer, slots: jax.Array, steps: jax.Array, *keys: jax.Array
+    ) -> Batch:
+        """Return what `transitions` does at `steps`, of shape [tries, transitions], by two keys."""
+        time_key, choice_key = keys
         horizon, achieved = buffer.lengths(slots), buffer.episodes.achieved_goal
-        steps = jax.random.randint(step_key, (self.relabel_tries, len(slots)), 0, horizon)
-        earliest = steps + 1 if self.relabel_with == "future" else horizon
+        earliest = {"future": steps + 1, "final": horizon, "episode": 1}[self.relabel_with]
         goals = achieved[slots, jax.random.randint(time_key, steps.shape, earliest, horizon + 1)]
         relabelled = jax.random.bernoulli(choice_key, self.relabel_rate, slots.shape)
         starts, is_lost = achieved[slots, steps], self.task.is_beyond_recovery

@@ -90,7 +90,7 @@ def in_units(count: float) -> str:
 def _full_bytes(trainer: Trainer, epochs: int) -> int:
     """The part of a buffer that the run never fills is zeros, which compress to nothing."""
     schedule: Any = trainer.schedule
-    if hasattr(schedule, "buffer_size"):
+    if hasattr(schedule, "buffer_size") and not getattr(schedule, "dataset", ""):
         stored = min(schedule.buffer_size, schedule.work_after(epochs)["env_steps"])
         schedule = dataclasses.replace(schedule, buffer_size=stored)
     return memory.state_bytes(trainer._replace(schedule=schedule)) + _policy_bytes(trainer)

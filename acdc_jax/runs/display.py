@@ -35,6 +35,8 @@ def describe(config: Config) -> str:
     """Return the lines that open training: the method, seed, schedule, notes and run folder."""
     schedule = config.trainer().schedule
     notes = [config.backend_reason, *schedule.task.notes(), _about_the_effector(config)]
+    if offline := min(getattr(schedule, "offline_epochs", 0), config["epochs"]):
+        notes += [f"Offline for {epochs_in_words(offline)}, whose cycles collect no episodes."]
     lines = "".join(f"{note}\n" for note in notes if note)
     return (
         f"{describe_method(config)}, seed {config['seed']}\n"

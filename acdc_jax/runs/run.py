@@ -19,7 +19,8 @@ from acdc_jax.config.config import Config
 from acdc_jax.host.console import say
 from acdc_jax.loop import Trainer
 from acdc_jax.runs import checkpoint, memory, orbax_items, physics_record
-from acdc_jax.runs.folder import POINT_LOGS, Damaged, RunFolder, metrics_line
+from acdc_jax.runs.dataset import Dataset, read_dataset
+from acdc_jax.runs.folder import POINT_LOGS, Damaged, RunFolder, metrics_line, unlike
 from acdc_jax.runs.migrations import model_hash_after, model_was_edited, require_repeatable
 from acdc_jax.runs.resuming import GOING_ON, resumed
 from acdc_jax.runs.source import Source
@@ -101,9 +102,24 @@ class Run:
             return None
         return Source.read(run, memory.state_shapes(self.trainer).agent)
 
+    @property
+    def dataset(self) -> Dataset | None:
+        """The dataset that the run's buffer starts with, if it has one."""
+        name = getattr(self.trainer.schedule, "dataset", "")
+        return read_dataset(name) if name else None
+
     def require_source(self) -> None:
-        """Raise `UsageError` if the run is to start from networks that do not fit it."""
+        """Raise `UsageError` if the networks or the data that the run starts from do not fit it."""
         self._started_from = (source := self.source) and source.record
+        if self.is_finished or not (dataset := self.dataset):
+            return
+        schedule: Any = self.trainer.schedule
+        dataset.require_fit(schedule, collects=self.config["epochs"] > schedule.offline_epochs)
+        if self.saved_epochs and unlike(self.folder.read_config(), dataset.record):
+            raise UsageError(
+                f"the dataset {dataset.name} has changed since {self.folder.path} began. Restore "
+                "it, or choose another --out."
+            )
 
     @property
     def is_finished(self) -> bool:
@@ -208,7 +224,7 @@ class Run:
             self.folder.append_points(name, len(self.history) + 1, finite.round(4).tolist())
         work_after = self.trainer.schedule.work_after
         work = work_after(len(self.history) + 1)
-        steps = work_after(1)["env_steps"]
+        steps = work["env_steps"] - work_after(len(self.history))["env_steps"]
         if self.trainer.schedule.task.spec.ends_early:  # What pads a short episode is no step.
             steps -= int(measured.get("padded_steps", 0))
             work["env_steps"] = steps + (self.history[-1]["env_steps"] if self.history else 0)
@@ -324,6 +340,7 @@ class Run:
         stored.pop("format_version", None)  # Its next checkpoint has today's format.
         start = {"code": with_history(stored.get("code", {}), self._code, self.saved_epochs)}
         start |= {"started_from": self._started_from} if self._started_from else {}
+        start |= dataset.record if (dataset := self.dataset) else {}
         self.folder.write_config(settings | facts | stored | settings | start)
         if not is_recorded and (record := physics_record.record_of(task)):
             self.folder.write_physics(record)

@@ -12,7 +12,7 @@ from acdc_envs.plugins.inheritance import USES
 from acdc_envs.plugins.locations import expect, explain, is_ours, problem_in
 from acdc_envs.task import Outcome
 from acdc_jax.agents.off_policy import needs_q_network
-from acdc_jax.core.data import Batch, Metrics, Progress, Steps, blank_observation
+from acdc_jax.core.data import ERRORS, Batch, Metrics, Progress, Steps, blank_observation
 from acdc_jax.loop import Trainer
 from acdc_jax.networks.base import as_module
 
@@ -38,6 +38,8 @@ def require_shapes(trainer: Trainer) -> None:
     problem = problem_in(check_agent, trainer) if is_users else None
     if not problem and trainer.teacher.needs_values:
         problem = problem_in(check_value, agent)
+    if not problem and getattr(getattr(trainer, "replay", None), "takes_feedback", False):
+        problem = problem_in(_trace, _check_feedback, agent)
     if problem:
         raise UsageError(f"the agent cannot be trained. {problem.rstrip('.')}")
 
@@ -134,10 +136,20 @@ def _check_acting(agent: Any, state: Any) -> None:
         expect(shape == wanted, f"{name} gives shape {shape}, and must give {wanted}", agent, name)
 
 
-def _check_update(agent: Any, state: Any, taken_names: set[str]) -> None:
+def _blank_batch(agent: Any) -> Batch:
     obs, actions = blank_observation(agent.task, _ROWS), agent.task.spec.action_size
-    batch = Batch(obs, jnp.zeros((_ROWS, actions)), jnp.zeros(_ROWS), obs)
-    result = update_once(agent, state, batch, Progress.none(), jax.random.key(0))
+    return Batch(obs, jnp.zeros((_ROWS, actions)), jnp.zeros(_ROWS), obs)
+
+
+def _check_feedback(agent: Any, state: Any) -> None:
+    batch = _blank_batch(agent)._replace(weights=jnp.ones(_ROWS))
+    _, metrics = agent.update(state, batch, Progress.none(), jax.random.key(0))
+    problem = "the replay strategy needs its errors: take its loss with `batch.weighted_mean`"
+    expect(ERRORS in metrics, problem, agent, "update")
+
+
+def _check_update(agent: Any, state: Any, taken_names: set[str]) -> None:
+    result = update_once(agent, state, _blank_batch(agent), Progress.none(), jax.random.key(0))
     blamed = agent, "update"
     is_pair = type(result) is tuple and len(result) == 2 and isinstance(result[1], dict)
     expect(is_pair, "update must return the state and a dictionary of metrics", *blamed)
@@ -145,7 +157,8 @@ def _check_update(agent: Any, state: Any, taken_names: set[str]) -> None:
     layouts = [jax.tree.map(lambda leaf: (leaf.shape, leaf.dtype), tree) for tree in (state, after)]
     problem = "update returns a state with other fields, shapes or types than init does"
     expect(layouts[0] == layouts[1], problem, *blamed)
-    missing = sorted({"critic_loss", *agent.vital_metrics} - metrics.keys())
+    own = "critic_loss" if agent.estimates_returns or "critic_loss" in metrics else "actor_loss"
+    missing = sorted({own, *agent.vital_metrics} - metrics.keys())
     expect(not missing, f"update's metrics lack {', '.join(missing)}", *blamed)
     arrays = [name for name, values in metrics.items() if jnp.ndim(values)]
     expect(not arrays, f"metrics must be scalars: {arrays}", *blamed)

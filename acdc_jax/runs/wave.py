@@ -1,6 +1,7 @@
 """Runs that train side by side in one program. A single run is a wave of one."""
 
 import contextlib
+import dataclasses
 import functools
 import os
 import time
@@ -17,6 +18,7 @@ from acdc_jax import loop
 from acdc_jax.core.trees import take
 from acdc_jax.host.compile_cache import use_compile_cache
 from acdc_jax.host.signals import Interrupted, answering_while_compiling, deferred_signals
+from acdc_jax.loop.offline import preloaded
 from acdc_jax.runs import memory, transfer
 from acdc_jax.runs.display import ProgressBar
 from acdc_jax.runs.run import Run
@@ -50,7 +52,7 @@ class Wave(NamedTuple):
             bar = cleanup.enter_context(ProgressBar(done, epochs))
             bar.line(f"compiling, to resume after epoch {done}" if done else "compiling")
             with answering_while_compiling():
-                trainers, states, run_epoch = self._prepare()
+                trainers, states, run_epoch = self._prepare(range(done, epochs))
             bar.line(f"compiled in {time.monotonic() - clock:.0f} s")
 
             signals = cleanup.enter_context(deferred_signals())
@@ -94,14 +96,17 @@ class Wave(NamedTuple):
     def _healthy(self) -> dict[int, Run]:
         return {row: run for row, run in enumerate(self.runs) if not run.failure}
 
-    def _prepare(self) -> tuple[loop.Trainer, Any, Any]:
+    def _prepare(self, epochs: range) -> tuple[loop.Trainer, Any, Any]:
         use_compile_cache()
         spare = self.runs[-1:] * (self.size - len(self.runs))
         trainers = loop.stack([run.trainer for run in self.runs + spare])
+        if dataset := self.runs[0].dataset:
+            replay = dataclasses.replace(trainers.replay, dataset_episodes=len(dataset.length))
+            trainers = trainers._replace(replay=replay)
         layout = loop.init_runs.eval_shape(trainers)
         with ThreadPoolExecutor(1) as aside:  # Both take seconds.
             states = aside.submit(self._first_states, trainers, layout)
-            run_epoch = loop.compile_epoch(trainers, layout)
+            run_epoch = loop.compile_epochs(trainers, layout, epochs)
         return trainers, states.result(), run_epoch
 
     def _first_states(self, trainers: loop.Trainer, layout: Any) -> Any:
@@ -112,6 +117,8 @@ class Wave(NamedTuple):
             for row, run in enumerate(self.runs):
                 if source := run.source:
                     states = states._replace(agent=source.into(states.agent, row))
+            if dataset := self.runs[0].dataset:
+                states = preloaded(trainers, states, dataset.episodes(trainers.schedule.task))
             return states
 
     def _save(self, states: Any) -> float:

@@ -18,7 +18,7 @@ from acdc_jax.core.component import Component
 
 FILES = ("common", *presets.PRESETS)
 FACTS = {"goals", "no_goals", "unknown_units", "off_policy", "on_policy", "gpu"}
-FACTS |= {"pose_goals", "rotation_goals"}
+FACTS |= {"pose_goals", "rotation_goals", "clones"}
 PARTS = [(role, name) for role, (_, known) in PLUGGABLE.items() for name in known]
 OF_TASKS = {key for cls in (*TASKS.values(), GymTask) for key in settings_of(cls)}
 

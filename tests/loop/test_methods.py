@@ -22,6 +22,7 @@ MECHANISMS = {
     **dict.fromkeys(
         ("ebp", "ac_d", "ac_q", "ac"), lambda last: last["effective_sample_share"] < 0.999
     ),
+    "per": lambda last: last["importance_weight"] < 1,
     "dher": lambda last: last["matched_share"] > 0,
     "cher": lambda last: last["proximity_weight"] > 1,
     "dtgsh": lambda last: last["uniform_share"] < 1 and last["effective_sample_share"] < 1,

@@ -75,3 +75,8 @@ def test_no_relabelling(name, settings):
     _, serials, steps, goals = draw(name, **settings)
     assert set(goals) == {-1}
     assert_drawn_from(serials * HORIZON + steps, np.ones(5 * HORIZON))
+
+
+def test_episode_goals_cover_every_state_that_an_action_led_to():
+    _, _, steps, goals = draw(relabel_with="episode", relabel_rate=1)
+    assert_drawn_from(steps * HORIZON + goals - 1, np.ones(HORIZON**2))

@@ -208,7 +208,8 @@ def test_the_shipped_studies():
         "walker": 30, "reduced": 21, "ablations": 150, "paper_push": 7, "equal_push": 55,
         "equal_pick_and_place": 30, "equal_egg": 9, "ablations_pick_and_place": 90,
         "pick_and_place_teacher": 9,
-        "slippery_push": 25,
+        "slippery_push": 25, "offline_agents": 18, "offline_egg": 3, "offline_replay": 40,
+        "demonstrations": 15,
     }  # fmt: skip
     assert Study.read("Table6", {}).report.last_epochs == 5
 

@@ -246,7 +246,8 @@ def test_a_resumed_run_equals_an_unbroken_one(agent, tmp_path):
 )
 def test_every_agent_and_strategy_trains(method, tmp_path):
     last = load_run(train(Config(LEDGE, preset="smoke", out=tmp_path, **method))).metrics[-1]
-    assert last["epoch"] == 2 and last["critic_loss"] > 0 and not last["dropped_episodes"]
+    assert last["epoch"] == 2 and not last["dropped_episodes"]
+    assert last["actor_loss" if method.get("agent") == "gcbc" else "critic_loss"] > 0
 
 
 @pytest.mark.slow

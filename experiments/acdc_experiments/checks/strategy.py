@@ -10,7 +10,7 @@ from acdc_envs.plugins.locations import expect
 from acdc_envs.tasks.gym.task import GymTask
 from acdc_experiments.checks import SHAPES, Check, Exercise
 from acdc_jax.config.config import Config
-from acdc_jax.core.data import Episodes, Progress
+from acdc_jax.core.data import Batch, Episodes, Progress
 from acdc_jax.core.trees import named_leaves
 from acdc_jax.loop import EpisodeTrainer
 from acdc_jax.replay import Strategy
@@ -43,7 +43,7 @@ def strategy_checks(name: str, task: str = "fetch_push", **settings: Any) -> dic
         expect(batch.sequel is not None or strategy.return_steps == 1, problem)
         obs_shapes = [(spec.observation_size,), (spec.goal_size,), (spec.goal_size,)]
         shapes = [*obs_shapes, (spec.action_size,), (), *obs_shapes]
-        fields = named_leaves(batch._replace(sequel=None, terminated=None, lingering=None))
+        fields = named_leaves(Batch(*batch[:4]))
         for (name, field), shape in zip(fields.items(), shapes, strict=True):
             problem = f"batch.{name} has shape {field.shape[1:]}, not {(_BATCH, *shape)}"
             expect(field.shape[1:] == (_BATCH, *shape), problem, strategy, "sample")
@@ -103,6 +103,7 @@ def _exercise(strategy: Strategy, speed: Any, kept: Any, episodes_before: Any) -
         buffer, slots = buffer.insert(episodes, jnp.arange(_WIDTH) < kept)
         state = strategy.observe(state, buffer, episodes, slots, progress, keys[1])
         state, batch = strategy.sample(state, buffer, _BATCH, progress, keys[2])
+        state = strategy.feedback(state, batch, speed * jnp.arange(_BATCH))
         state = strategy.update(state, buffer, progress, keys[3])
         state = strategy.after_updates(state, buffer, progress, keys[3:])
         ages = (number + 1) * kept - batch.obs.observation[..., 0]

@@ -18,6 +18,7 @@ COMMANDS = {
     "upload": "send a folder of runs to Weights & Biases",
     "dashboard": "save our workspace to a Weights & Biases project",
     "eval": "score a trained policy, or film it",
+    "record": "write a policy's episodes as a Minari dataset",
     "export": "write a run's policy as plain arrays, or as ONNX",
     "list": "list the tasks, agents, networks, strategies, teachers, presets, backends and studies",
     "check": "check a task, agent, network, replay strategy or teacher, built in or your own",

@@ -1,0 +1,101 @@
+"""GCBC, GCIQL, the cloning term and importance weights, against losses written in float64."""
+
+import dataclasses
+
+import jax
+import numpy as np
+import pytest
+
+from acdc_envs import UsageError
+from acdc_jax import Config
+from acdc_jax.core.data import ERRORS
+from learners import agent_and_state, mlp, normalized_mlp, random_batch
+from probes import START, assert_drawn_from
+
+KEY, BATCH = jax.random.key(3), random_batch()
+WEIGHTS = np.linspace(0, 1, 32, dtype=np.float32)
+
+
+def joined(obs):
+    return np.c_[obs.observation, obs.desired_goal]
+
+
+def metrics_of(agent, state, batch=BATCH):
+    return jax.jit(lambda: agent.loss(state.params, state, batch, KEY)[1])()
+
+
+def cloning(state):
+    action = np.tanh(mlp(state.params["actor"], joined(BATCH.obs)))
+    return np.sum((action - BATCH.action) ** 2, axis=1).mean() / 2
+
+
+def test_gcbc_fits_the_stored_action_for_goals_that_were_reached():
+    agent, state = agent_and_state("gcbc")
+    assert metrics_of(agent, state) == {"actor_loss": pytest.approx(cloning(state), rel=1e-5)}
+    assert state.params.keys() == {"actor"}
+    for preset in ("fast", "paper"):
+        assert Config("hand_egg_full", agent="gcbc", preset=preset)["relabel_rate"] == 1
+    with pytest.raises(UsageError, match="learns from goals"):
+        Config("walker_trivial", agent="gcbc")
+
+
+def test_gciql_s_losses_match_numpy():
+    agent, state = agent_and_state("gciql", cloning_weight=0.3)
+    state = state._replace(targets=jax.jit(agent.init)(jax.random.key(1)).targets)
+    mixed, (*twins, value) = agent.with_mixed_goals(BATCH, KEY), state.params["critic"]
+    now, later, still = joined(mixed.obs), joined(mixed.next_obs), np.zeros((32, 3))
+
+    def values(critics, *inputs):
+        return np.array([normalized_mlp(critic, *inputs)[:, 0] for critic in critics])
+
+    gaps = values(state.targets["critic"][:2], now, BATCH.action).min(0) - values(
+        [value], now, still
+    )
+    target = np.clip(np.float64(mixed.reward) + 0.98 * values([value], later, still), -50, 0)
+    own = np.tanh(mlp(state.params["actor"], joined(BATCH.obs)))
+    q = values(twins, joined(BATCH.obs), own).min(0)  # The actor keeps the strategy's goals.
+    expected = {
+        "value_loss": np.mean(np.abs(0.9 - (gaps < 0)) * gaps**2),
+        "critic_loss": np.square(values(twins, now, BATCH.action) - target).mean(1).sum(),
+        "actor_loss": 0.3 * cloning(state) - q.mean() / np.abs(q).mean(),
+    }
+    found = metrics_of(agent, state)
+    assert {name: found[name] for name in expected} == pytest.approx(expected, rel=1e-4)
+    assert (gaps > 0).any() and (gaps < 0).any()
+
+
+def test_gciql_s_critics_get_current_later_and_random_goals_with_their_rewards():
+    agent, batch = Config("probes:Point", agent="gciql").trainer().agent, random_batch(4000)
+    batch = batch._replace(next_obs=batch.obs, reward=np.full(4000, -1.0))
+    mixed = jax.device_get(agent.with_mixed_goals(batch, KEY))
+    goals = mixed.obs.desired_goal
+    is_current, is_kept = ((goals == old).all(1) for old in batch.obs[1:])
+    assert_drawn_from(is_current + 2 * is_kept, [0.3, 0.2, 0.5])
+    assert np.isin(goals[~is_kept], batch.obs.achieved_goal).all()
+    distance = np.linalg.norm(goals - batch.obs.achieved_goal, axis=1)
+    np.testing.assert_array_equal(mixed.reward, (distance < 0.05) - 1.0)
+
+
+@pytest.mark.parametrize("critic", ["mlp", "lookahead"])
+def test_the_default_learner_clones_only_while_offline(critic):
+    agent, state = agent_and_state("ddpg", critic=critic, cloning_weight=2)
+    offline = dataclasses.replace(agent, is_offline=True)
+    before, after = (metrics_of(one, state)["actor_loss"] for one in (agent, offline))
+    assert after - before == pytest.approx(2 * cloning(state), rel=1e-4)
+
+
+def test_ddpg_weighs_and_reports_its_td_errors():
+    agent, state = agent_and_state("ddpg")
+    later = joined(BATCH.next_obs)
+    ahead = mlp(state.targets["critic"], later, np.tanh(mlp(state.targets["actor"], later)))[:, 0]
+    q = mlp(state.params["critic"], joined(BATCH.obs), BATCH.action)[:, 0]
+    errors = q - np.clip(BATCH.reward + 0.98 * ahead, -50, 0)
+    _, found = jax.jit(agent.update)(state, BATCH._replace(weights=WEIGHTS), START, KEY)
+    np.testing.assert_allclose(found[ERRORS], np.abs(errors), atol=1e-5)
+    assert found["critic_loss"] == pytest.approx(np.mean(WEIGHTS * errors**2), rel=1e-5)
+
+
+def test_an_agent_that_reports_no_errors_is_refused_with_per(acdc, tmp_path):
+    words = "--agent", "examples.agent:MyAgent", "--replay", "per", "--preset", "smoke"
+    code, _, error = acdc("train", "probes:Point", *words, "--out", tmp_path / "run")
+    assert code == 2 and "weighted_mean" in error and not list(tmp_path.iterdir())
