@@ -37,7 +37,8 @@ class SumTree(NamedTuple):
         for level in self.levels:
             place = jnp.divmod(indices, _CHILDREN)
             levels.append(level.at[place].set(0).at[place].max(masses))
-            indices, masses = place[0], levels[-1][place[0]].sum(axis=-1)
+            indices = place[0]  # That of an episode that was not stored may be out of range.
+            masses = levels[-1].at[indices].get(mode="fill", fill_value=0).sum(axis=-1)
         return SumTree(levels)
 
     def find(self, shares: jax.Array) -> tuple[jax.Array, jax.Array]:

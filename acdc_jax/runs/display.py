@@ -20,6 +20,12 @@ def epochs_in_words(count: int) -> str:
     return f"{count} epoch" if count == 1 else f"{count} epochs"
 
 
+def work_in_words(metrics: Mapping[str, float]) -> str:
+    """Return the steps in an epoch's `metrics`, or its updates if the run has only been offline."""
+    steps = metrics["env_steps"]
+    return f"{steps:,} steps" if steps else f"{metrics['updates']:,} updates"
+
+
 def describe_method(config: Config) -> str:
     """Return one line that names a run's task, physics, device, method, preset and sizes."""
     device, preset = config.device.name, config["preset"]
@@ -86,9 +92,10 @@ class ProgressBar(progress.Progress):
         if "eval_return" in runs[0]:
             scores += f"  return {statistics.median(run['eval_return'] for run in runs):.2f}"
         best = max(score_of(line) for history in histories for line in history)
+        speed = len(runs) * runs[0]["steps_per_second"]
         self.update(self._bar, completed=epoch)
         self.line(
-            f"epoch {epoch}/{self._epochs}  {runs[0]['env_steps']:,} steps  {scores}  "
-            f"best {best:.2f}  {len(runs) * runs[0]['steps_per_second']:,.0f} steps/s  "
+            f"epoch {epoch}/{self._epochs}  {work_in_words(runs[0])}  {scores}  "
+            f"best {best:.2f}  {f'{speed:,.0f} steps/s' if speed else 'offline'}  "
             f"{minutes}:{seconds:02} left"
         )

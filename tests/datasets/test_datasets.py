@@ -214,12 +214,13 @@ def test_only_datasets_need_minari(monkeypatch):
         Config("probes:Point", offline_epochs=1)
 
 
-def test_offline_then_online_keeps_the_data_and_resumes_only_on_the_same(tmp_path):
+def test_offline_then_online_keeps_the_data_and_resumes_only_on_the_same(tmp_path, capsys):
     written = write()
     run = POINT | {"offline_epochs": 2, "epochs": 4, "keep_dataset": True, "buffer_size": 12 * 8}
     whole = load_run(train(run | {"out": tmp_path / "whole"}), import_code=True)
     counts = [(line["env_steps"], line["episodes"], line["updates"]) for line in whole.metrics]
     assert counts == [(0, 0, 20), (0, 0, 40), (64, 8, 60), (128, 16, 80)]
+    assert "epoch 2/4  40 updates" in capsys.readouterr().err
     assert whole.metrics[0]["train_success_rate"] is None and whole.metrics[0]["critic_loss"] > 0
     assert whole.buffer.length.tolist() == [8, 3, 1, 8, 5] + [8] * 7
     for row, episode in enumerate(written):

@@ -17,6 +17,7 @@ def test_the_tree_finds_what_a_running_sum_does(size):
         indices = rng.choice(size, size // 2 + 1, replace=False)
         masses[indices] = rng.integers(size == 1, 5, len(indices))
         tree = change(tree, indices, masses[indices])
+    tree = change(tree, size + np.arange(40), np.zeros(40))  # As for a dropped episode.
     points = np.arange(masses.sum()) + 0.5
     found, theirs = jax.jit(SumTree.find)(tree, np.r_[points / masses.sum(), 0, 1])
     np.testing.assert_array_equal(found[:-2], np.searchsorted(masses.cumsum(), points))

@@ -24,8 +24,8 @@ def agent_checks(role: str, name: str, task: str = "fetch_push", **given: Any) -
     """Return, in order, the checks of the class `name` in the `role` of agent, actor or critic."""
     given |= {role: name, "backend": "native"}
     # It is checked at a tiny size, but with the critic that it would train with.
-    if critic := Config(task, **given).get("critic"):
-        given["critic"] = critic
+    if "critic" in (usual := Config(task, **given)).parts.usable:
+        given["critic"] = usual["critic"]
     trainer = Config(task, preset="smoke", **given).trainer()
     exercise = Exercise(agent := trainer.agent, _exercise, _CASES)
 

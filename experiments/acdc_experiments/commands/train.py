@@ -15,7 +15,7 @@ from acdc_experiments.cli.settings_input import bare_value
 from acdc_jax.config.config import GIVEN, Config
 from acdc_jax.config.declared import built_in_settings
 from acdc_jax.config.stored import settings_to_repeat
-from acdc_jax.runs.display import describe
+from acdc_jax.runs.display import describe, work_in_words
 from acdc_jax.runs.folder import Damaged, RunFolder, read_config_file
 from acdc_jax.runs.migrations import require_repeatable
 from acdc_jax.runs.shapes import require_shapes
@@ -41,7 +41,7 @@ def run(args: argparse.Namespace) -> Report:
     last = RunFolder(folder).read_metrics()[-1]
     scores = f"success rate {last['success_rate']:.2f}"
     scores += f" and return {last['eval_return']:.2f}" if "eval_return" in last else ""
-    summary = f"{folder}: {scores} after {last['env_steps']:,} steps"
+    summary = f"{folder}: {scores} after {work_in_words(last)}"
     return Report({"run": str(folder), **last}, summary)
 
 
