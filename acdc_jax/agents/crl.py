@@ -94,5 +94,5 @@ class Crl(Sac):
 
     def _encoder_inputs(self, inputs: Inputs, action: jax.Array) -> list[tuple]:
         """Each encoder is a critic that gets empty vectors for what it must not see."""
-        nothing, size = action[..., :0], self.embedding_size
-        return [(inputs.state, nothing, action, size), (nothing, inputs.goal, nothing, size)]
+        state, nothing, size = inputs.for_critic[0], action[..., :0], self.embedding_size
+        return [(state, nothing, action, size), (nothing, inputs.goal, nothing, size)]

@@ -23,7 +23,7 @@ class Gcbc(Ddpg):
     ignores = frozenset(
         {"critic", "critic_lr", "critic_hints", "distance_hints", "discount", "return_steps"}
         | {"target_rate", "target_period", "action_penalty", "final_penalty_share"}
-        | {"cloning_weight"}
+        | {"cloning_weight", "critic_parameters"}
     )
 
     def init_params(self, key: jax.Array) -> Params:

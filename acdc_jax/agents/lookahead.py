@@ -130,7 +130,8 @@ class Lookahead(NamedTuple):
     def predict_reward(self, model: Params, inputs: Inputs) -> jax.Array:
         """Return R(s, g): a smooth estimate of the reward for arriving at a state."""
         network = self.network.reward_model(self.agent.layers)
-        return jnp.asarray(network.apply(model["reward"], jnp.concatenate(inputs, -1)))[..., 0]
+        joined = jnp.concatenate(inputs.for_critic, axis=-1)
+        return jnp.asarray(network.apply(model["reward"], joined))[..., 0]
 
     def predict_rest(self, model: Params, inputs: Inputs, action: jax.Array) -> jax.Array:
         """Return E(s, a, g): what arriving at a state by `action` is worth beyond r + γV."""

@@ -10,7 +10,7 @@ import numpy as np
 from acdc_envs.errors import UsageError
 from acdc_envs.parameters import parameters_of
 from acdc_envs.plugins.locations import is_ours
-from acdc_envs.sensing import sensing_of, unwrapped
+from acdc_envs.sensing import for_policy, unwrapped
 from acdc_envs.settings import setting
 from acdc_envs.task import Observation, Task
 from acdc_jax.core.component import Component, inherits
@@ -130,7 +130,7 @@ class Features(FeatureSettings):
 
     def _raw(self, obs: Observation) -> tuple[jax.Array, ...]:
         """The state vector, all that the actor sees, which begins with it, hints and factors."""
-        seen = sensing.for_policy(obs) if (sensing := sensing_of(self.task)) else obs
+        seen = for_policy(self.task, obs)
         vectors = seen.observation, seen.desired_goal
         if self._uses("network_inputs"):
             vectors = over_batch_axes(self.task.network_inputs, seen)

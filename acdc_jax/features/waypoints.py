@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from acdc_envs.sensing import for_policy
 from acdc_envs.task import Observation
 
 
@@ -17,7 +18,7 @@ def towards_waypoint(method: Callable) -> Callable:
     @functools.wraps(method)
     def steered(agent: Any, state: Any, obs: Observation, *rest: Any, **named: Any) -> Any:
         if agent.features.has_waypoints and not isinstance(obs, Steered):
-            waypoint = agent.task.waypoint_towards(obs.achieved_goal, obs.desired_goal)
+            waypoint = agent.task.waypoint_towards(*for_policy(agent.task, obs)[1:])
             obs = Steered(obs.observation, obs.achieved_goal, waypoint)
         return method(agent, state, obs, *rest, **named)
 

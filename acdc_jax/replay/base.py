@@ -5,6 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from acdc_envs.sensing import for_policy
 from acdc_envs.settings import setting
 from acdc_envs.task import Observation, Task
 from acdc_jax.core.component import Component, inherits
@@ -125,8 +126,6 @@ class Strategy(Component):
         """
         stored, ends = buffer.episodes, buffer.lengths(slots)
         steps = steps % ends if stored.ending else steps  # Never a step of padding.
-        if self.uses_waypoints:
-            goals = self.task.waypoint_towards(stored.achieved_goal[slots, steps], goals)
 
         def obs_at(times: jax.Array) -> Observation:
             seen = stored.observation[slots, times], stored.achieved_goal[slots, times]
@@ -136,6 +135,8 @@ class Strategy(Component):
             achieved = stored.achieved_goal[slots, times]
             return self.task.replay_reward(achieved, goals).astype(jnp.float32)
 
+        if self.uses_waypoints:
+            goals = self.task.waypoint_towards(*for_policy(self.task, obs_at(steps))[1:])
         after = steps + 1
         batch = Batch(obs_at(steps), stored.action[slots, steps], reward_at(after), obs_at(after))
         if self.return_steps > 1:

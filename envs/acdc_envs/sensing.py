@@ -97,8 +97,8 @@ class Sensing:
 
     def for_policy(self, obs: Observation) -> Observation:
         """Return what a policy was given at `obs`, which may be a learner's and have batch axes."""
-        size = self.policy_size
-        seen, error = obs.observation[..., :size], obs.observation[..., size + self.factors :]
+        seen = obs.observation[..., : self.policy_size]
+        error = obs.observation[..., self.policy_size + self.factors :][..., : self.error_size]
         achieved = obs.achieved_goal + error if error.size else obs.achieved_goal
         return obs._replace(observation=seen, achieved_goal=achieved)
 
@@ -125,23 +125,32 @@ class Sensing:
         return self.task.without_context(observations[..., : self.task.spec.observation_size])
 
     def state_change(self, obs: Observation, later: Observation) -> jax.Array:
-        """Return the task's change, and then the action, which is all that a history gains."""
+        """Return the task's change, then the action that a history gains, and then any noise.
+
+        That is the achieved goal's own, and what a task gets by reading it from the observation.
+        """
         change = self.task.state_change(self._newest(obs), self._newest(later))
         action = later.observation[2 * self.task.spec.observation_size :][: self._action_entries]
-        return jnp.append(change, action)
+        read = self.task.apply_change(self._newest(obs), change)
+        noise = [one.achieved_goal - later.achieved_goal for one in (self.for_policy(later), read)]
+        return jnp.concatenate([change, action, *(noise if self.task.observation_noise else ())])
 
     def apply_change(self, obs: Observation, change: jax.Array) -> Observation:
-        """Return the observation after `change`, with the history moved on by a step."""
-        own, action = jnp.split(change, [len(change) - self._action_entries])
+        """Return the observation after `change`. Its achieved goal is true, for the reward."""
+        own, added = jnp.split(change, [len(change) - self._added_entries])
+        action, noise = jnp.split(added, [self._action_entries])
+        error, misread = jnp.split(noise, 2)
         later = self.task.apply_change(self._newest(obs), own)
-        rest = self._history_after(obs, action), obs.observation[self.policy_size :]
-        return later._replace(observation=jnp.concatenate([later.observation, *rest]))
+        stored = obs.observation[self.policy_size :][: self.factors], error[: self.error_size]
+        seen = jnp.concatenate([later.observation, self._history_after(obs, action), *stored])
+        achieved = later.achieved_goal - misread if noise.size else later.achieved_goal
+        return later._replace(observation=seen, achieved_goal=achieved)
 
     @property
     def change_weights(self) -> np.ndarray | float:
-        """The task's weights, and 1 for the action."""
+        """The task's weights, and 1 for the action and the noise."""
         own = self.task.change_weights
-        return np.r_[own, np.ones(self._action_entries)] if np.ndim(own) else own
+        return np.r_[own, np.ones(self._added_entries)] if np.ndim(own) else own
 
     @property
     def symmetry(self) -> Symmetry:
@@ -178,6 +187,10 @@ class Sensing:
     @property
     def _action_entries(self) -> int:
         return self.spec.action_size if self.task.history_steps else 0
+
+    @property
+    def _added_entries(self) -> int:
+        return self._action_entries + 2 * self.spec.goal_size * (self.task.observation_noise > 0)
 
 
 _REPLACED = {"spec", *(name for name in vars(Sensing).keys() & vars(Task) if name[0] != "_")}
@@ -219,6 +232,11 @@ def for_learner(task: Task, factors: int) -> Task:
     """Return `task` with observations that also hold so many `factors`, and its goals' noise."""
     error_size = task.spec.goal_size if task.observation_noise else 0
     return with_sensing(unwrapped(task), factors, error_size) if factors or error_size else task
+
+
+def for_policy(task: Task, obs: Observation) -> Observation:
+    """Return what a policy was given at `obs`, which may be a learner's observation of `task`."""
+    return sensing.for_policy(obs) if (sensing := sensing_of(task)) else obs
 
 
 def true_state(state: State) -> State:

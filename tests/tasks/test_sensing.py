@@ -9,8 +9,11 @@ import pytest
 
 from acdc_envs import FetchPush, Observation, UsageError, make, make_gymnasium, setting
 from acdc_envs.adapters.sensed_env import as_sensed
-from acdc_envs.sensing import for_learner, seen_in, unwrapped
-from acdc_jax import Config
+from acdc_envs.sensing import for_learner, for_policy, seen_in, unwrapped
+from acdc_jax import Config, Inputs
+from acdc_jax.features.waypoints import towards_waypoint
+from acdc_jax.replay.buffer import Buffer
+from examples.boat import Boat
 from learners import trained
 
 BOAT, KEY = "examples.boat:Boat", jax.random.key(0)
@@ -109,11 +112,70 @@ def test_the_actor_learns_on_what_it_is_given_and_only_the_critic_sees_the_truth
     assert agent.task.without_context(states.obs.observation).shape[1] == 25
 
 
-def test_a_change_leads_to_the_next_observation_and_its_history(varied):
+def test_a_change_leads_to_the_next_observation_with_its_history_and_noise(varied):
     task, obs = varied[0].task, varied[1].obs
     before, later = (jax.tree.map(lambda x, t=t: x[t], obs) for t in (3, 4))
     reached = task.apply_change(before, task.state_change(before, later))
-    np.testing.assert_allclose(reached.observation[:-3], later.observation[:-3], atol=1e-6)
+    np.testing.assert_allclose(np.hstack(reached), np.hstack(later), atol=1e-6)
+
+
+def test_the_hands_imagined_reward_is_that_of_the_true_pose():
+    """The Hand reads its achieved goal from the observation, which has noise."""
+    task = for_learner(make("hand_egg_full", "native", observation_noise=0.02), 0)
+    rng = np.random.default_rng(0)
+
+    def sensed(pose):
+        seen = np.r_[np.zeros(54), pose, np.zeros(7)] + rng.normal(0, 0.02, 68)
+        return Observation(seen.astype("f"), np.array(pose, "f"), np.zeros(7, "f"))
+
+    before, later = sensed([1, 0.9, 0.2, 1, 0, 0, 0]), sensed([1, 0.91, 0.2, 0.8, 0.6, 0, 0])
+    change = jax.jit(task.state_change)(before, later)
+    reached = jax.jit(task.apply_change)(before, change)
+    np.testing.assert_allclose(reached.achieved_goal, later.achieved_goal, atol=1e-6)
+    assert len(task.change_weights) == len(change)
+
+
+def test_a_waypoint_starts_from_the_noisy_goal_in_acting_and_in_replay():
+    class Halfway(Boat):
+        def waypoint_towards(self, achieved, desired):
+            return (achieved + desired) / 2
+
+    trainer = Config(Halfway, observation_noise=0.3, replay="her").trainer()
+    states = episode(trainer.agent.task, np.zeros((Boat.spec.horizon + 1, 2), "f"))[0]
+    obs, expected = states.obs, (seen_in(states).achieved_goal + states.obs.desired_goal) / 2
+    acted = towards_waypoint(lambda agent, state, obs: obs)(trainer.agent, None, obs)
+    np.testing.assert_allclose(acted.desired_goal, expected, atol=1e-6)
+    buffer = Buffer.empty(trainer.agent.task.spec, 1)
+    seen = {"observation": obs.observation[None], "achieved_goal": obs.achieved_goal[None]}
+    buffer, steps = buffer._replace(episodes=buffer.episodes._replace(**seen)), np.arange(5)
+    batch = trainer.replay.batch(buffer, 0 * steps, steps, obs.desired_goal[steps])
+    np.testing.assert_allclose(batch.obs.desired_goal, expected[steps], atol=1e-6)
+
+
+def test_a_policy_takes_no_stored_factor_for_noise():
+    task = make("fetch_push", "native", history_steps=1)
+    stored = Observation(np.ones(task.spec.observation_size + 1), np.zeros(3), np.zeros(3))
+    assert not for_policy(task, stored).achieved_goal.any()
+
+
+def test_the_factors_reach_crls_critic_and_cloning_has_none_to_give_them_to():
+    settings = {"object_mass": "1:2", "critic_parameters": True}
+    agent = Config("fetch_push", agent="crl", **settings).trainer().agent
+    critic, inputs = jax.jit(agent.init_params)(KEY)["critic"], agent.features.blank
+    light, heavy = (
+        jax.jit(agent.q_value)(critic, inputs._replace(factors=np.full(1, mass)), ACTIONS[0])
+        for mass in (1.0, 2.0)
+    )
+    assert light != heavy
+    with pytest.raises(UsageError, match="critic_parameters has no effect"):
+        Config("fetch_push", agent="gcbc", **settings)
+
+
+def test_the_lookahead_takes_a_users_inputs_that_have_no_factors():
+    agent = Config(BOAT).trainer().agent
+    inputs = Inputs(*(np.tile(one, (5, 1)) for one in agent.features.blank[:3]))
+    model = jax.eval_shape(agent.init, KEY).params["model"]
+    assert jax.eval_shape(agent.lookahead.predict_reward, model, inputs).shape == (5,)
 
 
 def test_mirrors_reflect_the_history_and_the_noise(varied):

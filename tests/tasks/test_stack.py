@@ -60,6 +60,10 @@ def test_a_script_stacks_the_blocks_and_then_only_they_and_the_table_touch(backe
     assert np.linalg.norm(first[:, :2], axis=1).min() >= 0.1 and np.abs(first[:, 2]).max() < 1e-4
 
 
+def test_numpy_goals_with_more_freedom_than_is_desired_are_a_success():
+    assert make("fetch_stack", "native").success(np.r_[0, 0, 0.05, 0.2], np.r_[0, 0, 0.05, 0.1])
+
+
 def test_a_block_that_is_held_in_place_is_no_success():
     _, states, success = episodes(lambda obs: scripted(obs, lets_go=False))
     np.testing.assert_allclose(states[-1].obs.achieved_goal[:, :3], [0.05 * UP] * 32, atol=0.01)

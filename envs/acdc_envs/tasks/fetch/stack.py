@@ -66,7 +66,7 @@ class FetchStack(FetchWithObject):
 
     def distance(self, achieved: jax.Array, desired: jax.Array) -> jax.Array:
         """Return the Euclidean distance, in which more freedom than is desired does not count."""
-        return jnp.linalg.norm((desired - achieved).at[..., 3].max(0), axis=-1)
+        return jnp.linalg.norm(jnp.subtract(desired, achieved).at[..., 3].max(0), axis=-1)
 
     def goal_features(self, goals: jax.Array) -> jax.Array:
         return goals[..., :3]
