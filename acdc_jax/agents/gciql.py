@@ -28,7 +28,7 @@ class Gciql(Ddpg):
     """
 
     target_parts = ("critic",)
-    clones = True
+    clones = reads_future = True
     ignores = frozenset({"action_penalty", "final_penalty_share", "return_steps"})
 
     expectile: float = setting(0.9, "τ, the expectile of Q that V fits", above=0, below=1)
@@ -73,14 +73,17 @@ class Gciql(Ddpg):
         return loss, {"actor_loss": loss, "cloning_loss": cloning}
 
     def with_mixed_goals(self, batch: Batch, key: jax.Array) -> Batch:
-        """Return `batch` with some goals replaced by a row's own achieved goal, or another's."""
-        choice_key, order_key = jax.random.split(key)
+        """Return `batch` with goals that were achieved now, a geometric time later, or anywhere."""
+        choice_key, order_key, time_key = jax.random.split(key, 3)
         achieved, old = batch.obs.achieved_goal, batch.obs.desired_goal
+        ahead = jax.random.geometric(time_key, 1 - self.discount, (len(old),))
+        future = jnp.expand_dims(old, 1) if batch.future is None else batch.future
+        later = future[jnp.arange(len(old)), ahead.clip(1, future.shape[1]) - 1]
         anywhere = jax.random.choice(order_key, achieved, (len(old),))
-        if self.features.has_waypoints:
-            anywhere = self.task.waypoint_towards(achieved, anywhere)
         draws = jax.random.uniform(choice_key, (len(old), 1))
-        goals = jnp.where(draws > 1 - self.random_goal_share, anywhere, old)
+        goals = jnp.where(draws > 1 - self.random_goal_share, anywhere, later)
+        if self.features.has_waypoints:
+            goals = self.task.waypoint_towards(achieved, goals)
         goals = jnp.where(draws < self.current_goal_share, achieved, goals)
         now, before = (
             self.task.replay_reward(batch.next_obs.achieved_goal, g) for g in (goals, old)

@@ -57,6 +57,8 @@ class OffPolicyAgent(FeatureSettings, Agent):
     plain_inputs: ClassVar[bool] = False
     # Whether its actor always fits stored actions, and so needs goals that they led to.
     clones: ClassVar[bool] = False
+    # Whether it draws goals of its own from `Batch.future`.
+    reads_future: ClassVar[bool] = False
 
     actor_network: Actor
     critic_network: Critic

@@ -119,6 +119,9 @@ class Batch(NamedTuple):
     lingering: jax.Array | None = None
     weights: jax.Array | None = None  # Importance weights, from a strategy that takes feedback.
     origin: Any = None  # Whatever that strategy needs to find these transitions again.
+    # [transitions, T, goal_size], if the agent `reads_future`: the goals achieved from `next_obs`
+    # on, with the episode's last repeated.
+    future: jax.Array | None = None
 
     def weighted_mean(self, losses: jax.Array, errors: jax.Array) -> tuple[jax.Array, "Metrics"]:
         """Return the mean of `losses` under `weights`, and the metric that reports `errors`.

@@ -27,6 +27,9 @@ def _in_mirror(batch: Batch, mirror: Mirror, chosen: np.ndarray) -> Batch:
     def image(obs: Observation) -> Observation:
         return Observation(*map(reflect, obs, (mirror.observation, mirror.goal, mirror.goal)))
 
+    if batch.future is not None:
+        future = reflect(batch.future.swapaxes(0, 1), mirror.goal)
+        batch = batch._replace(future=future.swapaxes(0, 1))
     return batch._replace(
         obs=image(batch.obs),
         action=reflect(batch.action, mirror.action),

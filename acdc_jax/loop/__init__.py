@@ -43,7 +43,9 @@ def trainer_of(schedule: Any, agent: Any, teacher: Any, seed: int, replay: Any =
     if replay is None:
         steps = GoalFreeTrainer if isinstance(schedule, GoalFreeSchedule) else OnPolicyTrainer
         return steps(schedule, agent, teacher, seed)
-    replay = dataclasses.replace(replay, uses_waypoints=agent.features.has_waypoints)
+    replay = dataclasses.replace(
+        replay, uses_waypoints=agent.features.has_waypoints, gives_future=agent.reads_future
+    )
     episodes = OverlappedTrainer if schedule.overlap else EpisodeTrainer
     return episodes(schedule, agent, replay, teacher, seed)
 

@@ -24,6 +24,7 @@ class Strategy(Component):
     """
 
     uses_waypoints: bool = True  # The trainer sets it from the agent's features.
+    gives_future: bool = False  # It sets this one if the agent `reads_future`.
     dataset_episodes: int = 0  # Those in the buffer before the first cycle. The run sets it.
     return_steps: int = setting(1, "rewards in a critic's target, before it bootstraps", at_least=1)
     goal_unit: float = setting(
@@ -139,6 +140,10 @@ class Strategy(Component):
             goals = self.task.waypoint_towards(*for_policy(self.task, obs_at(steps))[1:])
         after = steps + 1
         batch = Batch(obs_at(steps), stored.action[slots, steps], reward_at(after), obs_at(after))
+        if self.gives_future:
+            horizon = self.task.spec.horizon
+            times = jnp.minimum(after[:, None] + jnp.arange(horizon), horizon)
+            batch = batch._replace(future=stored.achieved_goal[slots[:, None], times])
         if self.return_steps > 1:
             ahead = jnp.arange(1, self.return_steps)
             length = jnp.minimum(self.return_steps - 1, ends - after)

@@ -8,9 +8,9 @@ import pytest
 
 from acdc_envs import UsageError
 from acdc_jax import Config
-from acdc_jax.core.data import ERRORS
+from acdc_jax.core.data import ERRORS, Batch, blank_observation
 from learners import agent_and_state, mlp, normalized_mlp, random_batch
-from probes import START, assert_drawn_from
+from probes import START, assert_drawn_from, sample, store
 
 KEY, BATCH = jax.random.key(3), random_batch()
 WEIGHTS = np.linspace(0, 1, 32, dtype=np.float32)
@@ -65,15 +65,25 @@ def test_gciql_s_losses_match_numpy():
 
 
 def test_gciql_s_critics_get_current_later_and_random_goals_with_their_rewards():
-    agent, batch = Config("probes:Point", agent="gciql").trainer().agent, random_batch(4000)
-    batch = batch._replace(next_obs=batch.obs, reward=np.full(4000, -1.0))
-    mixed = jax.device_get(agent.with_mixed_goals(batch, KEY))
-    goals = mixed.obs.desired_goal
-    is_current, is_kept = ((goals == old).all(1) for old in batch.obs[1:])
-    assert_drawn_from(is_current + 2 * is_kept, [0.3, 0.2, 0.5])
-    assert np.isin(goals[~is_kept], batch.obs.achieved_goal).all()
-    distance = np.linalg.norm(goals - batch.obs.achieved_goal, axis=1)
-    np.testing.assert_array_equal(mixed.reward, (distance < 0.05) - 1.0)
+    settings = {"agent": "gciql", "replay": "her", "preset": "paper", "discount": 0.75}
+    _, agent, replay, *_ = Config("probes:Point", **settings).trainer()
+    achieved = np.stack(np.broadcast_arrays(*np.ogrid[:2000, :9], 0), axis=-1, dtype=np.float32)
+    batch, serials, steps = sample(replay, *store(replay, achieved, achieved[:, 0]), 20_000)
+    mixed = jax.device_get(jax.jit(agent.with_mixed_goals)(batch, KEY))
+    source, time, _ = mixed.obs.desired_goal.astype(int).T
+    ahead = np.where(source == serials, time - steps, -1)  # -1 stands for another episode's.
+    later = 0.5 * np.array([0.25, 0.25 * 0.75, 0.25 * 0.75**2, 0.75**3])  # The last takes the rest.
+    assert_drawn_from(ahead[steps == 4].clip(-1) + 1, [0.3, 0.2, *later])
+    np.testing.assert_array_equal(mixed.reward, (ahead == 1) - 1.0)
+
+
+def test_gciql_s_later_goals_are_mirrored_with_their_transitions():
+    agent = Config("fetch_push", agent="gciql").trainer().agent
+    obs = blank_observation(agent.task, 32)._replace(achieved_goal=BATCH.obs.achieved_goal)
+    batch = Batch(obs, np.zeros((32, 4)), BATCH.reward, obs, future=obs.achieved_goal[:, None])
+    seen = agent.features.for_learning(batch)
+    assert not np.allclose(seen.future, batch.future)
+    np.testing.assert_allclose(seen.future[:, 0], seen.next_obs.achieved_goal)
 
 
 @pytest.mark.parametrize("critic", ["mlp", "lookahead"])
