@@ -1,7 +1,9 @@
 """Reading a Minari dataset, and fitting it to a run's buffer."""
 
+import contextlib
 import functools
 import hashlib
+import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,9 +12,9 @@ import numpy as np
 
 from acdc_envs import registry
 from acdc_envs.errors import UsageError
-from acdc_envs.plugins.loading import GYM
 from acdc_envs.sensing import sensing_of
 from acdc_envs.task import Observation, Task
+from acdc_envs.tasks.gym.task import GymTask
 from acdc_jax.core.data import Ending, Episodes
 from acdc_jax.host.console import counted
 from acdc_jax.loop.schedules import EpisodeSchedule
@@ -41,11 +43,27 @@ def dataset_folder(name: str) -> Path:
     return minari.storage.get_dataset_path(name)
 
 
+class Origin(NamedTuple):
+    """What an environment's Gymnasium spec tells of it. None is unknown."""
+
+    task: str | None = None  # The built-in task that it is, in any version.
+    reward: str | None = None
+
+    @classmethod
+    def of(cls, spec: Any) -> "Origin":
+        """Return what `spec` tells, which may be None."""
+        if spec is None:
+            return cls()
+        name = str(spec.kwargs.get("name") if spec.namespace == "acdc" else spec.id)
+        is_dense = spec.kwargs.get("reward_type") == "dense" or "Dense-v" in name
+        return cls(_built_in(name), "dense" if is_dense else "sparse")
+
+
 class Dataset(NamedTuple):
     """All the episodes of a dataset, end to end. Each has one state more than it has steps."""
 
     name: str
-    source: str  # The task or Gymnasium id that it names as its environment, if any.
+    origin: Origin
     action_bounds: np.ndarray
     length: np.ndarray
     digest: str
@@ -101,10 +119,10 @@ class Dataset(NamedTuple):
         return Ending(*fields)
 
     def _misfit(self, task: Task) -> str | None:
-        spec, own = task.spec, task.stock_id or type(task).__name__.removeprefix(GYM)
-        names = [registry.task_name(one) for one in (self.source, own) if one in registry.SPELLINGS]
-        if len(set(names)) == 2:
-            return "it was recorded on {}, and not on {}".format(*names)
+        spec = task.spec
+        for kind, theirs, ours in zip(Origin._fields, self.origin, _origin_of(task), strict=True):
+            if theirs and ours and theirs != ours:
+                return f"it was recorded with the {kind} {theirs}, and not {ours}"
         if (sensing := sensing_of(task)) and sensing.policy_size < spec.observation_size:
             return "observation_noise and critic_parameters need more than a dataset holds"
         sizes = spec.observation_size, spec.goal_size, spec.goal_size, spec.action_size
@@ -133,6 +151,21 @@ def read_dataset(name: str) -> Dataset:
         raise UsageError(f"cannot use the dataset {name}: {error}") from error
 
 
+def _built_in(name: str) -> str | None:
+    """Public data name older versions of the ids."""
+    stem = functools.partial(re.sub, r"-v\d+$", "")
+    return {stem(one): registry.task_name(one) for one in registry.SPELLINGS}.get(stem(name))
+
+
+@functools.cache
+def _origin_of(task: Task) -> Origin:
+    """Our own tasks compute every reward anew, so data with either kind suit them."""
+    if not isinstance(task, GymTask):
+        return Origin(_built_in(str(task.stock_id)))
+    with contextlib.closing(task.make_env()) as env:
+        return Origin.of(env.unwrapped.spec)
+
+
 @functools.lru_cache(maxsize=4)
 def _read(name: str, folder: Path, stamps: tuple) -> Dataset:
     minari = import_minari()
@@ -151,10 +184,8 @@ def _read(name: str, folder: Path, stamps: tuple) -> Dataset:
     digest = hashlib.sha256()
     for field in (length, *fields):
         digest.update(field.data)
-    spec = stored.env_spec
-    source = spec and (spec.kwargs.get("name") if spec.namespace == "acdc" else spec.id)
-    bounds = np.array([actions.low, actions.high])
-    return Dataset(name, str(source), bounds, length, digest.hexdigest()[:16], *fields)
+    origin, bounds = Origin.of(stored.env_spec), np.array([actions.low, actions.high])
+    return Dataset(name, origin, bounds, length, digest.hexdigest()[:16], *fields)
 
 
 def _checked(episode: Any) -> tuple[np.ndarray, ...]:

@@ -104,22 +104,26 @@ class Run:
 
     @property
     def dataset(self) -> Dataset | None:
-        """The dataset that the run's buffer starts with, if it has one."""
-        name = getattr(self.trainer.schedule, "dataset", "")
-        return read_dataset(name) if name else None
+        """The dataset that the run's buffer starts with, if it has one and is still to train.
 
-    def require_source(self) -> None:
-        """Raise `UsageError` if the networks or the data that the run starts from do not fit it."""
-        self._started_from = (source := self.source) and source.record
-        if self.is_finished or not (dataset := self.dataset):
-            return
+        It is checked at every use, since it may change while a sweep's earlier waves train.
+        """
         schedule: Any = self.trainer.schedule
+        if self.is_finished or not getattr(schedule, "dataset", ""):
+            return None
+        dataset = read_dataset(schedule.dataset)
         dataset.require_fit(schedule, collects=self.config["epochs"] > schedule.offline_epochs)
         if self.saved_epochs and unlike(self.folder.read_config(), dataset.record):
             raise UsageError(
                 f"the dataset {dataset.name} has changed since {self.folder.path} began. Restore "
                 "it, or choose another --out."
             )
+        return dataset
+
+    def require_source(self) -> None:
+        """Raise `UsageError` if the networks or the data that the run starts from do not fit it."""
+        self._started_from = (source := self.source) and source.record
+        _ = self.dataset
 
     @property
     def is_finished(self) -> bool:

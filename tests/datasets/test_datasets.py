@@ -24,6 +24,7 @@ from acdc_jax.policy.recording import Mixture, record
 from acdc_jax.replay import STRATEGIES
 from acdc_jax.runs import dataset as reading
 from acdc_jax.runs.dataset import read_dataset
+from acdc_jax.runs.run import Run
 from probes import store, strategy, walks
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:minari")
@@ -100,7 +101,7 @@ def test_a_recording_of_push_opens_in_minari_with_stock_s_rewards(acdc, tmp_path
 
     for other in ("fetch_slide", "gym:FetchPickAndPlace-v4"):  # These have the same sizes.
         code, _, error = acdc("train", other, "--dataset", NAME, "--out", tmp_path / "run")
-        assert code == 2 and "recorded on fetch_push, and not on fetch_" in error
+        assert code == 2 and "the task fetch_push, and not fetch_" in error
 
 
 def test_a_recording_repeats_has_its_noise_and_shares_no_goal_with_eval():
@@ -185,6 +186,35 @@ def test_unfit_data_are_refused_by_name_before_anything_is_written(data, setting
     with pytest.raises(UsageError, match=cause) as refusal:
         train(POINT | settings | {"out": tmp_path / "run"})
     assert NAME in str(refusal.value) and not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("env", "options", "task", "cause"),
+    [
+        ("FetchSlide-v2", {}, "fetch_push", "the task fetch_slide, and not fetch_push"),
+        ("FetchPushDense-v4", {}, "gym:FetchPush-v4", "the reward dense, and not sparse"),
+        ("FetchPush-v4", {"reward_type": "dense"}, "gym:FetchPush-v4", "the reward dense"),
+        # These two pass, and are refused only for their sizes.
+        ("FetchPushDense-v2", {}, "fetch_push", "has the shape"),
+        ("FetchPush-v2", {}, "gym:FetchPush-v4", "has the shape"),
+    ],
+)
+def test_data_of_another_environment_are_refused(env, options, task, cause, datasets, tmp_path):
+    write()
+    metadata = json.loads((file := datasets / NAME / "data/metadata.json").read_text())
+    spec = gymnasium.envs.registration.EnvSpec(env, "gone:Env", kwargs=options)
+    file.write_text(json.dumps(metadata | {"env_spec": spec.to_json()}))
+    with pytest.raises(UsageError, match=cause):
+        Run(Config(**POINT | {"task": task, "out": tmp_path / "run"})).require_source()
+
+
+def test_a_dataset_that_changes_while_its_run_waits_is_checked_again(tmp_path):
+    write()
+    (run := Run(Config(**POINT, buffer_size=40, out=tmp_path / "run"))).require_source()
+    minari.delete_dataset(NAME)
+    write([8] * 6)
+    with run.claimed(), pytest.raises(UsageError, match="6 episodes, and the buffer holds 5"):
+        run.begin()
 
 
 @pytest.mark.parametrize("file", ["metadata.json", "main_data.hdf5"])
