@@ -62,6 +62,23 @@ def test_each_seed_is_timed_by_its_own_steps(tmp_path):
     assert row["saving"] == pytest.approx(0.9) and row["low"] is row["high"] is None
 
 
+@pytest.mark.parametrize(
+    ("ours", "theirs", "expected"),
+    [
+        ([0, 0, 0], [99, 99, 99], ("0", "0", "100%")),
+        ([0, 99, 99], [99, 99, 99], ("unknown", "148", "unknown")),
+        ([0, 0, 0], [0, 0, 0], ("0", "0", "unknown")),
+    ],
+)
+def test_seeds_that_reach_offline_need_no_steps(ours, theirs, expected, tmp_path):
+    for replay, lengths in [("acdc", ours), ("her", theirs)]:
+        for seed, steps in enumerate(lengths):
+            given = {"epoch_steps": steps, "replay": replay, "seed": seed}
+            write_run(tmp_path / f"{replay}{seed}", [0, 1], **given)
+    _, cells = saved(tmp_path)
+    assert (cells["Steps to reach"], cells["Slowest seed"], cells["Saving"]) == expected
+
+
 def test_seeds_that_diverge_fall_short_unless_they_had_already_reached(tmp_path):
     write_method(tmp_path, "her", SLOW)
     for run, epochs in zip(write_method(tmp_path, "acdc", SLOW / 2), [0, 1, 2, 5], strict=False):

@@ -36,7 +36,7 @@ class Crossings(NamedTuple):
             needed = statistics.steps_to_reach(curve, steps, threshold)
             had = max(steps.max(initial=0), condition.total_steps if run.failure else 0)
             at_once = statistics.time_to_threshold(curve, threshold) == 1
-            seeds.append((max(min(needed, had), 1), needed < np.inf, at_once))
+            seeds.append((min(needed, had), needed < np.inf, at_once))
         return cls(*map(np.array, zip(*seeds, strict=True)))
 
     @property
@@ -54,6 +54,8 @@ class Crossings(NamedTuple):
 
         Seeds that fell short are censored, in a log-normal fit by maximum likelihood.
         """
+        if not self.steps.all():  # One offline seed would make the mean zero, whatever the rest do.
+            return 0.0 if not self.most.any() else np.nan
         if self.reached.all():
             return float(stats.gmean(self.steps))
         if self.reached.mean() < _LEAST_REACHING:
@@ -68,8 +70,8 @@ def saving_interval(ours: Crossings, theirs: Crossings) -> tuple[float, float]:
     An end is infinite if there are too few seeds, or if too many of them fell short.
     """
     with np.errstate(divide="ignore"):
-        least = np.log(np.divide.outer(ours.fewest, theirs.most)).ravel()
-        most = np.log(np.divide.outer(ours.most, theirs.fewest)).ravel()
+        least = np.log(np.divide.outer(ours.fewest, theirs.most.clip(1))).ravel()
+        most = np.log(np.divide.outer(ours.most.clip(1), theirs.fewest)).ravel()
     low, high = intervals.median_ends(least, most, min(len(ours.steps), len(theirs.steps)))
     return 1 - np.exp(high), 1 - np.exp(low) if low > -np.inf else np.inf
 
@@ -99,7 +101,7 @@ def saving_rows(conditions: list[Condition], threshold: float | None, baseline: 
 
 def _saving(ours: Crossings, theirs: Crossings) -> Estimate:
     """An outlier can move a mean out of the median's interval, which then stretches to hold it."""
-    value = 1 - ours.geometric_mean() / theirs.geometric_mean()
+    value = 1 - ours.geometric_mean() / (theirs.geometric_mean() or np.nan)
     low, high = saving_interval(ours, theirs)
     return Estimate.of(value, np.fmin(low, value), np.fmax(high, value))
 

@@ -147,9 +147,9 @@ def _savings(row: Row) -> dict[str, str]:
     return {
         "Threshold": f"{row['threshold']:g}",
         "Seeds reaching": _reaching(row),
-        "Quickest seed": _count(row["quickest"]),
-        "Slowest seed": _count(row["slowest"]) or "fell short",
-        "Steps to reach": _count(row["steps_to_reach"]) or "unknown",
+        "Quickest seed": _number(row["quickest"], ",.0f"),
+        "Slowest seed": _number(row["slowest"], ",.0f") or "fell short",
+        "Steps to reach": _number(row["steps_to_reach"], ",.0f") or "unknown",
         "Saving": "baseline" if is_baseline else _number(row["saving"], ".0%") or "unknown",
     } | _interval(row, ".0%")
 
