@@ -27,6 +27,8 @@ class WandbRun:
     def __init__(self, folder: RunFolder, project: str, mode: str, quiet: bool) -> None:
         # Logging in reads the process's settings, not the run's.
         os.environ.setdefault("WANDB_LOGIN_TIMEOUT", str(_PATIENCE_SECONDS))
+        if mode == "offline":  # Or wandb's service would report to its makers, even so.
+            os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
         import wandb
 
         config = folder.read_config()

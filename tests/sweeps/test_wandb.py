@@ -16,7 +16,7 @@ from acdc_experiments import dashboard
 from acdc_experiments.cli import main
 from acdc_jax import Config
 from acdc_jax.runs import wandb_logger
-from acdc_jax.runs.folder import find_runs
+from acdc_jax.runs.folder import RunFolder, find_runs
 from acdc_jax.runs.run import Run
 from made_up_runs import write_run
 from run_files import wandb_history, wandb_records
@@ -148,6 +148,13 @@ def test_wandb_waits_a_minute_at_most_for_a_login(swept, acdc, monkeypatch):
     code, _, error = acdc("upload", swept)
     assert code == 1 and "nobody came" in error
     assert settings.login_timeout == 60
+
+
+def test_offline_wandb_reports_nothing_to_its_makers(monkeypatch):
+    monkeypatch.delenv("WANDB_ERROR_REPORTING")
+    monkeypatch.setattr(wandb, "setup", lambda: sys.exit(wandb.env.error_reporting_enabled()))
+    with pytest.raises(SystemExit, match="False"):
+        wandb_logger.WandbRun(RunFolder(FIXTURE), "project", "offline", quiet=True)
 
 
 def test_a_failed_upload_says_so(swept, acdc, monkeypatch):
