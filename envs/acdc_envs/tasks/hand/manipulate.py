@@ -22,6 +22,7 @@ from acdc_envs.task import Observation, State, TaskSpec
 from acdc_envs.tasks.hand import changes, poses
 from acdc_envs.tasks.hand import model as hand
 from acdc_envs.tasks.hand.base import Hand
+from acdc_envs.tasks.hand.fingers import Fingers
 
 _FULL = TaskSpec(observation_size=61, goal_size=7, action_size=20, horizon=100, goal_type="pose")
 _ROTATE = TaskSpec(
@@ -50,6 +51,7 @@ class Manipulate(Hand):
     pose_inputs: bool = setting(
         False, "give the networks the turn to the goal, and the object's pose up to its symmetry"
     )
+    finger_inputs: bool = setting(False, "add each finger's way to the object to the pose inputs")
     waypoint_angle: float = setting(
         0.0, "if above 0, head for a goal at most this many radians along the way", at_least=0
     )
@@ -95,7 +97,8 @@ class Manipulate(Hand):
         """With `pose_inputs`, return inputs that no symmetry of the object's shape changes.
 
         Turning the object and its goal by such a symmetry changes neither the physics nor the
-        reward, so what is learned in one orientation then holds in all that look the same.
+        reward, so what is learned in one orientation then holds in all that look the same. With
+        `finger_inputs`, the state also says where the fingers are on the object.
         """
         if not self.pose_inputs:
             return super().network_inputs(obs)
@@ -104,6 +107,8 @@ class Manipulate(Hand):
         to_goal = [self._turn_inputs(quat, goal[3:])]
         to_goal += [poses.offset_inputs(position, goal[:3])] if self._has_position_goal else []
         state = [changes.joints_and_motion(obs.observation), self._orientation(quat)]
+        if self.finger_inputs:
+            state += [self._fingers.inputs(obs.observation[: hand.JOINTS], obs.achieved_goal)]
         return jnp.concatenate(state), jnp.concatenate(to_goal)
 
     def waypoint_towards(self, achieved: jax.Array, desired: jax.Array) -> jax.Array:
@@ -133,6 +138,10 @@ class Manipulate(Hand):
     def evaluation_metrics(self, last: Observation) -> dict[str, jax.Array]:
         fell = last.achieved_goal[:, 2] < _LOWEST_ON_PALM
         return super().evaluation_metrics(last) | {"drop_share": fell.mean()}
+
+    @functools.cached_property
+    def _fingers(self) -> Fingers:
+        return Fingers.of(self.model, self._stock_addresses[0])
 
     def _orientation(self, quat: jax.Array) -> jax.Array:
         """The object's orientation up to its symmetry. An unknown shape has none."""
