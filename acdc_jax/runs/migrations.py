@@ -42,10 +42,9 @@ _NETWORKS = "lookahead|mlp|mrn|normalized|residual|.+:.+"
 _OURS = {
     "actor": _NETWORKS,
     "critic": _NETWORKS,
-    "code": "(?!)",
     "keep": "checkpoint|policy",
     "sizes": "auto|cpu|gpu",
-}
+} | dict.fromkeys(("code", "dataset", "observation_noise", "action_delay", "history_steps"), "(?!)")
 # Every study once had the paper's window by default, which suits the paper's length.
 _PAPER_WINDOW, _PAPER_EPOCHS = 20, 100
 

@@ -145,9 +145,9 @@ def test_list(acdc):
         "studies",
         "trained",
     ]
-    of_the_paper = "uniform her ebp dher cher dtgsh faher ac_d ac_q ac acdc"
-    assert " ".join(names["replays"]) == f"{of_the_paper} discounted"
-    assert len(names["tasks"]) == 16
+    replays = "uniform her per ebp dher cher dtgsh faher ac_d ac_q ac acdc discounted"
+    assert " ".join(names["replays"]) == replays
+    assert len(names["tasks"]) == 17
 
 
 def test_help_imports_nothing_heavy():

@@ -35,7 +35,7 @@ def random_settings(rng):
     given = methods[rng.integers(3)] | {"teacher": str(rng.choice(list(TEACHERS)))}
     start, known = Config(**given), built_in_settings()
     names = Parts.named_in(given).usable.keys() & known.keys() - RunSettings.__annotations__.keys()
-    names -= {"actor", "critic"}
+    names = {name for name in names if known[name].type is not str}
     for name in rng.choice(sorted(names), 12, replace=False).tolist():
         changed = given | {name: random_value(known[name], start[name], rng)}
         try:

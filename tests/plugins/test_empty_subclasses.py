@@ -27,7 +27,8 @@ RUNS = [
     ("fetch_reach", "ddpg", "mlp", "mlp", "faher", "sprl"),
     ("fetch_reach", "ddpg", "mlp", "mlp", "ac_d", "currot"),
     ("fetch_reach", "ddpg", "mlp", "mlp", "ac_q", "cp_drl"),
-    ("fetch_reach", "ddpg", "mlp", "mlp", "ac", "default"),
+    ("fetch_reach", "gcbc", "mlp", None, "ac", "default"),
+    ("fetch_reach", "gciql", "mlp", "normalized", "per", "default"),
 ]
 BUILT_IN = {"task": registry.TASKS} | {role: known for role, (_, known) in PLUGGABLE.items()}
 SMALL = {"preset": "smoke", "backend": "native"}

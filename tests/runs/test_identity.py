@@ -201,9 +201,10 @@ def test_a_released_run_of_a_user_s_class_resumes_and_says_that_it_cannot_be_com
 
 
 def test_a_setting_that_a_user_s_class_had_under_a_name_of_ours_is_kept_apart():
-    folder, _ = released("run", "run", critic="harsh", keep=0.5)
+    folder, _ = released("run", "run", critic="harsh", keep=0.5, action_delay=2)
     config = load_run(folder).config
     assert (config["own_critic"], config["own_keep"]) == ("harsh", 0.5)
+    assert (config["own_action_delay"], config.get("action_delay", 0)) == (2, 0)
     expected = json.loads((FIXTURES / "format_2/expected.json").read_text())
     np.testing.assert_allclose(load_policy(folder)(expected["obs"]), expected["action"], atol=1e-6)
 

@@ -28,6 +28,7 @@ def help_for(config: Config) -> str:
     """Return the settings that can affect `config`, grouped by part, with the values they have."""
     idle: tuple[str, ...] = () if parameters_of(config.parts.task) else ("critic_parameters",)
     idle += ("contact_slots", "constraint_rows") if config["backend"] == "native" else ()
+    idle += ("loops_in_graphs", "network_precision") if config.device.platform == "cpu" else ()
     if not config.get("dataset"):
         idle += ("offline_epochs", "keep_dataset")
         idle += () if config["agent"] == "gciql" else ("cloning_weight",)
