@@ -34,6 +34,8 @@ _SMALLEST_CHANGE = 1e-4
 _LARGEST_CHANGE = 6.0
 # The share of the possible returns that one unit of the value's output spans.
 _VALUE_SCALE = 0.2
+# Of the mean slope. Much flatter slopes are mostly noise, and are not magnified further.
+_FLATTEST = 0.1
 
 
 class Lookahead(NamedTuple):
@@ -90,7 +92,8 @@ class Lookahead(NamedTuple):
 
         action = self.agent.actor_action(params["actor"], inputs)
         error = jax.lax.stop_gradient(change - predicted)
-        imagined = self.imagine(state, batch.obs, inputs, _finite_slope(action), error)
+        tried = _with_even_slopes(action, self.network.slope_evening)
+        imagined = self.imagine(state, batch.obs, inputs, tried, error)
         later = self.agent.inputs(state, imagined)
         ahead = self.state_value(state.targets["critic"], later)
         q = self._expected_pay(state, later, action) + self.agent.discount * ahead
@@ -226,10 +229,26 @@ class Lookahead(NamedTuple):
         return jax.eval_shape(self.task.state_change, blank, blank).size
 
 
-@jax.custom_gradient
-def _finite_slope(action: jax.Array) -> Any:
+def even_slopes(slopes: jax.Array, evening: float) -> jax.Array:
+    """Return each row of `slopes` over its length to the power `evening`, at the same mean length.
+
+    Near a contact or the goal's edge, Q is so steep that a few rows would steer the whole batch.
+    """
+    chex.assert_rank(slopes, 2)
+    lengths = jnp.linalg.norm(slopes, axis=1, keepdims=True)
+    shares = lengths / (lengths.mean() + 1e-20)
+    factors = (shares + _FLATTEST) ** -evening
+    return slopes * factors / (jnp.mean(shares * factors) + 1e-20)
+
+
+def _with_even_slopes(action: jax.Array, evening: float) -> jax.Array:
     """A task's own inputs and hints need have no slope at an imagined state, as arccos has none."""
-    return action, lambda slope: jnp.where(jnp.isfinite(slope), slope, 0)
+
+    def mend(slopes: jax.Array) -> jax.Array:
+        slopes = jnp.where(jnp.isfinite(slopes), slopes, 0)
+        return even_slopes(slopes, evening) if evening else slopes
+
+    return jax.custom_gradient(lambda same: (same, mend))(action)
 
 
 def _first_steps(batch: Batch) -> Batch:

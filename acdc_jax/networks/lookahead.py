@@ -24,6 +24,13 @@ class LookaheadCritic(Critic):
     stored_target_share: float = setting(
         0.0, "weight of the stored next state in the value's target", at_least=0, at_most=1
     )
+    slope_evening: float = setting(
+        0.0,
+        "at 1, every transition pulls about as hard on the actor, whatever Q's slope",
+        static=True,
+        at_least=0,
+        at_most=1,
+    )
     approach_weight: float = setting(
         0.0, "at first the actor also minimises the effector's distance to the object", at_least=0
     )

@@ -4,6 +4,7 @@ import functools
 import math
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -94,6 +95,7 @@ class StoredRun:
         strategy = getattr(self._trainer, "replay", None)
         if not isinstance(strategy, Curriculum):
             raise UsageError(f"{self.config['replay']} replay keeps no ACDC scores")
+        strategy = replace(strategy, dataset_episodes=self.config.get("dataset_episodes", 0))
         return self._oldest_first(episode_scores(strategy, self._state.replay, self._state.buffer))
 
     def _over_rows(self, function: Callable, observation: Any, action: Any = None) -> Any:

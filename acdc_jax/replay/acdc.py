@@ -181,8 +181,8 @@ class Acdc(Curriculum):
         def train_and_refresh() -> CurriculumState:
             combined = self.priorities(state, buffer)
             trained = _with_encoder(state, self._train_encoder(state, buffer, combined, key))
-            weights = self._norms(trained, progress.episodes)
-            return trained._replace(weights=weights, cumulative=buffer.cumulate(weights))
+            fresh = trained._replace(weights=self._norms(trained, progress.episodes))
+            return fresh._replace(cumulative=buffer.cumulate(self.sampling_weights(fresh, buffer)))
 
         is_due = (progress.updates + 1) % self.encoder_period == 0
         is_due &= progress.episodes >= self.warmup_episodes

@@ -51,6 +51,12 @@ class Buffer(NamedTuple):
         """A mask of shape [capacity], which is true for the slots that hold an episode."""
         return jnp.arange(self.capacity) < self.size
 
+    @property
+    def newness(self) -> jax.Array:
+        """For each filled slot, the share of the stored episodes that are no newer than its own."""
+        size = jnp.maximum(self.size, 1)
+        return ((jnp.arange(self.capacity) - self.cursor) % size + 1) / size
+
     def lengths(self, slots: jax.Array) -> Any:
         """Return the steps of the episodes in `slots`: just the horizon, if none can end early."""
         ending = self.episodes.ending

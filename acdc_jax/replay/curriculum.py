@@ -61,6 +61,9 @@ class Curriculum(Hindsight):
     growth_struggling: float = setting(0.5, "factor on η_base while struggling", at_least=0)
     growth_learning: float = setting(1.0, "factor on η_base while learning", at_least=0)
     growth_mastering: float = setting(2.0, "factor on η_base while mastering", at_least=0)
+    recency: float = setting(
+        0.0, "weights are multiplied by this power of how new an episode is", at_least=0
+    )
 
     def check(self) -> None:
         if self.window > feature_size(self.task) and "window" not in self.ignores:
@@ -102,7 +105,7 @@ class Curriculum(Hindsight):
             quality_weight=self._quality_weight(state.eta, progress.episodes),
         )
         state = self.reweigh(state, buffer, episodes, slots, progress, key)
-        return state._replace(cumulative=buffer.cumulate(state.weights))
+        return state._replace(cumulative=buffer.cumulate(self.sampling_weights(state, buffer)))
 
     def reweigh(
         self,
@@ -115,6 +118,12 @@ class Curriculum(Hindsight):
     ) -> CurriculumState:
         """Return the state with this cycle's sampling weights, once the new episodes are scored."""
         return state._replace(weights=self.priorities(state, buffer))
+
+    def sampling_weights(self, state: CurriculumState, buffer: Buffer) -> jax.Array:
+        """Return each slot's weight, less what `recency` takes from the older episodes."""
+        # A dataset's order says nothing, so each of its episodes is as new as its last.
+        newness = buffer.newness.clip(self.dataset_episodes / jnp.maximum(buffer.size, 1))
+        return state.weights * newness**self.recency
 
     def priorities(self, state: CurriculumState, buffer: Buffer) -> jax.Array:
         """Return the priority of each slot of `buffer`, which here is the combined score F."""
@@ -142,7 +151,7 @@ class Curriculum(Hindsight):
 
     def metrics(self, state: CurriculumState, buffer: Buffer) -> Metrics:
         curriculum = {"lambda": state.quality_weight, "eta": state.eta}
-        return curriculum | sampling_metrics(buffer, state.weights)
+        return curriculum | sampling_metrics(buffer, self.sampling_weights(state, buffer))
 
     def travel_so_far(self, buffer: Buffer, episodes: Episodes) -> jax.Array:
         """Return the travel of `episodes` up to each step, within the stored starts and goals."""
@@ -183,6 +192,7 @@ class Curriculum(Hindsight):
 
 
 _CURRICULUM_SETTINGS = frozenset(settings_of(Curriculum).keys() - settings_of(Hindsight).keys())
+_CURRICULUM_SETTINGS -= {"recency"}
 
 
 class DiversityOnly(Curriculum):

@@ -4,6 +4,7 @@ from typing import Literal
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from acdc_envs.settings import setting
 from acdc_jax.core.data import Batch
@@ -26,6 +27,14 @@ class Hindsight(Strategy):
     )
     relabel_tries: int = setting(
         1, "draws of a step and a goal, until one whose goal is not met already", at_least=1
+    )
+
+    other_goal_rate: float = setting(
+        0.0,
+        "share of all transitions given another episode's desired goal",
+        static=True,
+        at_least=0,
+        at_most=1,
     )
 
     def transitions(self, buffer: Buffer, slots: jax.Array, key: jax.Array) -> Batch:
@@ -53,4 +62,8 @@ class Hindsight(Strategy):
         flaws = relabelled * (self.task.success(starts, goals) + 2 * is_lost(goals))
         rows = (flaws + 4 * is_lost(starts)).argmin(axis=0), jnp.arange(len(slots))
         goals = jnp.where(relabelled[:, None], goals[rows], buffer.episodes.desired_goal[slots])
+        if self.other_goal_rate:  # The slots are random already, and a new draw costs launches.
+            swapped = np.diff(np.floor(np.arange(len(slots) + 1) * self.other_goal_rate)) > 0
+            others = buffer.episodes.desired_goal[jnp.roll(slots, len(slots) // 2)]
+            goals = jnp.where(swapped[:, None], others, goals)
         return self.batch(buffer, slots, steps[rows], goals)

@@ -32,7 +32,7 @@ def episode_scores(
         "diversity": state.diversity if is_one_number else strategy.scaled_diversity(state, buffer),
         "quality": state.quality,
         "combined": strategy.priorities(state, buffer),
-        "weight": buffer.probabilities(state.weights),
+        "weight": buffer.probabilities(strategy.sampling_weights(state, buffer)),
     }
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -86,7 +87,8 @@ def _film(run: Run, states: Any, row: int, file: Path) -> None:
 
 
 def _picture(run: Run, states: Any, row: int, file: Path) -> None:
-    view = replay_view(cast(Any, run.trainer).replay, states, row)
+    given = len(run.dataset.length) if run.dataset else 0
+    view = replay_view(replace(cast(Any, run.trainer).replay, dataset_episodes=given), states, row)
     file.parent.mkdir(exist_ok=True)
     replace_file(file, picture(view, f"What is replayed after epoch {len(run.history)}"))
 

@@ -1,5 +1,7 @@
 """The lookahead critic against float64 NumPy, and on a task whose values are known."""
 
+import dataclasses
+
 import chex
 import jax
 import jax.numpy as jnp
@@ -9,6 +11,7 @@ from scipy.special import huber
 
 from acdc_envs import Observation, UsageError
 from acdc_jax import Config, Ddpg, Progress, load_run, train
+from acdc_jax.agents.lookahead import even_slopes
 from acdc_jax.core.data import NStep
 from acdc_jax.runs.shapes import require_shapes
 from learners import agent_and_state, normalized_mlp, random_batch
@@ -234,3 +237,22 @@ def test_fast_gives_it_to_ddpg_on_the_hand_s_objects_and_paper_has_none_of_our_a
     assert fast.folder.name == "hand_egg_full-ddpg-acdc-fast-seed0"
     assert paper["critic"] == "mlp" and paper.trainer().agent.features.are_plain
     assert (paper["tolerance_share"], paper["drop_height"], paper["anneal_episodes"]) == (1, 0, 0)
+
+
+@pytest.mark.parametrize("evening", [0.5, 1])
+def test_even_slopes_keep_each_direction_and_the_mean_length(evening):
+    slopes = np.random.default_rng(0).standard_cauchy((64, 4)) * (np.arange(64) > 0)[:, None]
+    lengths = np.linalg.norm(slopes, axis=1, keepdims=True)
+    expected = slopes / (lengths + 0.1 * lengths.mean()) ** evening
+    expected *= lengths.sum() / np.linalg.norm(expected, axis=1).sum()
+    np.testing.assert_allclose(even_slopes(jnp.array(slopes), evening), expected, rtol=1e-4)
+    assert not even_slopes(jnp.zeros((3, 4)), evening).any()
+
+
+def test_evening_the_slopes_moves_the_actor_alone(learner):
+    agent, state, batch = learner
+    network = dataclasses.replace(agent.critic_network, slope_evening=1)
+    plain, _ = gradients(agent, state, batch)
+    even, _ = gradients(dataclasses.replace(agent, critic_network=network), state, batch)
+    assert not np.allclose(*(jax.tree.leaves(one.pop("actor"))[0] for one in (plain, even)))
+    chex.assert_trees_all_close(plain, even, atol=1e-6)

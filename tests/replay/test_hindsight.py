@@ -80,3 +80,12 @@ def test_no_relabelling(name, settings):
 def test_episode_goals_cover_every_state_that_an_action_led_to():
     _, _, steps, goals = draw(relabel_with="episode", relabel_rate=1)
     assert_drawn_from(steps * HORIZON + goals - 1, np.ones(HORIZON**2))
+
+
+def test_other_goals_come_from_every_replayed_episode():
+    replay = strategy("her", other_goal_rate=0.25)
+    desired = -np.ones((5, 3)) * np.arange(1, 6)[:, None]
+    batch, serials, _ = sample(replay, *store(replay, CLOCKS, desired), 40_000)
+    owners = np.maximum(-batch.obs.desired_goal[:, 0], 0).astype(int)  # 0 for an achieved goal.
+    expected = np.c_[np.full(5, 0.75 * 0.8), 0.25 / 5 + 0.75 * 0.2 * np.eye(5)]
+    assert_drawn_from(serials * 6 + owners, expected)

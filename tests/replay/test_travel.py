@@ -1,5 +1,7 @@
 """Our diversity score against float64 NumPy, and the encoder that learns to follow it."""
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -80,3 +82,17 @@ def test_the_encoder_s_norms_drive_the_sampling_and_come_to_follow_the_scores():
     state, buffer = store(replay, *episodes, progress=LATER, onto=(state, buffer))
     expected = travel_scores(*episodes) + 0.1 * oracles.quality(episodes[0][:, -1], episodes[1])
     np.testing.assert_allclose(2 * state.weights, expected, atol=0.25, rtol=0.15)
+
+
+@pytest.mark.parametrize(("count", "given"), [(5, 0), (11, 0), (5, 3)])
+def test_recency_favours_the_newest_episodes_but_none_within_a_dataset(count, given):
+    replay = dataclasses.replace(strategy("ac_q", recency=2), dataset_episodes=given)
+    state, buffer = store(replay, *walks(1), capacity=8)
+    for _ in range(count - 1):  # Equal episodes, so that only their order tells them apart.
+        episodes = jax.tree.map(lambda field: field[:1], buffer.episodes)
+        buffer, slots = buffer.insert(episodes, jnp.ones(1, bool))
+        state = replay.observe(state, buffer, episodes, slots, START, jax.random.key(0))
+    oldest_first = np.arange(max(count - 8, 0), count) % 8
+    expected = np.arange(1, len(oldest_first) + 1).clip(given) ** 2
+    found = np.diff(state.cumulative, prepend=0)[oldest_first]
+    np.testing.assert_allclose(found, expected / expected.sum(), rtol=1e-4)
