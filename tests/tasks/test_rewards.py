@@ -53,6 +53,26 @@ def test_the_legacy_pen_reward_is_stock_s_faulty_batched_one(name):
     np.testing.assert_array_equal(legacy.success(*pairs), correct.success(*pairs))
 
 
+def test_no_pose_meets_the_pen_s_goals_whose_sign_stock_s_euler_angles_flip():
+    """The poses tried are the goal's own, and a grid of every way in which the pen can point."""
+    task = make("hand_pen_rotate")
+    goals = np.array(jax.vmap(task.sample_context)(jax.random.split(jax.random.key(0), 20_000)))
+    angles = Rotation.from_quat(goals[:, 3:], scalar_first=True).as_euler("XYZ")
+    again = Rotation.from_euler("XYZ", angles).as_quat(scalar_first=True)
+    is_flipped = (again * goals[:, 3:]).sum(axis=1) < 0
+    is_hopeless = is_flipped & (np.abs(angles[:, 0]) < np.pi - 0.1)
+    assert 0.06 < is_hopeless.mean() < 0.08
+    own = stock_rewards(task, *zip(goals[:300], goals[:300], strict=True))
+    np.testing.assert_array_equal(own, -1.0 * is_flipped[:300])
+
+    x, y = np.meshgrid(np.arange(-3.14, 3.15, 0.02), np.arange(-1.57, 1.58, 0.02))
+    grid = Rotation.from_euler("XY", np.c_[x.ravel(), y.ravel()]).as_quat(scalar_first=True)
+    poses = np.float32(np.pad(grid, ((0, 0), (3, 0))))
+    can_meet = jax.jit(lambda goal: task.success(poses, goal).any())
+    assert not any(map(can_meet, goals[is_hopeless][:50]))
+    assert all(map(can_meet, goals[~is_flipped][:50]))
+
+
 def test_rotations_match_scipy():
     a, b = Rotation.random(100, rng=0), Rotation.random(100, rng=1)
     qa, qb = (np.float32(turn.as_quat(scalar_first=True)) for turn in (a, b))
