@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 import jax
 
-from acdc_envs.settings import setting
+from acdc_envs.settings import Need, setting
 from acdc_envs.task import Observation
 from acdc_jax.core.component import Component
 from acdc_jax.core.data import Metrics, Progress, Steps
@@ -36,7 +36,7 @@ class Agent(Component, abc.ABC):
     )
     discount: float = setting(0.98, "γ, the discount of later rewards", at_least=0, below=1)
     network_precision: Literal["float32", "tensorfloat32"] = setting(
-        "float32", "precision of the actor's and critic's matrix products on a GPU"
+        "float32", "precision of the actor's and critic's matrix products on a GPU", needs=Need.GPU
     )
 
     @abc.abstractmethod
@@ -66,10 +66,6 @@ class OnPolicyAgent(Agent):
     """An agent that learns from the steps that it has just taken, and then discards them."""
 
     replays = False
-    # The built-in tasks' settings that act only on replayed steps.
-    ignores = frozenset(
-        {"drop_height", "pen_reward", "shaped_reward", "tolerance_share", "waypoint_angle"}
-    )
 
     def observe_steps(self, state: Any, steps: Steps) -> Any:
         """Return the state after it has seen a cycle's `steps`, just before `prepare` does."""

@@ -39,9 +39,7 @@ class Ddpg(OffPolicyAgent):
         1.0, "share of action_penalty that is left after annealing", at_least=0, at_most=1
     )
     cloning_weight: float = setting(
-        1.0,
-        "weight of fitting the stored actions: in offline epochs, or always in gciql",
-        at_least=0,
+        1.0, "weight of fitting the stored actions offline", needs="offline_epochs", at_least=0
     )
 
     def init_params(self, key: jax.Array) -> Params:

@@ -31,6 +31,7 @@ class Gciql(Ddpg):
     clones = reads_future = True
     ignores = frozenset({"action_penalty", "final_penalty_share", "return_steps"})
 
+    cloning_weight: float = setting(1.0, "weight of fitting the stored actions", at_least=0)
     expectile: float = setting(0.9, "τ, the expectile of Q that V fits", above=0, below=1)
     current_goal_share: float = setting(
         0.2, "share of the critics' goals that are the current state's", at_least=0

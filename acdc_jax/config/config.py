@@ -197,6 +197,8 @@ class Config(Mapping[str, Any]):
 def _parsed(request: Mapping[str, Any], parts: Parts) -> dict[str, Any]:
     known, names, given = parts.usable, parts.names, {}
     for key, value in request.items():
+        if key not in known and key in parts.idle:
+            raise UsageError(f"{key} has no effect without {parts.idle[key]}; leave it out")
         if key not in known and key in built_in_settings():
             run = f"{names['task']} with {method_in_words(names)}"
             raise UsageError(f"{key} has no effect on {run}; leave it out")

@@ -34,7 +34,7 @@ class Start(NamedTuple):
 
 
 @functools.cache  # A sweep asks thousands of times.
-def starting_values(task: Task, parts: tuple, preset: str, sizes: str = "cpu") -> Start:
+def starting_values(task: Task, parts: tuple, preset: str, sizes: str) -> Start:
     """Return the values for a run of `task` with the classes `parts`."""
     known = settings_of_run(type(task), *parts)
     values = {key: setting.default for key, setting in known.items()}

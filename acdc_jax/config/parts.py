@@ -9,7 +9,7 @@ from acdc_envs.machine.devices import Device, local_device
 from acdc_envs.parameters import parameters_of
 from acdc_envs.physics import resolve_backend
 from acdc_envs.sensing import for_learner, unwrapped
-from acdc_envs.settings import Setting, settings_of
+from acdc_envs.settings import Need, Setting, idle_without, settings_of
 from acdc_envs.task import Task
 from acdc_envs.tasks.gym.task import GymTask
 from acdc_jax.agents.base import Agent
@@ -30,6 +30,7 @@ class Parts(NamedTuple):
     names: dict[str, str]  # The value of each of `NAMES`, and of `NETWORKS` if the agent has them.
     classes: dict[str, Any]  # By role: the task's, and those of the trainer's parts.
     task: Task  # With only the settings that were given. The presets read its facts.
+    missing: frozenset[str] = frozenset()  # What some setting may need, and the run lacks.
 
     @classmethod
     def named_in(cls, request: Mapping[str, Any], device: Device | None = None) -> "Parts":
@@ -48,15 +49,14 @@ class Parts(NamedTuple):
         }
         declared = getattr(task, "plain_class", type(task))
         parts = cls(names, {"task": declared, **method_classes(task, names)}, task)
-        if not parts.classes["agent"].replays:
-            return parts
-        usual = starting_values(task, parts.components, names["preset"]).values
-        networks = {
-            role: part_name(role, parts.settings[role].parse(request.get(role, usual[role])))
-            for role in NETWORKS
-        }
-        classes = {role: part_class(role, name) for role, name in networks.items()}
-        return cls(names | networks, parts.classes | classes, task)
+        if replays := parts.classes["agent"].replays:
+            networks = {role: part_name(role, parts._value(role, request)) for role in NETWORKS}
+            classes = {role: part_class(role, name) for role, name in networks.items()}
+            parts = cls(names | networks, parts.classes | classes, task)
+        needed = parts.settings.keys() & {one.needs for one in parts.settings.values()}
+        has = {key: parts._value(key, request) for key in needed}
+        has |= {Need.REPLAY: replays, Need.VARIED_PHYSICS: parameters_of(task)}
+        return parts._replace(missing=frozenset(need for need in has if not has[need]))
 
     @property
     def components(self) -> tuple[type, ...]:
@@ -69,12 +69,18 @@ class Parts(NamedTuple):
         return settings_of_run(*self.classes.values())
 
     @property
+    def idle(self) -> dict[str, str]:
+        """By name, what each setting that cannot act would need."""
+        return idle_without(self.missing, self.settings)
+
+    @property
     def usable(self) -> dict[str, Setting]:
         """The settings that can affect the run, by name."""
         classes = self.classes.values()
         # A name in `ignores` never stands for a setting that a user gave to another part.
         users = declared_by_user(*classes)
         ignored = {k for cls in classes for k in cls.ignores - (users - settings_of(cls).keys())}
+        ignored |= self.idle.keys()
         return {key: setting for key, setting in self.settings.items() if key not in ignored}
 
     def trainer(self, values: Mapping[str, Any]) -> Trainer:
@@ -84,6 +90,10 @@ class Parts(NamedTuple):
         parts = {k: _build(cls, values, task=task) for k, cls in self.classes.items() if k in roles}
         agent = build_agent(task, self.classes, values)
         return trainer_of(**parts, agent=agent, seed=values["seed"])
+
+    def _value(self, key: str, request: Mapping[str, Any]) -> Any:
+        usual = starting_values(self.task, self.components, self.names["preset"], "cpu").values
+        return self.settings[key].parse(request.get(key, usual[key]))
 
 
 def build_task(values: Mapping[str, Any], backend: str) -> Task:

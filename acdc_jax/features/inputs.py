@@ -11,7 +11,7 @@ from acdc_envs.errors import UsageError
 from acdc_envs.parameters import parameters_of
 from acdc_envs.plugins.locations import is_ours
 from acdc_envs.sensing import for_policy, unwrapped
-from acdc_envs.settings import setting
+from acdc_envs.settings import Need, setting
 from acdc_envs.task import Observation, Task
 from acdc_jax.core.component import Component, inherits
 from acdc_jax.core.data import Batch, blank_observation, over_batch_axes
@@ -53,7 +53,9 @@ class FeatureSettings(Component):
     goal_difference: bool = setting(False, "also give the networks desired minus achieved goal")
     critic_hints: bool = setting(False, "also give the critic the features that the task suggests")
     distance_hints: bool = setting(False, "also tell the critic how effector, object and goal lie")
-    critic_parameters: bool = setting(False, "also tell the critic each episode's true physics")
+    critic_parameters: bool = setting(
+        False, "also tell the critic each episode's true physics", needs=Need.VARIED_PHYSICS
+    )
     mirror: bool = setting(False, "also learn from the task's mirror images of each transition")
 
 
@@ -72,8 +74,6 @@ class Features(FeatureSettings):
         sizes = {len(mirror.observation.signs) for mirror in mirrors}
         if self.mirror and sizes != {task.spec.observation_size}:
             raise _unusable("mirror", "needs mirrors of the task's observation, and it has none")
-        if self.critic_parameters and not parameters_of(task):
-            raise _unusable("critic_parameters", "needs physics that vary, as by --object-mass 1:3")
         if not callable(unwrapped(task).effector):
             raise UsageError(f"{type(task).__name__} has an effector that is no method: rename it")
         blank = blank_observation(task)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from acdc_envs.errors import UsageError
-from acdc_envs.settings import setting
+from acdc_envs.settings import Need, setting
 from acdc_jax.core.component import Component
 
 _BUFFER_HELP = "transitions that the buffer holds, in all"
@@ -23,7 +23,7 @@ class Schedule(Component, abc.ABC):
     quick_compile: bool = setting(False, "compile in half the time, into slower code")
     one_thread: bool = setting(False, "keep a lone run's arithmetic on one CPU thread")
     loops_in_graphs: bool = setting(
-        False, "on a GPU, capture whole loops in CUDA graphs; gpu-check times it"
+        False, "on a GPU, capture whole loops in CUDA graphs; gpu-check times it", needs=Need.GPU
     )
 
     @abc.abstractmethod
@@ -92,8 +92,12 @@ class EpisodeSchedule(Schedule):
     dataset: str = setting(
         "", "a Minari dataset to start the buffer with, or to learn from offline"
     )
-    offline_epochs: int = setting(0, "first epochs that learn without collecting", at_least=0)
-    keep_dataset: bool = setting(False, "never overwrite the dataset's episodes in the buffer")
+    offline_epochs: int = setting(
+        0, "first epochs that learn without collecting", needs="dataset", at_least=0
+    )
+    keep_dataset: bool = setting(
+        False, "never overwrite the dataset's episodes in the buffer", needs="dataset"
+    )
 
     @property
     def cycles(self) -> int:

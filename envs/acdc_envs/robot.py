@@ -15,14 +15,14 @@ from acdc_envs.errors import UsageError
 from acdc_envs.parameters import parameter, parameters_among, parameters_of, with_factors
 from acdc_envs.physics import BACKENDS, load_backend
 from acdc_envs.physics.base import Faults, Limits, Physics, Sim
-from acdc_envs.settings import setting
+from acdc_envs.settings import Need, setting
 from acdc_envs.task import State, Task
 
 
 def tolerance_share_setting() -> Any:
     """Return the field `tolerance_share`, which the robots' tasks with an object all have."""
     described = "training rewards only what is within this share of the tolerance"
-    return setting(1.0, described, above=0, at_most=1)
+    return setting(1.0, described, needs=Need.REPLAY, above=0, at_most=1)
 
 
 def gain_setting() -> Any:
@@ -59,10 +59,14 @@ class MujocoTask(Task):
     contact_slots: int = setting(
         0,
         "contacts per episode that mjx and warp have room for; 0 is the task's",
+        needs=Need.MJX_OR_WARP,
         at_least=0,
     )
     constraint_rows: int = setting(
-        0, "constraint rows per episode that warp has room for; 0 is the task's", at_least=0
+        0,
+        "constraint rows per episode that warp has room for; 0 is the task's",
+        needs=Need.MJX_OR_WARP,
+        at_least=0,
     )
 
     def __new__(cls, **settings: Any) -> Any:

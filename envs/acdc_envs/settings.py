@@ -2,10 +2,12 @@
 
 import contextlib
 import dataclasses
+import enum
 import functools
 import math
 import operator
 import typing
+from collections.abc import Container, Mapping
 from typing import Any, Literal
 
 from acdc_envs.errors import UsageError, choose
@@ -19,17 +21,30 @@ _BOUNDS = {
 _LARGEST = {int: 2**31 - 1, float: 3.4e38}
 
 
-def setting(default: Any, help: str, *, static: bool = False, **bounds: float) -> Any:
+class Need(enum.StrEnum):
+    """What a setting may need in order to act, other than another setting."""
+
+    TRAINING = "training"
+    REPLAY = "training by replay"
+    VARIED_PHYSICS = "physics that vary, as by --object-mass 1:3"
+    # The machine decides these two. They are never refused, so that one command runs anywhere.
+    GPU = "a GPU"
+    MJX_OR_WARP = "mjx or warp"
+
+
+def setting(
+    default: Any, help: str, *, static: bool = False, needs: str = "", **bounds: float
+) -> Any:
     """Return a dataclass field that users set by flag or file, with a `default` and `help` text.
 
     Its annotation is `bool`, `int`, `float`, `str` or a `Literal` of strings. `bounds` are any of
-    `at_least`, `above`, `at_most` and `below`. A float is traced unless it is `static`.
+    `at_least`, `above`, `at_most` and `below`. A float is traced unless it is `static`. If it acts
+    only while another setting is on, it `needs` that one's name, and is refused without it.
     """
     if unknown := bounds.keys() - _BOUNDS.keys():
         raise TypeError(f"unknown bounds {sorted(unknown)}; choose from {list(_BOUNDS)}")
-    return dataclasses.field(
-        default=default, metadata={"help": help, "static": static, "bounds": bounds}
-    )
+    metadata = {"help": help, "static": static, "bounds": bounds, "needs": needs}
+    return dataclasses.field(default=default, metadata=metadata)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,6 +58,7 @@ class Setting:
     static: bool
     bounds: dict[str, float]
     scales: tuple[str, ...] = ()  # For a `parameter`: its kind, and then the names that it scales.
+    needs: str = ""  # A `Need`, or another setting's name.
 
     @property
     def traced(self) -> bool:
@@ -106,6 +122,15 @@ def factor_range(name: str, given: Any) -> tuple[float, float]:
 def settings_of(cls: type) -> dict[str, Setting]:
     """Return, by name, the fields of the dataclass `cls` that were declared with `setting`."""
     return dict(_declared(cls))
+
+
+def idle_without(missing: Container[str], settings: Mapping[str, Setting]) -> dict[str, str]:
+    """Return the names of those `settings` that need something `missing`, each with that need."""
+
+    def unmet(need: str) -> str:
+        return need if need in missing else unmet(settings[need].needs) if need in settings else ""
+
+    return {name: need for name, one in settings.items() if (need := unmet(one.needs))}
 
 
 @functools.cache

@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from acdc_envs.errors import UsageError
-from acdc_envs.settings import settings_of
+from acdc_envs.settings import Need, idle_without, settings_of
 from acdc_envs.task import Task
 from acdc_experiments.report.style import LINE_INCHES, render, wrapped
 from acdc_experiments.rows import Row, csv_text
@@ -29,6 +29,8 @@ class Grid(NamedTuple):
         """Read `flags`, each a value or several between commas, as settings of `task`."""
         known, values = settings_of(task), {}
         for name, given in flags.items():
+            if name in idle_without((Need.TRAINING, Need.REPLAY), known):
+                raise UsageError(f"{name} only changes how a policy is trained; leave it out")
             if name not in known.keys() - task.ignores:
                 raise UsageError(f"{name} has no effect on {task.__name__}; leave it out")
             is_text = known[name].type is str and not known[name].scales

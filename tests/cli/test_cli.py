@@ -46,6 +46,8 @@ SETTINGS = 'task = "fetch_push"\npreset = "smoke"\nbatch_size = 1000\nactor_lr =
         ("train fetch_push --replay her --window 3", "window has no effect"),
         ("train fetch_push --replay ac_d --quality-sigma 1", "quality_sigma has no effect"),
         ("train fetch_push --replay ac_q --window 3", "window has no effect"),
+        ("train fetch_push --dataset a-v0 --cloning-weight 2", "no effect without offline_epochs"),
+        ("train hand_egg_full --preset paper --finger-inputs", "no effect without pose_inputs"),
         ("train fetch_push --lambda-initial 1", "exceeds lambda_max"),
         ("train fetch_push --buffer-size 1e12", "32 bits"),
         ("train fetch_push --replay probes:Clashing", "both use batch_size"),

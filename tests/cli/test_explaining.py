@@ -1,5 +1,6 @@
 """`acdc train` says which settings a call gets, and why."""
 
+import contextlib
 import importlib.metadata
 import json
 import re
@@ -7,7 +8,10 @@ from pathlib import Path
 
 import pytest
 
+from acdc_envs import UsageError
 from acdc_envs.machine.devices import CARDS
+from acdc_experiments.cli.settings_help import help_for
+from acdc_experiments.cli.settings_input import flag_of
 from acdc_experiments.sweeps.study import Study
 from acdc_jax import Config
 from acdc_jax.config.naming import recipe
@@ -39,10 +43,9 @@ def test_a_dry_run_gives_each_value_with_its_source_and_writes_nothing(dry_run, 
     assert found["hidden_layers"] == (3, "default")
     assert found["backend"] == ("native", "auto, for this machine")
     config = Config("fetch_push", agent="sac", seed=5, mirror=False)
-    assert {key: value for key, (value, _) in found.items()} == {
-        **config,
-        "out": str(config.folder),
-    }
+    values = {key: value for key, (value, _) in found.items()}
+    assert values.items() <= {**config, "out": str(config.folder)}.items()
+    assert config.keys() - values.keys() == {"offline_epochs", "keep_dataset", "critic_parameters"}
     assert [path.name for path in tmp_path.iterdir()] == ["mine.toml"]
 
 
@@ -64,6 +67,24 @@ def test_help_shows_the_settings_that_apply_with_the_values_of_this_call(acdc, c
     assert not re.search("--window|--ppo-lr|--particles|--pen-reward", text)
     assert len(text.splitlines()) < 90
     assert all(flag in help_of("--help") for flag in ("--ppo-lr", "--hidden-size 256 "))
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "settings", "is_shown", "is_taken"),
+    [
+        ("cloning_weight", 2, {"dataset": "a-v0"}, False, False),
+        ("cloning_weight", 2, {"dataset": "a-v0", "offline_epochs": "1"}, True, True),
+        ("cloning_weight", 2, {"agent": "gciql"}, True, True),
+        ("keep_dataset", True, {}, False, False),
+        ("critic_parameters", True, {"object_mass": "1:2"}, True, True),
+        ("contact_slots", 9, {"backend": "mjx"}, True, True),
+        ("contact_slots", 9, {"backend": "native"}, False, True),  # Another machine may use it.
+    ],
+)
+def test_a_setting_is_shown_and_taken_where_it_can_act(name, value, settings, is_shown, is_taken):
+    assert (f"  {flag_of(name)} " in help_for(Config("fetch_push", **settings))) == is_shown
+    with contextlib.nullcontext() if is_taken else pytest.raises(UsageError, match="no effect"):
+        assert Config("fetch_push", **settings, **{name: value})[name]
 
 
 @pytest.mark.parametrize("version", [1, 2])

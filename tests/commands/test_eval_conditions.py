@@ -69,6 +69,8 @@ def test_a_policy_plays_another_task_of_its_sizes(acdc):
         (["--task", "fetch_reach"], "other sizes"),
         (["--history-steps", "1"], "other sizes"),
         (["--start-pool", "5"], "no effect on FetchPush"),
+        (["--tolerance-share", "0.5,1"], "how a policy is trained"),
+        (["--task", "hand_egg_full", "--finger-inputs"], "how a policy is trained"),
         (["--object-mass", "1,,2"], "must be a number"),
         (["--object-mas", "1"], "--object-mass"),
         (["--action-delay", "0,1", "--video", "a.gif"], "one condition"),

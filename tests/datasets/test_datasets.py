@@ -240,7 +240,7 @@ def test_only_datasets_need_minari(monkeypatch):
     assert Config(**POINT, offline_epochs=7)["epochs"] == 7
     with pytest.raises(UsageError, match=r"pip install .*datasets"):
         read_dataset(NAME)
-    with pytest.raises(UsageError, match="need a dataset"):
+    with pytest.raises(UsageError, match="no effect without dataset"):
         Config("probes:Point", offline_epochs=1)
 
 

@@ -96,6 +96,9 @@ def test_a_run_is_not_repeated_for_a_setting_that_cannot_affect_it(study):
     file = study(STUDY + "quality_sigma = [0.1, 0.2]")
     found = values(file, "replay", "quality_sigma", seed=0, actor_lr=0.1)
     assert found == [("her", None), ("ac", 0.1), ("ac", 0.2)]
+    file = study(STUDY + "dataset = 'a-v0'\noffline_epochs = [0, 1]\ncloning_weight = [2, 3]")
+    found = values(file, "offline_epochs", "cloning_weight", seed=0, actor_lr=0.1, replay="her")
+    assert found == [(0, 1), (1, 2), (1, 3)]
 
 
 def test_a_new_axis_keeps_the_folders_of_the_old_runs(study):

@@ -5,8 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from acdc_envs import registry
-from acdc_envs.parameters import parameters_of
-from acdc_envs.settings import Setting, settings_of
+from acdc_envs.settings import Need, Setting, idle_without, settings_of
 from acdc_experiments.cli.settings_input import flag_of
 from acdc_jax.config.config import Config
 from acdc_jax.config.declared import RunSettings
@@ -26,13 +25,9 @@ _COLUMN = 34
 
 def help_for(config: Config) -> str:
     """Return the settings that can affect `config`, grouped by part, with the values they have."""
-    idle: tuple[str, ...] = () if parameters_of(config.parts.task) else ("critic_parameters",)
-    idle += ("contact_slots", "constraint_rows") if config["backend"] == "native" else ()
-    idle += ("loops_in_graphs", "network_precision") if config.device.platform == "cpu" else ()
-    if not config.get("dataset"):
-        idle += ("offline_epochs", "keep_dataset")
-        idle += () if config["agent"] == "gciql" else ("cloning_weight",)
-    return _as_text(_groups_of(config, idle), config)
+    missing = [Need.GPU] * (config.device.platform == "cpu")
+    missing += [Need.MJX_OR_WARP] * (config["backend"] == "native")
+    return _as_text(_groups_of(config, idle_without(missing, config.parts.settings)), config)
 
 
 def help_for_all() -> str:
@@ -59,7 +54,7 @@ def shown(value: Any) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value) or '""'
 
 
-def _groups_of(config: Config, hidden: tuple[str, ...] = ()) -> dict[str, list[Setting]]:
+def _groups_of(config: Config, hidden: Iterable[str] = ()) -> dict[str, list[Setting]]:
     parts, names = config.parts, config.parts.names
     titled = {
         _TITLES[role] + (f": {names[role]}" if role in names else ""): [parts.classes[role]]

@@ -20,7 +20,6 @@ from acdc_experiments.cli import settings_input
 from acdc_experiments.cli.arguments import Parser, Report, add_policy_flags, preview
 from acdc_experiments.conditions import HEAT_MAP, TABLE, Grid, prepare_folder
 from acdc_experiments.rows import markdown_table
-from acdc_jax.agents.base import OnPolicyAgent
 from acdc_jax.config.code import warn_of_changed_code
 from acdc_jax.config.naming import digest
 from acdc_jax.config.parts import build_task
@@ -41,8 +40,6 @@ from acdc_jax.runs.trained import locate
 _FILMED_EPISODES = 3
 # By family, for tasks without goals. Each needs a package that few users have.
 _REFERENCES = {"walker": "acdc_experiments.fidelity.box2d_scores:evaluate_in_box2d"}
-# The settings of tasks that only a learner reads.
-_OF_TRAINING = {"pose_inputs", "effector", "reward_floor", "reward_ceiling", *OnPolicyAgent.ignores}
 
 
 def configure(parser: Parser, argv: list[str]) -> None:
@@ -76,8 +73,6 @@ def run(args: argparse.Namespace) -> Report:
     flags = {name: value for name, value in vars(args).items() if name in args._task_settings}
     grid = Grid.of(registry.task_class(config["task"]), flags)
     tasks = [task_for(policy, config | condition, args) for condition in grid.conditions]
-    for name in flags.keys() & _OF_TRAINING:
-        say(f"Warning: {name} only changes how a policy is trained, and so not this score")
     model_hash = tasks[0].provenance().get("model_hash")
     if not args.reference and config.get("model_hash", model_hash) != model_hash:
         say(f"Warning: trained on physics model {config.get('model_hash')}, scored on {model_hash}")

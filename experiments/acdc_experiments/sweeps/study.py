@@ -20,8 +20,6 @@ from acdc_experiments.sweeps.ranges import Search
 from acdc_jax.config.backend_choice import Choice
 from acdc_jax.config.config import Config
 from acdc_jax.config.declared import HOST_ONLY
-from acdc_jax.config.methods import NETWORKS
-from acdc_jax.config.naming import ROLES
 from acdc_jax.config.parts import Parts
 from acdc_jax.runs.resuming import BegunRuns
 
@@ -184,13 +182,11 @@ def _with_usable(table: Settings) -> Iterator[tuple[Settings, frozenset[str]]]:
         raise UsageError(f"name a task: {', '.join(registry.TASKS)}")
     if empty := [key for key, values in table.items() if values == []]:
         raise UsageError(f"{empty[0]} is an empty list, so there is nothing to run")
-    usable: dict[str, frozenset[str]] = {}
+    alike: dict[frozenset[str], frozenset[str]] = {}  # Many runs share one set in memory.
     for values in itertools.product(*map(_axis, table.values())):
         settings = dict(zip(table, values, strict=True))
-        method = repr([settings.get(key) for key in (*ROLES, *NETWORKS, "preset")])
-        if method not in usable:
-            usable[method] = frozenset(Parts.named_in(settings).usable)
-        yield settings, usable[method]
+        usable = frozenset(Parts.named_in(settings).usable)
+        yield settings, alike.setdefault(usable, usable)
 
 
 def _values(config: Config) -> tuple:

@@ -17,7 +17,7 @@ from acdc_envs.physics.host_call import host_function
 from acdc_envs.plugins import loading
 from acdc_envs.plugins.fingerprint import fingerprint
 from acdc_envs.plugins.locations import explain
-from acdc_envs.settings import setting
+from acdc_envs.settings import Need, setting
 from acdc_envs.task import Observation, Outcome, State, Task, TaskSpec, unit_of
 from acdc_envs.tasks.gym import stepper
 from acdc_envs.tasks.gym.effector import checked_entries
@@ -62,10 +62,16 @@ class GymTask(Task):
     env_processes: int = setting(
         0, "processes that step environments; 0 is one a core, unless steps are quick", at_least=0
     )
-    reward_floor: float = setting(-_UNBOUNDED, "the lowest reward, to which targets are clipped")
-    reward_ceiling: float = setting(_UNBOUNDED, "the highest reward, to which targets are clipped")
+    reward_floor: float = setting(
+        -_UNBOUNDED, "the lowest reward, to which targets are clipped", needs=Need.TRAINING
+    )
+    reward_ceiling: float = setting(
+        _UNBOUNDED, "the highest reward, to which targets are clipped", needs=Need.TRAINING
+    )
     effector: str = setting(  # type: ignore[assignment]
-        "none", "the observation's entries, such as 0:3, that locate the part that moves the object"
+        "none",
+        "the observation's entries, such as 0:3, that locate the part that moves the object",
+        needs=Need.REPLAY,
     )
 
     def __post_init__(self) -> None:

@@ -17,7 +17,7 @@ from acdc_envs.parameters import factor_bounds, parameter, parameters_of
 from acdc_envs.physics.base import Limits, Sim
 from acdc_envs.physics.variation import start_factor
 from acdc_envs.robot import tolerance_share_setting
-from acdc_envs.settings import setting
+from acdc_envs.settings import Need, setting
 from acdc_envs.task import Observation, State, TaskSpec
 from acdc_envs.tasks.hand import changes, poses
 from acdc_envs.tasks.hand import model as hand
@@ -49,15 +49,25 @@ class Manipulate(Hand):
 
     start_pool: int = setting(4096, "settled start states that episodes draw from", at_least=1)
     pose_inputs: bool = setting(
-        False, "give the networks the turn to the goal, and the object's pose up to its symmetry"
+        False,
+        "give the networks the turn to the goal, and the object's pose up to its symmetry",
+        needs=Need.TRAINING,
     )
-    finger_inputs: bool = setting(False, "add each finger's way to the object to the pose inputs")
+    finger_inputs: bool = setting(
+        False, "add each finger's way to the object to the pose inputs", needs="pose_inputs"
+    )
     waypoint_angle: float = setting(
-        0.0, "if above 0, head for a goal at most this many radians along the way", at_least=0
+        0.0,
+        "if above 0, head for a goal at most this many radians along the way",
+        needs=Need.REPLAY,
+        at_least=0,
     )
     tolerance_share: float = tolerance_share_setting()
     drop_height: float = setting(
-        0.0, "if above 0, training counts an object below this height as dropped", at_least=0
+        0.0,
+        "if above 0, training counts an object below this height as dropped",
+        needs=Need.REPLAY,
+        at_least=0,
     )
     object_mass: str = parameter("mass", "object", help="the object's mass")
     object_friction: str = parameter("friction", "object", help="the object's contacts' friction")
@@ -324,7 +334,9 @@ class PenFull(Manipulate):
     tolerance = 0.05
 
     pen_reward: Literal["correct", "legacy"] = setting(
-        "correct", "legacy trains on stock's faulty batched reward, as published runs probably did"
+        "correct",
+        "legacy trains on stock's faulty batched reward, as published runs probably did",
+        needs=Need.REPLAY,
     )
 
     def notes(self) -> list[str]:

@@ -8,7 +8,7 @@ import mujoco
 import numpy as np
 
 from acdc_envs.physics.base import Sim
-from acdc_envs.settings import setting
+from acdc_envs.settings import Need, setting
 from acdc_envs.task import Observation, State, TaskSpec
 from acdc_envs.tasks import lean
 from acdc_envs.tasks.hand import model as hand
@@ -41,7 +41,9 @@ class HandReach(Hand):
     )
     file = "reach.xml"
 
-    shaped_reward: bool = setting(False, "train on the distance to the goal, and not on success")
+    shaped_reward: bool = setting(
+        False, "train on the distance to the goal, and not on success", needs=Need.REPLAY
+    )
 
     def show_goal(self, data: mujoco.MjData, goal: np.ndarray) -> None:
         for index, position in enumerate(goal.reshape(-1, 3)):
