@@ -57,7 +57,7 @@ class EpisodeTrainer(NamedTuple):
         return RunState(
             self.agent.init(key_for(self.seed, Purpose.AGENT)),
             self.replay.init(capacity, key_for(self.seed, Purpose.REPLAY)),
-            Buffer.empty(task.spec, capacity, has_lengths=bool(self.schedule.dataset)),
+            Buffer.empty(task.spec, capacity, for_dataset=bool(self.schedule.dataset)),
             self.teacher.init(key_for(self.seed, Purpose.TEACHER)),
         )
 
@@ -126,8 +126,7 @@ class EpisodeTrainer(NamedTuple):
         self, state: RunState, episodes: Episodes, keep: jax.Array
     ) -> tuple[RunState, jax.Array]:
         """Add the `episodes` marked `keep` to the buffer. Return the new state and their slots."""
-        reserved = self.schedule.keep_dataset * self.replay.dataset_episodes
-        buffer, slots = state.buffer.insert(episodes, keep, reserved)
+        buffer, slots = state.buffer.insert(episodes, keep)
         return state._replace(buffer=buffer), slots
 
     # Scores need full float32, which is not a GPU's default. The networks name their own.

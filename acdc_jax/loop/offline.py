@@ -20,7 +20,7 @@ def preloaded(trainers: EpisodeTrainer, states: RunState, episodes: Episodes) ->
     """Return the first `states` of stacked `trainers`, with `episodes` stored and scored."""
 
     def load(trainer: EpisodeTrainer, state: RunState) -> RunState:
-        buffer, slots = state.buffer.insert(episodes, jnp.ones(len(episodes.action), bool))
+        buffer, slots = state.buffer.insert_dataset(episodes, trainer.schedule.keep_dataset)
         key = key_for(trainer.seed, Purpose.DATASET)
         replay = trainer.replay.observe(state.replay, buffer, episodes, slots, Progress.none(), key)
         return state._replace(buffer=buffer, replay=replay)

@@ -4,7 +4,6 @@ import functools
 import math
 import os
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -95,7 +94,6 @@ class StoredRun:
         strategy = getattr(self._trainer, "replay", None)
         if not isinstance(strategy, Curriculum):
             raise UsageError(f"{self.config['replay']} replay keeps no ACDC scores")
-        strategy = replace(strategy, dataset_episodes=self.config.get("dataset_episodes", 0))
         return self._oldest_first(episode_scores(strategy, self._state.replay, self._state.buffer))
 
     def _over_rows(self, function: Callable, observation: Any, action: Any = None) -> Any:
@@ -124,9 +122,10 @@ class StoredRun:
     def _oldest_first(self, rows: Any) -> Any:
         if (stored := self._state.buffer) is None:
             raise UsageError(f"{self.config['agent']} keeps no buffer")
-        size, end = int(stored.size), stored.cursor if isinstance(stored, Buffer) else stored.head
-        kept = self.config.get("dataset_episodes", 0) if self.config.get("keep_dataset") else 0
-        order = np.r_[:kept, np.roll(np.arange(kept, size), kept - int(end))]
+        if isinstance(stored, Buffer):
+            order = np.argsort(-np.asarray(stored.ages)[: stored.size])
+        else:
+            order = np.roll(np.arange(stored.size), -int(stored.head))
         return jax.tree.map(lambda field: np.asarray(field)[order], rows)
 
     @functools.cached_property

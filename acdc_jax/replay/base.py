@@ -25,7 +25,7 @@ class Strategy(Component):
 
     uses_waypoints: bool = True  # The trainer sets it from the agent's features.
     gives_future: bool = False  # It sets this one if the agent `reads_future`.
-    dataset_episodes: int = 0  # Those in the buffer before the first cycle. The run sets it.
+    dataset_episodes: int = 0  # Those in the buffer before the first cycle. The wave sets it.
     return_steps: int = setting(1, "rewards in a critic's target, before it bootstraps", at_least=1)
     goal_unit: float = setting(
         1.0, "the length that counts as a metre when episodes are scored", static=True, above=0

@@ -14,6 +14,13 @@ from acdc_jax.replay.endings import plain_ending
 _HEAVIEST = 8e37
 
 
+class DatasetCounts(NamedTuple):
+    """How many of a dataset's episodes a buffer still holds. They are its oldest."""
+
+    stored: Any = 0
+    reserved: Any = 0  # These fill the first slots, and are never overwritten.
+
+
 class Buffer(NamedTuple):
     """A replay buffer of whole episodes, which is never changed in place.
 
@@ -24,14 +31,15 @@ class Buffer(NamedTuple):
     episodes: Episodes
     size: jax.Array
     cursor: jax.Array
+    dataset: DatasetCounts | None = None
 
     @classmethod
-    def empty(cls, spec: TaskSpec, capacity: int, has_lengths: bool = False) -> "Buffer":
+    def empty(cls, spec: TaskSpec, capacity: int, for_dataset: bool = False) -> "Buffer":
         """Return an empty buffer for `capacity` episodes with the shapes that `spec` gives.
 
-        If it `has_lengths`, it takes short episodes even of a task that never ends early.
+        One that is `for_dataset` takes short episodes even of a task that never ends early.
         """
-        lengths = Ending(jnp.zeros(capacity, jnp.int32)) if has_lengths else None
+        lengths = Ending(jnp.zeros(capacity, jnp.int32)) if for_dataset else None
         episodes = Episodes(
             observation=jnp.zeros((capacity, spec.horizon + 1, spec.observation_size)),
             achieved_goal=jnp.zeros((capacity, spec.horizon + 1, spec.goal_size)),
@@ -39,7 +47,8 @@ class Buffer(NamedTuple):
             desired_goal=jnp.zeros((capacity, spec.goal_size)),
             ending=jax.tree.map(jnp.zeros_like, plain_ending(spec, capacity)) or lengths,
         )
-        return cls(episodes, jnp.zeros((), jnp.int32), jnp.zeros((), jnp.int32))
+        size, cursor, *counts = (jnp.zeros((), jnp.int32) for _ in range(4))
+        return cls(episodes, size, cursor, DatasetCounts(*counts) if for_dataset else None)
 
     @property
     def capacity(self) -> int:
@@ -52,24 +61,36 @@ class Buffer(NamedTuple):
         return jnp.arange(self.capacity) < self.size
 
     @property
+    def ages(self) -> jax.Array:
+        """For each filled slot, the number of episodes that were stored after its own, and stay."""
+        slots, reserved = jnp.arange(self.capacity), self._counts.reserved
+        in_ring = (self.cursor - 1 - slots) % jnp.maximum(self.size - reserved, 1)
+        return jnp.where(slots < reserved, self.size - 1 - slots, in_ring)
+
+    @property
     def newness(self) -> jax.Array:
-        """For each filled slot, the share of the stored episodes that are no newer than its own."""
-        size = jnp.maximum(self.size, 1)
-        return ((jnp.arange(self.capacity) - self.cursor) % size + 1) / size
+        """For each filled slot, the share of the stored episodes that are no newer than its own.
+
+        A dataset's order says nothing, so each of its episodes is as new as its last.
+        """
+        return jnp.maximum(self.size - self.ages, self._counts.stored) / jnp.maximum(self.size, 1)
+
+    @property
+    def _counts(self) -> DatasetCounts:
+        return self.dataset or DatasetCounts()
 
     def lengths(self, slots: jax.Array) -> Any:
         """Return the steps of the episodes in `slots`: just the horizon, if none can end early."""
         ending = self.episodes.ending
         return jnp.maximum(ending.length[slots], 1) if ending else self.episodes.action.shape[1]
 
-    def insert(
-        self, episodes: Episodes, keep: jax.Array, reserved: int = 0
-    ) -> tuple["Buffer", jax.Array]:
+    def insert(self, episodes: Episodes, keep: jax.Array) -> tuple["Buffer", jax.Array]:
         """Store the `episodes` that the mask `keep` marks. Return the new buffer and the slots.
 
         There is one slot for each of `episodes`. Those that are not kept get the slot `capacity`,
-        which `array.at[slots].set(...)` ignores. The first `reserved` slots are never overwritten.
+        which `array.at[slots].set(...)` ignores.
         """
+        given, reserved = self._counts
 
         def slot_after(count: jax.Array) -> jax.Array:
             return reserved + (self.cursor - reserved + count) % (self.capacity - reserved)
@@ -81,7 +102,14 @@ class Buffer(NamedTuple):
         slots = jnp.where(keep, slot_after(jnp.cumsum(keep) - 1), self.capacity)
         stored = jax.tree.map(lambda old, new: old.at[slots].set(new), self.episodes, episodes)
         size = jnp.minimum(self.size + count, self.capacity)
-        return Buffer(stored, size, slot_after(count)), slots
+        left = jnp.maximum(given - (self.size + count - size), reserved)
+        dataset = self.dataset and DatasetCounts(left, reserved)
+        return Buffer(stored, size, slot_after(count), dataset), slots
+
+    def insert_dataset(self, episodes: Episodes, reserve: bool) -> tuple["Buffer", jax.Array]:
+        """Do as `insert` does for an empty buffer's dataset, whose slots it may `reserve`."""
+        buffer, slots = self.insert(episodes, jnp.ones(len(episodes.action), bool))
+        return buffer._replace(dataset=DatasetCounts(buffer.size, reserve * buffer.size)), slots
 
     def draw_evenly(self, count: int, key: jax.Array) -> jax.Array:
         """Return `count` filled slots, drawn uniformly and with replacement."""

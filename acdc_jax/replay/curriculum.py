@@ -121,9 +121,7 @@ class Curriculum(Hindsight):
 
     def sampling_weights(self, state: CurriculumState, buffer: Buffer) -> jax.Array:
         """Return each slot's weight, less what `recency` takes from the older episodes."""
-        # A dataset's order says nothing, so each of its episodes is as new as its last.
-        newness = buffer.newness.clip(self.dataset_episodes / jnp.maximum(buffer.size, 1))
-        return state.weights * newness**self.recency
+        return state.weights * buffer.newness**self.recency
 
     def priorities(self, state: CurriculumState, buffer: Buffer) -> jax.Array:
         """Return the priority of each slot of `buffer`, which here is the combined score F."""

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -87,8 +86,7 @@ def _film(run: Run, states: Any, row: int, file: Path) -> None:
 
 
 def _picture(run: Run, states: Any, row: int, file: Path) -> None:
-    given = len(run.dataset.length) if run.dataset else 0
-    view = replay_view(replace(cast(Any, run.trainer).replay, dataset_episodes=given), states, row)
+    view = replay_view(cast(Any, run.trainer).replay, states, row)
     file.parent.mkdir(exist_ok=True)
     replace_file(file, picture(view, f"What is replayed after epoch {len(run.history)}"))
 

@@ -1,7 +1,5 @@
 """Our diversity score against float64 NumPy, and the encoder that learns to follow it."""
 
-import dataclasses
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,9 +7,9 @@ import pytest
 from scipy.special import huber
 
 import oracles
-from acdc_jax import Progress
+from acdc_jax import Buffer, Progress
 from acdc_jax.replay.contrastive import Encodings, fit_loss
-from probes import START, store, strategy, walks
+from probes import START, labelled, store, strategy, walks
 
 OURS = {
     "diversity_scaling": "travel",
@@ -84,15 +82,27 @@ def test_the_encoder_s_norms_drive_the_sampling_and_come_to_follow_the_scores():
     np.testing.assert_allclose(2 * state.weights, expected, atol=0.25, rtol=0.15)
 
 
-@pytest.mark.parametrize(("count", "given"), [(5, 0), (11, 0), (5, 3)])
-def test_recency_favours_the_newest_episodes_but_none_within_a_dataset(count, given):
-    replay = dataclasses.replace(strategy("ac_q", recency=2), dataset_episodes=given)
-    state, buffer = store(replay, *walks(1), capacity=8)
-    for _ in range(count - 1):  # Equal episodes, so that only their order tells them apart.
-        episodes = jax.tree.map(lambda field: field[:1], buffer.episodes)
-        buffer, slots = buffer.insert(episodes, jnp.ones(1, bool))
-        state = replay.observe(state, buffer, episodes, slots, START, jax.random.key(0))
-    oldest_first = np.arange(max(count - 8, 0), count) % 8
-    expected = np.arange(1, len(oldest_first) + 1).clip(given) ** 2
-    found = np.diff(state.cumulative, prepend=0)[oldest_first]
-    np.testing.assert_allclose(found, expected / expected.sum(), rtol=1e-4)
+@pytest.mark.parametrize(("given", "kept"), [(0, False), (3, False), (3, True), (8, False)])
+def test_recency_favours_the_newest_episodes_but_none_within_a_dataset(given, kept):
+    replay, key = strategy("ac_q", recency=2), jax.random.key(0)
+    state, buffer = replay.init(8, key), Buffer.empty(replay.task.spec, 8, for_dataset=bool(given))
+    observe, insert = jax.jit(replay.observe), jax.jit(Buffer.insert)
+
+    def equal_episodes(count, first):  # Only their order tells them apart.
+        return labelled(replay.task, *(np.repeat(one, count, 0) for one in walks(1)), first)
+
+    if given:
+        buffer, slots = buffer.insert_dataset(episodes := equal_episodes(given, 0), kept)
+        state = observe(state, buffer, episodes, slots, START, key)
+    for first in range(given, 24, 2):
+        buffer, slots = insert(buffer, episodes := equal_episodes(2, first), np.ones(2, bool))
+        state = observe(state, buffer, episodes, slots, START, key)
+        serials = np.array(buffer.episodes.observation)[: buffer.size, 0, 0]
+        assert set(range(given * kept)) <= set(serials)
+        np.testing.assert_array_equal(
+            buffer.ages[: buffer.size], (serials > serials[:, None]).sum(1)
+        )
+        times = serials.clip(given - 1)
+        expected = (times <= times[:, None]).sum(1) ** 2
+        found = np.diff(state.cumulative, prepend=0)[: buffer.size]
+        np.testing.assert_allclose(found, expected / expected.sum(), rtol=1e-4)

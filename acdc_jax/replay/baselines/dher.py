@@ -97,8 +97,7 @@ class Dher(Strategy):
         is_match = jnp.all(self._cell(achieved) == self._cell(goals), axis=1) & (visitor != slots)
         is_match &= buffer.filled & ~state.succeeded & (state.latest_wish[entries] == slots)
 
-        age = (buffer.cursor - 1 - slots) % buffer.capacity
-        recent = buffer.filled & (age < _RECENT_EPISODES)
+        recent = buffer.filled & (buffer.ages < _RECENT_EPISODES)
         failure_rate = jnp.sum(recent & ~state.succeeded) / jnp.maximum(recent.sum(), 1)
         share = jnp.floor(_MATCHED_SHARE * GROUP * failure_rate) / GROUP * is_match.any()
         cumulative = buffer.cumulate(is_match.astype(jnp.float32))
