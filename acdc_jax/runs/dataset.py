@@ -1,6 +1,5 @@
 """Reading a Minari dataset, and fitting it to a run's buffer."""
 
-import contextlib
 import functools
 import hashlib
 import re
@@ -48,6 +47,7 @@ class Origin(NamedTuple):
 
     task: str | None = None  # The built-in task that it is, in any version.
     reward: str | None = None
+    maze: str | None = None  # Its rows of walls. Where its starts and goals lie may differ.
 
     @classmethod
     def of(cls, spec: Any) -> "Origin":
@@ -56,7 +56,9 @@ class Origin(NamedTuple):
             return cls()
         name = str(spec.kwargs.get("name") if spec.namespace == "acdc" else spec.id)
         is_dense = spec.kwargs.get("reward_type") == "dense" or "Dense-v" in name
-        return cls(_built_in(name), "dense" if is_dense else "sparse")
+        walls = np.atleast_2d(np.array(spec.kwargs.get("maze_map"), object) == 1).astype(int)
+        maze = " ".join("".join(map(str, row)) for row in walls) if walls.any() else None
+        return cls(_built_in(name), "dense" if is_dense else "sparse", maze)
 
 
 class Dataset(NamedTuple):
@@ -151,19 +153,18 @@ def read_dataset(name: str) -> Dataset:
         raise UsageError(f"cannot use the dataset {name}: {error}") from error
 
 
+@functools.cache
 def _built_in(name: str) -> str | None:
     """Public data name older versions of the ids."""
     stem = functools.partial(re.sub, r"-v\d+$", "")
     return {stem(one): registry.task_name(one) for one in registry.SPELLINGS}.get(stem(name))
 
 
-@functools.cache
 def _origin_of(task: Task) -> Origin:
     """Our own tasks compute every reward anew, so data with either kind suit them."""
-    if not isinstance(task, GymTask):
-        return Origin(_built_in(str(task.stock_id)))
-    with contextlib.closing(task.make_env()) as env:
-        return Origin.of(env.unwrapped.spec)
+    if isinstance(task, GymTask):
+        return Origin.of(task.env_spec)
+    return Origin(_built_in(str(task.stock_id)))
 
 
 @functools.lru_cache(maxsize=4)

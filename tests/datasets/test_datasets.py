@@ -12,6 +12,7 @@ import jax
 import minari
 import numpy as np
 import pytest
+from gymnasium_robotics.envs.maze import maps
 from minari.data_collector import EpisodeBuffer
 
 import own_envs
@@ -30,6 +31,7 @@ from probes import store, strategy, walks
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:minari")
 NAME, KEYS = "mine/data-v0", ("observation", "achieved_goal", "desired_goal")
 POINT = {"task": "probes:Point", "preset": "smoke", "replay": "her", "dataset": NAME}
+U_MAZE, MARKED_U = "gym:PointMaze_UMaze-v3", [[cell or "c" for cell in row] for row in maps.U_MAZE]
 
 
 @pytest.fixture(autouse=True)
@@ -194,7 +196,15 @@ def test_unfit_data_are_refused_by_name_before_anything_is_written(data, setting
         ("FetchSlide-v2", {}, "fetch_push", "the task fetch_slide, and not fetch_push"),
         ("FetchPushDense-v4", {}, "gym:FetchPush-v4", "the reward dense, and not sparse"),
         ("FetchPush-v4", {"reward_type": "dense"}, "gym:FetchPush-v4", "the reward dense"),
-        # These two pass, and are refused only for their sizes.
+        ("PointMaze_Open-v3", {"maze_map": maps.OPEN}, U_MAZE, "maze 1111111 1000001 .*not 11111 "),
+        # These pass, and are refused only for their sizes.
+        (
+            "PointMaze_UMaze-v2",
+            {"maze_map": MARKED_U, "reset_target": True},
+            U_MAZE,
+            "has the shape",
+        ),
+        ("Mine-v0", {"maze_map": "a name"}, U_MAZE, "has the shape"),
         ("FetchPushDense-v2", {}, "fetch_push", "has the shape"),
         ("FetchPush-v2", {}, "gym:FetchPush-v4", "has the shape"),
     ],
@@ -359,7 +369,6 @@ def test_each_offline_agent_learns_to_reach_from_data_alone(agent, tmp_path):
 
 
 def test_acdc_weighs_every_episode_of_a_dataset_that_is_larger_than_all_it_collects():
-
     replay = dataclasses.replace(strategy("acdc", warmup_episodes=0), dataset_episodes=1100)
     loaded = store(replay, *walks(1100), capacity=2100)
     state, buffer = store(replay, *walks(4), onto=loaded)

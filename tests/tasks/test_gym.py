@@ -14,8 +14,9 @@ import numpy as np
 import pytest
 
 import own_envs
-from acdc_envs import SimulationError, UsageError, make
+from acdc_envs import SimulationError, UsageError, make, registry
 from acdc_envs.tasks.gym import stepper
+from acdc_envs.tasks.gym import task as gym_task
 from acdc_envs.tasks.gym.stepper import seeds_in
 from acdc_jax import Buffer, Config, Episodes, Hindsight, load_policy, load_run, train
 from acdc_jax.agents import AGENTS
@@ -195,6 +196,13 @@ def test_a_goal_that_moves_is_a_fault():
     faults = {name: count.sum() for name, count in random_attempts(task)[1].items()}
     with pytest.raises(SimulationError, match="moves within an episode"):
         task.raise_on_faults(faults)
+
+
+def test_one_environment_serves_to_learn_all_about_a_task(monkeypatch):
+    made, make_one = [], gym_task.make_env
+    monkeypatch.setattr(gym_task, "make_env", lambda *how: made.append(how) or make_one(*how))
+    registry.forget_tasks()
+    assert Config(LEDGE).make_task().env_spec.id == "Ledge-v0" and len(made) == 1
 
 
 def test_two_lambdas_do_not_share_a_folder():

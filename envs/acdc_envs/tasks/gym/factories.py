@@ -39,15 +39,14 @@ def make_env(factory: Factory, filmed: bool = False) -> gymnasium.Env:
     return factory(**options)
 
 
-def ingredients_of(factory: Factory) -> list:
-    """Return the class of the environment that `factory` makes, and then all else that shapes it.
+def ingredients_of(factory: Factory, env: gymnasium.Env) -> list:
+    """Return the class of `env`, which `factory` made, and then all else that shapes it.
 
     The factory's own code does not show the class behind an id, nor its registered arguments.
     """
-    with contextlib.closing(env := make_env(factory)):
-        layers = [env]
-        while isinstance(layers[-1], gymnasium.Wrapper):
-            layers.append(layers[-1].env)
+    layers = [env]
+    while isinstance(layers[-1], gymnasium.Wrapper):
+        layers.append(layers[-1].env)
     spec = env.spec or env.unwrapped.spec
     arguments = spec and [spec.kwargs, spec.max_episode_steps, spec.additional_wrappers]
     is_registered = getattr(factory, "func", None) is gymnasium.make

@@ -55,6 +55,7 @@ class GymTask(Task):
     factory: ClassVar[Factory]
     probe: ClassVar[Probe]
     ingredients: ClassVar[list]  # As `ingredients_of` gives them.
+    env_spec: ClassVar[gymnasium.envs.registration.EnvSpec | None]
 
     max_episode_steps: int = setting(
         0, "steps after which an episode is cut; 0 is the environment's own limit", at_least=0
@@ -261,13 +262,11 @@ def _class_by_name(name: str) -> type[GymTask]:
 
 @functools.cache
 def _class_of(name: str, factory: Factory) -> type[GymTask]:
-    members = {"factory": staticmethod(factory), "probe": _tried(name, _probe_of, factory)}
-    members |= {"ingredients": _tried(name, ingredients_of, factory), "__module__": __name__}
-    return type(name, (GymTask,), members)
+    return type(name, (GymTask,), _tried(name, _members, factory) | {"__module__": __name__})
 
 
-def _probe_of(factory: Factory) -> Probe:
-    found = probe(env := make_env(factory))
+def _members(factory: Factory, env: gymnasium.Env) -> dict[str, Any]:
+    found = probe(env)
     try:
         with jax.transfer_guard("disallow_explicit"):  # JAX then refuses any seed, action or goal.
             obs, _ = env.reset(seed=0)
@@ -275,13 +274,15 @@ def _probe_of(factory: Factory) -> Probe:
             found.judge(env).reward(np.array(obs["achieved_goal"]), np.array(obs["desired_goal"]))
     except Exception:  # The environment may have wrapped JAX's error in its own.
         found = found._replace(uses_jax=True)
-    env.close()
-    return found
+    members = {"factory": staticmethod(factory), "probe": found, "env_spec": env.unwrapped.spec}
+    return members | {"ingredients": ingredients_of(factory, env)}
 
 
-def _tried(name: str, work: Callable[[Factory], Any], factory: Factory) -> Any:
+def _tried(name: str, work: Callable[[Factory, gymnasium.Env], Any], factory: Factory) -> Any:
     try:
-        return work(factory)
+        found = work(factory, env := make_env(factory))
+        env.close()
+        return found
     except Exception as error:  # It comes from the user's code, which may raise anything.
         cause = error if isinstance(error, UsageError) else explain(error)
         raise UsageError(f"cannot train on {name}: {cause}") from error
