@@ -181,11 +181,13 @@ class Acdc(Curriculum):
         def train_and_refresh() -> CurriculumState:
             combined = self.priorities(state, buffer)
             trained = _with_encoder(state, self._train_encoder(state, buffer, combined, key))
-            fresh = trained._replace(weights=self._norms(trained, progress.episodes))
+            is_warm = progress.episodes >= self.warmup_episodes
+            weights = jnp.where(is_warm, self._norms(trained, progress.episodes), state.weights)
+            fresh = trained._replace(weights=weights)
             return fresh._replace(cumulative=buffer.cumulate(self.sampling_weights(fresh, buffer)))
 
         is_due = (progress.updates + 1) % self.encoder_period == 0
-        is_due &= progress.episodes >= self.warmup_episodes
+        is_due &= progress.episodes >= self._first_lesson
         return jax.lax.cond(is_due, train_and_refresh, lambda: state)
 
     def after_updates(

@@ -82,6 +82,14 @@ def test_the_encoder_s_norms_drive_the_sampling_and_come_to_follow_the_scores():
     np.testing.assert_allclose(2 * state.weights, expected, atol=0.25, rtol=0.15)
 
 
+def test_an_encoder_that_fits_learns_in_the_warm_up_between_the_agent_s_steps_too():
+    replay = strategy("acdc", **OURS, norm_fit=10, norm_refresh="encoder_step", encoder_period=1)
+    state, buffer = store(replay, *on_a_table())
+    after = jax.jit(replay.update)(state, buffer, START, jax.random.key(0))
+    assert replay.metrics(after, buffer)["encoder_updates"] == 1
+    np.testing.assert_array_equal(after.weights, state.weights)
+
+
 @pytest.mark.parametrize(("given", "kept"), [(0, False), (3, False), (3, True), (8, False)])
 def test_recency_favours_the_newest_episodes_but_none_within_a_dataset(given, kept):
     replay, key = strategy("ac_q", recency=2), jax.random.key(0)
