@@ -1,6 +1,7 @@
 """Recording a policy's episodes as a Minari dataset."""
 
 import contextlib
+import dataclasses
 import itertools
 import shutil
 from collections.abc import Iterator
@@ -53,7 +54,7 @@ def record(
         boxes = [gymnasium.spaces.Box(-np.inf, np.inf, (size,), np.float64) for size in sizes]
         seen = gymnasium.spaces.Dict(dict(zip(Observation._fields, boxes, strict=True)))
         storage = minari.dataset.minari_storage.MinariStorage.new(
-            draft / "data", seen, env.action_space, env.spec
+            draft / "data", seen, env.action_space, _storable(env.spec)
         )
         episodes = counted(_episodes(task, policy, mixture), mixture.episodes, name)
         facts = origin | mixture._asdict() | {"task": task_name, "backend": task.backend}
@@ -113,6 +114,16 @@ def _environment(name: str, task: Task) -> Any:
     defaults = {key: setting.default for key, setting in settings_of(type(task)).items()}
     changed = {k: getattr(task, k) for k, usual in defaults.items() if getattr(task, k) != usual}
     return make_gymnasium(name, "native", **changed)
+
+
+def _storable(spec: Any) -> Any:
+    """`spec` with its class given by name, or None if there is none that JSON can hold."""
+    with contextlib.suppress(AttributeError, TypeError, ValueError):
+        if callable(made_by := spec.entry_point):
+            name = f"{made_by.__module__}:{made_by.__qualname__}"
+            spec = dataclasses.replace(spec, entry_point=name)
+        return spec.to_json() and spec
+    return None
 
 
 def _episodes(task: Task, policy: Policy, mixture: Mixture) -> Iterator[tuple[dict, bool]]:

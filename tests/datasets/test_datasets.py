@@ -21,6 +21,7 @@ from acdc_envs.adapters.stock import make_stock
 from acdc_jax import Config, load_policy, load_run, train
 from acdc_jax.agents import AGENTS
 from acdc_jax.episodes.playing import episode_keys
+from acdc_jax.policy import recording
 from acdc_jax.policy.recording import Mixture, record
 from acdc_jax.replay import STRATEGIES
 from acdc_jax.runs import dataset as reading
@@ -326,10 +327,11 @@ def test_a_gymnasium_environment_s_data_keep_their_endings_and_what_was_paid():
 
 
 def test_a_gymnasium_environment_is_recorded_in_its_own_units_until_it_ends():
-    name, middle = "gym:own_envs:Ledge", np.array([5.0, -10.0])
+    name, middle = "gym:own_envs:Ledge-v0", np.array([5.0, -10.0])
     task, mixture = make(name, max_episode_steps=12), Mixture(20, 0.5, 0.0, 0)
     record(NAME, name, task, lambda obs: np.tile(middle, (20, 1)), mixture, {"policy": "still"})
     stored = minari.load_dataset(NAME)
+    assert type(stored.recover_environment().unwrapped) is own_envs.Ledge  # Registered as a class.
     for one in stored:
         places = one.observations["observation"]
         moves = 0.3 * (one.actions - middle) / [5, 20]
@@ -341,6 +343,12 @@ def test_a_gymnasium_environment_is_recorded_in_its_own_units_until_it_ends():
         np.diff(episodes.observation, axis=1), 0.3 * episodes.action, atol=1e-5
     )
     assert 0 < (episodes.length < 12).sum() < 20
+
+
+@pytest.mark.parametrize("options", [None, {"shaping": abs}, {"walls": np.zeros(2)}])
+def test_an_environment_without_a_spec_that_json_can_hold_is_recorded_without_one(options):
+    spec = options and gymnasium.envs.registration.EnvSpec("Mine-v0", "a:B", kwargs=options)
+    assert recording._storable(spec) is None
 
 
 @pytest.mark.slow
