@@ -88,7 +88,8 @@ def test_gciql_s_later_goals_are_mirrored_with_their_transitions():
 
 @pytest.mark.parametrize("critic", ["mlp", "lookahead"])
 def test_the_default_learner_clones_only_while_offline(critic):
-    agent, state = agent_and_state("ddpg", critic=critic, cloning_weight=2)
+    settings = {"dataset": "a-v0", "offline_epochs": 1, "cloning_weight": 2}
+    agent, state = agent_and_state("ddpg", critic=critic, **settings)
     offline = dataclasses.replace(agent, is_offline=True)
     before, after = (metrics_of(one, state)["actor_loss"] for one in (agent, offline))
     assert after - before == pytest.approx(2 * cloning(state), rel=1e-4)
