@@ -22,8 +22,10 @@ html_theme = "furo"
 html_title = project
 html_show_copyright = False
 html_copy_source = False
+html_static_path = ["site.css"]
+html_css_files = ["site.css"]
 
-_GENERATED = {"docs/settings": references.settings, "docs/api": references.api}
+_GENERATED = {"docs/settings": references.settings, "docs/python": references.api}
 
 
 def setup(app: Any) -> None:

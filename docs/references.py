@@ -1,4 +1,4 @@
-"""The reference pages of the site, as Markdown that is generated from the code."""
+"""The lists of settings and of public names on the site, generated from the code."""
 
 import inspect
 import re
@@ -41,10 +41,10 @@ def api() -> str:
     """Return a directive for each public name, from which Sphinx writes that name's entry."""
     lines = []
     for package in (acdc_jax, acdc_envs):
-        lines += [f"\n## `{package.__name__}`"]
+        lines += [f"\n### `{package.__name__}`"]
         for name in package.__all__:
             kind = "class" if inspect.isclass(public := getattr(package, name)) else "function"
-            lines += [f"\n### `{name}`\n", "```{eval-rst}"]
+            lines += [f"\n#### `{name}`\n", "```{eval-rst}"]
             lines += [f".. auto{kind}:: {package.__name__}.{name}", *_options(public), "```"]
     return "\n".join(lines)
 
@@ -66,7 +66,7 @@ def _section(title: str, classes: dict[str, type]) -> str:
             if one.name not in getattr(cls, "ignores", ()):
                 rows[repr(one)] = _row(one)
                 readers.setdefault(repr(one), []).append(name)
-    lines = [f"\n## {title}"] if rows else []
+    lines = [f"\n### {title}"] if rows else []
     for group in dict.fromkeys(map(tuple, readers.values())):
         if len(group) < len(classes):
             lines += ["\nFor " + ", ".join(f"`{name}`" for name in group) + ":"]

@@ -4,6 +4,7 @@ import functools
 import importlib
 import os
 import re
+import runpy
 import shlex
 import subprocess
 from pathlib import Path
@@ -78,6 +79,16 @@ def test_links_lead_to_files_and_headings(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text("utf-8").lower(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
+
+
+def test_the_readme_lists_every_page():
+    table = (ROOT / "README.md").read_text("utf-8").partition("## Manual")[2]
+    assert sorted(re.findall(r"\]\(([^)]+\.md)\)", table)) == sorted(PAGES[1:])
+
+
+def test_the_tables_of_presets_have_todays_values():
+    current = runpy.run_path(ROOT / "docs/preset_tables.py")["current_page"]()
+    assert (ROOT / "docs/presets.md").read_text("utf-8") == current, "run docs/preset_tables.py"
 
 
 def test_commands_and_settings_files_parse(tmp_path, monkeypatch):
