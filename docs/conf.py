@@ -31,6 +31,13 @@ _GENERATED = {"docs/settings": references.settings, "docs/python": references.ap
 def setup(app: Any) -> None:
     """Have Sphinx complete each page as it reads it."""
     app.connect("source-read", _complete)
+    app.connect("autodoc-process-docstring", _drop_filler)
+
+
+def _drop_filler(app: Any, kind: str, name: str, public: Any, options: Any, lines: list) -> None:
+    """Python gives each field of a named tuple a docstring that says nothing."""
+    if lines and lines[0].startswith("Alias for field number"):
+        lines.clear()
 
 
 def _complete(app: Any, page: str, source: list[str]) -> None:

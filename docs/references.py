@@ -78,7 +78,7 @@ def _section(title: str, classes: dict[str, type]) -> str:
 
 
 def _row(one: Setting) -> str:
-    allowed = [f"{relation.replace('_', ' ')} {bound:g}" for relation, bound in one.bounds.items()]
+    allowed = [f"{relation.replace('_', ' ')} {bound:,}" for relation, bound in one.bounds.items()]
     allowed += ["one of " + ", ".join(f"`{choice}`" for choice in one.choices)] * bool(one.choices)
     meaning = re.sub(r"[|*<]", r"\\\g<0>", one.help)
     limits = f" (must be {' and '.join(allowed)})" if allowed else ""
