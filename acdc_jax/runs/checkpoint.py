@@ -160,7 +160,7 @@ def _items(checkpoint: Path) -> list[str]:
 
 def _read_through(checkpoint: Path, items: Sequence[str]) -> None:
     for item in items:
-        orbax_items.read(checkpoint, item)
+        orbax_items.verify(checkpoint, item)
 
 
 def _discard_older(folder: Path, kept: int, scratch: Path) -> None:

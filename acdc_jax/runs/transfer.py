@@ -24,6 +24,13 @@ def read(states: Any, row: int) -> Any:
     return jax.tree.map(lambda leaf: _read_leaf(leaf, row), states)
 
 
+def lent(states: Any, row: int) -> Any:
+    """Return what `read` does, but on a CPU as views. The next epoch copies any that is held."""
+    if jax.default_backend() != "cpu":
+        return read(states, row)
+    return jax.tree.map(lambda leaf: np.asarray(leaf)[row, ...], states)
+
+
 def filled(layout: Any, restorers: Sequence[Callable[[Any], Any]]) -> Any:
     """Return device arrays shaped as `layout`, with a row from each of `restorers`.
 
