@@ -29,3 +29,4 @@ from .teachers.base import Student as Student
 from .teachers.base import Teacher as Teacher
 
 __version__: str
+_LOADED: float

@@ -1,6 +1,8 @@
 """The training loops, as pure functions of one run. `train_epoch` maps them over many."""
 
 import dataclasses
+import operator
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -16,6 +18,11 @@ from acdc_jax.loop.steps import GoalFreeTrainer, OnPolicyTrainer, StepTrainer
 Trainer = EpisodeTrainer | StepTrainer
 # For code that runs so briefly that compiling it takes longer.
 _UNOPTIMISED: dict[str, Any] = {"xla_backend_optimization_level": 0}
+# XLA's older code generator for CPUs, which later releases drop, compiles in 1 GB less.
+_LEAN = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+# The two halve the compiling and add 7% to an epoch, which pays if it learns from few transitions.
+_BRISK: dict[str, Any] = _LEAN | {"xla_backend_optimization_level": 1}
+_FEW_TRANSITIONS = 500_000
 # Handing a small product to another thread takes longer than the product.
 _ONE_THREAD: dict[str, Any] = {
     "xla_cpu_multi_thread_eigen": False,
@@ -55,15 +62,26 @@ def stack(trainers: list) -> Any:
     return jax.tree.map(lambda *values: jnp.array(values), *trainers)
 
 
-@jax.jit(compiler_options=_UNOPTIMISED | _REPEATABLE)
-def init_runs(trainers: Trainer) -> Any:
-    """Return the first state of each of the stacked `trainers`."""
+@jax.jit(static_argnums=1, compiler_options=_UNOPTIMISED | _LEAN | _REPEATABLE)
+def init_runs(trainers: Trainer, call: Callable = operator.call) -> Any:
+    """Return the first state of each of the stacked `trainers`.
+
+    Here and below, the work goes through `call(function, *arguments)`, which may have its trace.
+    """
+    return call(_init, trainers)
+
+
+@jax.jit(static_argnums=3, donate_argnums=1)
+def train_epoch(trainers: Trainer, states: Any, epoch: int, call: Callable = operator.call) -> Any:
+    """Run one epoch of each of the stacked `trainers`, and return their states and metrics."""
+    return call(_epoch, trainers, states, epoch)
+
+
+def _init(trainers: Trainer) -> Any:
     return jax.vmap(lambda trainer: trainer.init())(trainers)
 
 
-@jax.jit(donate_argnums=1)
-def train_epoch(trainers: Trainer, states: Any, epoch: int) -> tuple[Any, Any]:
-    """Run one epoch of each of the stacked `trainers`, and return their states and metrics."""
+def _epoch(trainers: Trainer, states: Any, epoch: int) -> tuple[Any, Any]:
     return jax.vmap(lambda trainer, state: trainer.epoch(state, epoch))(trainers, states)
 
 
@@ -83,8 +101,12 @@ def compiler_options(trainers: Trainer, device: Device) -> dict[str, Any]:
     options: dict[str, Any] = {}
     if device.platform == "gpu":
         options |= LOOPS_IN_GRAPHS if schedule.loops_in_graphs else {}
-    elif schedule.one_thread and len(trainers.seed) == 1:
-        options |= _ONE_THREAD
+    else:
+        runs = len(trainers.seed)
+        options |= _ONE_THREAD if schedule.one_thread and runs == 1 else {}
+        transitions = runs * schedule.work_after(1)["updates"] * schedule.batch_size
+        if transitions <= _FEW_TRANSITIONS and schedule.task.backend == "native":
+            options |= _BRISK
     if schedule.quick_compile:
         options |= _UNOPTIMISED
     if schedule.task.deterministic:
@@ -92,21 +114,21 @@ def compiler_options(trainers: Trainer, device: Device) -> dict[str, Any]:
     return options
 
 
-def compile_epoch(trainers: Trainer, states: Any) -> Any:
+def compile_epoch(trainers: Trainer, states: Any, call: Callable = operator.call) -> Any:
     """Compile `train_epoch` for this machine."""
     options = compiler_options(trainers, device := local_device())
     if isinstance(trainers, OverlappedTrainer) and device.platform == "cpu":
-        return OverlappedEpoch(trainers, states, options)
-    return train_epoch.lower(trainers, states, 0).compile(options or None)
+        return OverlappedEpoch(trainers, states, options, call)
+    return train_epoch.lower(trainers, states, 0, call).compile(options or None)
 
 
-def compile_epochs(trainers: Trainer, states: Any, epochs: range) -> Any:
+def compile_epochs(trainers: Trainer, states: Any, epochs: range, call: Callable) -> Any:
     """Return what `compile_epoch` does, but for `epochs` of which the first may be offline."""
     first_online = getattr(trainers.schedule, "offline_epochs", 0)
     if epochs.start >= first_online:
-        return compile_epoch(trainers, states)
-    offline = compile_epoch(OfflineTrainer.of(trainers), states)
-    online: Any = epochs.stop > first_online and compile_epoch(trainers, states)
+        return compile_epoch(trainers, states, call)
+    offline = compile_epoch(OfflineTrainer.of(trainers), states, call)
+    online: Any = epochs.stop > first_online and compile_epoch(trainers, states, call)
 
     def run_epoch(trainers: Trainer, states: Any, epoch: int) -> Any:
         if epoch < first_online:

@@ -1,5 +1,6 @@
 """`--overlap`: a cycle's updates learn from earlier cycles alone, so they need not wait for it."""
 
+import functools
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -50,13 +51,16 @@ class OverlappedEpoch:
     Here each piece of a round is a program of its own, and two threads call them.
     """
 
-    def __init__(self, trainers: OverlappedTrainer, states: Any, options: dict[str, Any]) -> None:
+    def __init__(
+        self, trainers: OverlappedTrainer, states: Any, options: dict[str, Any], call: Callable
+    ) -> None:
         self._rounds, programs = trainers.schedule.rounds, []
         with ThreadPoolExecutor() as compilers:  # Each compiles while the next is traced.
 
             def compile_piece(piece: Callable, results: tuple, place: tuple) -> Any:
                 # A piece that takes results returns the state, and so can reuse its memory.
-                mapped = jax.jit(_over_runs(piece), donate_argnums=(1,) if results else ())
+                work = functools.partial(call, _over_runs(piece))
+                mapped = jax.jit(work, donate_argnums=(1,) if results else ())
                 lowered = mapped.lower(trainers, states, results, place)
                 programs.append(compilers.submit(lowered.compile, options or None))
                 return lowered.out_info
@@ -100,6 +104,7 @@ def _over_runs(piece: Callable) -> Callable:
         lone = jax.tree.map(lambda leaf: leaf[0], (trainers, states, results))
         return jax.tree.map(lambda leaf: leaf[None], of_one(*lone))
 
+    mapped.__name__ = piece.__name__
     return mapped
 
 

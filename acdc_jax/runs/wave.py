@@ -19,7 +19,7 @@ from acdc_jax.core.trees import take
 from acdc_jax.host.compile_cache import use_compile_cache
 from acdc_jax.host.signals import Interrupted, answering_while_compiling, deferred_signals
 from acdc_jax.loop.offline import preloaded
-from acdc_jax.runs import memory, transfer
+from acdc_jax.runs import memory, traces, transfer
 from acdc_jax.runs.display import ProgressBar
 from acdc_jax.runs.run import Run
 from acdc_jax.runs.wandb_logger import WandbLogger
@@ -103,30 +103,29 @@ class Wave(NamedTuple):
         if dataset := self.runs[0].dataset:
             replay = dataclasses.replace(trainers.replay, dataset_episodes=len(dataset.length))
             trainers = trainers._replace(replay=replay)
-        layout = loop.init_runs.eval_shape(trainers)
+        layout = loop.init_runs.eval_shape(trainers, traces.call)
+        init: Any = None
         with ThreadPoolExecutor(1) as aside:  # Both take seconds.
-            states = aside.submit(self._first_states, trainers, layout)
-            run_epoch = loop.compile_epochs(trainers, layout, epochs)
-        return trainers, states.result(), run_epoch
-
-    def _first_states(self, trainers: loop.Trainer, layout: Any) -> Any:
-        with jax.enable_x64(False):  # The caller may have switched it off for its own thread alone.
-            if self.runs[0].saved_epochs:
-                return transfer.filled(layout, [run.restore for run in self.runs])
-            states = loop.init_runs(trainers)
-            for row, run in enumerate(self.runs):
-                if source := run.source:
-                    states = states._replace(agent=source.into(states.agent, row))
-            if dataset := self.runs[0].dataset:
-                states = preloaded(trainers, states, dataset.episodes(trainers.schedule.task))
-            return states
+            if not epochs.start:
+                init = aside.submit(loop.init_runs.lower(trainers, traces.call).compile)
+            run_epoch = loop.compile_epochs(trainers, layout, epochs, traces.call)
+        memory.release_freed()  # The states come after that, or the two peaks would add up.
+        if init is None:
+            return trainers, transfer.filled(layout, [run.restore for run in self.runs]), run_epoch
+        states = init.result()(trainers)
+        for row, run in enumerate(self.runs):
+            if source := run.source:
+                states = states._replace(agent=source.into(states.agent, row))
+        if dataset:
+            states = preloaded(trainers, states, dataset.episodes(trainers.schedule.task))
+        return trainers, states, run_epoch
 
     def _save(self, states: Any) -> float:
         """Save one run at a time, and return the time after which the next save is due."""
         started = time.monotonic()
         for row, run in self._healthy.items():
             if run.saved_epochs < len(run.history):
-                run.save(functools.partial(transfer.read, states, row))
+                run.save(functools.partial(transfer.lent, states, row))
         memory.release_freed()
         now = time.monotonic()
         return now + _WORK_PER_SAVE * (now - started)

@@ -77,6 +77,9 @@ class Physics(abc.ABC):
     the `parameters`.
     """
 
+    # The names under which a compiled program calls the host, if it does.
+    host_names: tuple[str, ...] = ()
+
     def __init__(
         self, model: mujoco.MjModel, substeps: int, limits: Limits, parameters: Parameters = None
     ) -> None:

@@ -63,6 +63,7 @@ def host_function(
     `function` must be pure. It takes a matrix with a row for each call that `vmap` makes at once,
     and returns one with as many rows. If it `uses_jax` itself, it goes through JAX's own callback,
     within which programs run at once. In ours they could wait for ever for a free thread.
+    The result's `__name__` is the name under which XLA calls it.
     """
     name = f"acdc_host_{width}_{next(_counts[width])}"
 
@@ -84,14 +85,14 @@ def host_function(
     def callback(row: jax.Array) -> jax.Array:
         return jax.pure_callback(on_any_axes, result, row, vmap_method="broadcast_all")
 
-    @jax.jit
     def call(row: jax.Array) -> jax.Array:
         on_cpu = (
             callback if uses_jax else jax.ffi.ffi_call(name, result, vmap_method="broadcast_all")
         )
         return jax.lax.platform_dependent(row, cpu=on_cpu, default=callback)
 
-    return call
+    call.__name__ = name
+    return jax.jit(call)
 
 
 @contextlib.contextmanager

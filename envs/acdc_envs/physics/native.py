@@ -53,6 +53,7 @@ class NativePhysics(Physics):
             host_function(functools.partial(self._simulate, substeps=count), width)
             for count in (0, substeps)
         )
+        self.host_names = self._forward.__name__, self._advance.__name__
 
     def forward(self, sim: Sim) -> Sim:
         return self._call(self._forward, sim) if self.model.nsensor else sim

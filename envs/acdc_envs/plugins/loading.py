@@ -16,6 +16,8 @@ Base = TypeVar("Base")
 GYM = "gym:"
 # A class from a notebook or a function cannot be imported by its name.
 _given: dict[str, Any] = {}
+# The locations whose modules this process has been asked to import.
+imported: set[str] = set()
 
 
 def is_plugin(name: str) -> bool:
@@ -67,6 +69,7 @@ def resolve(location: str) -> Any:
     if is_given(location):
         return _given[location]
     search_working_directory()
+    imported.add(location)
     try:
         return pkgutil.resolve_name(location)
     except Exception as error:  # Importing runs the user's code, which may raise anything.

@@ -1,6 +1,7 @@
 """The `acdc` command. Only the chosen subcommand is imported, so `--help` is instant."""
 
 import contextlib
+import gc
 import importlib
 import io
 import os
@@ -36,6 +37,7 @@ def main(argv: list[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # Not every terminal has ± or γ.
     if argv is not None:
         return _main(argv, sys.stdout)
+    gc.set_threshold(100_000)  # Imports and tracing make millions of objects that stay.
     with contextlib.suppress(BrokenPipeError), take_standard_output() as out:
         return _main(sys.argv[1:], out)
     return 1  # Whatever read the output has gone.

@@ -245,10 +245,11 @@ class Manipulate(Hand):
         if variation := self.physics.variation:
             factors = np.column_stack([*self._pool_factors.values()])
             variation.apply(batch, factors, np.arange(self.start_pool))
+        drop_poses = jax.jit(jax.vmap(self._drop_pose))
         for attempt in range(_MOST_DROPS):
             with jax.core.eval_context():  # First use may be under `jit`.
                 keys = jax.random.split(jax.random.key(attempt), self.start_pool)
-                poses = np.asarray(jax.jit(jax.vmap(self._drop_pose))(keys))
+                poses = np.asarray(drop_poses(keys))
             batch.qpos[pending] = self.model.qpos0
             batch.qpos[pending, self._pose_at] = poses[pending]
             batch.qvel[pending] = 0
