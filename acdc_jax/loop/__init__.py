@@ -102,16 +102,23 @@ def compiler_options(trainers: Trainer, device: Device) -> dict[str, Any]:
     if device.platform == "gpu":
         options |= LOOPS_IN_GRAPHS if schedule.loops_in_graphs else {}
     else:
-        runs = len(trainers.seed)
-        options |= _ONE_THREAD if schedule.one_thread and runs == 1 else {}
-        transitions = runs * schedule.work_after(1)["updates"] * schedule.batch_size
-        if transitions <= _FEW_TRANSITIONS and schedule.task.backend == "native":
-            options |= _BRISK
+        options |= _ONE_THREAD if schedule.one_thread and len(trainers.seed) == 1 else {}
+        options |= _BRISK if _is_short(schedule) else {}
     if schedule.quick_compile:
         options |= _UNOPTIMISED
     if schedule.task.deterministic:
         options |= _REPEATABLE
     return options
+
+
+def compiles_in_little_memory(trainer: Trainer) -> bool:
+    """Say whether a run on a CPU gets XLA's older code generator."""
+    return bool(_LEAN) and _is_short(trainer.schedule)
+
+
+def _is_short(schedule: Any) -> bool:
+    transitions = schedule.work_after(1)["updates"] * schedule.batch_size
+    return transitions <= _FEW_TRANSITIONS and schedule.task.backend == "native"
 
 
 def compile_epoch(trainers: Trainer, states: Any, call: Callable = operator.call) -> Any:

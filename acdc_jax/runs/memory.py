@@ -14,7 +14,7 @@ from acdc_envs.machine.devices import Device, local_device
 from acdc_envs.physics import BACKENDS
 from acdc_envs.robot import MujocoTask
 from acdc_jax.host.console import say
-from acdc_jax.loop import Trainer
+from acdc_jax.loop import Trainer, compiles_in_little_memory
 
 try:
     import resource
@@ -42,7 +42,8 @@ _PHYSICS_BYTES = {"gpu": 1500, "cpu": 4000}
 # That share grows with the contact slots, and a small model has about as many rows as a robot.
 _USUAL_SLOTS, _FEWEST_DEGREES = 24, 15
 # Python, the libraries and the compiler, which share the memory when the device is a CPU.
-_PROCESS_BYTES, _BYTES_TO_COMPILE_PHYSICS = 1_350_000_000, 950_000_000
+_PROCESS_BYTES, _LEAN_PROCESS_BYTES = 1_350_000_000, 660_000_000
+_BYTES_TO_COMPILE_PHYSICS = 950_000_000
 # The factor by which those fits are trusted not to overstate.
 _WORST_ERROR = 3
 
@@ -87,8 +88,9 @@ def footprint(trainer: Trainer, device: Device | None = None) -> Footprint:
         slots = max(room, _USUAL_SLOTS) / _USUAL_SLOTS
         each = max(task.model.nv, _FEWEST_DEGREES) * slots * _PHYSICS_BYTES[kind]
         physics = int(trainer.schedule.num_envs * each)
-    if kind == "cpu":  # Saving holds a run's state twice more on the host.
-        fixed += 2 * state + _PROCESS_BYTES + bool(physics) * _BYTES_TO_COMPILE_PHYSICS
+    if kind == "cpu":  # Restoring holds a run's state once more on the host.
+        fixed += _LEAN_PROCESS_BYTES if compiles_in_little_memory(trainer) else _PROCESS_BYTES
+        fixed += state + bool(physics) * _BYTES_TO_COMPILE_PHYSICS
     return Footprint(fixed + min(state, TRANSFER_BYTES), state + physics + _working_bytes(trainer))
 
 

@@ -18,6 +18,7 @@ from acdc_experiments.processes import OutOfTime, Worker
 from acdc_experiments.rows import Row
 from acdc_jax import loop
 from acdc_jax.config.config import Config
+from acdc_jax.runs import traces
 from acdc_jax.runs.training import train_epochs
 
 Rows = Iterator[Row]
@@ -59,7 +60,7 @@ class Budget:
 def compile_ahead(config: Config, runs: int = 1) -> None:
     """Compile an epoch of `runs` runs like `config`, which JAX keeps for when they train."""
     trainers = loop.stack([config.trainer()] * runs)
-    loop.compile_epoch(trainers, loop.init_runs.eval_shape(trainers))
+    loop.compile_epoch(trainers, loop.init_runs.eval_shape(trainers, traces.call), traces.call)
 
 
 def plain_learner(preset: str) -> Row:

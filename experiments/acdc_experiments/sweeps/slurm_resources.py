@@ -22,6 +22,8 @@ _GB, _MIB = 10**9, 2**20
 _CORES_TO_COMPUTE, _CORES_TO_COMPILE = 8, 4
 # For JAX, CUDA's libraries and the compiler.
 _GPU_PROCESS_BYTES = 8 * _GB
+# A first compilation on the CPU may briefly take this much, before any state exists.
+_COMPILER_BYTES = 2 * _GB
 # A job on the CPU narrows its waves to fit, and a larger request would wait longer in the queue.
 _MOST_FOR_A_WAVE = 16 * _GB
 _CPU = Device("cpu", "cpu", _MOST_FOR_A_WAVE)
@@ -79,7 +81,7 @@ def _simulates_on_the_host(config: Config) -> bool:
 def _for_waves(kinds: list[Config], limits: WaveLimits, runs: int) -> tuple[int, int]:
     """The memory that a job on the CPU needs for one run at a time, and for a wave."""
     footprints = [memory.footprint(config.trainer(), _CPU) for config in kinds]
-    alone = max(footprint.of(1) for footprint in footprints)
+    alone = max(_COMPILER_BYTES, *(footprint.of(1) for footprint in footprints))
     together = max(footprint.of(min(runs, limits.most_runs)) for footprint in footprints)
     wave = max(alone, limits.memory_bytes or min(together, _MOST_FOR_A_WAVE))
     usable_share = memory.available_bytes(_CPU) / _CPU.memory_bytes
