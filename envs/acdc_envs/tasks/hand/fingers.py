@@ -62,8 +62,9 @@ class Fingers(NamedTuple):
     def link_positions(self, angles: jax.Array) -> jax.Array:
         """Return the centres of the `LINKS`, as columns, when the joints have these `angles`."""
         chex.assert_shape(angles, (JOINTS,))
-        sines = jnp.tensordot(jnp.sin(angles), self.joints, 1)
-        versines = jnp.tensordot(1 - jnp.cos(angles), self.joints, 1)
+        # The gradient of `unstack` is one copy, where that of each slice would be padded and added.
+        sines = jnp.unstack(jnp.tensordot(jnp.sin(angles), self.joints, 1))
+        versines = jnp.unstack(jnp.tensordot(1 - jnp.cos(angles), self.joints, 1))
         points = jnp.asarray(self.centres)
         for depth in range(_DEPTH):
             across, inwards = jnp.split(points @ self.crosses[depth] + self.offsets[depth], 2)
