@@ -209,9 +209,8 @@ def test_the_shipped_studies():
         "figure8": 80, "figure9": 100, "figure10": 20, "figure11": 80, "figure12": 25,
         "figure13": 45, "point_mass": 50, "point_mass_teachers": 80,
         "walker": 30, "reduced": 21, "ablations": 120, "paper_push": 7, "equal_push": 55,
-        "equal_pick_and_place": 40, "equal_egg": 9, "ablations_pick_and_place": 90,
-        "pick_and_place_teacher": 9,
-        "slippery_push": 25, "offline_agents": 18, "offline_egg": 3, "offline_replay": 40,
+        "equal_pick_and_place": 30, "equal_egg": 9, "ablations_pick_and_place": 90,
+        "slippery_push": 25, "offline_agents": 18, "offline_egg": 3, "offline_replay": 60,
         "demonstrations": 15,
     }  # fmt: skip
     assert Study.read("Table6", {}).report.last_epochs == 5
