@@ -74,7 +74,7 @@ def run(args: argparse.Namespace) -> Report:
     grid = Grid.of(registry.task_class(config["task"]), flags)
     tasks = [task_for(policy, config | condition, args) for condition in grid.conditions]
     model_hash = tasks[0].provenance().get("model_hash")
-    if not args.reference and config.get("model_hash", model_hash) != model_hash:
+    if model_hash and not args.reference and config.get("model_hash", model_hash) != model_hash:
         say(f"Warning: trained on physics model {config.get('model_hash')}, scored on {model_hash}")
     if grid.axes:
         return _score_grid(grid, tasks, policy, args)
