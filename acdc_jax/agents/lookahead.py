@@ -96,7 +96,7 @@ class Lookahead(NamedTuple):
         imagined = self.imagine(state, batch.obs, inputs, tried, error)
         later = self.agent.inputs(state, imagined)
         ahead = self.state_value(state.targets["critic"], later)
-        q = self._expected_pay(state, later, action) + self.agent.discount * ahead
+        q = self._expected_pay(state, later, tried) + self.agent.discount * ahead
         q -= self.network.approach_weight * jax.vmap(self.gap)(imagined)
         actor_loss = action_penalty * jnp.square(action).mean() - jnp.mean(held * q)
 
