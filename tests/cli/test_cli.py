@@ -206,7 +206,7 @@ def test_a_run_is_the_same_under_64_bit_jax_in_an_ascii_locale(acdc, tmp_path):
 
 
 def test_a_report_in_an_ascii_locale_keeps_its_text(tmp_path):
-    shutil.copytree(ROOT / "results" / "hand", tmp_path / "thèse")
+    shutil.copytree(ROOT / "results" / "demonstrations_stack", tmp_path / "thèse")
     printed = in_another_process("report", tmp_path / "thèse", **ASCII_LOCALE)
     page = (tmp_path / "thèse" / "report" / "index.html").read_text("utf-8")
     assert all("±" in text and "thèse" in text for text in (printed, page))

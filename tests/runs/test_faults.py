@@ -279,7 +279,7 @@ def test_a_run_too_large_for_memory_names_the_setting(setting, tmp_path, acdc, m
 
 
 def test_a_run_that_may_yet_fit_is_only_warned(capsys, monkeypatch):
-    monkeypatch.setenv("SLURM_MEM_PER_NODE", "1000")
+    monkeypatch.setenv("SLURM_MEM_PER_NODE", "500")
     memory.warn_if_short(Config(**SETTINGS).trainer(), "it")
     assert re.match("Warning: one run of it needs about .* lower", capsys.readouterr().err)
 
