@@ -26,9 +26,10 @@ _FEW_TRANSITIONS = 500_000
 # Handing a small product to another thread takes longer than the product.
 _ONE_THREAD: dict[str, Any] = {
     "xla_cpu_multi_thread_eigen": False,
-    "xla_cpu_experimental_ynn_fusion_type": "",
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
 }
+# YNNPACK suits the batched products of many runs. On one core it slows a lone run by a sixth.
+_LONE: dict[str, Any] = {"xla_cpu_experimental_ynn_fusion_type": ""}
 _REPEATABLE: dict[str, Any] = {
     # No atomic sums, and no kernels chosen by a race, whether now or in an earlier program.
     "xla_gpu_deterministic_ops": True,
@@ -102,7 +103,8 @@ def compiler_options(trainers: Trainer, device: Device) -> dict[str, Any]:
     if device.platform == "gpu":
         options |= LOOPS_IN_GRAPHS if schedule.loops_in_graphs else {}
     else:
-        options |= _ONE_THREAD if schedule.one_thread and len(trainers.seed) == 1 else {}
+        if len(trainers.seed) == 1:
+            options |= _LONE | (_ONE_THREAD if schedule.one_thread else {})
         options |= _BRISK if _is_short(schedule) else {}
     if schedule.quick_compile:
         options |= _UNOPTIMISED
