@@ -25,6 +25,12 @@ def tolerance_share_setting() -> Any:
     return setting(1.0, described, needs=Need.REPLAY, above=0, at_most=1)
 
 
+def drop_height_setting() -> Any:
+    """Return the field `drop_height`, which the tasks that often lose their object have."""
+    described = "if above 0, training counts an object below this height as dropped"
+    return setting(0.0, described, needs=Need.REPLAY, at_least=0)
+
+
 def gain_setting() -> Any:
     """Return the field `actuator_gain`, which the robots' tasks with actuators all have."""
     return parameter("gain", "*", help="the actuators' gain")

@@ -154,6 +154,7 @@ LAYOUT = "--mirror false --critic-hints false --distance-hints false --approach-
                 (Reaching, "achieved goal", LAYOUT),
                 (observing(FetchPush, lambda x: x[:-2], -2), "23", LAYOUT),
                 (observing(FetchPush, lambda x: jnp.append(x, 1), 1), "appends", "--mirror false"),
+                (observing(FetchSlide, swapped), "Entry 0", f"{LAYOUT} --coasting-model false"),
                 (
                     observing(EggFull, lambda x: x[::-1]),
                     "Entry",
@@ -162,7 +163,7 @@ LAYOUT = "--mirror false --critic-hints false --distance-hints false --approach-
             ]
         ),
     ],
-    ids=["obstacle", "reordered", "drift", "axes", "reward", "goal", "shorter", "longer", "hand"],
+    ids="obstacle reordered drift axes reward goal shorter longer puck hand".split(),  # noqa: SIM905
 )
 def test_a_broken_inheritance_is_named_with_its_flags(cls, cause, flags):
     small = {"start_pool": 32} if issubclass(cls, EggFull) else {}

@@ -209,7 +209,7 @@ def test_the_shipped_studies():
         "figure8": 80, "figure9": 100, "figure10": 20, "figure11": 80, "figure12": 25,
         "figure13": 45, "point_mass": 50, "point_mass_teachers": 80,
         "walker": 30, "reduced": 21, "ablations": 120, "paper_push": 7, "equal_push": 55,
-        "equal_pick_and_place": 30, "equal_egg": 9, "ablations_pick_and_place": 90,
+        "equal_pick_and_place": 30, "equal_egg": 10, "ablations_pick_and_place": 90,
         "slippery_push": 25, "offline_agents": 18, "offline_egg": 3, "offline_replay": 60,
         "demonstrations": 15,
     }  # fmt: skip

@@ -11,18 +11,20 @@ from acdc_envs.plugins.locations import adds_nothing, is_ours
 from acdc_envs.robot import sims_in
 from acdc_envs.task import State, Task
 from acdc_envs.tasks.fetch.symmetries import broken_mirror
-from acdc_envs.tasks.fetch.tasks import Fetch, FetchWithObject
+from acdc_envs.tasks.fetch.tasks import Fetch, FetchSlide, FetchWithObject
 from acdc_envs.tasks.hand.manipulate import Manipulate
 from acdc_envs.tasks.ported import PortedTask
 
-# Each use that a learner may make of a task: the member that it reads, and the flag that ends it.
+# Each use that a learner may make of a task: the member that it reads, the flag that ends it, and
+# the class whose version of that member finds the observation's entries by their places.
 USES = {
-    "mirror": ("symmetry", "--mirror false"),
-    "critic_hints": ("critic_hints", "--critic-hints false"),
-    "distance_hints": ("effector", "--distance-hints false"),
-    "approach_weight": ("effector", "--approach-weight 0"),
-    "pose_inputs": ("network_inputs", "--pose-inputs false"),
-    "lookahead": ("state_change", "--critic mlp"),
+    "mirror": ("symmetry", "--mirror false", Fetch),
+    "critic_hints": ("critic_hints", "--critic-hints false", Fetch),
+    "distance_hints": ("effector", "--distance-hints false", Fetch),
+    "approach_weight": ("effector", "--approach-weight 0", Fetch),
+    "coasting_model": ("state_change", "--coasting-model false", FetchSlide),
+    "pose_inputs": ("network_inputs", "--pose-inputs false", Manipulate),
+    "lookahead": ("state_change", "--critic mlp", Manipulate),
 }
 _EPISODES, _STEPS = 64, 8
 # A sensor may be off by this much, in metres or radians, and still be the same entry.
@@ -40,7 +42,7 @@ def inheritance_problem(task: Task, uses: Collection[str] = USES) -> str | None:
         return None
     if not (task.has_goals and task.built_in.stock_id):  # It has no whole task for a parent.
         return None
-    inherited = [use for use in uses if _reads_by_place(task, USES[use][0])]
+    inherited = [use for use in uses if _reads_by_place(task, use)]
     task = _on_native(task)
     seen, stock = _observations(task)
     if task.has_known_units and np.abs(seen).max() > _LARGEST_KNOWN:
@@ -60,10 +62,10 @@ def inheritance_problem(task: Task, uses: Collection[str] = USES) -> str | None:
     )
 
 
-def _reads_by_place(task: Task, member: str) -> bool:
-    """Whether `member` is one of ours that finds the observation's entries by their places."""
+def _reads_by_place(task: Task, use: str) -> bool:
+    member, _, reader = USES[use]
     definer = next(cls for cls in type(task).__mro__ if member in vars(cls))
-    return is_ours(definer.__module__) and issubclass(definer, Fetch | Manipulate)
+    return is_ours(definer.__module__) and issubclass(definer, reader)
 
 
 @functools.cache

@@ -17,10 +17,12 @@ from acdc_envs.parameters import factor_bounds, parameter
 from acdc_envs.physics import BACKENDS
 from acdc_envs.physics.base import Limits, Sim
 from acdc_envs.physics.variation import start_factor
-from acdc_envs.robot import gain_setting, tolerance_share_setting
+from acdc_envs.robot import drop_height_setting, gain_setting, tolerance_share_setting
+from acdc_envs.settings import Need, setting
 from acdc_envs.symmetry import Mirror, Reflection, Symmetry
 from acdc_envs.task import Observation, State, TaskSpec
 from acdc_envs.tasks import lean
+from acdc_envs.tasks.fetch import changes
 from acdc_envs.tasks.fetch import model as fetch
 from acdc_envs.tasks.fetch.hints import aiming_hints
 from acdc_envs.tasks.ported import PortedTask
@@ -317,6 +319,13 @@ class FetchSlide(FetchWithObject):
     object_range = 0.1
     goal_range = 0.3
 
+    coasting_model: bool = setting(
+        False,
+        "the lookahead's model predicts how the puck departs from coasting",
+        needs=Need.REPLAY,
+    )
+    drop_height: float = drop_height_setting()
+
     def build_model(self) -> mujoco.MjModel:
         faceted_puck = self.substitute is not None
         on_margin = BACKENDS[self.backend].misses_shallow_overlaps
@@ -330,6 +339,27 @@ class FetchSlide(FetchWithObject):
     def symmetry(self) -> Symmetry:
         """The mirror in y alone, because in this task it matters how far the arm can reach."""
         return Symmetry((self._mirror(1),))
+
+    def state_change(self, obs: Observation, later: Observation) -> jax.Array:
+        if not self.coasting_model:
+            return super().state_change(obs, later)
+        self._require_entries("state_change", "--coasting-model false")
+        return changes.change(obs.observation, later.observation)
+
+    def apply_change(self, obs: Observation, change: jax.Array) -> Observation:
+        if not self.coasting_model:
+            return super().apply_change(obs, change)
+        observation = changes.changed(obs.observation, change)
+        return Observation(observation, observation[changes.POSITION], obs.desired_goal)
+
+    @property
+    def change_weights(self) -> np.ndarray | float:
+        return changes.weights(self.spec.observation_size) if self.coasting_model else 1.0
+
+    def is_beyond_recovery(self, achieved: jax.Array) -> jax.Array:
+        if not self.drop_height:
+            return super().is_beyond_recovery(achieved)
+        return achieved[..., 2] < self.drop_height
 
     def sample_context(self, key: jax.Array) -> jax.Array:
         return super().sample_context(key).at[0].add(_SLIDE_GOAL_OFFSET)

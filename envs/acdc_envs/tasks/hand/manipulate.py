@@ -16,7 +16,7 @@ from acdc_envs.machine.devices import usable_cores
 from acdc_envs.parameters import factor_bounds, parameter, parameters_of
 from acdc_envs.physics.base import Limits, Sim
 from acdc_envs.physics.variation import start_factor
-from acdc_envs.robot import tolerance_share_setting
+from acdc_envs.robot import drop_height_setting, tolerance_share_setting
 from acdc_envs.settings import Need, setting
 from acdc_envs.task import Observation, State, TaskSpec
 from acdc_envs.tasks.hand import changes, poses
@@ -63,12 +63,7 @@ class Manipulate(Hand):
         at_least=0,
     )
     tolerance_share: float = tolerance_share_setting()
-    drop_height: float = setting(
-        0.0,
-        "if above 0, training counts an object below this height as dropped",
-        needs=Need.REPLAY,
-        at_least=0,
-    )
+    drop_height: float = drop_height_setting()
     object_mass: str = parameter("mass", "object", help="the object's mass")
     object_friction: str = parameter("friction", "object", help="the object's contacts' friction")
     object_size: str = parameter("size", "object", help="the object's size")
