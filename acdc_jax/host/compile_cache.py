@@ -17,6 +17,8 @@ def use_compile_cache() -> None:
     folder = platformdirs.user_cache_dir("acdc-jax")
     if not jax.config.values["jax_compilation_cache_dir"] and _is_writable(folder):
         jax.config.update("jax_compilation_cache_dir", folder)
+        # JAX keeps only what took a second, and a short command compiles dozens of quicker ones.
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.03)
 
 
 @functools.cache

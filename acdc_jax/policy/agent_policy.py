@@ -1,7 +1,8 @@
 """A trained policy that acts through its agent, and so has any network and any inputs."""
 
 import dataclasses
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -51,8 +52,7 @@ class AgentPolicy:
     def __call__(self, obs: Any) -> np.ndarray:
         """Return the action for a Gymnasium observation or an `Observation`, batched or not."""
         fields = vars(as_fields(obs))
-        arrays = [fields[name].astype(np.float32) for name in Observation._fields]
-        return np.array(_actions(self, Observation(*arrays)))
+        return np.array(self._actions(*(fields[k].astype(np.float32) for k in Observation._fields)))
 
     def action(self, obs: Observation) -> jax.Array:
         """Return the noise-free action for one observation. This can be traced."""
@@ -63,10 +63,20 @@ class AgentPolicy:
         """Return the action for one observation, with the policy's noise if `explore`."""
         return choose_action(self.agent, self.state, obs, explore, Progress.none(), key)
 
+    @functools.cached_property
+    def _actions(self) -> Callable[..., jax.Array]:
+        """Walking the agent's tree at every call would take longer than the action."""
+        leaves, structure = jax.tree.flatten(self)
+        return functools.partial(_actor_of(structure), jax.device_put(leaves))
 
-@jax.jit
-def _actions(policy: AgentPolicy, obs: Observation) -> jax.Array:
-    return over_batch_axes(policy.action, obs)
+
+@functools.cache
+def _actor_of(structure: Any) -> Callable[..., jax.Array]:
+    @jax.jit
+    def actions(leaves: list, *obs: jax.Array) -> jax.Array:
+        return over_batch_axes(jax.tree.unflatten(structure, leaves).action, Observation(*obs))
+
+    return actions
 
 
 @jax.jit

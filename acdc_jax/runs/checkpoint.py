@@ -7,7 +7,7 @@ once it has been read back.
 import contextlib
 import json
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -92,22 +92,9 @@ def saved_metrics(folder: Path, epoch: int) -> dict[str, Any] | None:
         return None
 
 
-def newest_readable(folder: Path, epochs: Sequence[int], items: Sequence[str] = ()) -> int:
-    """Return the first of `epochs` that reads back whole, and warn of those that do not.
-
-    If `items` are named, only they are read.
-    """
-    faults: list[Damaged] = []
-    for epoch in epochs:
-        try:
-            _read_through(folder / str(epoch), items or _items(folder / str(epoch)))
-        except Damaged as fault:
-            faults.append(fault)
-            continue
-        for newer in faults:
-            say(f"Warning: {newer}. Using that of epoch {epoch}.")
-        return epoch
-    raise faults[0] if faults else UsageError(f"{folder.parent} has no checkpoint yet")
+def newest_readable(folder: Path, epochs: Sequence[int]) -> int:
+    """Return the first of `epochs` that reads back whole, and warn of those that do not."""
+    return _first_read(folder, epochs, lambda saved: _read_through(saved, _items(saved)))[0]
 
 
 def set_aside_after(folder: Path, epoch: int) -> None:
@@ -150,8 +137,25 @@ def read_state(folder: Path, epoch: int | None = None) -> tuple[int, dict[str, n
     """Return the epoch and the state's arrays of a checkpoint, by default the newest that reads."""
     if is_policy_only(folder, latest_epoch(folder)):
         raise UsageError(f"{folder.parent} kept only its policy, and no critic or buffer")
-    epoch = epoch or newest_readable(folder, saved_epochs(folder), ["state"])
-    return epoch, with_current_names(orbax_items.read(folder / str(epoch), "state"))
+    epochs = [epoch] if epoch else saved_epochs(folder)
+    epoch, arrays = _first_read(folder, epochs, lambda saved: orbax_items.read(saved, "state"))
+    return epoch, with_current_names(arrays)
+
+
+def _first_read(
+    folder: Path, epochs: Sequence[int], read: Callable[[Path], Any]
+) -> tuple[int, Any]:
+    faults: list[Damaged] = []
+    for epoch in epochs:
+        try:
+            content = read(folder / str(epoch))
+        except Damaged as fault:
+            faults.append(fault)
+            continue
+        for newer in faults:
+            say(f"Warning: {newer}. Using that of epoch {epoch}.")
+        return epoch, content
+    raise faults[0] if faults else UsageError(f"{folder.parent} has no checkpoint yet")
 
 
 def _items(checkpoint: Path) -> list[str]:

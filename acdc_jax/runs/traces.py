@@ -22,6 +22,7 @@ import jax
 
 import acdc_envs
 import acdc_jax
+from acdc_envs.machine.cache import cache_folder
 from acdc_envs.plugins import loading
 from acdc_envs.plugins.locations import is_users
 from acdc_envs.robot import MujocoTask
@@ -46,7 +47,7 @@ def call(function: Callable, trainers: Trainer, *rest: Any) -> Any:
     if isinstance(task := trainers.schedule.task, GymTask):  # It is never kept.
         return function(trainers, *rest)
     leaves, structure = jax.tree.flatten((trainers, *rest))
-    folder = _folder() if not _runs_users_code() and _code() else None
+    folder = cache_folder("traces") if not _runs_users_code() and _code() else None
     file = folder and folder / f"{function.__name__.strip('_')}-{key(trainers, *rest)}"
     if not (entry := file and _read(file)):
         results = []  # Their structure, which `jax.export` cannot store.
@@ -78,12 +79,6 @@ def key(trainers: Trainer, *rest: Any) -> str:
     machine = environment(), platform.machine(), variables
     facts = _code(), arguments, task.provenance(), _host_names(task), machine
     return hashlib.sha256(repr(facts).encode()).hexdigest()
-
-
-def _folder() -> Path | None:
-    folder = jax.config.values["jax_compilation_cache_dir"]
-    is_local = folder and "://" not in folder and jax.config.values["jax_enable_compilation_cache"]
-    return Path(folder, "traces") if is_local else None
 
 
 def _runs_users_code() -> bool:

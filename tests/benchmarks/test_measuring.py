@@ -130,10 +130,11 @@ def test_a_profile_names_the_scope_that_holds_the_work():
 def test_bench_runs_every_part_beside_the_peers(acdc, tmp_path):
     code, printed, _ = acdc("bench", "--toy", "--repeats", 1, "--out", tmp_path / "bench.json")
     parts = json.loads((tmp_path / "bench.json").read_text())["parts"]
-    assert code == 0 and "toy sizes" in printed and len(parts) == 10
+    assert code == 0 and "toy sizes" in printed and len(parts) == 17
     assert [row["simulator"] for row in parts["physics"]] == ["native", "stock", "envpool"]
     assert [row["simulator"] for row in parts["walker"]] == ["ours", "box2d"]
-    assert len(parts["training"]) == 3
+    assert len(parts["training"]) == len(parts["methods"]) == 4
+    assert len(parts["commands"]) == 7 and parts["sbx"][0]["env_steps"] == 100
     assert [row["simulator"] for row in parts["mjx"]] == ["mjx", "native"]
     assert parts["solution"][0]["env_steps"] == 800 and not parts["solution"][0]["reached"]
 

@@ -44,7 +44,7 @@ def kept(tmp_path, monkeypatch):
     """Return a function that calls as a new command would. Its `traced` counts the misses."""
     monkeypatch.setattr(traces, "_runs_users_code", lambda: False)
     monkeypatch.setattr(traces, "_code", lambda: "unchanged")
-    monkeypatch.setattr(traces, "_folder", lambda: tmp_path)
+    monkeypatch.setattr(traces, "cache_folder", lambda name: tmp_path)
 
     def call(work=lambda runs: {"rate": 2 * runs.agent.actor_lr}, **settings):
         def counted(runs):
@@ -103,7 +103,7 @@ def test_a_damaged_entry_is_replaced(kept, tmp_path, damage):
 
 def test_a_folder_that_cannot_be_written_costs_only_time(kept, tmp_path, monkeypatch):
     (tmp_path / "file").touch()
-    monkeypatch.setattr(traces, "_folder", lambda: tmp_path / "file" / "traces")
+    monkeypatch.setattr(traces, "cache_folder", lambda name: tmp_path / "file" / name)
     assert kept() == kept() and kept.traced == 2
 
 

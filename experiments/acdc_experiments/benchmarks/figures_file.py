@@ -15,7 +15,7 @@ from acdc_jax.host.console import say
 from acdc_jax.host.files import replace_file
 from acdc_jax.runs.run import environment
 
-_PEERS = ("envpool", "stable-baselines3", "torch")
+_PEERS = ("envpool", "sbx-rl", "stable-baselines3", "torch")
 
 
 def describe_machine() -> Row:

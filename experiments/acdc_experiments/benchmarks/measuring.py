@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import importlib.util
 import math
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -22,6 +23,7 @@ from acdc_jax.runs import traces
 from acdc_jax.runs.training import train_epochs
 
 Rows = Iterator[Row]
+ACDC = (sys.executable, "-m", "acdc_experiments")
 
 
 class Effort(NamedTuple):

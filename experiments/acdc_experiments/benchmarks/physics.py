@@ -1,14 +1,11 @@
 """Control steps a second under random actions, observations included and resets left out."""
 
-import functools
 import time
 from typing import Any, Self
 
 import jax
 import numpy as np
-from gymnasium.vector import SyncVectorEnv
 
-from acdc_envs.adapters.gymnasium_vector import make_vector
 from acdc_envs.adapters.stock import make_stock
 from acdc_envs.faults import checked_faults
 from acdc_envs.machine.devices import usable_cores
@@ -20,7 +17,6 @@ from acdc_experiments.benchmarks.measuring import (
     Effort,
     Rows,
     apart,
-    in_turns,
     seconds,
     summary,
 )
@@ -34,7 +30,7 @@ TASKS = ("fetch_push", "hand_reach", "hand_block_full", "hand_egg_full", "hand_p
 def beside_peers(effort: Effort) -> Rows:
     """Yield each task's steps a second in our port, in stock Gymnasium-Robotics and in EnvPool."""
     for name in TASKS[:1] if effort.toy else TASKS:
-        rows = [apart(measure, name, effort) for measure in (_ours, stock_speed, _envpool)]
+        rows = [apart(measure, name, effort) for measure in (our_speed, stock_speed, _envpool)]
         for row in rows:
             ratio = rows[0]["steps_per_second"] / row["steps_per_second"]
             yield {"task": name, **row, "ours_over_this": ratio}
@@ -44,15 +40,10 @@ def mjx_beside_native(effort: Effort) -> Rows:
     """Yield each task's speed on both backends, and their ratio in steps a CPU second."""
     for name in TASKS[:1] if effort.toy else TASKS:
         width = 2 if effort.toy else 64
-        mjx, native = (apart(_ours, name, effort, on, width) for on in ("mjx", "native"))
+        mjx, native = (apart(our_speed, name, effort, on, width) for on in ("mjx", "native"))
         ratio = mjx["steps_per_cpu_second"] / native["steps_per_cpu_second"]
         yield {"task": name, **mjx, "mjx_over_native": ratio}
         yield {"task": name, **native}
-
-
-def vector_envs(effort: Effort) -> Rows:
-    """Yield Push's steps a second in our `VectorEnv` and in a `SyncVectorEnv` of stock."""
-    yield apart(_both_vector_envs, 2 if effort.toy else 32, effort.repeats)
 
 
 class SpeedTimer:
@@ -66,7 +57,7 @@ class SpeedTimer:
             return jax.lax.scan(lambda s, a: (jax.vmap(task.step)(s, a), None), state, actions)[0]
 
         self._task, self._keys = task, episode_keys(width, seed=0)
-        self._actions = jax.device_put(_actions(task, steps, width))
+        self._actions = jax.device_put(random_actions(task, steps, width))
         start = jax.jit(jax.vmap(task.start)).lower(self._keys)
         self._programs: list = [start, jax.jit(run).lower(start.out_info, self._actions)]
 
@@ -98,14 +89,15 @@ class SpeedTimer:
 def stock_speed(name: str, effort: Effort, episodes: int = 10) -> Row:
     """Return a row with the steps a second of the stock task `name`, over `episodes` at a time."""
     task = make(name)
-    actions = _actions(task, 1 if effort.toy else episodes, task.spec.horizon)
+    actions = random_actions(task, 1 if effort.toy else episodes, task.spec.horizon)
     with make_stock(task) as env:
         env.reset(seed=0)
-        rates = [_rate(env, actions) for _ in range(effort.repeats)]
+        rates = [gymnasium_rate(env, actions) for _ in range(effort.repeats)]
     return {"simulator": "stock", "width": 1} | summary("steps_per_second", rates)
 
 
-def _ours(name: str, effort: Effort, backend: str = "auto", width: int = 0) -> Row:
+def our_speed(name: str, effort: Effort, backend: str = "auto", width: int = 0) -> Row:
+    """Return a row with the steps a second of our task `name`, over whole episodes."""
     task = make(name, backend)
     width = width or (4 if effort.toy else 128 if task.backend == "native" else 4096)
     return SpeedTimer(task, width, task.spec.horizon).compile().speed(effort.repeats)
@@ -117,26 +109,13 @@ def _envpool(name: str, effort: Effort) -> Row:
     task, width = make(name), 2 if effort.toy else 16 * usable_cores()
     assert task.stock_id is not None
     pool = envpool.make_gymnasium(task.stock_id, num_envs=width, num_threads=usable_cores())
-    actions = _actions(task, 1, task.spec.horizon, width)
-    rates = [_rate(pool, actions) for _ in range(effort.repeats)]
+    actions = random_actions(task, 1, task.spec.horizon, width)
+    rates = [gymnasium_rate(pool, actions) for _ in range(effort.repeats)]
     return {"simulator": "envpool", "width": width} | summary("steps_per_second", rates)
 
 
-def _both_vector_envs(width: int, repeats: int) -> Row:
-    """Each timing spans an episode and the restart after it."""
-    task, stock = make("fetch_push"), functools.partial(make_stock, "fetch_push")
-    ours, theirs = make_vector("fetch_push", width), SyncVectorEnv([stock] * width)
-    actions = _actions(task, 1, task.spec.horizon + 1, width)
-    for env in (ours, theirs):
-        env.reset(seed=0)
-    _rate(ours, actions)  # It compiles.
-    rates = {"steps_per_second": lambda: _rate(ours, actions)}
-    rates["stock_steps_per_second"] = lambda: _rate(theirs, actions)
-    return {"width": width} | in_turns(rates, "ratio", repeats)
-
-
-def _rate(env: Any, episodes: np.ndarray) -> float:
-    """The steps a second of a Gymnasium environment, which is reset before each of `episodes`."""
+def gymnasium_rate(env: Any, episodes: np.ndarray) -> float:
+    """Return the steps a second of a Gymnasium `env`, which is reset before each of `episodes`."""
 
     def seconds_of(actions: np.ndarray) -> float:
         env.reset()
@@ -150,6 +129,7 @@ def _seconds_in_mujoco(task: Task) -> float:
     return task.physics.seconds_stepping if is_native else 0.0  # type: ignore[attr-defined]
 
 
-def _actions(task: Task, *shape: int) -> np.ndarray:
+def random_actions(task: Task, *shape: int) -> np.ndarray:
+    """Return an array of `shape` whose entries are uniform actions, always the same."""
     actions = np.random.default_rng(0).uniform(-1, 1, (*shape, task.spec.action_size))
     return actions.astype(np.float32)

@@ -1,20 +1,20 @@
-"""Whole training on Push: its speed beside Stable-Baselines3's, and the waits that a user sees."""
+"""Whole training on Push: its speed beside the peers', and the waits that a user sees."""
 
+import functools
 import re
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
 import psutil
 
-from acdc_envs.adapters.stock import make_stock
 from acdc_envs.errors import SimulationError
 from acdc_envs.machine.devices import usable_cores
+from acdc_experiments.benchmarks import peers
 from acdc_experiments.benchmarks.measuring import (
+    ACDC,
     Effort,
     Rows,
     apart,
@@ -25,23 +25,51 @@ from acdc_experiments.benchmarks.measuring import (
     training_speed,
 )
 from acdc_experiments.benchmarks.physics import stock_speed
+from acdc_experiments.processes import Worker
 from acdc_experiments.rows import Row
+from acdc_jax.agents import AGENTS
 from acdc_jax.config.config import Config
+from acdc_jax.replay import STRATEGIES
 from acdc_jax.runs.folder import RunFolder
+from acdc_jax.teachers import TEACHERS
 
-_ACDC = (sys.executable, "-m", "acdc_experiments")
 _TARGET = 0.95
 _STOCK_STEPS = 50_000
 # Nothing is ever tuned on these.
 _FIRST_SEED = 1000
 
 
-def beside_peer(effort: Effort) -> Rows:
-    """Yield the training steps a second of our ACDC, our HER and Stable-Baselines3's HER."""
+def beside_peers(effort: Effort) -> Rows:
+    """Yield the training steps a second of our ACDC and our HER, and of each peer's HER."""
     rows = [apart(_ours, replay, effort) for replay in ("acdc", "her")]
-    rows.append(apart(_stable_baselines3, effort))
+    rows += [apart(_peer, name, effort) for name in peers.LIBRARIES]
     for row in rows:
-        yield row | {"over_peer": row["steps_per_second"] / rows[-1]["steps_per_second"]}
+        yield row | {"ours_over_this": rows[0]["steps_per_second"] / row["steps_per_second"]}
+
+
+def methods(effort: Effort) -> Rows:
+    """Yield the training steps a second on Push with each agent, strategy and teacher in turn.
+
+    The default command comes first, and each step's time is given over its.
+    """
+    default = apart(_method, {}, effort)
+    yield {"method": "default"} | default
+    for role, names in {"agent": AGENTS, "replay": STRATEGIES, "teacher": TEACHERS}.items():
+        others = [name for name in names if name not in ("ddpg", "acdc", "default")]
+        for name in others[: 1 if effort.toy else None]:
+            row = apart(_method, {role: name}, effort)
+            ratio = default["steps_per_second"] / row["steps_per_second"]
+            yield {"method": f"--{role} {name}", **row, "time_over_default": ratio}
+
+
+def sbx_time_to_solution(effort: Effort) -> Rows:
+    """Yield the learning curve of one seed of SBX on Push, up to 95% evaluation success."""
+    rows: list[Row] = []
+    with Worker(functools.partial(peers.sbx_learning, effort, _FIRST_SEED, _TARGET)) as worker:
+        worker.listen(rows.append)
+    yield from rows
+    if worker.error:
+        raise worker.error
 
 
 def time_to_solution(effort: Effort) -> Rows:
@@ -75,7 +103,7 @@ def start_up(effort: Effort) -> Rows:
     """
 
     def show_help() -> None:
-        subprocess.run([*_ACDC, "--help"], capture_output=True, check=True)
+        subprocess.run([*ACDC, "--help"], capture_output=True, check=True)
 
     def first_lines() -> Row:
         waits: Row = {}
@@ -97,7 +125,7 @@ def _command_lines(folder: str, effort: Effort, *flags: str) -> Iterator[tuple[f
 
     The command is killed once nobody listens.
     """
-    command = [*_ACDC, "train", "fetch_push", "--preset", _preset(effort), "--out", folder, *flags]
+    command = [*ACDC, "train", "fetch_push", "--preset", _preset(effort), "--out", folder, *flags]
     started, line = time.perf_counter(), ""
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
         try:
@@ -115,38 +143,20 @@ def _preset(effort: Effort) -> str:
 
 
 def _ours(replay: str, effort: Effort) -> Row:
-    """Evaluation takes time and adds no steps."""
-    settings = plain_learner(_preset(effort)) | {"replay": replay, "epochs": effort.repeats + 1}
-    epochs = temporary_epochs(Config("fetch_push", **settings))
-    rest = {"compile_seconds": epochs[0]["seconds"] - epochs[0]["epoch_seconds"]}
-    return {"trainer": f"ours, {replay}"} | training_speed(epochs) | rest
+    settings = plain_learner(_preset(effort)) | {"replay": replay}
+    return {"trainer": f"ours, {replay}"} | _method(settings, effort)
 
 
-def _stable_baselines3(effort: Effort) -> Row:
-    """DDPG and HER in stock, with our network, batch and updates an episode, and no evaluation."""
-    import stable_baselines3
-
+def _peer(name: str, effort: Effort) -> Row:
     config = Config("fetch_push", replay="her", **plain_learner(_preset(effort)))
-    task, schedule = config.make_task(), config.trainer().schedule
-    episodes = min(schedule.num_envs, 40)
-    steps = episodes * task.spec.horizon
-    with make_stock(task) as env:
-        noise = np.full(task.spec.action_size, config["action_noise"])
-        model = stable_baselines3.DDPG(
-            "MultiInputPolicy",
-            env,
-            replay_buffer_class=stable_baselines3.HerReplayBuffer,
-            buffer_size=config["buffer_size"],
-            batch_size=config["batch_size"],
-            policy_kwargs={"net_arch": [config["hidden_size"]] * config["hidden_layers"]},
-            action_noise=stable_baselines3.common.noise.NormalActionNoise(0 * noise, noise),
-            train_freq=(episodes, "episode"),
-            gradient_steps=round(episodes * config["updates_per_episode"]),
-            learning_starts=0,
-            seed=0,
-        ).learn(steps)
-        rates = [
-            steps / seconds(lambda: model.learn(steps, reset_num_timesteps=False).num_timesteps)
-            for _ in range(effort.repeats)
-        ]
-    return {"trainer": "Stable-Baselines3, her"} | summary("steps_per_second", rates)
+    return peers.peer_speed(name, config, effort.repeats)
+
+
+def _method(settings: Row, effort: Effort) -> Row:
+    """Evaluation takes time and adds no steps."""
+    # Behind a closed gate the particles stay still, and the costliest work is skipped.
+    gate = {"wait_for_gate": False} if settings.get("teacher") in ("currot", "cp_drl") else {}
+    sizes = {"preset": _preset(effort), "epochs": effort.repeats + 1}
+    epochs = temporary_epochs(Config("fetch_push", **settings | gate | sizes))
+    compiling = epochs[0]["seconds"] - epochs[0]["epoch_seconds"]
+    return training_speed(epochs) | {"compile_seconds": compiling}

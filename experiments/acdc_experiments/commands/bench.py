@@ -5,7 +5,15 @@ import importlib.util
 from pathlib import Path
 
 from acdc_envs.errors import UsageError, choose
-from acdc_experiments.benchmarks import learner, physics, training, walker
+from acdc_experiments.benchmarks import (
+    calls,
+    commands,
+    environments,
+    learner,
+    physics,
+    training,
+    walker,
+)
 from acdc_experiments.benchmarks.figures_file import FiguresFile, describe_machine
 from acdc_experiments.benchmarks.measuring import Effort
 from acdc_experiments.cli.arguments import Parser, Report
@@ -13,17 +21,24 @@ from acdc_experiments.processes import Worker
 
 _PARTS = {
     "physics": physics.beside_peers,
-    "vector": physics.vector_envs,
-    "training": training.beside_peer,
+    "vector": environments.vector_envs,
+    "gym": environments.foreign_steps,
+    "training": training.beside_peers,
+    "methods": training.methods,
     "learner": learner.efficiency,
     "buffer": learner.buffer_growth,
     "replay": learner.strategies,
     "start": training.start_up,
     "solution": training.time_to_solution,
+    "sbx": training.sbx_time_to_solution,
+    "wave": commands.wave_beside_single_runs,
+    "commands": commands.beside_limits,
+    "policy": calls.policies,
+    "checkpoint": calls.checkpoints,
     "mjx": physics.mjx_beside_native,
     "walker": walker.beside_box2d,
 }
-_PEERS = {"physics": "envpool", "training": "stable_baselines3", "walker": "Box2D"}
+_PEERS = {"physics": "envpool", "training": "sbx", "sbx": "sbx", "walker": "Box2D"}
 
 
 def configure(parser: Parser, argv: list[str]) -> None:

@@ -16,6 +16,7 @@ from acdc_experiments.checks.teacher import teacher_checks
 from acdc_experiments.cli import settings_input
 from acdc_experiments.cli.arguments import Parser, Report, preview
 from acdc_jax.agents import AGENTS, Agent
+from acdc_jax.host.compile_cache import use_compile_cache
 from acdc_jax.networks import CRITICS, Actor, Critic
 from acdc_jax.replay import STRATEGIES, Strategy
 from acdc_jax.teachers import TEACHERS, Teacher
@@ -54,6 +55,7 @@ def configure(parser: Parser, argv: list[str]) -> None:
 
 def run(args: argparse.Namespace) -> Report:
     """Check the task or part `args.target`, and return a report with each check's result."""
+    use_compile_cache()
     target = args.target
     if not is_plugin(target):
         target = registry.choose_or_suggest_gym("task or part", target, _BUILT_IN)

@@ -8,11 +8,9 @@ import jax
 import jax.numpy as jnp
 import mujoco
 import numpy as np
-from mujoco.batch import Batch
 
 from acdc_envs import rotations
 from acdc_envs.errors import UsageError
-from acdc_envs.machine.devices import usable_cores
 from acdc_envs.parameters import factor_bounds, parameter, parameters_of
 from acdc_envs.physics.base import Limits, Sim
 from acdc_envs.physics.variation import start_factor
@@ -23,6 +21,7 @@ from acdc_envs.tasks.hand import changes, poses
 from acdc_envs.tasks.hand import model as hand
 from acdc_envs.tasks.hand.base import Hand
 from acdc_envs.tasks.hand.fingers import Fingers
+from acdc_envs.tasks.hand.settling import settle
 
 _FULL = TaskSpec(observation_size=61, goal_size=7, action_size=20, horizon=100, goal_type="pose")
 _ROTATE = TaskSpec(
@@ -234,25 +233,26 @@ class Manipulate(Hand):
     @functools.cached_property
     def _settled_starts(self) -> tuple[np.ndarray, np.ndarray]:
         """Drop objects into the resting hand, on the host, until `start_pool` have stayed there."""
-        batch = Batch(self.model, self.start_pool, usable_cores())
-        batch.ctrl = self.model.actuator_ctrlrange.mean(axis=1)
-        pending = np.ones(self.start_pool, bool)
-        if variation := self.physics.variation:
-            factors = np.column_stack([*self._pool_factors.values()])
-            variation.apply(batch, factors, np.arange(self.start_pool))
-        drop_poses = jax.jit(jax.vmap(self._drop_pose))
+        count, model = self.start_pool, self.model
+        qpos, qvel = (np.zeros((count, size), np.float32) for size in (model.nq, model.nv))
+        factors = np.reshape([*self._pool_factors.values()], (-1, count)).T
+        pending, drop_poses = np.ones(count, bool), jax.jit(jax.vmap(self._drop_pose))
         for attempt in range(_MOST_DROPS):
+            dropped = np.tile(model.qpos0, (count, 1))
             with jax.core.eval_context():  # First use may be under `jit`.
-                keys = jax.random.split(jax.random.key(attempt), self.start_pool)
-                poses = np.asarray(drop_poses(keys))
-            batch.qpos[pending] = self.model.qpos0
-            batch.qpos[pending, self._pose_at] = poses[pending]
-            batch.qvel[pending] = 0
-            batch.step(pending, nstep=_SETTLING_STEPS * self.substeps)
-            pending = ~(batch.qpos[:, self._pose_at.start + 2] > _LOWEST_ON_PALM)
+                keys = jax.random.split(jax.random.key(attempt), count)
+                dropped[:, self._pose_at] = drop_poses(keys)
+            qpos[pending], qvel[pending] = settle(
+                model,
+                dropped[pending],
+                _SETTLING_STEPS * self.substeps,
+                self.physics.variation,
+                factors[pending],
+            )
+            pending = ~(qpos[:, self._pose_at.start + 2] > _LOWEST_ON_PALM)
             if not pending.any():
-                return batch.qpos.astype(np.float32), batch.qvel.astype(np.float32)
-            if pending.all() and (attempt + 1) * self.start_pool > _MOST_DROPS:
+                return qpos, qvel
+            if pending.all() and (attempt + 1) * count > _MOST_DROPS:
                 break
         raise UsageError("the object does not stay on the hand: check its size, mass and friction")
 
