@@ -1,6 +1,7 @@
 """Keeping compiled programs between commands. MJX takes a minute to compile."""
 
 import functools
+import os
 import tempfile
 from pathlib import Path
 
@@ -8,6 +9,8 @@ import jax
 import platformdirs
 
 from acdc_jax.host.console import say
+
+_LEAST_SECONDS = "jax_persistent_cache_min_compile_time_secs"
 
 
 def use_compile_cache() -> None:
@@ -17,8 +20,9 @@ def use_compile_cache() -> None:
     folder = platformdirs.user_cache_dir("acdc-jax")
     if not jax.config.values["jax_compilation_cache_dir"] and _is_writable(folder):
         jax.config.update("jax_compilation_cache_dir", folder)
-        # JAX keeps only what took a second, and a short command compiles dozens of quicker ones.
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.03)
+    # JAX keeps only what took a second, and a short command compiles dozens of quicker programs.
+    if _LEAST_SECONDS.upper() not in os.environ:
+        jax.config.update(_LEAST_SECONDS, 0.03)
 
 
 @functools.cache

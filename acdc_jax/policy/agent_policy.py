@@ -49,6 +49,10 @@ class AgentPolicy:
             )
         return policy
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A compiled function cannot be pickled."""
+        return {"agent": self.agent, "state": self.state}
+
     def __call__(self, obs: Any) -> np.ndarray:
         """Return the action for a Gymnasium observation or an `Observation`, batched or not."""
         fields = vars(as_fields(obs))

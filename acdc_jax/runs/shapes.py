@@ -31,7 +31,8 @@ def require_shapes(trainer: Trainer) -> None:
     agent, task = trainer.agent, trainer.schedule.task
     learners = agent, getattr(agent, "critic_network", None)
     uses = [use for use in USES if any(getattr(part, use, None) for part in learners)]
-    uses += [use for use in ("pose_inputs", "coasting_model") if getattr(task, use, False)]
+    of_task = ["pose_inputs", "coasting_model"] if "lookahead" in uses else ["pose_inputs"]
+    uses += [use for use in of_task if getattr(task, use, False)]
     task_shapes.require_shapes(task, agent.replays, trainer.teacher.needs_context_space, uses)
     parts = [agent, *([agent.actor_network, agent.critic_network] if agent.replays else [])]
     is_users = not all(is_ours(type(part).__module__) for part in parts)

@@ -1,8 +1,10 @@
 """The commands that measure, at toy size. No test asserts a speed."""
 
 import functools
+import importlib.util
 import json
 import math
+import sys
 from types import SimpleNamespace
 
 import jax
@@ -130,13 +132,20 @@ def test_a_profile_names_the_scope_that_holds_the_work():
 def test_bench_runs_every_part_beside_the_peers(acdc, tmp_path):
     code, printed, _ = acdc("bench", "--toy", "--repeats", 1, "--out", tmp_path / "bench.json")
     parts = json.loads((tmp_path / "bench.json").read_text())["parts"]
-    assert code == 0 and "toy sizes" in printed and len(parts) == 17
+    assert code == 0 and "toy sizes" in printed and len(parts) == 16
     assert [row["simulator"] for row in parts["physics"]] == ["native", "stock", "envpool"]
     assert [row["simulator"] for row in parts["walker"]] == ["ours", "box2d"]
-    assert len(parts["training"]) == len(parts["methods"]) == 4
-    assert len(parts["commands"]) == 7 and parts["sbx"][0]["env_steps"] == 100
+    assert len(parts["training"]) == 3 + bool(importlib.util.find_spec("sbx"))
+    assert len(parts["methods"]) == 4 and len(parts["commands"]) == 7
     assert [row["simulator"] for row in parts["mjx"]] == ["mjx", "native"]
     assert parts["solution"][0]["env_steps"] == 800 and not parts["solution"][0]["reached"]
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.version_info >= (3, 12), reason="SBX does not install there")
+def test_bench_trains_sbx(acdc, tmp_path):
+    code, printed, _ = acdc("bench", "sbx", "--toy", "--json", "--out", tmp_path / "bench.json")
+    assert code == 0 and [row["env_steps"] for row in json.loads(printed)["parts"]["sbx"]] == [100]
 
 
 def test_fidelity(acdc):

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from acdc_envs import make
+from acdc_envs import FetchSlide, Task, make
 from acdc_envs.tasks.lean import CONTROL_SECONDS
 
 PUCK_MOVE, PUCK_SPEED = slice(3, 5), slice(11, 13)
@@ -47,6 +47,17 @@ def test_applying_a_change_gives_the_state_that_it_was_measured_to(task, steps):
     assert change.shape[1:] == task.change_weights.shape
     reached = jax.vmap(task.apply_change)(steps[0], change)
     np.testing.assert_allclose(np.hstack(reached), np.hstack(steps[1]), atol=1e-6)
+
+
+def test_a_subclass_with_its_own_change_gets_the_plain_weights_and_inverse(steps):
+    class Subtracting(FetchSlide):
+        def state_change(self, obs, later):
+            return Task.state_change(self, obs, later)
+
+    task = Subtracting(backend="native", coasting_model=True)
+    reached = jax.vmap(task.apply_change)(steps[0], jax.vmap(task.state_change)(*steps))
+    np.testing.assert_allclose(np.hstack(reached), np.hstack(steps[1]), atol=1e-6)
+    assert task.change_weights == 1
 
 
 def test_a_puck_is_lost_only_once_it_has_left_the_table(task, steps):

@@ -1,5 +1,6 @@
 """The Hand's settled starts, which are kept between processes."""
 
+import joblib
 import mujoco
 import numpy as np
 import pytest
@@ -26,6 +27,7 @@ def settled(gravity, height, substeps):
 def simulations(tmp_path, monkeypatch):
     """Return a list that grows whenever starts are simulated, and not read."""
     made, batch = [], settling.Batch
+    joblib.memory._FUNCTION_HASHES.clear()
     monkeypatch.setattr(settling, "cache_folder", lambda name: tmp_path / name)
     monkeypatch.setattr(settling, "Batch", lambda *sizes: made.append(sizes) or batch(*sizes))
     return made
@@ -37,10 +39,12 @@ def test_starts_are_read_back_only_for_the_same_model_drop_and_time(simulations)
     assert len(simulations) == len(CASES)
 
 
-def test_damaged_starts_are_simulated_again(simulations, tmp_path):
+@pytest.mark.parametrize("name", ["output.pkl", "func_code.py"])
+def test_damaged_starts_are_simulated_again(name, simulations, tmp_path):
     settled(*CASES[0])
-    (file,) = tmp_path.rglob("output.pkl")
-    file.write_bytes(file.read_bytes()[:-20] + bytes(20))
+    (file,) = tmp_path.rglob(name)
+    file.write_bytes(file.read_bytes()[:-20] + b"\xff" * 20)
+    joblib.memory._FUNCTION_HASHES.clear()  # As in a new process.
     settled(*CASES[0])
     assert len(simulations) == 2
 

@@ -12,11 +12,11 @@ import numpy as np
 
 from acdc_envs.registry import make
 from acdc_envs.task import Observation
-from acdc_experiments.benchmarks.learner import filled
 from acdc_experiments.benchmarks.measuring import Effort, Rows, apart, in_turns, seconds
 from acdc_experiments.rows import Row
 from acdc_jax import loop
 from acdc_jax.config.config import Config
+from acdc_jax.loop.episodes import EpisodeTrainer, RunState
 from acdc_jax.policy.loading import load_policy
 from acdc_jax.policy.saved import SavedPolicy
 from acdc_jax.policy.stored_run import load_run
@@ -77,10 +77,18 @@ def _observations(task: str, batch: int) -> dict[str, np.ndarray]:
     return {k: rng.normal(size=(batch, n)) for k, n in zip(Observation._fields, sizes, strict=True)}
 
 
+def _with_full_buffer(trainer: EpisodeTrainer) -> RunState:
+    """Noise, since a checkpoint is compressed and real episodes shrink only by a third."""
+    state, key = trainer.init(), jax.random.key(0)
+    noise = jax.tree.map(lambda field: jax.random.uniform(key, field.shape), state.buffer.episodes)
+    size = state.buffer.size + state.buffer.capacity
+    return state._replace(buffer=state.buffer._replace(episodes=noise, size=size))
+
+
 def _saving_and_opening(preset: str, task: str, repeats: int) -> Row:
     folder = Path(tempfile.mkdtemp())  # It goes when the worker does.
     run = Run(Config(task, preset=preset, out=folder / "run", keep="checkpoint", epochs=1))
-    states = jax.jit(jax.vmap(filled))(loop.stack([run.trainer]))
+    states = jax.jit(jax.vmap(_with_full_buffer))(loop.stack([run.trainer]))
     arrays, plain = jax.tree.leaves(transfer.lent(states, 0)), folder / "plain"
     with run.claimed():
         run.begin()

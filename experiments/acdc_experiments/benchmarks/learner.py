@@ -61,7 +61,7 @@ class UpdateTimer:
     def __init__(self, config: Config) -> None:
         self.trainer = cast(EpisodeTrainer, config.trainer())
         self.runs = stack([self.trainer])
-        self.state = jax.jit(jax.vmap(filled))(self.runs)
+        self.state = jax.jit(jax.vmap(_filled))(self.runs)
         self._cycle, self.compile_seconds = compile_timed(learn, self.runs, self.state, 0)
         self._numbers = itertools.count()
 
@@ -128,8 +128,7 @@ def _product_rate(trainer: EpisodeTrainer) -> Callable[[], float]:
     return lambda: 2e-9 * rows * turn.size * _PRODUCTS / seconds(lambda: chain(inputs, turn))
 
 
-def filled(trainer: EpisodeTrainer) -> RunState:
-    """Return the first state of a run, but with a buffer full of made-up, scored episodes."""
+def _filled(trainer: EpisodeTrainer) -> RunState:
     capacity = trainer.schedule.capacity
     count = min(capacity, _FILLED_AT_ONCE)
 

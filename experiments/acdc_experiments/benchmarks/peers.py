@@ -79,7 +79,9 @@ def _with_her(agent: Any, env: Any, **settings: Any) -> Any:
     from stable_baselines3 import HerReplayBuffer
 
     shared = {"replay_buffer_class": HerReplayBuffer, "learning_starts": 0, "seed": 0}
-    return agent("MultiInputPolicy", env, **shared | settings)
+    # SBX's DDPG has no name for it, but its one policy flattens a dictionary as the others do.
+    policy = agent.policy_aliases.get("MultiInputPolicy", agent.policy_aliases["MlpPolicy"])
+    return agent(policy, env, **shared | settings)
 
 
 def _seconds_to_learn(model: Any, steps: int) -> float:

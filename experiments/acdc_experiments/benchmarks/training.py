@@ -6,6 +6,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
+from importlib.util import find_spec
 from pathlib import Path
 
 import psutil
@@ -40,9 +41,10 @@ _FIRST_SEED = 1000
 
 
 def beside_peers(effort: Effort) -> Rows:
-    """Yield the training steps a second of our ACDC and our HER, and of each peer's HER."""
+    """Yield the training steps a second of our ACDC and our HER, and of each installed peer's."""
     rows = [apart(_ours, replay, effort) for replay in ("acdc", "her")]
-    rows += [apart(_peer, name, effort) for name in peers.LIBRARIES]
+    installed = [name for name, module in peers.LIBRARIES.items() if find_spec(module)]
+    rows += [apart(_peer, name, effort) for name in installed]
     for row in rows:
         yield row | {"ours_over_this": rows[0]["steps_per_second"] / row["steps_per_second"]}
 

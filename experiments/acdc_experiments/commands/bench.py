@@ -38,12 +38,16 @@ _PARTS = {
     "mjx": physics.mjx_beside_native,
     "walker": walker.beside_box2d,
 }
-_PEERS = {"physics": "envpool", "training": "sbx", "sbx": "sbx", "walker": "Box2D"}
+# SBX may train for half a million steps, and does not install beside every JAX that we support.
+_USUAL_PARTS = [part for part in _PARTS if part != "sbx"]
+_PEERS = {"physics": "envpool", "training": "stable_baselines3", "sbx": "sbx", "walker": "Box2D"}
 
 
 def configure(parser: Parser, argv: list[str]) -> None:
     """Add the arguments of `acdc bench` to `parser`."""
-    parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(_PARTS)} [all]")
+    parser.add_argument(
+        "parts", nargs="*", metavar="PART", help=f"{', '.join(_PARTS)} [all but sbx]"
+    )
     parser.add_argument("--out", type=Path, default=Path("bench.json"), help="[%(default)s]")
     parser.add_count("--repeats", 3, "of each measurement")
     parser.add_argument("--toy", action="store_true", help="tiny sizes, to try the command")
@@ -51,7 +55,7 @@ def configure(parser: Parser, argv: list[str]) -> None:
 
 def run(args: argparse.Namespace) -> Report:
     """Run the benchmarks that `args` names, save their figures, and return them as a report."""
-    parts = [choose("part", name, _PARTS) for name in args.parts or _PARTS]
+    parts = [choose("part", name, _PARTS) for name in args.parts or _USUAL_PARTS]
     for part in parts:
         if part in _PEERS and not importlib.util.find_spec(_PEERS[part]):
             raise UsageError(

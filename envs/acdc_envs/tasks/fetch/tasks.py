@@ -341,20 +341,25 @@ class FetchSlide(FetchWithObject):
         return Symmetry((self._mirror(1),))
 
     def state_change(self, obs: Observation, later: Observation) -> jax.Array:
-        if not self.coasting_model:
+        if not self._coasts:
             return super().state_change(obs, later)
         self._require_entries("state_change", "--coasting-model false")
         return changes.change(obs.observation, later.observation)
 
     def apply_change(self, obs: Observation, change: jax.Array) -> Observation:
-        if not self.coasting_model:
+        if not self._coasts:
             return super().apply_change(obs, change)
         observation = changes.changed(obs.observation, change)
         return Observation(observation, observation[changes.POSITION], obs.desired_goal)
 
     @property
     def change_weights(self) -> np.ndarray | float:
-        return changes.weights(self.spec.observation_size) if self.coasting_model else 1.0
+        return changes.weights(self.spec.observation_size) if self._coasts else 1.0
+
+    @property
+    def _coasts(self) -> bool:
+        """A subclass with a change of its own gets none of the pieces that go with ours."""
+        return self.coasting_model and type(self).state_change is FetchSlide.state_change
 
     def is_beyond_recovery(self, achieved: jax.Array) -> jax.Array:
         if not self.drop_height:

@@ -28,11 +28,9 @@ def settle(
     if not variation and (folder := cache_folder("starts")):
         import joblib  # It loads slowly.
 
-        with contextlib.suppress(OSError):  # The folder cannot be written.
-            kept = joblib.Memory(folder / mujoco.__version__, compress=1, verbose=0).cache(
-                _simulate
-            )
-            return kept(model, qpos, substeps)
+        with contextlib.suppress(OSError, ValueError):  # The folder is read-only, or damaged.
+            memory = joblib.Memory(folder / mujoco.__version__, compress=1, verbose=0)
+            return memory.cache(_simulate)(model, qpos, substeps)
     return _simulate(model, qpos, substeps, variation, factors)
 
 
