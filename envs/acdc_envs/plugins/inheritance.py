@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Collection
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -15,16 +16,21 @@ from acdc_envs.tasks.fetch.tasks import Fetch, FetchSlide, FetchWithObject
 from acdc_envs.tasks.hand.manipulate import Manipulate
 from acdc_envs.tasks.ported import PortedTask
 
-# Each use that a learner may make of a task: the member that it reads, the flag that ends it, and
-# the class whose version of that member finds the observation's entries by their places.
+
+class _Use(NamedTuple):
+    member: str  # What the learner reads of the task.
+    flag: str  # What ends the use.
+    reader: type  # Its version of the member finds the observation's entries by their places.
+
+
 USES = {
-    "mirror": ("symmetry", "--mirror false", Fetch),
-    "critic_hints": ("critic_hints", "--critic-hints false", Fetch),
-    "distance_hints": ("effector", "--distance-hints false", Fetch),
-    "approach_weight": ("effector", "--approach-weight 0", Fetch),
-    "coasting_model": ("state_change", "--coasting-model false", FetchSlide),
-    "pose_inputs": ("network_inputs", "--pose-inputs false", Manipulate),
-    "lookahead": ("state_change", "--critic mlp", Manipulate),
+    "mirror": _Use("symmetry", "--mirror false", Fetch),
+    "critic_hints": _Use("critic_hints", "--critic-hints false", Fetch),
+    "distance_hints": _Use("effector", "--distance-hints false", Fetch),
+    "approach_weight": _Use("effector", "--approach-weight 0", Fetch),
+    "coasting_model": _Use("state_change", "--coasting-model false", FetchSlide),
+    "pose_inputs": _Use("network_inputs", "--pose-inputs false", Manipulate),
+    "lookahead": _Use("state_change", "--critic mlp", Manipulate),
 }
 _EPISODES, _STEPS = 64, 8
 # A sensor may be off by this much, in metres or radians, and still be the same entry.
@@ -55,7 +61,8 @@ def inheritance_problem(task: Task, uses: Collection[str] = USES) -> str | None:
         causes["mirror"] = broken_mirror(task)
     if not (broken := [use for use in causes if causes[use]]):
         return None
-    members, flags = (dict.fromkeys(USES[use][column] for use in broken) for column in (0, 1))
+    members = dict.fromkeys(USES[use].member for use in broken)
+    flags = dict.fromkeys(USES[use].flag for use in broken)
     return (
         f"{'. '.join(dict.fromkeys(str(causes[use]) for use in broken))}. Give {' '.join(flags)}, "
         f"or define its own {' and '.join(members)} in place of {task.built_in.__name__}'s"

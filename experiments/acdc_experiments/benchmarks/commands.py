@@ -70,8 +70,11 @@ def wave_beside_single_runs(effort: Effort) -> Rows:
 def _beside_imports(words: list[str], simulating: float, repeats: int) -> Row:
     command = functools.partial(_seconds_of, *ACDC, *words)
     command()  # It compiles.
-    waits = {"seconds": command, "limit_seconds": lambda: _seconds_of(*_IMPORTS) + simulating}
-    return in_turns(waits, "ratio", repeats)
+
+    def limit() -> float:
+        return _seconds_of(*_IMPORTS) + simulating
+
+    return in_turns({"seconds": command, "limit_seconds": limit}, "ratio", repeats)
 
 
 def _seconds_of(*command: str) -> float:

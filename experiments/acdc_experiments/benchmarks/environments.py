@@ -3,6 +3,7 @@
 import functools
 
 import jax
+import jax.numpy as jnp
 from gymnasium.vector import SyncVectorEnv
 
 from acdc_envs.adapters.gymnasium_env import make_gymnasium
@@ -62,7 +63,7 @@ def _beside_own_step(name: str, repeats: int) -> Row:
         def step(state: State, action: jax.Array) -> tuple[State, None]:
             return jax.vmap(task.step)(state, action), None
 
-        return jax.lax.scan(step, jax.vmap(task.start)(keys), actions)[0]
+        return jax.lax.scan(step, jax.vmap(task.start)(keys), jnp.asarray(actions))[0]
 
     def directly() -> None:
         for seed, env in enumerate(envs):

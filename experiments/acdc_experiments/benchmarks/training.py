@@ -56,7 +56,7 @@ def methods(effort: Effort) -> Rows:
     """
     default = apart(_method, {}, effort)
     yield {"method": "default"} | default
-    for role, names in {"agent": AGENTS, "replay": STRATEGIES, "teacher": TEACHERS}.items():
+    for role, names in (("agent", AGENTS), ("replay", STRATEGIES), ("teacher", TEACHERS)):
         others = [name for name in names if name not in ("ddpg", "acdc", "default")]
         for name in others[: 1 if effort.toy else None]:
             row = apart(_method, {role: name}, effort)
