@@ -48,11 +48,14 @@ def efficiency(effort: Effort) -> Rows:
     """Yield the learner's FLOPs a second against those of bare matrix products.
 
     The FLOPs are those of the agent's update alone, and the time includes the replay's work too.
+    Push has the plain critic, and the Egg its default learner.
     """
-    for preset in _presets(effort):
-        for replay in ("acdc", "her"):
-            settings = {"preset": preset, "replay": replay}
-            yield settings | apart(_against_products, settings, effort.repeats)
+    for preset, replay in itertools.product(_presets(effort), ("acdc", "her")):
+        named = {"task": "fetch_push", "preset": preset, "replay": replay}
+        yield named | apart(_against_products, plain_learner(preset) | named, effort.repeats)
+    if not effort.toy:
+        named = {"task": "hand_egg_full", "preset": "fast", "replay": "acdc"}
+        yield named | apart(_against_products, named, effort.repeats)
 
 
 class UpdateTimer:
@@ -94,7 +97,7 @@ def _against_baseline(settings: Row, baseline: Row, repeats: int) -> Row:
 
 
 def _against_products(settings: Row, repeats: int) -> Row:
-    timer = UpdateTimer(_on_push(settings))
+    timer = UpdateTimer(Config(**settings))
     work = _update_flops(timer.trainer) / 1e9
     rates = {"gflop_per_second": lambda: 1000 * work / timer.update_ms()}
     rates["products_gflop_per_second"] = _product_rate(timer.trainer)
