@@ -27,11 +27,11 @@ def say(message: str) -> None:
     Console().print(message)
 
 
-def counted(episodes: Iterable[Any], total: int, name: str) -> Iterator[Any]:
-    """Yield the `episodes` of the dataset `name`, and say every few seconds how many are done."""
+def counted(episodes: Iterable[Any], total: int, work: str) -> Iterator[Any]:
+    """Yield the `episodes`, and say every few seconds how many of them this `work` has done."""
     due = 0.0
     for done, episode in enumerate(episodes, start=1):
         yield episode
         if done == total or time.monotonic() > due:
-            say(f"{name}: {done:,} of {total:,} episodes")
+            say(f"{work}: {done:,} of {total:,} episodes")
             due = time.monotonic() + _SECONDS_BETWEEN_COUNTS

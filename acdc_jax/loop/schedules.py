@@ -90,7 +90,7 @@ class EpisodeSchedule(Schedule):
     noise_hold: int = setting(1, "steps for which a draw of exploration noise lasts", at_least=1)
     overlap: bool = setting(False, "take a cycle's updates while its episodes are collected")
     dataset: str = setting(
-        "", "a Minari dataset to start the buffer with, or to learn from offline"
+        "", "a Minari dataset to start the buffer with, or to learn from in --offline-epochs"
     )
     offline_epochs: int = setting(
         0, "first epochs that learn without collecting", needs="dataset", at_least=0

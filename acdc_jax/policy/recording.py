@@ -56,7 +56,7 @@ def record(
         storage = minari.dataset.minari_storage.MinariStorage.new(
             draft / "data", seen, env.action_space, _storable(env.spec)
         )
-        episodes = counted(_episodes(task, policy, mixture), mixture.episodes, name)
+        episodes = counted(_episodes(task, policy, mixture), mixture.episodes, f"Recording {name}")
         facts = origin | mixture._asdict() | {"task": task_name, "backend": task.backend}
         facts |= _write(draft / "data" / "main_data.hdf5", episodes)
         facts |= {"version": acdc_jax.__version__, **task.provenance()}

@@ -179,7 +179,7 @@ def _read(name: str, folder: Path, stamps: tuple) -> Dataset:
         raise ValueError("its observations are no dictionaries with goals")
     if not hasattr(actions := stored.action_space, "low") or not len(stored):
         raise ValueError("it has no episodes with continuous actions")
-    rows = [_checked(one) for one in counted(stored.iterate_episodes(), len(stored), name)]
+    rows = [*map(_checked, counted(stored.iterate_episodes(), len(stored), f"Reading {name}"))]
     length = np.array([len(row[3]) for row in rows], np.int32)
     fields = [np.concatenate(column) for column in zip(*rows, strict=True)]
     digest = hashlib.sha256()

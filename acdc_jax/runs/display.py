@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from rich import progress
 
+from acdc_envs.plugins.loading import GYM
 from acdc_envs.sensing import unwrapped
 from acdc_envs.tasks.gym.task import GymTask
 from acdc_jax.config.config import Config
@@ -31,8 +32,9 @@ def describe_method(config: Config) -> str:
     device, preset = config.device.name, config["preset"]
     if preset == "fast" or "sizes" in config.given:  # The others have one set of sizes.
         preset += f", {config['sizes']} sizes"
+    is_gym = str(config["task"]).startswith(GYM)
     return (
-        f"{config['task']} on {config['backend']} physics ({device}): "
+        f"{config['task']} on {'its own' if is_gym else config['backend']} physics ({device}): "
         f"{method_in_words(config.parts.names)}, preset {preset}"
     )
 

@@ -136,6 +136,11 @@ def test_faults_are_found(faulty, finding, acdc):
     assert code == 1 and finding in printed
 
 
+def test_a_task_that_mjx_refuses_passes_for_native(acdc):
+    code, printed, _ = acdc("check", f"{__name__}:CylinderOnBox", "--backend", "native")
+    assert code == 0 and "finite episodes" in printed and "mjx" not in printed
+
+
 @pytest.mark.parametrize(
     ("faulty", "method"),
     [

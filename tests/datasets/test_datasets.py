@@ -107,6 +107,15 @@ def test_a_recording_of_push_opens_in_minari_with_stock_s_rewards(acdc, tmp_path
         assert code == 2 and "the task fetch_push, and not fetch_" in error
 
 
+def test_a_recording_takes_the_task_s_flags_and_says_what_is_varied(acdc):
+    words = "record", "trained:fetch_push", NAME, "--episodes", 2, "--object-mass"
+    code, _, error = acdc(*words, "1,2")
+    assert code == 2 and "one condition" in error
+    code, _, shown = acdc(*words, "2:3")
+    assert code == 0 and "object_mass 2:3" in shown
+    assert minari.load_dataset(NAME).env_spec.kwargs["object_mass"] == "2:3"
+
+
 def test_a_recording_repeats_has_its_noise_and_shares_no_goal_with_eval():
     for name, seed in [("a-v0", 0), ("b-v0", 0), ("c-v0", 1)]:
         record_point(name, lambda obs: np.zeros((200, 3)), 200, noise=0.2, seed=seed)

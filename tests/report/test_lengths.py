@@ -95,7 +95,7 @@ def test_unequal_epochs_are_compared_by_steps(unequal, acdc):
         "ebp": ["50", "", "1500", ""],
     }
     latex = (unequal / "report" / "efficiency.tex").read_text("utf-8")
-    assert "Steps to reach & Seeds reaching & Regret in steps \\\\" in latex
+    assert "Median curve's steps & Seeds reaching & Regret in steps \\\\" in latex
     assert "200 of 1,500" in latex and "1,375 of 1,500" in latex
     assert "1,500; 2,000" in (unequal / "report" / "comparisons.tex").read_text("utf-8")
 

@@ -97,7 +97,7 @@ def test_replay_skips_padding_and_stops_bootstrapping_only_at_a_fall(name):
         ("own_envs:rescaled", "depends on the goal"),
         ("own_envs:Warped", "changes how it compares the goals"),
         ("own_envs:Goalless", "every goal the same reward"),
-        ("own_envs:Ledge", "set max_episode_steps"),
+        ("own_envs:Ledge", "give --max-episode-steps"),
         ("Pendulum-v1", "no goal environment"),
         ("PointMaze_Umaze-v3", "PointMaze_UMaze"),
         ("nowhere:Ledge-v0", "No module named 'nowhere'"),

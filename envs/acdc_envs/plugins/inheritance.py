@@ -66,6 +66,8 @@ def inheritance_problem(task: Task, uses: Collection[str] = USES) -> str | None:
     return (
         f"{'. '.join(dict.fromkeys(str(causes[use]) for use in broken))}. Give {' '.join(flags)}, "
         f"or define its own {' and '.join(members)} in place of {task.built_in.__name__}'s"
+        + ". With symmetry = acdc_envs.Symmetry() it has no mirrors"
+        * ("mirror" in broken)
     )
 
 

@@ -25,8 +25,8 @@ _BATCH_SIZES = (1, 2, 3, 256)
 _MOST_HULL_VERTICES = 200
 
 
-def task_checks(name: str, **settings: Any) -> dict[str, Check]:
-    """Return the checks that apply to the task `name`, in order."""
+def task_checks(name: str, backend: str = "mjx", **settings: Any) -> dict[str, Check]:
+    """Return the checks that apply to the task `name` if it is to train on `backend`, in order."""
     task = unwrapped(make(name, "native", **settings))
     on_mjx: Any = functools.partial(make, name, "mjx", **settings)
     episodes = functools.cache(lambda: _roll_out(task))
@@ -43,7 +43,7 @@ def task_checks(name: str, **settings: Any) -> dict[str, Check]:
         checks["contexts within bounds"] = lambda: expect(
             space.holds(episodes().context), problem, task, "sample_context"
         )
-    if isinstance(task, MujocoTask):
+    if isinstance(task, MujocoTask) and backend == "mjx":
         checks["mjx support"] = lambda: on_mjx().physics  # It refuses any feature that MJX lacks.
         checks["light meshes"] = lambda: _light_meshes(on_mjx().model)
     return checks

@@ -44,6 +44,12 @@ def configure(parser: Parser, argv: list[str]) -> None:
         "--task",
         help="the task to check any other part on [point_mass for a teacher, else fetch_push]",
     )
+    parser.add_argument(
+        "--backend",
+        choices=("mjx", "native"),
+        default="mjx",
+        help="native leaves out the checks that a task suits mjx too [mjx]",
+    )
     parser.epilog = "The task's own flags, such as --max-episode-steps, are as for `acdc train`."
     flags, words = preview(argv)
     tasks = [*registry.TASKS.values(), *map(_class_of, filter(is_plugin, words[:1]))]
@@ -60,9 +66,9 @@ def run(args: argparse.Namespace) -> Report:
     if not is_plugin(target):
         target = registry.choose_or_suggest_gym("task or part", target, _BUILT_IN)
     (kind,) = (base for base in _CHECKS if issubclass(_class_of(target), base))
-    on_task = [args.task] if args.task and kind is not Task else []
+    where = args.backend if kind is Task else args.task
     settings = {key: value for key, value in vars(args).items() if key in args._task_settings}
-    findings = run_checks(_CHECKS[kind](target, *on_task, **settings))
+    findings = run_checks(_CHECKS[kind](target, *filter(None, [where]), **settings))
     problems = {finding.check: finding.problem for finding in findings if finding.problem}
     skipped = [finding.check for finding in findings if finding.skipped]
     data = {"target": target, "passed": not problems, "problems": problems, "skipped": skipped}

@@ -57,12 +57,7 @@ def configure(parser: Parser, argv: list[str]) -> None:
         "A flag of the task, such as --object-mass 2 or --action-delay 1, replaces the run's "
         "value. With lists, as in --object-mass 0.5,1,2, every combination is scored."
     )
-    tasks: list[type] = [*registry.TASKS.values(), GymTask, *_own_task(argv)]
-    settings = {name: one for cls in tasks for name, one in settings_of(cls).items()}
-    taken = {*parser.flags, "--reference"}
-    names = [name for name in settings if settings_input.flag_of(name) not in taken]
-    settings_input.add_flags(parser, map(settings.__getitem__, names))
-    parser.set_defaults(_task_settings=names)
+    add_task_flags(parser, argv)
 
 
 def run(args: argparse.Namespace) -> Report:
@@ -70,8 +65,7 @@ def run(args: argparse.Namespace) -> Report:
     policy, config = read_policy(args)
     if epoch := config.get("epoch"):
         say(f"Scoring the policy of epoch {epoch}")
-    flags = {name: value for name, value in vars(args).items() if name in args._task_settings}
-    grid = Grid.of(registry.task_class(config["task"]), flags)
+    grid = read_task_flags(config, args)
     tasks = [task_for(policy, config | condition, args) for condition in grid.conditions]
     model_hash = tasks[0].provenance().get("model_hash")
     if model_hash and not args.reference and config.get("model_hash", model_hash) != model_hash:
@@ -92,6 +86,22 @@ def add_policy(parser: Parser) -> None:
     add("run", type=Path, metavar="RUN", help="a run folder, an export, or trained:TASK")
     add_policy_flags(parser)
     add("--task", help="another task of the same sizes [the policy's own]")
+
+
+def add_task_flags(parser: Parser, argv: list[str]) -> None:
+    """Add the flags that `read_task_flags` reads: each task's that `parser` does not have yet."""
+    tasks: list[type] = [*registry.TASKS.values(), GymTask, *_own_task(argv)]
+    settings = {name: one for cls in tasks for name, one in settings_of(cls).items()}
+    taken = {*parser.flags, "--reference"}
+    names = [name for name in settings if settings_input.flag_of(name) not in taken]
+    settings_input.add_flags(parser, map(settings.__getitem__, names))
+    parser.set_defaults(_task_settings=names)
+
+
+def read_task_flags(config: dict[str, Any], args: argparse.Namespace) -> Grid:
+    """Return the conditions that `args` ask for in the task of `config`."""
+    flags = {name: value for name, value in vars(args).items() if name in args._task_settings}
+    return Grid.of(registry.task_class(config["task"]), flags)
 
 
 def read_policy(args: argparse.Namespace) -> tuple[Policy, dict[str, Any]]:

@@ -132,7 +132,7 @@ def _efficiency(row: Row) -> dict[str, str]:
     epoch, never = row["time_to_threshold"], "never" if row["seeds"] else ""
     return _effort(row) | {
         "Threshold": f"{row['threshold']:g}",
-        "Steps to reach": f"{row['steps_to_threshold']:,}" if epoch else never,
+        "Median curve's steps": f"{row['steps_to_threshold']:,}" if epoch else never,
         "Epoch": str(epoch or never) if in_epochs else "",
         "The paper's epoch": str(row["paper_time_to_threshold"] or ""),
         "Seeds reaching": _reaching(row),

@@ -92,7 +92,7 @@ class GymTask(Task):
         """The environment's sizes, with actions that span its own bounds from −1 to 1."""
         found = self.probe
         if not (horizon := self.max_episode_steps or found.step_limit):
-            raise UsageError(f"{type(self).__name__} has no time limit: set max_episode_steps")
+            raise UsageError(f"{type(self).__name__} has no time limit: give --max-episode-steps")
         if found.step_limit and horizon > found.step_limit:
             raise UsageError(
                 f"max_episode_steps cannot pass the environment's own {found.step_limit}"
