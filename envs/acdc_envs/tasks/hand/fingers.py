@@ -36,6 +36,7 @@ class Fingers(NamedTuple):
     products evaluate for all links. Joint by joint, a GPU needs nearly twice the launches.
     """
 
+    origin: np.ndarray  # A point in the hand. From the world's, a metre away, rounding would show.
     factors: np.ndarray  # [1 + 2 × joints, 3, products], 1 for each factor of a product.
     coefficients: np.ndarray  # [products, entries], of the ends, the roots and then the wrist.
     # The object is all that lies within `radius` of a box, whose half sizes are `core`.
@@ -47,6 +48,8 @@ class Fingers(NamedTuple):
         """Return the fingers of `model`, whose observed joints lie at `qpos_at` in its `qpos`."""
         mujoco.mj_kinematics(model, data := mujoco.MjData(model))
         observed = list(np.searchsorted(model.jnt_qposadr, qpos_at[:JOINTS]))
+        origin = data.geom(LINKS[1]).xpos.astype(np.float32)
+        data.xanchor, data.geom_xpos = data.xanchor - origin, data.geom_xpos - origin
 
         def motion(link: str, part: slice, of: np.ndarray) -> Polynomial:
             terms: Polynomial = {(): of}
@@ -64,11 +67,11 @@ class Fingers(NamedTuple):
         )
         half_sizes = model.geom_aabb[(thing := model.geom("object")).id, 3:]
         radius = 0.0 if thing.type == mujoco.mjtGeom.mjGEOM_BOX else half_sizes.min()
-        return cls(*_tables(stages), half_sizes - radius, radius)
+        return cls(origin, *_tables(stages), half_sizes - radius, radius)
 
     @jax.default_matmul_precision("float32")
     def link_positions(self, angles: jax.Array) -> jax.Array:
-        """Return the centres of the `LINKS`, as columns, when the joints have these `angles`."""
+        """Return the centres of the `LINKS` from `origin`, as columns, at these joint `angles`."""
         chex.assert_shape(angles, (JOINTS,))
         values = jnp.concatenate([jnp.ones(1), jnp.sin(angles), 1 - jnp.cos(angles)])
         # The gradient of `unstack` is one copy, where that of each slice would be padded and added.
@@ -88,7 +91,7 @@ class Fingers(NamedTuple):
         """
         chex.assert_shape(pose, (7,))
         points, turn = self.link_positions(angles), rotations.to_matrix(pose[3:])[..., None]
-        local = sum(turn[i] * (points[i] - pose[i]) for i in range(3))
+        local = sum(turn[i] * (points[i] - (pose[i] - self.origin[i])) for i in range(3))
         outside = local - jnp.clip(local, -self.core[:, None], self.core[:, None])
         distances = jnp.sqrt(jnp.square(outside).sum(axis=0) + 1e-8)
         gaps = jnp.tanh((distances - self.radius - _FINGER_RADIUS) / _NEAR_METRES)
