@@ -151,7 +151,10 @@ def test_the_policy_keeps_off_the_edge(name, worth, critic, tmp_path):
     sizes = {"epochs": 3, "episodes_per_epoch": 300, "hidden_size": 64, "batch_size": 128}
     sizes |= {"max_episode_steps": 15, "updates_per_episode": 4, "discount": 0.9, "preset": "fast"}
     sizes |= {"random_action_rate": 1}  # A critic can only value the falls that it has seen.
-    sizes |= {"model_size": 32} if critic == "lookahead" else {}
+    # The plain critic first fits the fine's cliff with a ramp that overshoots, and so needs longer.
+    sizes |= (
+        {"model_size": 32} if critic == "lookahead" else {"epochs": 10, "anneal_episodes": 3000}
+    )
     run = train(config_of(name, replay="her", critic=critic, out=tmp_path, **sizes))
     edge = {"observation": [0.95, 0], "achieved_goal": [0.95, 0], "desired_goal": [-0.7, 0]}
     stored = load_run(run, import_code=True)
