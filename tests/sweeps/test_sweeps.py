@@ -169,11 +169,11 @@ def test_on_a_robot_too_and_beside_a_run_that_blows_up(tmp_path, monkeypatch):
 @pytest.mark.slow
 def test_a_wave_of_the_default_learner_compiles_with_every_optimisation(tmp_path):
     """`smoke` skips LLVM's vectoriser, which only a wave of these sizes can hang."""
-    # The encoder begins to learn after 100 episodes.
+    # The encoder is used after 100 episodes, and learns in every fifth of an episode's 8 updates.
     text = 'task = "fetch_push"\nepochs = 1\nepisodes_per_epoch = 160\nseed = [0, 1, 2, 3, 4, 5]'
     assert sweep(tmp_path, text=text) == 0
     runs = runs_in(tmp_path / "out").values()
-    assert [untimed_metrics(run)[0]["encoder_updates"] for run in runs] == [16] * 6
+    assert [untimed_metrics(run)[0]["encoder_updates"] for run in runs] == [160 * 8 / 5] * 6
 
 
 @pytest.mark.slow

@@ -30,9 +30,10 @@ from probes import Point
 
 class Marked(Point):
     def provenance(self):
-        if pathlib.Path("crash" + os.environ["CUDA_VISIBLE_DEVICES"]).exists():
+        card = os.environ.get("CUDA_VISIBLE_DEVICES")  # The parent asks too, before a resume.
+        if pathlib.Path(f"crash{card}").exists():
             os._exit(9)
-        return {"card": os.environ["CUDA_VISIBLE_DEVICES"]}
+        return {"card": card}
 """
 
 
