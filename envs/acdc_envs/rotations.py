@@ -1,4 +1,7 @@
-"""Quaternions (w, x, y, z) and Euler angles (rotating x, y, z), over any leading axes."""
+"""Quaternions (w, x, y, z) and Euler angles (rotating x, y, z), over any leading axes.
+
+Products are written out entry by entry. Slices and `jnp.cross` would cost a GPU a launch each.
+"""
 
 import jax
 import jax.numpy as jnp
@@ -6,9 +9,16 @@ import jax.numpy as jnp
 
 def multiply(a: jax.Array, b: jax.Array) -> jax.Array:
     """Return the quaternion product of `a` and `b`, which rotates by `b` and then by `a`."""
-    a_w, a_v, b_w, b_v = a[..., :1], a[..., 1:], b[..., :1], b[..., 1:]
-    w = a_w * b_w - jnp.sum(a_v * b_v, axis=-1, keepdims=True)
-    return jnp.concatenate([w, a_w * b_v + b_w * a_v + jnp.cross(a_v, b_v)], axis=-1)
+    (w, x, y, z), (s, i, j, k) = jnp.unstack(a, axis=-1), jnp.unstack(b, axis=-1)
+    return jnp.stack(
+        [
+            w * s - x * i - y * j - z * k,
+            w * i + x * s + y * k - z * j,
+            w * j - x * k + y * s + z * i,
+            w * k + x * j - y * i + z * s,
+        ],
+        axis=-1,
+    )
 
 
 def conjugate(quat: jax.Array) -> jax.Array:
@@ -18,13 +28,22 @@ def conjugate(quat: jax.Array) -> jax.Array:
 
 def rotate(quat: jax.Array, vector: jax.Array) -> jax.Array:
     """Return `vector` turned by the unit quaternion `quat`."""
-    twice = 2 * jnp.cross(quat[..., 1:], vector)
-    return vector + quat[..., :1] * twice + jnp.cross(quat[..., 1:], twice)
+    x, y, z = jnp.unstack(vector, axis=-1)
+    return jnp.stack([a * x + b * y + c * z for a, b, c in _rows(quat)], axis=-1)
 
 
 def to_matrix(quat: jax.Array) -> jax.Array:
     """Return the rotation matrices of unit quaternions."""
-    return rotate(quat[..., None, :], jnp.eye(3)).swapaxes(-1, -2)
+    return jnp.stack(sum(_rows(quat), ()), axis=-1).reshape(*quat.shape[:-1], 3, 3)
+
+
+def _rows(quat: jax.Array) -> tuple[tuple[jax.Array, ...], ...]:
+    w, x, y, z = jnp.unstack(quat, axis=-1)
+    return (
+        (1 - 2 * (y * y + z * z), 2 * (x * y - w * z), 2 * (x * z + w * y)),
+        (2 * (x * y + w * z), 1 - 2 * (x * x + z * z), 2 * (y * z - w * x)),
+        (2 * (x * z - w * y), 2 * (y * z + w * x), 1 - 2 * (x * x + y * y)),
+    )
 
 
 def from_rotation_vector(vector: jax.Array) -> jax.Array:
