@@ -1,5 +1,6 @@
 """Helpers for pytrees, most of them for trees whose leaves share a first axis."""
 
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
@@ -16,6 +17,13 @@ def take(rows: Rows, indices: jax.Array | int) -> Rows:
 def where(mask: jax.Array, chosen: Rows, others: Rows) -> Rows:
     """Return the rows of `chosen` where `mask` is true, and those of `others` elsewhere."""
     return jax.tree.map(lambda a, b: jax.vmap(jnp.where)(mask, a, b), chosen, others)
+
+
+def map_rows(function: Callable, *rows: Any) -> Any:
+    """Return `jax.vmap(function)(*rows)`. One row goes without `vmap`, which XLA lays out worse."""
+    if len(jax.tree.leaves(rows)[0]) > 1:
+        return jax.vmap(function)(*rows)
+    return jax.tree.map(lambda leaf: jnp.expand_dims(leaf, 0), function(*take(rows, 0)))
 
 
 def named_leaves(tree: Any) -> dict[str, Any]:

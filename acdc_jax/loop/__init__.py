@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from acdc_envs.machine.devices import Device, local_device
+from acdc_jax.core.trees import map_rows
 from acdc_jax.loop.episodes import EpisodeTrainer
 from acdc_jax.loop.offline import OfflineTrainer, preloaded
 from acdc_jax.loop.overlapping import OverlappedEpoch, OverlappedTrainer
@@ -83,7 +84,7 @@ def _init(trainers: Trainer) -> Any:
 
 
 def _epoch(trainers: Trainer, states: Any, epoch: int) -> tuple[Any, Any]:
-    return jax.vmap(lambda trainer, state: trainer.epoch(state, epoch))(trainers, states)
+    return map_rows(lambda trainer, state: trainer.epoch(state, epoch), trainers, states)
 
 
 def forget_programs() -> None:

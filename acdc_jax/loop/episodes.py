@@ -1,6 +1,5 @@
 """The loop that counts in episodes: of an agent that replays, on a task with goals."""
 
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -153,11 +152,18 @@ class EpisodeTrainer(NamedTuple):
         keys = jax.random.split(self._learning_keys(progress)[2], self.schedule.updates_per_cycle)
         keys = jax.vmap(lambda key: jax.random.split(key, 3))(keys)
         progress = progress._replace(episodes=stored)
-        step = functools.partial(self._gradient_step, state.buffer)
-        (agent, replay, _), losses = jax.lax.scan(step, (state.agent, state.replay, progress), keys)
+
+        def step(carry: tuple, keys: jax.Array) -> tuple[tuple, dict]:
+            carry, losses = self._gradient_step(state.buffer, carry, keys)
+            # As one array under all their names, they cost a GPU one launch and not one each.
+            return carry, {tuple(losses): jnp.stack([*map(jnp.mean, losses.values())])}
+
+        (agent, replay, _), log = jax.lax.scan(step, (state.agent, state.replay, progress), keys)
+        ((names, losses),) = log.items()
         with jax.named_scope("strategy"):
             replay = self.replay.after_updates(replay, state.buffer, progress, keys[:, 2])
-        return state._replace(agent=agent, replay=replay), jax.tree.map(jnp.mean, losses)
+        means = dict(zip(names, losses.mean(axis=0), strict=True))
+        return state._replace(agent=agent, replay=replay), means
 
     @jax.named_scope("teach")
     def teach(

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from acdc_jax.core.data import Episodes
+from acdc_jax.core.trees import map_rows
 from acdc_jax.episodes.rollout import is_valid
 from acdc_jax.loop.episodes import EpisodeTrainer, Learned, RunState, only_if
 from acdc_jax.loop.logs import RoundLog
@@ -93,16 +94,13 @@ class OverlappedEpoch:
 
 
 def _over_runs(piece: Callable) -> Callable:
-    """All runs share the epoch and the round. A lone run is spared the tracing of `vmap`."""
+    """All runs share the epoch and the round."""
 
     def mapped(trainers: OverlappedTrainer, states: Any, results: tuple, place: tuple) -> Any:
         def of_one(trainer: OverlappedTrainer, state: RunState, own: tuple) -> Any:
             return piece(trainer, state, *own, *place)
 
-        if trainers.seed.shape != (1,):
-            return jax.vmap(of_one)(trainers, states, results)
-        lone = jax.tree.map(lambda leaf: leaf[0], (trainers, states, results))
-        return jax.tree.map(lambda leaf: leaf[None], of_one(*lone))
+        return map_rows(of_one, trainers, states, results)
 
     mapped.__name__ = piece.__name__
     return mapped
