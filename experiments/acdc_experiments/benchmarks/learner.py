@@ -7,6 +7,7 @@ from typing import Any, cast
 import jax
 import jax.numpy as jnp
 
+from acdc_envs.machine.devices import local_device
 from acdc_experiments.benchmarks.measuring import (
     Effort,
     Rows,
@@ -20,7 +21,8 @@ from acdc_experiments.checks.strategy import made_up_episodes
 from acdc_experiments.rows import Row
 from acdc_jax.config.config import Config
 from acdc_jax.core.data import Episodes, Progress
-from acdc_jax.loop import stack
+from acdc_jax.core.trees import map_rows
+from acdc_jax.loop import compiler_options, stack
 from acdc_jax.loop.episodes import EpisodeTrainer, RunState
 from acdc_jax.replay import STRATEGIES
 
@@ -65,7 +67,8 @@ class UpdateTimer:
         self.trainer = cast(EpisodeTrainer, config.trainer())
         self.runs = stack([self.trainer])
         self.state = jax.jit(jax.vmap(_filled))(self.runs)
-        self._cycle, self.compile_seconds = compile_timed(learn, self.runs, self.state, 0)
+        arguments, options = (self.runs, self.state, 0), compiler_options(self.runs, local_device())
+        self._cycle, self.compile_seconds = compile_timed(learn, *arguments, options=options)
         self._numbers = itertools.count()
 
     def update_ms(self) -> float:
@@ -80,6 +83,12 @@ class UpdateTimer:
             return self.state
 
         return 1000 * seconds(work) / (cycles * schedule.updates_per_cycle)
+
+
+@jax.jit(donate_argnums=1)
+def learn(runs: EpisodeTrainer, states: RunState, cycle: jax.Array) -> RunState:
+    """Return the stacked `states` after each of `runs` has learned from a cycle of made-up data."""
+    return map_rows(lambda trainer, state: _learn(trainer, state, cycle), runs, states)
 
 
 def _presets(effort: Effort) -> tuple[str, ...]:
@@ -156,6 +165,3 @@ def _learn(trainer: EpisodeTrainer, state: RunState, cycle: jax.Array) -> RunSta
 
 def _walks(trainer: EpisodeTrainer, count: int, key: jax.Array) -> Episodes:
     return made_up_episodes(trainer.replay, jax.random.normal(key, (count,)), 0.01, key)
-
-
-learn = jax.jit(jax.vmap(_learn, in_axes=(0, 0, None)), donate_argnums=1)

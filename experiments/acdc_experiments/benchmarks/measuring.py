@@ -96,10 +96,10 @@ def seconds(work: Callable[[], Any]) -> float:
     return time.perf_counter() - started
 
 
-def compile_timed(function: Any, *arguments: Any) -> tuple[Any, float]:
+def compile_timed(function: Any, *arguments: Any, options: Row | None = None) -> tuple[Any, float]:
     """Return the jitted `function` compiled for `arguments`, and the seconds that this took."""
     started = time.perf_counter()
-    return function.lower(*arguments).compile(), time.perf_counter() - started
+    return function.lower(*arguments).compile(options or None), time.perf_counter() - started
 
 
 def summary(name: str, values: Sequence[float]) -> Row:
@@ -114,7 +114,7 @@ def in_turns(measures: dict[str, Callable[[], float]], ratio: str, repeats: int)
     They take turns, so that a change in the machine's load hits both.
     """
     turns = np.array([[measure() for measure in measures.values()] for _ in range(repeats)]).T
-    medians = dict(zip(measures, np.median(turns, axis=1), strict=True))
+    medians = dict(zip(measures, np.median(turns, axis=1).tolist(), strict=True))
     return medians | summary(ratio, turns[0] / turns[1])
 
 
