@@ -13,7 +13,7 @@ from gymnasium.envs.registration import EnvSpec
 
 from acdc_envs.adapters.rendering import Renderer, Sketcher, renderer_for
 from acdc_envs.errors import UsageError, choose
-from acdc_envs.faults import checked_faults
+from acdc_envs.faults import checked_counts
 from acdc_envs.physics import resolve_backend
 from acdc_envs.plugins.loading import GYM
 from acdc_envs.registry import first_process_to_make, make, task_class
@@ -66,8 +66,7 @@ class TaskEnv(gymnasium.Env):
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[Any, dict]:
         """Start an episode, and return its first observation and info. `options` is ignored."""
         super().reset(seed=seed)
-        self._state = self._compiled("start")(jax.random.key(self.np_random.integers(2**32)))
-        obs, *_, info = self._observe()
+        obs, *_, info = self._advance("start", jax.random.key(self.np_random.integers(2**32)))
         return obs, info
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict]:
@@ -81,9 +80,7 @@ class TaskEnv(gymnasium.Env):
             raise ValueError(
                 f"expected an action of shape {self.action_space.shape}, not {action.shape}"
             )
-        self._state = self._compiled("step")(self._state, action)
-        checked_faults(self.task, self._state)
-        return self._observe()
+        return self._advance("step", self._state, action)
 
     def compute_reward(self, achieved_goal: Any, desired_goal: Any, info: Any = None) -> np.ndarray:
         """Return the reward for one achieved and desired goal, or for each pair in a batch.
@@ -125,8 +122,10 @@ class TaskEnv(gymnasium.Env):
             )
         return _jit(self.task, method)
 
-    def _observe(self) -> tuple[Any, float, bool, bool, dict]:
-        reward, success, terminated = self._compiled("outcome")(self._state)
+    def _advance(self, method: str, *arguments: Any) -> tuple[Any, float, bool, bool, dict]:
+        self._state, outcome, faults = self._compiled(method)(*arguments)
+        checked_counts(self.task, faults)
+        reward, success, terminated = map(np.asarray, outcome)
         obs = {key: np.array(value, np.float64) for key, value in self._state.obs._asdict().items()}
         seen = obs if self.task.has_goals else obs["observation"]
         return seen, float(reward), bool(terminated), False, {"is_success": np.float32(success)}
@@ -177,4 +176,9 @@ def positive(key: str, value: Any) -> int:
 @functools.cache
 def _jit(task: Task, method: str) -> Callable[..., Any]:
     """Environments of one task, and their copies, share each compiled function."""
-    return jax.jit(getattr(task, method))
+    work = getattr(task, method)
+
+    def with_outcome(*arguments: Any) -> tuple:  # Each further call would cost as much as physics.
+        return (state := work(*arguments)), task.outcome(state), task.faults(state)
+
+    return jax.jit(with_outcome if method in ("start", "step") else work)
