@@ -45,6 +45,7 @@ class NumpyPolicy:
         return action.clip(-limit, limit).astype(np.float32)
 
     def _layers(self, x: np.ndarray, activation: Callable) -> np.ndarray:
+        x = x.astype(np.float32)  # Or NumPy would widen every weight at each call.
         for layer in range(sum(name.startswith("weight_") for name in self.arrays)):
             x = activation(x) if layer else x
             x = x @ self.arrays[f"weight_{layer}"] + self.arrays[f"bias_{layer}"]
