@@ -69,7 +69,9 @@ class UpdateTimer:
         self.state = jax.jit(jax.vmap(_filled))(self.runs)
         arguments, options = (self.runs, self.state, 0), compiler_options(self.runs, local_device())
         self._cycle, self.compile_seconds = compile_timed(learn, *arguments, options=options)
-        self._numbers = itertools.count()
+        self._numbers = itertools.count(1)
+        # The first call also takes its memory from the system.
+        self.state = jax.block_until_ready(self._cycle(self.runs, self.state, 0))
 
     def update_ms(self) -> float:
         """Return an update's mean milliseconds, over enough cycles to include all periodic work."""

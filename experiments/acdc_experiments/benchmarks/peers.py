@@ -71,6 +71,7 @@ def sbx_learning(effort: Effort, seed: int, target: float) -> Rows:
         took += _seconds_to_learn(model, period)
         rate = float(evaluate_in_stock(task, policy, episodes).success.mean())
         yield {"seed": seed, "env_steps": steps, "seconds": took, "success_rate": rate}
+        yield {}
         if rate >= target:
             return
 

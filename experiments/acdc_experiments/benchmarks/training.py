@@ -68,8 +68,9 @@ def sbx_time_to_solution(effort: Effort) -> Rows:
     """Yield the learning curve of one seed of SBX on Push, up to 95% evaluation success."""
     rows: list[Row] = []
     with Worker(functools.partial(peers.sbx_learning, effort, _FIRST_SEED, _TARGET)) as worker:
-        worker.listen(rows.append)
-    yield from rows
+        while not worker.listen(rows.append):  # It waits after each row, which is saved at once.
+            yield rows[-1]
+            worker.resume()
     if worker.error:
         raise worker.error
 
