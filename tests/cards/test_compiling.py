@@ -72,6 +72,8 @@ def test_the_paper_s_tasks_compile_for_an_h100(task):
     assert figures["host_waits_per_update"] == figures["host_waits_per_step"] == 0
     tuned, others = {"fetch_push": 240, "hand_egg_full": 220}, 450 if "fetch" in task else 550
     assert figures["launches_per_substep"] <= tuned.get(task, others)
+    if task in tuned:
+        assert figures["launches_per_update"] <= {"fetch_push": 220, "hand_egg_full": 250}[task]
     assert_planned_well(figures)
 
 
