@@ -18,7 +18,7 @@ from acdc_envs.physics import resolve_backend
 from acdc_envs.plugins.loading import GYM
 from acdc_envs.registry import first_process_to_make, make, task_class
 from acdc_envs.settings import settings_of
-from acdc_envs.task import Observation, State, Task
+from acdc_envs.task import Observation, Outcome, State, Task
 
 
 class TaskEnv(gymnasium.Env):
@@ -66,7 +66,9 @@ class TaskEnv(gymnasium.Env):
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[Any, dict]:
         """Start an episode, and return its first observation and info. `options` is ignored."""
         super().reset(seed=seed)
-        obs, *_, info = self._advance("start", jax.random.key(self.np_random.integers(2**32)))
+        draw = self.np_random.integers(2**32)
+        self._state, outcome, _ = self._compiled("start")(jax.random.key(draw))
+        obs, *_, info = self._observe(outcome)
         return obs, info
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict]:
@@ -80,7 +82,9 @@ class TaskEnv(gymnasium.Env):
             raise ValueError(
                 f"expected an action of shape {self.action_space.shape}, not {action.shape}"
             )
-        return self._advance("step", self._state, action)
+        self._state, outcome, faults = self._compiled("step")(self._state, action)
+        checked_counts(self.task, faults)
+        return self._observe(outcome)
 
     def compute_reward(self, achieved_goal: Any, desired_goal: Any, info: Any = None) -> np.ndarray:
         """Return the reward for one achieved and desired goal, or for each pair in a batch.
@@ -122,9 +126,7 @@ class TaskEnv(gymnasium.Env):
             )
         return _jit(self.task, method)
 
-    def _advance(self, method: str, *arguments: Any) -> tuple[Any, float, bool, bool, dict]:
-        self._state, outcome, faults = self._compiled(method)(*arguments)
-        checked_counts(self.task, faults)
+    def _observe(self, outcome: Outcome) -> tuple[Any, float, bool, bool, dict]:
         reward, success, terminated = map(np.asarray, outcome)
         obs = {key: np.array(value, np.float64) for key, value in self._state.obs._asdict().items()}
         seen = obs if self.task.has_goals else obs["observation"]
@@ -178,7 +180,7 @@ def _jit(task: Task, method: str) -> Callable[..., Any]:
     """Environments of one task, and their copies, share each compiled function."""
     work = getattr(task, method)
 
-    def with_outcome(*arguments: Any) -> tuple:  # Each further call would cost as much as physics.
+    def with_outcome(*arguments: Any) -> tuple:  # A call costs as much as the physics.
         return (state := work(*arguments)), task.outcome(state), task.faults(state)
 
     return jax.jit(with_outcome if method in ("start", "step") else work)
