@@ -11,9 +11,9 @@ from gymnasium.vector import AutoresetMode, VectorEnv, utils
 
 from acdc_envs.adapters.gymnasium_env import TaskEnv, positive, take_option
 from acdc_envs.errors import UsageError, choose
-from acdc_envs.faults import checked_faults
+from acdc_envs.faults import checked_counts
 from acdc_envs.physics import resolve_backend
-from acdc_envs.task import State, Task
+from acdc_envs.task import Outcome, State, Task
 
 
 class TaskVectorEnv(VectorEnv):
@@ -44,6 +44,7 @@ class TaskVectorEnv(VectorEnv):
         self.compute_reward = self._single.compute_reward
         self._generators = [seeding.np_random()[0] for _ in range(num_envs)]
         self._states: State | None = None
+        self._outcomes: Outcome
         self._ages, self._ended = np.zeros(num_envs, int), np.zeros(num_envs, bool)
 
     def reset(self, *, seed: Any = None, options: dict | None = None) -> tuple[Any, dict]:
@@ -73,8 +74,9 @@ class TaskVectorEnv(VectorEnv):
         if self._states is None or (mode is AutoresetMode.DISABLED and self._ended.any()):
             raise UsageError("call reset first: an episode has ended, or has not begun")
         restarting = self._ended.copy()
-        self._states, self._ages = _step(self.task, self._states, actions), self._ages + 1
-        checked_faults(self.task, self._states)
+        self._states, self._outcomes, faults = _step(self.task, self._states, actions)
+        self._ages += 1
+        checked_counts(self.task, faults)
         self._restart(restarting)
         obs, rewards, terminated, info = self._observe()
         rewards[restarting], terminated[restarting] = 0, False
@@ -108,11 +110,14 @@ class TaskVectorEnv(VectorEnv):
             return
         seeds = np.zeros(self.num_envs, np.uint32)
         seeds[mask] = [self._generators[index].integers(2**32) for index in np.flatnonzero(mask)]
-        self._states = _start(self.task, seeds, mask, self._states)
+        self._states, self._outcomes = _start(self.task, seeds, mask, self._states)
         self._ages[mask], self._ended[mask] = 0, False
 
     def _observe(self) -> tuple[Any, np.ndarray, np.ndarray, dict]:
-        obs, (rewards, success, terminated) = jax.device_get(_seen(self.task, self._states))
+        if self._states is None:
+            raise UsageError("the first reset must start at least one episode")
+        rewards, success, terminated = map(np.asarray, self._outcomes)
+        obs = self._states.obs
         fields = {key: np.array(value, np.float64) for key, value in obs._asdict().items()}
         info = {"is_success": np.float32(success), "_is_success": np.ones(self.num_envs, bool)}
         seen = fields if self.task.has_goals else fields["observation"]
@@ -129,18 +134,14 @@ def make_vector(name: str, num_envs: int, backend: str = "auto", **settings: Any
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _start(task: Task, seeds: jax.Array, mask: jax.Array, states: State | None) -> State:
-    fresh = jax.vmap(lambda seed: task.start(jax.random.key(seed)))(seeds)
-    if states is None:
-        return fresh
-    return jax.tree.map(lambda new, old: jax.vmap(jnp.where)(mask, new, old), fresh, states)
+def _start(task: Task, seeds: jax.Array, mask: jax.Array, old: State | None) -> tuple:
+    states = jax.vmap(lambda seed: task.start(jax.random.key(seed)))(seeds)
+    if old is not None:
+        states = jax.tree.map(functools.partial(jax.vmap(jnp.where), mask), states, old)
+    return states, jax.vmap(task.outcome)(states)
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _step(task: Task, states: State, actions: jax.Array) -> State:
-    return jax.vmap(task.step)(states, actions)
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def _seen(task: Task, states: State) -> tuple:
-    return states.obs, jax.vmap(task.outcome)(states)
+def _step(task: Task, states: State, actions: jax.Array) -> tuple:
+    states = jax.vmap(task.step)(states, actions)
+    return states, jax.vmap(task.outcome)(states), task.faults(states)
