@@ -35,8 +35,8 @@ def aiming_hints(obs: Observation, braking: float) -> jax.Array:
 
 def _coasting(velocity: jax.Array, braking: float) -> jax.Array:
     """How far an object slides. MuJoCo's pyramid of friction brakes the quicker axis alone."""
-    speeds = jnp.abs(velocity)
-    travel = jnp.where(speeds == speeds.max(), jnp.square(speeds).sum() / 2, speeds.prod())
+    x, y = speeds = jnp.abs(velocity)  # Taken apart, since each reduction costs a GPU a launch.
+    travel = jnp.where(speeds == jnp.maximum(x, y), (x * x + y * y) / 2, x * y)
     return jnp.sign(velocity) * travel / braking
 
 
