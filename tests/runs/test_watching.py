@@ -32,10 +32,9 @@ def trained(out, **settings):
     return train(Config(Drawn, preset="smoke", out=out, **{"epochs": 3} | settings))
 
 
-def scalars(folder):
+def scalars(data):
     """Each event's step and values. A record is its length, a checksum, its data and another."""
-    (file,) = (folder / "tensorboard").iterdir()
-    data, found = file.read_bytes(), []
+    found = []
     while data:
         (length,) = struct.unpack_from("<Q", data)
         event, data = Event.FromString(data[12 : 12 + length]), data[16 + length :]
@@ -45,7 +44,9 @@ def scalars(folder):
 
 
 def assert_events_are_the_metrics(folder):
-    for (step, values), line in zip(scalars(folder), RunFolder(folder).read_metrics(), strict=True):
+    (file,) = (folder / "tensorboard").iterdir()
+    lines = RunFolder(folder).read_metrics()
+    for (step, values), line in zip(scalars(file.read_bytes()), lines, strict=True):
         logged = {key: math.nan if value is None else value for key, value in line.items()}
         assert step == line["env_steps"] and values == pytest.approx(logged, nan_ok=True)
 
@@ -80,7 +81,11 @@ def test_each_epoch_is_logged_once_however_a_run_resumes(plain, tmp_path):
     assert_events_are_the_metrics(folder)
     shutil.rmtree(folder / "checkpoints")  # As if it was killed before it saved epoch 2.
     shutil.copytree(tmp_path / "first", folder / "checkpoints")
-    trained(folder, **WATCHED)
+    (file,) = (folder / "tensorboard").iterdir()
+    with file.open("rb") as already_open:
+        already_open.read()
+        trained(folder, **WATCHED)
+        assert [values["epoch"] for _, values in scalars(already_open.read())] == [3]
     assert_events_are_the_metrics(folder)
     assert results(folder) == results(plain)
 
