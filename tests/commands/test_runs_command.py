@@ -24,11 +24,11 @@ def listed(acdc, tmp_path):
 
 def test_every_state_is_told_apart_and_nothing_is_written(listed, acdc, tmp_path):
     write_run(tmp_path / "finished", [0.9, 0.25], epoch_steps=600)
-    write_run(tmp_path / "failed", [0.1]).write_failure("it diverged")
+    (failed := write_run(tmp_path / "failed", [0.1])).write_failure("it diverged")
     with write_run(tmp_path / "stopped", [0.5], epochs=3).locked():
         pass
     (write_run(tmp_path / "unreadable", [1]).path / "config.json").write_text("{")
-    with write_run(tmp_path / "running", [], epochs=3).locked():
+    with write_run(tmp_path / "running", [], epochs=3).locked(), failed.locked():
         before, rows, text = contents(tmp_path), listed(), acdc("runs", tmp_path)[1]
         assert contents(tmp_path) == before
     assert len(rows) == 5 and all(row["state"] == name for name, row in rows.items())

@@ -38,11 +38,12 @@ def run(args: argparse.Namespace) -> Report:
 
 
 def _row(record: Record, settings: Row) -> Row:
-    state = "failed" if record.failure else "finished" if record.is_finished else "stopped"
+    state = "finished" if record.is_finished else "stopped"
+    state = "running" if RunFolder(record.path).is_training else state
     metric = RETURN if RETURN in record.series else SUCCESS
     return {
         "folder": str(record.path),
-        "state": "running" if RunFolder(record.path).is_training else state,
+        "state": "failed" if record.failure else state,  # It stays locked until its wave ends.
         "epochs": record.epochs,
         "planned_epochs": record.config["epochs"],
         "steps": int(record.series[STEPS].max(initial=0)),
