@@ -38,7 +38,9 @@ def csv_text(rows: list[Row], key_columns: Sequence[str] = ()) -> str:
 def _csv_cell(value: Any) -> Any:
     if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")):
         return f"'{value}"  # A spreadsheet would run such text as a formula.
-    return round(value, 6) if isinstance(value, float) else value
+    if isinstance(value, float):  # A loss or a step size may be far below a millionth.
+        return round(value, 6) if abs(value) >= 0.1 else float(f"{value:.6g}")
+    return value
 
 
 def _cell(value: Any) -> str:

@@ -1,10 +1,13 @@
 """`acdc report --metric`."""
 
+import numpy as np
 import pytest
+from matplotlib.image import imread
 
 from made_up_runs import rows, write_run
 
 OWN = "<b>my $loss$</b>"
+OTHERS = {"note": "text", "never": None, "tiny": 1.25e-9}
 
 
 @pytest.fixture
@@ -12,7 +15,7 @@ def runs(tmp_path):
     for seed, values in enumerate([[1, None, 10], [2, 5, 20], [6, 5, 90]]):
         run = write_run(tmp_path / f"acdc{seed}", [0, 0.5, 1], seed=seed)
         lines = zip(run.read_metrics(), values, strict=True)
-        run.write_metrics([line | {OWN: value, "note": "text"} for line, value in lines])
+        run.write_metrics([line | {OWN: value} | OTHERS for line, value in lines])
     write_run(tmp_path / "her", [0, 0, 1], replay="her")
     return tmp_path
 
@@ -27,7 +30,22 @@ def test_any_logged_metric_is_drawn_in_the_chosen_band_for_those_that_log_it(run
     assert "Other metrics" in (runs / "report/index.html").read_text("utf-8")
 
 
-@pytest.mark.parametrize(("name", "advice"), [("succes_rate", "Did you mean"), ("note", OWN)])
+def test_a_tiny_metric_keeps_its_digits(runs, acdc):
+    assert acdc("report", runs, "--metric", "tiny")[0] == 0
+    points = rows(runs / "report/curves.csv")
+    assert {float(row["value"]) for row in points if row["metric"] == "tiny"} == {1.25e-9}
+
+
+def test_values_between_gaps_are_seen(runs, acdc):
+    """Under `deviation` one seed has no band, so any colour above the legend is a dot."""
+    assert acdc("report", runs / "acdc0", "--metric", OWN, "--band", "deviation")[0] == 0
+    picture = imread(runs / "acdc0/report/metrics.png")
+    assert np.ptp(picture[: len(picture) // 2, :, :3], axis=-1).max() > 0.5
+
+
+@pytest.mark.parametrize(
+    ("name", "advice"), [("succes_rate", "Did you mean"), ("note", OWN), ("never", "no epoch")]
+)
 def test_a_metric_that_cannot_be_drawn_is_refused_with_those_that_can(name, advice, runs, acdc):
     code, _, error = acdc("report", runs, "--metric", name)
     assert code == 2 and advice in error and not (runs / "report").exists()

@@ -20,9 +20,9 @@ def disagreement_curves(variants: Mapping[str, np.ndarray]) -> Figure:
     for index, (panel, term) in enumerate(zip(panels, TERMS, strict=True)):
         for place, (name, values) in enumerate(variants.items()):
             median, low, high = intervals.median(values[..., index])
-            tasks, style = np.arange(1, len(median) + 1), layout.look(name, points=1)
+            tasks, style = np.arange(1, len(median) + 1), layout.look(name)
             beside = tasks + 0.04 * (place - len(variants) // 2)  # Some lines coincide.
-            panel.plot(beside, median, label=name, ms=3, **style)
+            panel.plot(beside, median, label=name, marker="o", ms=3, **style)
             panel.vlines(beside, low, high, style["color"])
         panel.set_xticks(tasks, [f"T{task}" for task in tasks])
         panel.set_ylabel(f"{term.capitalize()} disagreement")

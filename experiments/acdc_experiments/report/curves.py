@@ -85,7 +85,10 @@ def curves_by_figure(
     for key in dict.fromkeys(asked):
         _require_logged(key, conditions)
         logging = [one for one in conditions if one.logs(key)]
-        figures["metrics"] += [curve(one, key) for one in _best(logging)]
+        curves = [curve(one, key) for one in _best(logging)]
+        if not any(np.isfinite(one.value).any() for one in curves):
+            raise UsageError(f"{key!r} has no epoch with a value in all the seeds of a method")
+        figures["metrics"] += curves
     return figures
 
 

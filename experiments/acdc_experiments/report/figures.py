@@ -1,5 +1,6 @@
 """The report's figures of learning curves and final scores."""
 
+import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
@@ -22,7 +23,7 @@ def learning_curves(curves: list[Curve], layout: Layout) -> Figure:
     lines = {}
     for panel, ((task, metric), group) in zip(panels, groups.items(), strict=True):
         for curve in group:
-            style = layout.look(curve.condition.label, len(curve.x))
+            style = layout.look(curve.condition.label) | _dots(curve.value)
             colour = style["color"]
             panel.fill_between(curve.x, curve.low, curve.high, color=colour, alpha=0.16, lw=0)
             (lines[curve.condition.label],) = panel.plot(curve.x, curve.value, **style)
@@ -48,7 +49,7 @@ def interquartile_means(ranked: list[Row], layout: Layout) -> Figure:
     figure, panels = layout.panels(len(drawn), 0.85 + LINE_INCHES * lines, most_across=2)
     for panel, (task, rows) in zip(panels, drawn.items(), strict=True):
         for place, row in enumerate(rows):
-            colour = layout.look(row["method"], 1)["color"]
+            colour = layout.look(row["method"])["color"]
             if None not in (row["low"], row["high"]):
                 panel.hlines(place, row["low"], row["high"], colour, linewidth=5, alpha=0.35)
             if row["interquartile_mean"] is not None:
@@ -60,6 +61,13 @@ def interquartile_means(ranked: list[Row], layout: Layout) -> Figure:
         panel.set_title(wrapped(task_title(task)))
     figure.supxlabel(f"Bar: {intervals.NAME}, where the seeds give one.", fontsize=7)
     return figure
+
+
+def _dots(values: np.ndarray) -> dict:
+    """The style that marks each value without a neighbour, which no line would show."""
+    known = np.pad(np.isfinite(values), 1)
+    alone = known[1:-1] & ~known[:-2] & ~known[2:]
+    return {"marker": "o", "markersize": 3, "markevery": alone} if alone.any() else {}
 
 
 def _with_seeds(tasks: list[Condition]) -> str:

@@ -47,12 +47,12 @@ class Layout(NamedTuple):
         figure = Figure((_WIDTH_INCHES[columns], row_inches * rows), layout="constrained")
         return figure, [figure.add_subplot(rows, across, place + 1) for place in range(count)]
 
-    def look(self, method: str, points: int) -> dict[str, Any]:
-        """Return the style that `method` has in every panel, for a line of this many `points`."""
+    def look(self, method: str) -> dict[str, Any]:
+        """Return the style that `method` has in every panel."""
         methods = self.methods if method in self.methods else (*self.methods, method)
         number = methods.index(method)
         colour, dashes = _COLOURS[number % len(_COLOURS)], _DASHES[number % len(_DASHES)]
-        return {"color": colour, "ls": dashes, "marker": "o" if points == 1 else ""}
+        return {"color": colour, "ls": dashes}
 
 
 def add_legend(figure: Figure, lines: dict[str, Any], caption: str) -> None:
