@@ -90,11 +90,11 @@ def offset_inputs(position: jax.Array, goal: jax.Array) -> jax.Array:
 
 
 def _turned(quat: jax.Array, axis: jax.Array, angle: float) -> jax.Array:
-    length = jnp.sqrt(jnp.square(axis).sum(axis=-1, keepdims=True) + _SMALLEST_SINE**2)
-    cosine = jnp.full_like(length, np.cos(angle / 2))
-    return rotations.multiply(
-        jnp.concatenate([cosine, np.sin(angle / 2) * axis / length], -1), quat
-    )
+    # XLA would take a sum over the axis for a softmax, and fail to build that kernel for the Pen.
+    x, y, z = jnp.unstack(axis, axis=-1)
+    scale = np.sin(angle / 2) / jnp.sqrt(x * x + y * y + z * z + _SMALLEST_SINE**2)
+    turn = [jnp.full_like(scale, np.cos(angle / 2)), scale * x, scale * y, scale * z]
+    return rotations.multiply(jnp.stack(turn, axis=-1), quat)
 
 
 def _axis_and_angle(scaled_axis: jax.Array, cosine: jax.Array, multiple: int) -> jax.Array:
